@@ -1,0 +1,52 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := $(BIN)/uv
+PYTEST := $(BIN)/python -m pytest
+GENERATED := client/watchbill/v1 client/watchbill/runner/v1 server/watchbill_server/records
+
+.PHONY: demo test lint protos check-protos clean
+
+demo: .venv/.server
+	$(BIN)/watchbill demo
+
+test: .venv/.dev
+	$(PYTEST) -n 3
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint
+	$(BIN)/buf format --diff --exit-code
+
+protos: .envs/protos/.ready
+	scripts/generate-protos .envs/protos/bin .
+
+check-protos: .envs/protos/.ready
+	rm -rf build/protos
+	scripts/generate-protos .envs/protos/bin build/protos
+	for folder in $(GENERATED); do diff -r -x __init__.py -x __pycache__ $$folder build/protos/$$folder || exit; done
+
+clean:
+	rm -rf .venv .envs build
+
+$(UV):
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+.venv/.server: pyproject.toml | $(UV)
+	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --editable '.[server]'
+	touch $@
+
+.venv/.dev: .venv/.server
+	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --group dev
+	touch $@
+
+.envs/protos/.ready: pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(BIN)/python .envs/protos
+	$(UV) pip install --quiet --python .envs/protos/bin/python --group protos
+	touch $@
+
+# Each system's tests bring their own target, test-<system>.
+include $(wildcard tests/systems/*/rules.mk benchmarks/rules.mk)

@@ -1,0 +1,136 @@
+"""The interface between the reconciler and a scheduler."""
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from watchbill._toml import Table
+
+
+class DriverError(Exception):
+    """The scheduler gave no usable answer, so what was asked of it may or may not have happened."""
+
+
+class RefusedError(DriverError):
+    """The scheduler certainly did not take the job. The message is in its words."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a driver is given when it is made."""
+
+    cluster: str
+    tag_prefix: str
+    """Starts the tag of every job of this cluster, and of no other job anywhere."""
+    folder: Path
+    """For the driver's own files. Only the service's account can read it."""
+    options: Any
+    """The cluster's settings, as the driver's `Options`."""
+    queues: Mapping[str, Any]
+    """Each queue's settings, as the driver's `QueueOptions`."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to submit. It runs one runner a rank, and nothing else."""
+
+    tag: str
+    """Lower-case letters, digits and hyphens, starting with a letter. Never submitted twice."""
+    app: str
+    queue: str
+    ticket: str = field(repr=False)
+    """The secret that the runner reads. It must show in no listing of processes or jobs."""
+    cpu: float = 1
+    memory_bytes: int | None = None
+    gpus: int = 0
+    walltime: float | None = None
+
+
+@dataclass(frozen=True)
+class Handle:
+    """Names a submitted job. It is stored, so any replica's driver must be able to use it."""
+
+    tag: str
+    job_id: str
+    """The scheduler's id, as the job's runner reports it too."""
+    detail: str = ""
+    """Whatever else the driver needs. Empty if the job was first heard of from its runner."""
+
+
+class JobState(enum.Enum):
+    QUEUED = enum.auto()
+    RUNNING = enum.auto()
+    ENDED = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What the scheduler says of one job."""
+
+    handle: Handle
+    state: JobState
+    scheduler_reason: str = ""
+    """In the scheduler's words. For an unknown state, the raw state."""
+    reason: str = ""
+    """Why it ended, if that is known: walltime, out_of_memory, preempted, cancelled, host_failed."""
+    exit_code: int | None = None
+    output: str = ""
+    """The end of what an ended job's runner itself printed."""
+    hosts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a cluster can do. The amounts are the most that one host has, or None if unknown."""
+
+    enforces_cpu: bool = True
+    enforces_memory: bool = True
+    cpu: float | None = None
+    memory_bytes: int | None = None
+    gpus: int | None = None
+
+
+class Driver(ABC):
+    """Submits, observes and cancels jobs. Calls may overlap, and must not block the event loop."""
+
+    Options: ClassVar[type[Table]] = Table
+    QueueOptions: ClassVar[type[Table]] = Table
+
+    host_bound: ClassVar[bool] = False
+    """Its jobs run on the replica's own host, with no scheduler to enforce their limits."""
+    simulated: ClassVar[bool] = False
+    """Its jobs run no runner, so their nodes follow what is observed."""
+
+    poll_interval: float = 1.0
+    """Seconds between calls of `observe` while there are jobs."""
+    settle_time: float = 60.0
+    """Seconds after which a job whose submit had no answer would have shown up."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+    def capabilities(self) -> Capabilities:
+        return Capabilities()
+
+    @abstractmethod
+    async def submit(self, job: Job) -> Handle:
+        """Once this returns, `observe` lists the job until it has ended."""
+
+    @abstractmethod
+    async def observe(self, known: Collection[Handle]) -> list[Observation]:
+        """Lists, in one query, every job whose tag has the site's prefix, known or not.
+
+        A job that is left out is taken to be gone, with all its processes. So a query that fails
+        or is incomplete must raise DriverError.
+        """
+
+    @abstractmethod
+    async def cancel(self, handle: Handle) -> None:
+        """Asks for a job to end. Repeated until it has, and harmless if it already has.
+
+        It must never touch a job that does not carry the handle's tag.
+        """
