@@ -1,0 +1,72 @@
+"""Finds a command by name, importing that command alone, and turns errors into exit statuses."""
+
+import importlib
+import io
+import signal
+import sys
+from typing import Any, NoReturn
+
+import click
+
+# Each command's name, and the module in this package that defines it under that name.
+_BUILT_IN: dict[str, str] = {}
+_ENTRY_POINT_GROUP = "watchbill.commands"
+
+
+class LazyGroup(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        return super().main(*args, **kwargs)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        from importlib.metadata import entry_points
+
+        return sorted({*_BUILT_IN, *entry_points(group=_ENTRY_POINT_GROUP).names})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _BUILT_IN:
+            return _load_entry_point(cmd_name)
+        module = importlib.import_module(f"watchbill.cli.{_BUILT_IN[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(128 + signal.SIGINT)
+        except ModuleNotFoundError as error:
+            if ctx.invoked_subcommand in _BUILT_IN:
+                raise
+            _ask_for_server_extra(str(ctx.invoked_subcommand), error.name)
+
+
+def _load_entry_point(name: str) -> click.Command | None:
+    from importlib.metadata import entry_points
+
+    for entry_point in entry_points(group=_ENTRY_POINT_GROUP, name=name):
+        try:
+            command: click.Command = entry_point.load()
+        except ModuleNotFoundError as error:
+            return _uninstalled_command(name, error.name)
+        return command
+    return None
+
+
+def _uninstalled_command(name: str, missing: str | None) -> click.Command:
+    return click.Command(
+        name,
+        callback=lambda: _ask_for_server_extra(name, missing),
+        help="Needs the server extra: pip install '.[server]' in a checkout of watchbill.",
+        short_help="Needs the server extra: pip install '.[server]'",
+        context_settings={"ignore_unknown_options": True, "allow_extra_args": True},
+    )
+
+
+def _ask_for_server_extra(name: str, missing: str | None) -> NoReturn:
+    raise click.ClickException(
+        f"`watchbill {name}` needs the server extra, and module {missing!r} is not installed; "
+        "run pip install '.[server]' in a checkout of watchbill"
+    )
