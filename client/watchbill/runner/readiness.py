@@ -1,0 +1,94 @@
+"""Readiness checks. None of them goes through a proxy, whatever the environment says."""
+
+import contextlib
+import re
+import socket
+import time
+
+from watchbill._addresses import Address
+
+_ATTEMPT_SECONDS = 5.0
+_LONGEST_HTTP_REPLY = 2**20
+_HTTP_STATUS = re.compile(rb"HTTP/[0-9.]+ ([0-9]{3})")
+# A grpc.health.v1.HealthCheckResponse whose status is SERVING.
+_SERVING = b"\x08\x01"
+
+
+def probe(check: str, address: Address) -> str | None:
+    """Makes one attempt, of a few seconds at most. Returns None if ready, or else why not."""
+    if check == "started":
+        return None
+    if check == "self":
+        return "it has not registered itself"
+    try:
+        with socket.create_connection(address, _ATTEMPT_SECONDS) as connection:
+            if connection.getsockname() == connection.getpeername():
+                # With no listener, TCP may connect an ephemeral port to itself.
+                return "connection refused"
+            if check.startswith("http:"):
+                return _probe_http(connection, address, check.removeprefix("http:"))
+    except TimeoutError:
+        return f"no answer within {_ATTEMPT_SECONDS:g} s"
+    except (OSError, UnicodeError) as error:
+        return str(getattr(error, "strerror", None) or error).lower()
+    return _probe_grpc(address) if check == "grpc" else None
+
+
+def awaited(check: str, address: Address) -> str:
+    """What the check waits for, as a clause."""
+    if check == "self":
+        return "waiting for the command to register itself"
+    if check == "grpc":
+        return f"waiting for {address} to pass the gRPC health check"
+    if check.startswith("http:"):
+        return f"waiting for http://{address}{check.removeprefix('http:')} to answer 2xx or 3xx"
+    return f"waiting for {address} to accept connections"
+
+
+def pause_after(seconds_waited: float) -> float:
+    """How long to wait before the next attempt, so that polling adds about 3% to a start."""
+    return min(max(seconds_waited / 16, 0.003), 1.0)
+
+
+def _probe_http(connection: socket.socket, address: Address, path: str) -> str | None:
+    deadline = time.monotonic() + _ATTEMPT_SECONDS
+    connection.sendall(
+        f"GET {path} HTTP/1.1\r\nHost: {address}\r\nUser-Agent: watchbill\r\n"
+        "Accept: */*\r\nConnection: close\r\n\r\n".encode()
+    )
+    reply = b""
+    while len(reply) < len("HTTP/1.1 200") and (more := _receive(connection, deadline)):
+        reply += more
+    status = _HTTP_STATUS.match(reply)
+    if status is None:
+        return "the answer was not HTTP" if reply else "the connection was closed with no answer"
+    # Hanging up in the middle of a reply would put a broken pipe in the command's log.
+    deadline, size = time.monotonic() + 0.1, 0
+    with contextlib.suppress(OSError):
+        while size < _LONGEST_HTTP_REPLY and (more := _receive(connection, deadline)):
+            size += len(more)
+    return None if 200 <= int(status[1]) < 400 else f"HTTP status {int(status[1])}"
+
+
+def _receive(connection: socket.socket, deadline: float) -> bytes:
+    seconds = deadline - time.monotonic()
+    if seconds <= 0:
+        raise TimeoutError
+    connection.settimeout(seconds)
+    return connection.recv(2**16)
+
+
+def _probe_grpc(address: Address) -> str | None:
+    import grpc
+
+    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    with grpc.insecure_channel(f"dns:///{address}", options) as channel:
+        try:
+            reply: bytes = channel.unary_unary("/grpc.health.v1.Health/Check")(
+                b"", timeout=_ATTEMPT_SECONDS
+            )
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                return None
+            return f"gRPC status {error.code().name}"
+    return None if reply.startswith(_SERVING) else "its health is not SERVING"
