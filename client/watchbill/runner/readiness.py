@@ -46,7 +46,7 @@ def awaited(check: str, address: Address) -> str:
 
 
 def pause_after(seconds_waited: float) -> float:
-    """How long to wait before the next attempt, so that polling adds about 3% to a start."""
+    """How long to wait before the next attempt, so that polling adds little to a start."""
     return min(max(seconds_waited / 16, 0.003), 1.0)
 
 
@@ -83,10 +83,10 @@ def _probe_grpc(address: Address) -> str | None:
 
     options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
     with grpc.insecure_channel(f"dns:///{address}", options) as channel:
+        check: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+        check = channel.unary_unary("/grpc.health.v1.Health/Check")
         try:
-            reply: bytes = channel.unary_unary("/grpc.health.v1.Health/Check")(
-                b"", timeout=_ATTEMPT_SECONDS
-            )
+            reply = check(b"", timeout=_ATTEMPT_SECONDS)
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.UNIMPLEMENTED:
                 return None

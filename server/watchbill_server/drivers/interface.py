@@ -31,6 +31,8 @@ class Site:
     """The cluster's settings, as the driver's `Options`."""
     queues: Mapping[str, Any]
     """Each queue's settings, as the driver's `QueueOptions`."""
+    stop_grace: float = 10.0
+    """Seconds that a command is given between TERM and KILL."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,42 @@
+"""Puts into words why a command ended."""
+
+import signal
+from typing import NamedTuple
+
+
+class Ending(NamedTuple):
+    reason: str
+    message: str
+
+
+STOPPED = Ending("stopped", "the command was stopped as asked")
+
+
+def terminated(cause: str) -> Ending:
+    return Ending("terminated", f"the command was stopped because {cause}")
+
+
+def out_of_time(walltime: float) -> Ending:
+    return Ending(
+        "walltime", f"the command reached its walltime of {walltime:g} s; ask for a longer one"
+    )
+
+
+def of_itself(returncode: int, *, out_of_memory: bool, memory_limit_bytes: int) -> Ending:
+    """`returncode` is negative for a signal. A command that copes with an OOM kill may exit 0."""
+    if out_of_memory and returncode != 0:
+        return Ending(
+            "out_of_memory",
+            f"the command ran out of memory, with a limit of {memory_limit_bytes / 2**20:.0f} MiB; "
+            "ask for more memory",
+        )
+    if returncode < 0:
+        return Ending("signaled", f"the command was ended by {signal_name(-returncode)}")
+    return Ending("exited", f"the command exited with code {returncode}")
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

@@ -1,0 +1,34 @@
+"""The variables that a command is given."""
+
+from collections.abc import Mapping, Sequence
+
+from watchbill._commands import PLACEHOLDERS
+
+_NOT_INHERITED = frozenset(
+    f"WATCHBILL_{name.upper()}"
+    for name in ("token", "token_file", "server", "ca", "insecure", "app", *PLACEHOLDERS)
+)
+
+
+def inheritable(env: Mapping[str, str]) -> dict[str, str]:
+    """Leaves out credentials, and whatever describes another service or node."""
+    return {name: value for name, value in env.items() if name not in _NOT_INHERITED}
+
+
+def command_environment(
+    job_env: Mapping[str, str],
+    assigned: Mapping[str, str],
+    placeholders: Mapping[str, str],
+    *,
+    servers: Sequence[str],
+    ca_file: str,
+    insecure: bool,
+) -> dict[str, str]:
+    env = {"PYTHONUNBUFFERED": "1", **inheritable(job_env), **assigned}
+    env.update({f"WATCHBILL_{name.upper()}": value for name, value in placeholders.items()})
+    env["WATCHBILL_SERVER"] = ",".join(servers)
+    if insecure:
+        env["WATCHBILL_INSECURE"] = "1"
+    elif ca_file:
+        env["WATCHBILL_CA"] = ca_file
+    return env

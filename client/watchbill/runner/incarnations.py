@@ -1,0 +1,180 @@
+"""Runs each assigned incarnation once, after the one before has ended, and keeps its report."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from watchbill._addresses import Address
+from watchbill.runner import endings, readiness
+from watchbill.runner.keeper import Keeper
+from watchbill.runner.link import Link
+from watchbill.runner.log import Log
+from watchbill.runner.preparation import Preparer, stop_grace
+from watchbill.runner.spawn import StartError
+from watchbill.runner.v1 import runner_pb2 as pb
+
+
+class Probed(NamedTuple):
+    incarnation: int
+    obstacle: str | None
+
+
+class _Run:
+    """An incarnation that has been handed to the keeper, and has not ended."""
+
+    def __init__(self, assignment: pb.Assignment, address: Address) -> None:
+        self.assignment, self.address = assignment, address
+        self.walltime = assignment.walltime.ToNanoseconds() / 1e9
+        self.deadline = time.monotonic() + self.walltime if self.walltime else None
+        self.ending: endings.Ending | None = None
+        """Why we are stopping it, if we are."""
+        self.is_over = threading.Event()
+
+
+class Incarnations:
+    def __init__(
+        self,
+        keeper: Keeper,
+        preparer: Preparer,
+        link: Link,
+        log: Log,
+        deliver: Callable[[Probed], None],
+    ) -> None:
+        self._keeper, self._preparer, self._link = keeper, preparer, link
+        self._log, self._deliver = log, deliver
+        self._run: _Run | None = None
+        self._next: pb.Assignment | None = None
+        self._newest: int | None = None
+        self.report = pb.Report()
+        """Without its log."""
+
+    @property
+    def is_running(self) -> bool:
+        return self._run is not None
+
+    @property
+    def was_assigned(self) -> bool:
+        return self._newest is not None
+
+    @property
+    def deadline(self) -> float | None:
+        return self._run.deadline if self._run else None
+
+    def assign(self, assignment: pb.Assignment) -> None:
+        if self._newest is None:
+            self._log.end = assignment.log_start
+        if self._newest is None or assignment.incarnation > self._newest:
+            self._newest, self._next = assignment.incarnation, assignment
+        elif not assignment.stop:
+            return
+        elif self._next:
+            self._next.stop = True
+        self._stop(endings.STOPPED, stop_grace(assignment))
+        self._advance()
+
+    def shut_down(self, ending: endings.Ending) -> None:
+        """Stops what runs. What was to follow it is reported as ended, without being started."""
+        if self._run and self._next and not self._next.stop:
+            self._next.stop, self._run.ending = True, ending
+        self._stop(ending)
+
+    def enforce_walltime(self) -> None:
+        if self._run and self._run.deadline and time.monotonic() >= self._run.deadline:
+            self._stop(endings.out_of_time(self._run.walltime))
+
+    def hear_keeper(self, answer: Any) -> None:
+        """None means that the keeper has died, and that the tree has been killed."""
+        if (run := self._run) is None:
+            return
+        match answer:
+            case ("started", pid):
+                self._started(run, pid)
+            case ("failed", message, exit_code):
+                self._ended(endings.Ending("start_failed", message), exit_code)
+            case ("ended", returncode, was_stopped, out_of_memory):
+                ending = endings.of_itself(
+                    returncode,
+                    out_of_memory=out_of_memory,
+                    memory_limit_bytes=run.assignment.memory_limit_bytes,
+                )
+                # A scheduler signals the command as well as us, and may get there first.
+                if run.ending and (was_stopped or returncode < 0):
+                    ending = run.ending
+                self._ended(ending, returncode if returncode >= 0 else 128 - returncode)
+            case None:
+                if self._next:
+                    self._next.stop = True
+                self._ended(endings.terminated("its runner's keeper process was killed"), 137)
+
+    def hear_probe(self, probed: Probed) -> None:
+        run = self._run
+        if run is None or run.ending or run.assignment.incarnation != probed.incarnation:
+            return
+        if probed.obstacle is None:
+            self._mark_ready()
+        else:
+            awaited = readiness.awaited(run.assignment.ready, run.address)
+            self.report.message = f"{awaited} (last try: {probed.obstacle})"
+
+    def _stop(self, ending: endings.Ending, grace: float | None = None) -> None:
+        if self._run and not self._run.ending:
+            self._run.ending, self._run.deadline = ending, None
+            self._run.is_over.set()
+            self._keeper.stop(grace)
+
+    def _advance(self, last_ending: endings.Ending = endings.STOPPED) -> None:
+        if self._run or not self._next:
+            return
+        assignment, self._next = self._next, None
+        self.report = pb.Report(incarnation=assignment.incarnation)
+        if assignment.stop:
+            self._ended(last_ending if last_ending.reason == "terminated" else endings.STOPPED)
+            return
+        try:
+            address = self._preparer.address(assignment, self._link.server)
+            self.report.address = str(address)
+            launch = self._preparer.launch(assignment, address, self._link.live_servers())
+        except StartError as error:
+            self._ended(endings.Ending("start_failed", str(error)), error.exit_code)
+            return
+        self._run = _Run(assignment, address)
+        self._keeper.start(launch)
+
+    def _started(self, run: _Run, pid: int) -> None:
+        self.report.phase, self.report.pid = pb.PHASE_STARTED, pid
+        check = run.assignment.ready or "started"
+        if check == "started":
+            self._mark_ready()
+            return
+        self.report.message = readiness.awaited(check, run.address)
+        if check != "self":
+            threading.Thread(target=self._probe_until_ready, args=(run,), daemon=True).start()
+
+    def _mark_ready(self) -> None:
+        self.report.phase, self.report.was_ready, self.report.message = pb.PHASE_READY, True, ""
+
+    def _probe_until_ready(self, run: _Run) -> None:
+        began = time.monotonic()
+        # Each change of message is a write to etcd, so they come ever more rarely.
+        told, quiet_until = None, 1.0
+        while obstacle := readiness.probe(run.assignment.ready, run.address):
+            waited = time.monotonic() - began
+            if obstacle != told and waited >= quiet_until:
+                told, quiet_until = obstacle, min(waited * 2, waited + 60)
+                self._deliver(Probed(run.assignment.incarnation, obstacle))
+            if run.is_over.wait(readiness.pause_after(waited)):
+                return
+        self._deliver(Probed(run.assignment.incarnation, None))
+
+    def _ended(self, ending: endings.Ending, exit_code: int | None = None) -> None:
+        report, run, self._run = self.report, self._run, None
+        if run:
+            run.is_over.set()
+        report.phase, report.reason, report.message = pb.PHASE_ENDED, *ending
+        if exit_code is not None:
+            report.exit_code = exit_code
+        self._advance(ending)
+        if not self._run:
+            # A later job of the same node may want the port before this one has exited.
+            self._preparer.ports.release()

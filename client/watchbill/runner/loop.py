@@ -1,0 +1,189 @@
+"""The runner's main loop. Other threads only hand it messages, so its state needs no lock."""
+
+import collections
+import math
+import os
+import select
+import sys
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from watchbill.runner import endings, signals
+from watchbill.runner.incarnations import Incarnations, Probed
+from watchbill.runner.keeper import Keeper
+from watchbill.runner.link import Link, Received
+from watchbill.runner.log import LARGEST_CHUNK, Log
+from watchbill.runner.preparation import Preparer
+from watchbill.runner.v1 import runner_pb2 as pb
+
+_GIVE_UP_UNASSIGNED = 600.0
+_GIVE_UP_DEFAULT = 24 * 3600.0
+_LAST_REPORT_SECONDS = 2.0
+_TAIL_INTERVAL = 1.0
+_RUNNING_TAIL = 2**11
+_ENDED_TAIL = 2**16
+_LARGEST_PIPE = 2**20
+
+
+class _Reader(NamedTuple):
+    question: pb.ReadLog
+    reply: Callable[[pb.AttachRequest], None]
+    deadline: float
+
+
+class Loop:
+    def __init__(
+        self,
+        ticket: pb.Ticket,
+        hello: pb.Hello,
+        keeper: Keeper,
+        preparer: Preparer,
+        signal_pipe: signals.SignalPipe,
+    ) -> None:
+        self._keeper, self._signals = keeper, signal_pipe
+        self._give_up_after = ticket.give_up_after.ToNanoseconds() / 1e9 or _GIVE_UP_DEFAULT
+        self._inbox: collections.deque[Received | Probed] = collections.deque()
+        self._sources = [signal_pipe.fileno(), keeper.line.fileno(), keeper.output]
+        self._log = Log()
+        self._readers: list[_Reader] = []
+        self._reported = pb.Report()
+        self._tail_due = 0.0
+        self._exit_code: int | None = None
+        self._wants_dismissal = True
+        self._link = Link(ticket, hello, self._deliver)
+        self._incarnations = Incarnations(keeper, preparer, self._link, self._log, self._deliver)
+
+    def run(self) -> int:
+        """Returns the runner's exit code."""
+        while self._exit_code is None or self._incarnations.is_running:
+            self._turn(math.inf)
+        deadline = time.monotonic() + _LAST_REPORT_SECONDS
+        while self._wants_dismissal and time.monotonic() < deadline:
+            self._turn(deadline)
+        return self._exit_code
+
+    def _deliver(self, message: Received | Probed) -> None:
+        self._inbox.append(message)
+        self._signals.wake()
+
+    def _turn(self, deadline: float) -> None:
+        timeout = max(min(deadline, self._next_deadline()) - time.monotonic(), 0)
+        readable, _, _ = select.select(self._sources, [], [], min(timeout, 3600))
+        for number in self._signals.take():
+            self._leave(128 + number, f"its runner received {endings.signal_name(number)}")
+        while self._inbox:
+            match self._inbox.popleft():
+                case Received(response, reply):
+                    self._hear_service(response, reply)
+                case Probed() as probed:
+                    self._incarnations.hear_probe(probed)
+        if self._keeper.output in readable:
+            self._take_output(LARGEST_CHUNK)
+        if self._keeper.line.fileno() in readable:
+            self._hear_keeper()
+        self._incarnations.enforce_walltime()
+        if time.monotonic() >= self._give_up_at():
+            self._wants_dismissal = False
+            self._leave(
+                1,
+                f"its runner could not reach the service for {self._patience():g} s "
+                f"({self._link.last_error}); check that this host can reach that address",
+            )
+        self._answer_readers()
+        self._report()
+
+    def _next_deadline(self) -> float:
+        has_new_output = self._reported.phase and self._reported.log_end != self._log.end
+        return min(
+            self._give_up_at(),
+            self._incarnations.deadline or math.inf,
+            self._tail_due if has_new_output and self._incarnations.report.phase else math.inf,
+            *(reader.deadline for reader in self._readers),
+        )
+
+    def _patience(self) -> float:
+        if self._incarnations.was_assigned:
+            return self._give_up_after
+        return min(self._give_up_after, _GIVE_UP_UNASSIGNED)
+
+    def _give_up_at(self) -> float:
+        """While the service answers, this is the soonest that it could come to that."""
+        if self._exit_code is not None:
+            return math.inf
+        return (self._link.away_since or time.monotonic()) + self._patience()
+
+    def _leave(self, exit_code: int, cause: str) -> None:
+        if self._exit_code is not None:
+            return
+        self._exit_code = exit_code
+        self._wants_dismissal &= self._incarnations.was_assigned
+        self._incarnations.shut_down(endings.terminated(cause))
+        if exit_code:
+            _say(f"the job ends because {cause}")
+
+    def _hear_service(
+        self, response: pb.AttachResponse, reply: Callable[[pb.AttachRequest], None]
+    ) -> None:
+        match response.WhichOneof("content"):
+            case "assignment" if self._exit_code is None:
+                self._incarnations.assign(response.assignment)
+            case "dismissal":
+                self._wants_dismissal = False
+                self._leave(0, f"its runner was dismissed: {response.dismissal.message}")
+            case "read_log":
+                wait = response.read_log.wait.ToNanoseconds() / 1e9
+                self._readers.append(_Reader(response.read_log, reply, time.monotonic() + wait))
+
+    def _hear_keeper(self) -> None:
+        answer = self._keeper.line.receive()
+        if answer is None:
+            self._leave(1, "its runner's keeper process was killed")
+            self._keeper.close()
+            self._sources = [self._signals.fileno()]
+        # All that an ended tree wrote is in the pipe, and belongs in its last report.
+        self._take_output(_LARGEST_PIPE)
+        self._incarnations.hear_keeper(answer)
+
+    def _take_output(self, size: int) -> None:
+        try:
+            self._log.append(os.read(self._keeper.output, size))
+        except BlockingIOError:
+            return
+
+    def _answer_readers(self) -> None:
+        readers, self._readers = self._readers, []
+        has_ended = self._incarnations.report.phase == pb.PHASE_ENDED
+        just_ended = has_ended and self._reported.phase != pb.PHASE_ENDED
+        for reader in readers:
+            offset, data = self._log.read(reader.question.offset)
+            if data or just_ended or time.monotonic() >= reader.deadline:
+                chunk = pb.LogChunk(
+                    id=reader.question.id, offset=offset, data=data, end=self._log.end
+                )
+                reader.reply(pb.AttachRequest(log_chunk=chunk))
+            else:
+                self._readers.append(reader)
+
+    def _report(self) -> None:
+        current, last = self._incarnations.report, self._reported
+        if not current.phase:
+            return
+        report = pb.Report(log=last.log, log_end=last.log_end)
+        report.MergeFrom(current)
+        is_due = last.log_end != self._log.end and time.monotonic() >= self._tail_due
+        if report == last and not is_due:
+            return
+        report.log = self._log.tail(
+            _ENDED_TAIL if current.phase == pb.PHASE_ENDED else _RUNNING_TAIL
+        )
+        report.log_end = self._log.end
+        self._reported, self._tail_due = report, time.monotonic() + _TAIL_INTERVAL
+        self._link.report(report)
+
+
+def _say(message: str) -> None:
+    try:
+        print(f"watchbill runner: {message}", file=sys.stderr, flush=True)
+    except OSError:
+        return  # A full disk or a closed terminal must not keep the command from being stopped.

@@ -1,0 +1,120 @@
+"""The runner's start: its arguments, its ticket, and the fork that comes before grpcio."""
+
+import binascii
+import getopt
+import os
+import signal
+import sys
+from typing import NamedTuple
+
+from watchbill.runner import processes, signals
+from watchbill.runner.keeper import Keeper
+
+_USAGE = """\
+usage: python -m watchbill.runner TAG [--rank N] [--job-id ID] [--ticket-file PATH]
+                                      [--scratch FOLDER] [--chdir FOLDER]
+The service starts this program in each job. To start a node, use `watchbill request`."""
+_LARGEST_TICKET = 2**22
+
+
+class _Arguments(NamedTuple):
+    tag: str
+    rank: int
+    job_id: str
+    ticket_file: str | None
+    scratch: str
+    chdir: str | None
+
+
+def main() -> int:
+    try:
+        arguments = _parse(sys.argv[1:])
+        ticket = _read_ticket(arguments.ticket_file)
+    except (getopt.GetoptError, ValueError, OSError) as error:
+        return _misuse(str(error))
+    _drop_inherited_files()
+    if arguments.chdir:
+        os.chdir(arguments.chdir if os.access(arguments.chdir, os.X_OK) else "/")
+    mark = processes.job_mark(arguments.tag, arguments.job_id)
+    processes.wear_mark(mark)
+    ca_file = f"{arguments.scratch}/{arguments.tag}.{os.urandom(8).hex()}.pem"
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, exit statuses are lost.
+    keeper = Keeper(mark, ca_file)
+    try:
+        return _run(arguments, ticket, keeper, ca_file)
+    finally:
+        keeper.close()
+
+
+def _run(arguments: _Arguments, ticket_bytes: bytes, keeper: Keeper, ca_file: str) -> int:
+    signal_pipe = signals.SignalPipe(*signals.ENDING)
+    job_env = dict(os.environ)
+    # Or else gRPC logs each failed handshake, for as long as the service is away.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # grpcio has its own TLS, but imports asyncio, which loads OpenSSL (4 MB) unless it cannot.
+    sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
+
+    from google.protobuf.message import DecodeError
+
+    from watchbill.runner.loop import Loop
+    from watchbill.runner.preparation import Preparer
+    from watchbill.runner.v1 import runner_pb2 as pb
+
+    try:
+        ticket = pb.Ticket.FromString(ticket_bytes)
+    except DecodeError:
+        return _misuse("the ticket is damaged")
+    if not ticket.credential or not (ticket.servers or ticket.client_file):
+        return _misuse("the ticket is empty or incomplete")
+    hello = pb.Hello(
+        runner_id=os.urandom(16).hex(),
+        rank=arguments.rank,
+        job_id=arguments.job_id,
+        host=os.uname().nodename,
+    )
+    return Loop(ticket, hello, keeper, Preparer(ticket, job_env, ca_file), signal_pipe).run()
+
+
+def _parse(words: list[str]) -> _Arguments:
+    """With getopt, since argparse takes several times as long to load."""
+    names = ["rank=", "job-id=", "ticket-file=", "scratch=", "chdir="]
+    if not words or words[0].startswith("-") or "/" in words[0]:
+        raise ValueError("the first argument must be the job's tag")
+    pairs, extra = getopt.getopt(words[1:], "", names)
+    options = dict(pairs)
+    if extra:
+        raise ValueError(f"unexpected argument {extra[0]!r}")
+    rank = options.get("--rank", "0")
+    if not rank.isdecimal() or int(rank) >= 2**31:
+        raise ValueError(f"--rank {rank!r} is not a rank; give a whole number from 0")
+    return _Arguments(
+        tag=words[0],
+        rank=int(rank),
+        job_id=options.get("--job-id") or str(os.getpid()),
+        ticket_file=options.get("--ticket-file"),
+        scratch=os.path.abspath(options.get("--scratch") or os.environ.get("TMPDIR") or "/tmp"),
+        chdir=options.get("--chdir"),
+    )
+
+
+def _read_ticket(path: str | None) -> bytes:
+    if path is None and os.isatty(0):
+        raise ValueError("there is no ticket on standard input")
+    with open(0 if path is None else path, "rb", closefd=path is not None) as file:
+        try:
+            return binascii.a2b_base64(file.read(_LARGEST_TICKET))
+        except binascii.Error:
+            raise ValueError("the ticket is not base64") from None
+
+
+def _drop_inherited_files() -> None:
+    """Leaves nothing for a command to inherit, and /dev/null as its standard input."""
+    while (null := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.dup2(null, 0)
+    os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+
+
+def _misuse(problem: str) -> int:
+    print(f"watchbill runner: {problem}\n{_USAGE}", file=sys.stderr)
+    return 2

@@ -1,0 +1,202 @@
+"""A pretend cluster, for tests and planning. It starts no process, and its faults are scripted."""
+
+import asyncio
+import math
+import re
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from watchbill._toml import Table
+from watchbill._values import parse_duration
+from watchbill_server.drivers.interface import (
+    Capabilities,
+    Driver,
+    DriverError,
+    Handle,
+    Job,
+    JobState,
+    Observation,
+    RefusedError,
+    Site,
+)
+
+# An ended job stays listed this long, so that a handle recorded late is not adopted as a live job.
+_REMEMBERED_SECONDS = 10.0
+
+
+def _parse_pattern(text: str) -> str:
+    if not re.fullmatch(r"([A-Za-z0-9][A-Za-z0-9._-]{0,24})?\{n\}[A-Za-z0-9._-]{0,25}", text):
+        raise ValueError(
+            f"{text[:100]!r} is not a pattern; write a short name with {{n}} in it once, "
+            "such as node-{n}"
+        )
+    return text
+
+
+def _parse_delay(value: str | float) -> float:
+    return 0.0 if re.fullmatch(r"\s*0+(\.0*)?\s*s?\s*", str(value)) else parse_duration(value)
+
+
+_Pattern = Annotated[str, AfterValidator(_parse_pattern)]
+_Delay = Annotated[float, BeforeValidator(_parse_delay)]
+_Every = Annotated[int, Field(ge=0)]
+"""Picks the jobs whose number, counted from 1, is a multiple of this. 0 picks none."""
+
+
+class DummyOptions(Table):
+    hosts: Annotated[int, Field(ge=1, le=100_000)] = 4
+    slots: Annotated[int, Field(ge=1, le=100_000)] = 8
+    host_pattern: _Pattern = "host-{n}"
+    job_pattern: _Pattern = "job-{n}"
+    submit_delay: _Delay = 0
+    start_delay: _Delay = 0
+    stop_delay: _Delay = 0
+    refuse_every: _Every = 0
+    ambiguous_every: _Every = 0
+    fail_every: _Every = 0
+    fail_after: _Delay = 0
+    unknown_every: _Every = 0
+    unknown_for: _Delay = 5
+
+
+@dataclass
+class _Simulated:
+    handle: Handle
+    number: int
+    slots: int
+    walltime: float
+    submitted: float
+    host: int | None = None
+    started: float = math.inf
+    cancelled: float = math.inf
+
+
+class DummyDriver(Driver):
+    """Starts jobs in the order submitted, each on the first host with a free slot for each CPU."""
+
+    Options = DummyOptions
+    simulated = True
+    poll_interval = 0.2
+    settle_time = 2.0
+
+    def __init__(self, site: Site, clock: Callable[[], float] = time.monotonic) -> None:
+        super().__init__(site)
+        self._options: DummyOptions = site.options
+        self._clock = clock
+        self._free = [self._options.slots] * self._options.hosts
+        self._last_number = 0
+        self._live: dict[str, _Simulated] = {}
+        self._ended: dict[str, tuple[float, Observation]] = {}
+
+    def capabilities(self) -> Capabilities:
+        return Capabilities(cpu=self._options.slots)
+
+    async def submit(self, job: Job) -> Handle:
+        options, slots = self._options, max(math.ceil(job.cpu), 1)
+        number = self._last_number = self._last_number + 1
+        await asyncio.sleep(options.submit_delay)
+        if _picks(options.refuse_every, number):
+            raise RefusedError(f"job {number} is refused (refuse_every = {options.refuse_every})")
+        if slots > options.slots:
+            raise RefusedError(f"the job needs {slots} slots, and a host has {options.slots}")
+        walltime = job.walltime or math.inf
+        handle = Handle(job.tag, _name(options.job_pattern, number), f"{number} {slots} {walltime}")
+        self._live[job.tag] = _Simulated(handle, number, slots, walltime, self._clock())
+        if _picks(options.ambiguous_every, number):
+            raise DriverError(
+                f"the answer for job {number} is lost (ambiguous_every = {options.ambiguous_every})"
+            )
+        return handle
+
+    async def observe(self, known: Collection[Handle]) -> list[Observation]:
+        now, known_tags = self._clock(), {handle.tag for handle in known}
+        self._adopt(known)
+        self._ended = {
+            tag: (moment, last)
+            for tag, (moment, last) in self._ended.items()
+            if tag in known_tags or now < moment + _REMEMBERED_SECONDS
+        }
+        for job in list(self._live.values()):
+            if last := self._ending(job, now):
+                del self._live[job.handle.tag]
+                self._ended[job.handle.tag] = (now, last)
+                if job.host is not None:
+                    self._free[job.host] += job.slots
+        self._place(now)
+        return [
+            *(self._observation(job, now) for job in self._live.values()),
+            *(last for _, last in self._ended.values()),
+        ]
+
+    async def cancel(self, handle: Handle) -> None:
+        self._adopt([handle])
+        if job := self._live.get(handle.tag):
+            job.cancelled = min(job.cancelled, self._clock())
+
+    def _adopt(self, handles: Collection[Handle]) -> None:
+        """Takes on an earlier driver's jobs. They wait out no delay again; their clocks restart."""
+        adopted = []
+        for handle in handles:
+            is_new = handle.tag not in self._live and handle.tag not in self._ended
+            if is_new and handle.tag.startswith(self.site.tag_prefix):
+                number, slots, walltime = (handle.detail or "0 1 inf").split()
+                fitted = min(int(slots), self._options.slots)
+                adopted.append(_Simulated(handle, int(number), fitted, float(walltime), -math.inf))
+                self._last_number = max(self._last_number, int(number))
+        if adopted:
+            jobs = sorted([*adopted, *self._live.values()], key=lambda job: job.number)
+            self._live = {job.handle.tag: job for job in jobs}
+
+    def _ending(self, job: _Simulated, now: float) -> Observation | None:
+        options = self._options
+        if now >= job.cancelled + (0 if job.host is None else options.stop_delay):
+            return Observation(job.handle, JobState.ENDED, "Cancelled", reason="cancelled")
+        if now >= job.started + job.walltime:
+            return Observation(job.handle, JobState.ENDED, "TimeLimit", reason="walltime")
+        if self._is_doomed(job) and now >= job.started + options.fail_after:
+            output = f"job {job.number} fails (fail_every = {options.fail_every})"
+            return Observation(job.handle, JobState.ENDED, "Failed", exit_code=1, output=output)
+        return None
+
+    def _is_doomed(self, job: _Simulated) -> bool:
+        return _picks(self._options.fail_every, job.number)
+
+    def _place(self, now: float) -> None:
+        # Hosts only fill up during a pass, so the search for each size goes on where it stopped.
+        searched: dict[int, int] = {}
+        for job in self._live.values():
+            if job.host is not None:
+                continue
+            host = searched.get(job.slots, 0)
+            while host < len(self._free) and self._free[host] < job.slots:
+                host += 1
+            if host == len(self._free) or now < job.submitted + self._options.start_delay:
+                return
+            searched[job.slots] = job.host = host
+            job.started = now
+            self._free[host] -= job.slots
+
+    def _observation(self, job: _Simulated, now: float) -> Observation:
+        options = self._options
+        if job.host is None:
+            is_delayed = now < job.submitted + options.start_delay
+            reason = "start_delay has not passed" if is_delayed else "waiting for free slots"
+            return Observation(job.handle, JobState.QUEUED, reason)
+        if self._is_doomed(job) and not options.fail_after:
+            return Observation(job.handle, JobState.QUEUED, "starting")
+        if _picks(options.unknown_every, job.number) and now < job.started + options.unknown_for:
+            return Observation(job.handle, JobState.UNKNOWN, "SCRIPTED_UNKNOWN")
+        host = _name(options.host_pattern, job.host + 1)
+        return Observation(job.handle, JobState.RUNNING, hosts=(host,))
+
+
+def _picks(every: int, number: int) -> bool:
+    return every > 0 and number > 0 and number % every == 0
+
+
+def _name(pattern: str, number: int) -> str:
+    return pattern.replace("{n}", str(number))

@@ -1,0 +1,169 @@
+"""Runs each job as a process of the replica's own host and account."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import psutil
+
+from watchbill.runner import cgroups, processes
+from watchbill.runner.endings import signal_name
+from watchbill.runner.environment import inheritable
+from watchbill_server.drivers import local_processes
+from watchbill_server.drivers.interface import (
+    Capabilities,
+    Driver,
+    DriverError,
+    Handle,
+    Job,
+    JobState,
+    Observation,
+    RefusedError,
+    Site,
+)
+
+_ArgumentT = TypeVar("_ArgumentT")
+_ResultT = TypeVar("_ResultT")
+
+_OUTPUT_TAIL = 2**12
+# On top of the command's grace, a runner gets this long to report and exit.
+_EXIT_SECONDS = 3.0
+
+
+class LocalDriver(Driver):
+    """A job is a runner that leads a session of its own. Its id is that runner's pid."""
+
+    host_bound = True
+    poll_interval = 0.5
+    settle_time = 5.0
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        enforced = cgroups.enforceable()
+        self._capabilities = Capabilities(
+            enforces_cpu="cpu" in enforced,
+            enforces_memory="memory" in enforced,
+            cpu=len(os.sched_getaffinity(0)),
+            memory_bytes=psutil.virtual_memory().total,
+            gpus=0,
+        )
+        self._folder = site.folder.absolute()
+        # One thread does all the work, so a listing never meets a job that is half launched.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="local-driver")
+        self._children: dict[Handle, subprocess.Popen[bytes]] = {}
+        self._running: set[Handle] = set()
+        self._ended: dict[Handle, Observation] = {}
+        self._kill_at: dict[Handle, float] = {}
+
+    def capabilities(self) -> Capabilities:
+        return self._capabilities
+
+    async def submit(self, job: Job) -> Handle:
+        return await self._off_loop(self._launch, job)
+
+    async def observe(self, known: Collection[Handle]) -> list[Observation]:
+        return await self._off_loop(self._list, {Handle(h.tag, h.job_id) for h in known})
+
+    async def cancel(self, handle: Handle) -> None:
+        await self._off_loop(self._signal, Handle(handle.tag, handle.job_id))
+
+    async def _off_loop(
+        self, work: Callable[[_ArgumentT], _ResultT], argument: _ArgumentT
+    ) -> _ResultT:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work, argument)
+        except OSError as error:
+            raise DriverError(f"this host's processes cannot be read: {error}") from error
+
+    def _launch(self, job: Job) -> Handle:
+        try:
+            cwd = os.getcwd()
+        except FileNotFoundError:
+            cwd = "/"
+        command = [sys.executable, *local_processes.RUNNER_WORDS, job.tag]
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with (self._folder / f"{job.tag}.log").open("ab") as output:
+                child = subprocess.Popen(
+                    [*command, "--scratch", self._folder, "--chdir", cwd],
+                    stdin=subprocess.PIPE,
+                    stdout=output,
+                    stderr=output,
+                    # Python imports from the folder that it starts in, and this one has no code.
+                    cwd=self._folder,
+                    env=inheritable(os.environ),
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise RefusedError(f"the runner could not be started: {error}") from error
+        handle = Handle(job.tag, str(child.pid))
+        self._children[handle] = child
+        assert child.stdin
+        with contextlib.suppress(BrokenPipeError), child.stdin as ticket:
+            ticket.write(job.ticket.encode())
+        return handle
+
+    def _list(self, known: set[Handle]) -> list[Observation]:
+        running = local_processes.find_runners(self.site.tag_prefix)
+        # A child counts from its first instant, when /proc does not show its arguments yet.
+        running.update(h for h, child in self._children.items() if child.poll() is None)
+        self._ended = {h: self._ended[h] for h in (self._ended.keys() & known) - running}
+        ours = {handle for handle in known if handle.tag.startswith(self.site.tag_prefix)}
+        gone = (ours | self._running | self._children.keys()) - running - self._ended.keys()
+        running |= local_processes.clear_up_after(gone)
+        for handle in gone - running:
+            self._ended[handle] = self._last_observation(handle)
+        self._running = running
+        self._kill_at = {h: moment for h, moment in self._kill_at.items() if h in running}
+        self._remove_files_except({handle.tag for handle in running})
+        hosts = (socket.gethostname(),)
+        return [
+            *(Observation(handle, JobState.RUNNING, hosts=hosts) for handle in running),
+            *self._ended.values(),
+        ]
+
+    def _last_observation(self, handle: Handle) -> Observation:
+        child = self._children.pop(handle, None)
+        code = child.poll() if child else None
+        output = b""
+        with contextlib.suppress(OSError), (self._folder / f"{handle.tag}.log").open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _OUTPUT_TAIL, 0))
+            output = file.read(_OUTPUT_TAIL)
+        number = -code if code and code < 0 else 0
+        return Observation(
+            handle,
+            JobState.ENDED,
+            scheduler_reason=f"its runner was ended by {signal_name(number)}" if number else "",
+            exit_code=128 + number if number else code,
+            output=output.decode(errors="replace"),
+        )
+
+    def _remove_files_except(self, tags: set[str]) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            for name in os.listdir(self._folder):
+                if name.startswith(self.site.tag_prefix) and name.partition(".")[0] not in tags:
+                    (self._folder / name).unlink(missing_ok=True)
+
+    def _signal(self, handle: Handle) -> None:
+        if not handle.tag.startswith(self.site.tag_prefix):
+            return
+        child = self._children.get(handle)
+        if child and child.poll() is None:
+            runner = processes.find(child.pid)
+        else:
+            runner = local_processes.find_runner(handle)
+        if runner is None:
+            return
+        now = time.monotonic()
+        if now < self._kill_at.setdefault(handle, now + self.site.stop_grace + _EXIT_SECONDS):
+            processes.send(runner, signal.SIGTERM, signal.SIGCONT)
+        else:
+            processes.send(runner, signal.SIGKILL)
