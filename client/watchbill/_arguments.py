@@ -1,0 +1,182 @@
+"""Checks callers' arguments and turns them into proto fields, before any call is made."""
+
+import contextlib
+import dataclasses
+import enum
+import math
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, TypedDict, TypeVar
+
+from google.protobuf.duration_pb2 import Duration
+
+from watchbill._addresses import parse_address
+from watchbill._commands import parse_ready_check
+from watchbill._errors import InvalidArgumentError
+from watchbill._results import Template, Word
+from watchbill._values import parse_amount, parse_duration, parse_memory, parse_name, suggest
+
+Seconds = float | str | timedelta
+PathText = str | os.PathLike[str]
+ValueT = TypeVar("ValueT")
+WordT = TypeVar("WordT", bound=Word)
+
+_LARGEST_INT32 = 2**31 - 1
+
+
+class NodeOptions(TypedDict, total=False):
+    """How to start a node. What is left out, or None, comes from the app's template."""
+
+    cpu: float | str | None
+    memory_bytes: int | str | None
+    gpus: int | None
+    walltime: Seconds | None
+    queue: str | None
+    command: Sequence[PathText | int] | None
+    env: Mapping[str, str] | None
+    cwd: PathText | None
+    preferred_cwd: PathText | None
+    ready: str | None
+
+
+def checked(argument: str, parse: Callable[[Any], ValueT], value: object) -> ValueT:
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise InvalidArgumentError(f"{argument}: {error}") from None
+
+
+def optional(argument: str, parse: Callable[[Any], ValueT], value: object) -> ValueT | None:
+    return None if value is None or value == "" else checked(argument, parse, value)
+
+
+def text(value: object) -> str:
+    # The value is not shown, since it may be a secret.
+    if not isinstance(value, str):
+        raise ValueError(f"got {type(value).__name__}; give a str")
+    if "\0" in value or value.encode(errors="replace").decode() != value:
+        raise ValueError("it holds a NUL or bytes that are not UTF-8; give plain text")
+    return value
+
+
+def trimmed(value: object) -> str:
+    return text(value).strip()
+
+
+def name(value: object) -> str:
+    return parse_name(text(value))
+
+
+def address(value: object) -> str:
+    return str(parse_address(text(value)))
+
+
+def path(value: object) -> str:
+    return text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def seconds(value: Any) -> float:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    # As text, a float may have an exponent, which is no duration.
+    is_small = isinstance(value, float) and 0 < value < 1
+    return float(value) if is_small else parse_duration(value)
+
+
+def patience(value: Any) -> float:
+    """Seconds, where 0 and infinity make sense too."""
+    return float(value) if value in (0, math.inf) else seconds(value)
+
+
+def duration(value: object) -> Duration:
+    whole, nanos = divmod(max(1, round(seconds(value) * 1e9)), 10**9)
+    return Duration(seconds=whole, nanos=nanos)
+
+
+def whole_number(least: int, most: int = _LARGEST_INT32) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        with contextlib.suppress(TypeError, ValueError):
+            number = int(value) if isinstance(value, str) else operator.index(value)
+            if least <= number <= most and not isinstance(value, bool):
+                return number
+        raise ValueError(f"{value!r} will not do; give a whole number from {least} to {most}")
+
+    return parse
+
+
+def word(kind: type[WordT]) -> Callable[[object], WordT]:
+    """Takes text in any case, or a member of any enum by its name."""
+    choices = {member.value: member for member in kind if member.name != "UNSPECIFIED"}
+
+    def parse(value: object) -> WordT:
+        given = (value.name if isinstance(value, enum.Enum) else str(value)).strip().lower()
+        if given not in choices:
+            raise ValueError(f"{given!r} is not known; {suggest(given, choices)}")
+        return choices[given]
+
+    return parse
+
+
+def text_map(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise ValueError(f"got {type(value).__name__}; give a dict of str to str")
+    return {checked("a key", text, key): checked(key, path, item) for key, item in value.items()}
+
+
+def _command(value: object) -> list[str]:
+    if isinstance(value, str | bytes | Mapping | set) or not isinstance(value, Iterable):
+        raise ValueError(
+            f"got one {type(value).__name__}; give a list of the program and its arguments, "
+            "such as ['python3', 'worker.py'], or ['sh', '-c', LINE] for a shell line"
+        )
+    words = [str(item) if type(item) in (int, float) else path(item) for item in value]
+    if not words or not words[0].strip():
+        raise ValueError("it names no program; give one, or None to use the template's")
+    return words
+
+
+_NODE_OPTIONS: dict[str, Callable[[Any], object]] = {
+    "cpu": parse_amount,
+    "memory_bytes": parse_memory,
+    "gpus": whole_number(0),
+    "walltime": duration,
+    "queue": trimmed,
+    "command": _command,
+    "env": text_map,
+    "cwd": path,
+    "preferred_cwd": path,
+    "ready": lambda value: parse_ready_check(text(value)),
+}
+
+
+def node_fields(options: object) -> dict[str, Any]:
+    """The fields that a request shares with a template, from NodeOptions or a Template."""
+    if isinstance(options, Template):
+        unset: tuple[object, ...] = ("", (), [])
+        options = {k: v for k, v in dataclasses.asdict(options).items() if v not in unset}
+    if not isinstance(options, Mapping):
+        raise InvalidArgumentError(f"got {type(options).__name__}; give a Template or a dict")
+    fields = {}
+    for key, value in options.items():
+        if key not in _NODE_OPTIONS:
+            raise InvalidArgumentError(f"unknown option {key!r}; {suggest(key, _NODE_OPTIONS)}")
+        if value is not None:
+            fields[key] = checked(key, _NODE_OPTIONS[key], value)
+    if "command" in fields and "preferred_cwd" not in fields:
+        # The folder is only a preference, so one that is deleted or unnameable is left out.
+        with contextlib.suppress(OSError, ValueError):
+            fields["preferred_cwd"] = text(os.getcwd())
+    return fields
+
+
+def template_fields(templates: object) -> dict[str, dict[str, Any]]:
+    if not isinstance(templates, Mapping):
+        raise InvalidArgumentError(
+            "workers: give a dict of templates by name, such as {'default': Template(...)}"
+        )
+    return {
+        checked("workers", name, key): checked(f"workers.{key}", node_fields, template)
+        for key, template in templates.items()
+    }

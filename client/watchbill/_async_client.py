@@ -1,0 +1,417 @@
+"""Every RPC, as a coroutine. This is the only place where they are written out."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from watchbill import _arguments as arguments
+from watchbill import _requests as requests
+from watchbill import _results as results
+from watchbill import _streams as streams
+from watchbill._arguments import NodeOptions, PathText, Seconds, checked, optional
+from watchbill._channels import Channels
+from watchbill._connection import Connection
+from watchbill._decoding import decode
+from watchbill._errors import InvalidArgumentError
+from watchbill._registration import AsyncRegistration
+from watchbill._requests import OnChange
+from watchbill._results import MemberState, Node, NodeRole, Scope, Template
+from watchbill._settings import read_choices
+from watchbill._workers import AsyncHold, AsyncWorkers
+from watchbill.v1 import admin_pb2, app_pb2, cluster_pb2, member_pb2
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+_PAGE_SIZE = 1000
+
+
+class AsyncClient:
+    """Calls the service, from any event loop, and moves between its replicas as needed.
+
+    `server` is one or more addresses, `ca` the path of a certificate, and `app` the app for calls
+    that name none. What is left out comes from WATCHBILL_* variables, else from the client.json
+    that `watchbill serve` wrote.
+
+    Until the service has been reached once, a call waits `wait_for_service` for it. After that,
+    plain calls ride out an outage for `outage_timeout`, and those that wait or watch for as long
+    as it takes.
+    """
+
+    def __init__(
+        self,
+        server: str | Sequence[str] | None = None,
+        *,
+        token: str | None = None,
+        ca: PathText | None = None,
+        app: str | None = None,
+        insecure: bool | None = None,
+        wait_for_service: Seconds = 1,
+        outage_timeout: Seconds = 30,
+    ) -> None:
+        self._default_app = optional("app", arguments.name, app) or optional(
+            "WATCHBILL_APP", arguments.name, os.environ.get("WATCHBILL_APP", "").strip()
+        )
+        self._connection = Connection(
+            Channels(read_choices(server, token, ca, insecure, os.environ)),
+            checked("wait_for_service", arguments.patience, wait_for_service),
+            checked("outage_timeout", arguments.patience, outage_timeout),
+        )
+
+    @property
+    def app(self) -> str | None:
+        """The app for calls that name none."""
+        return self._default_app
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Ends this client's registrations, releases the workers that it owns, and disconnects."""
+        await self._connection.close()
+
+    # Members
+
+    def register(
+        self,
+        app: str | None,
+        address: str,
+        *,
+        role: NodeRole | str = NodeRole.SUPERVISOR,
+        state: MemberState | str = MemberState.STARTING,
+        labels: Mapping[str, str] | None = None,
+        ttl: Seconds | None = None,
+        reconnect_grace: Seconds | None = None,
+    ) -> AsyncRegistration:
+        """Registers a member at `address`, and keeps it registered until the result is closed."""
+        join = cluster_pb2.Join(
+            app=self._app(app),
+            role=_role_number(role),
+            address=checked("address", arguments.address, address),
+            labels=optional("labels", arguments.text_map, labels),
+            ttl=optional("ttl", arguments.duration, ttl),
+            reconnect_grace=optional("reconnect_grace", arguments.duration, reconnect_grace),
+            request_id=_random_id(),
+        )
+        wanted = checked("state", arguments.word(MemberState), state)
+        return AsyncRegistration(self._connection, join, wanted)
+
+    async def get_supervisors(
+        self, app: str | None = None, *, include_starting: bool = False
+    ) -> results.Supervisors:
+        """Returns an app's ready supervisors."""
+        request = cluster_pb2.GetSupervisorsRequest(
+            app=self._app(app), include_starting=include_starting
+        )
+        return decode(results.Supervisors, await self._connection.call(request))
+
+    def watch_supervisors(
+        self, app: str | None = None, *, include_starting: bool = False
+    ) -> AsyncGenerator[results.Supervisors, None]:
+        """Yields the current list, then each that differs. An outage yields one stale copy."""
+        request = cluster_pb2.WatchSupervisorsRequest(
+            app=self._app(app), include_starting=include_starting
+        )
+        return streams.supervisor_lists(self._connection, request)
+
+    async def list_members(
+        self, app: str | None = None, *, role: NodeRole | str | None = None
+    ) -> results.Members:
+        """Returns an app's members, by role and address."""
+        request = cluster_pb2.ListMembersRequest(
+            app=self._app(app), role=_role_filter(role), page_size=_PAGE_SIZE
+        )
+        return decode(results.Members, await self._connection.all_pages(request))
+
+    def watch_members(
+        self, app: str | None = None, *, role: NodeRole | str | None = None
+    ) -> AsyncGenerator[results.MemberUpdate, None]:
+        """Yields a snapshot, then changes. Each reconnection starts with a new snapshot."""
+        request = cluster_pb2.WatchMembersRequest(app=self._app(app), role=_role_filter(role))
+        return streams.updates(self._connection, request, results.MemberUpdate)
+
+    # Nodes
+
+    async def request_worker(
+        self,
+        app: str | None = None,
+        *,
+        template: str | None = None,
+        timeout: Seconds | None = None,
+        request_id: str | None = None,
+        owner: str | None = None,
+        on_change: OnChange | None = None,
+        **options: Unpack[NodeOptions],
+    ) -> Node:
+        """Starts one worker and returns it once it is ready. It outlives this client.
+
+        `options` are cpu, memory_bytes, gpus, walltime, queue, command, env, cwd and ready.
+        `on_change` gets the node whenever it changes. A timeout, Ctrl-C or cancellation releases it.
+        """
+        request = cluster_pb2.RequestWorkerRequest(
+            **self._request_fields(app, template, timeout, request_id, owner, options)
+        )
+        watch = cluster_pb2.WatchNodesRequest(
+            app=request.app, request_id=request.request_id, include_ended=True
+        )
+        # The service keeps the timeout. This only bounds the wait for a service that stays away.
+        patience = max(
+            request.timeout.ToSeconds() + 1 if request.HasField("timeout") else math.inf,
+            self._connection.outage_timeout,
+        )
+        async with requests.released_if_abandoned(self._connection, request):
+            return await requests.ready_node(self._connection, request, watch, on_change, patience)
+
+    async def request_workers(
+        self,
+        app: str | None = None,
+        count: int = 1,
+        *,
+        template: str | None = None,
+        timeout: Seconds | None = None,
+        request_id: str | None = None,
+        owner: str | None = None,
+        **options: Unpack[NodeOptions],
+    ) -> results.RequestedWorkers:
+        """Records a request for `count` workers, and returns at once. They outlive this client."""
+        request = cluster_pb2.RequestWorkersRequest(
+            count=checked("count", arguments.whole_number(1), count),
+            **self._request_fields(app, template, timeout, request_id, owner, options),
+        )
+        async with requests.released_if_abandoned(self._connection, request):
+            return decode(results.RequestedWorkers, await self._connection.call(request))
+
+    def workers(
+        self,
+        app: str | None = None,
+        count: int = 1,
+        *,
+        template: str | None = None,
+        timeout: Seconds | None = None,
+        **options: Unpack[NodeOptions],
+    ) -> AsyncWorkers:
+        """Requests `count` workers that this process owns. Closing the result releases them."""
+        request = cluster_pb2.RequestWorkersRequest(
+            count=checked("count", arguments.whole_number(1), count),
+            **self._request_fields(app, template, timeout, None, f"py-{_random_id()}", options),
+        )
+        return AsyncWorkers(self._connection, request)
+
+    def hold_nodes(self, app: str | None, owner: str) -> AsyncHold:
+        """Keeps the nodes requested with this `owner` running, until the result is closed."""
+        request = cluster_pb2.HoldNodesRequest(
+            app=self._app(app), owner=checked("owner", arguments.trimmed, owner)
+        )
+        return AsyncHold(self._connection, request)
+
+    async def release_worker(
+        self,
+        app: str | None = None,
+        node: str | None = None,
+        *,
+        request_id: str | None = None,
+        no_wait: bool = False,
+    ) -> list[Node]:
+        """Stops a node, or every node of a request, and returns them. Releasing twice succeeds."""
+        request = cluster_pb2.ReleaseWorkerRequest(no_wait=no_wait)
+        if request_id is None:
+            request.app, node = self._node(app, node)
+            request.node = await streams.node_id(self._connection, request.app, node)
+        elif node is None:
+            request.app = self._app(app)
+            request.request_id = checked("request_id", arguments.trimmed, request_id)
+        else:
+            raise InvalidArgumentError("give either node or request_id, not both")
+        response = await self._connection.call(request, slow=not no_wait)
+        return [decode(Node, each) for each in response.nodes]
+
+    async def reconstruct_worker(
+        self, app: str | None = None, node: str | None = None, *, on_change: OnChange | None = None
+    ) -> Node:
+        """Gives a live or failed node a fresh process, and returns the node once that is ready."""
+        # Naming the incarnation keeps a repeated call from restarting it again.
+        before = await self.get_node(app, node)
+        request = cluster_pb2.ReconstructWorkerRequest(
+            app=before.app, node=before.id, incarnation=before.incarnation
+        )
+        watch = cluster_pb2.WatchNodesRequest(app=before.app, node=before.id)
+        return await requests.ready_node(self._connection, request, watch, on_change)
+
+    async def get_node(self, app: str | None = None, node: str | None = None) -> Node:
+        """Returns a node by id or address. An id needs no app, and may be given alone."""
+        return await requests.get_node(self._connection, *self._node(app, node))
+
+    async def list_nodes(
+        self, app: str | None = None, *, request_id: str | None = None, include_ended: bool = False
+    ) -> list[Node]:
+        """Lists nodes, oldest first. With no app here or in the client, or with "", every app's."""
+        request = cluster_pb2.ListNodesRequest(
+            app=self._app_filter(app),
+            request_id=optional("request_id", arguments.trimmed, request_id) or "",
+            include_ended=include_ended,
+            page_size=_PAGE_SIZE,
+        )
+        return [decode(Node, each) for each in (await self._connection.all_pages(request)).nodes]
+
+    def watch_nodes(
+        self,
+        app: str | None = None,
+        *,
+        node: str | None = None,
+        request_id: str | None = None,
+        include_ended: bool = False,
+    ) -> AsyncGenerator[results.NodeUpdate, None]:
+        """Yields a snapshot, then changes. Each reconnection starts with a new snapshot."""
+        app, node = (self._app_filter(app), "") if node is None else self._node(app, node)
+        request = cluster_pb2.WatchNodesRequest(
+            app=app,
+            node=node,
+            request_id=optional("request_id", arguments.trimmed, request_id) or "",
+            include_ended=include_ended,
+        )
+        return streams.updates(self._connection, request, results.NodeUpdate)
+
+    def stream_logs(
+        self,
+        app: str | None = None,
+        node: str | None = None,
+        *,
+        follow: bool = False,
+        offset: int = 0,
+    ) -> AsyncGenerator[results.LogChunk, None]:
+        """Yields a node's output so far, or with `follow` until it ends, each byte once."""
+        app, node = self._node(app, node)
+        request = cluster_pb2.StreamLogsRequest(
+            app=app,
+            node=node,
+            follow=follow,
+            offset=checked("offset", arguments.whole_number(0, 2**63 - 1), offset),
+        )
+        return streams.log_chunks(self._connection, request)
+
+    # Apps
+
+    async def apply_app(
+        self,
+        app: str | results.App | None = None,
+        *,
+        workers: Mapping[str, Template | NodeOptions] | None = None,
+    ) -> results.AppliedApp:
+        """Creates an app or replaces its templates. A request that names none uses "default"."""
+        if isinstance(app, results.App):
+            app, workers = app.name, app.workers if workers is None else workers
+        templates = arguments.template_fields({} if workers is None else workers)
+        stored = app_pb2.App(
+            name=self._app(app),
+            workers={name: app_pb2.Template(**fields) for name, fields in templates.items()},
+        )
+        response = await self._connection.call(app_pb2.ApplyAppRequest(app=stored))
+        return decode(results.AppliedApp, response)
+
+    async def get_app(self, app: str | None = None) -> results.App:
+        """Returns one app."""
+        response = await self._connection.call(app_pb2.GetAppRequest(app=self._app(app)))
+        return decode(results.App, response.app)
+
+    async def list_apps(self) -> list[results.App]:
+        """Lists the apps that have templates, members or nodes, by name."""
+        response = await self._connection.all_pages(app_pb2.ListAppsRequest())
+        return [decode(results.App, each) for each in response.apps]
+
+    async def delete_app(self, app: str) -> results.DeletedApp:
+        """Forgets an app's templates and releases its nodes. Returns once they are gone."""
+        request = app_pb2.DeleteAppRequest(app=checked("app", arguments.name, app))
+        return decode(results.DeletedApp, await self._connection.call(request, slow=True))
+
+    # The service itself
+
+    async def get_status(self) -> results.Status:
+        """Describes the service. It answers even while its store is away."""
+        return decode(results.Status, await self._connection.call(admin_pb2.GetStatusRequest()))
+
+    async def create_token(
+        self, name: str, scope: Scope | str, *, app: str | None = None, ttl: Seconds | None = None
+    ) -> results.NewToken:
+        """Makes a token, for one app if that is given. Its secret is returned this once."""
+        scope_name = checked("scope", arguments.word(Scope), scope).name
+        request = admin_pb2.CreateTokenRequest(
+            name=checked("name", arguments.name, name),
+            scope=admin_pb2.Scope.Value(f"SCOPE_{scope_name}"),
+            app=optional("app", arguments.name, app) or "",
+            ttl=optional("ttl", arguments.duration, ttl),
+        )
+        return decode(results.NewToken, await self._connection.call(request))
+
+    async def list_tokens(self) -> list[results.TokenInfo]:
+        """Lists tokens by name, without their secrets."""
+        response = await self._connection.all_pages(admin_pb2.ListTokensRequest())
+        return [decode(results.TokenInfo, each) for each in response.tokens]
+
+    async def revoke_token(self, name: str) -> None:
+        """Ends a token, and the calls that are open under it."""
+        request = admin_pb2.RevokeTokenRequest(name=checked("name", arguments.name, name))
+        await self._connection.call(request)
+
+    async def list_jobs(self, *, unrecorded: bool = False) -> list[results.Job]:
+        """Lists the jobs that the service has in its clusters."""
+        request = admin_pb2.ListJobsRequest(unrecorded=unrecorded)
+        return [
+            decode(results.Job, each) for each in (await self._connection.all_pages(request)).jobs
+        ]
+
+    async def cancel_job(self, job: str) -> results.Job:
+        """Has a job cancelled, by its id or the scheduler's. Its nodes fail."""
+        request = admin_pb2.CancelJobRequest(job=checked("job", arguments.trimmed, job))
+        return decode(results.Job, (await self._connection.call(request)).job)
+
+    def _app_filter(self, app: str | None) -> str:
+        return (self._default_app if app is None else optional("app", arguments.name, app)) or ""
+
+    def _app(self, app: str | None) -> str:
+        if name := self._app_filter(app):
+            return name
+        raise InvalidArgumentError("app: none is named; give one, or set WATCHBILL_APP")
+
+    def _node(self, app: str | None, node: str | None) -> tuple[str, str]:
+        if node is None:
+            app, node = None, app
+        if not (node := optional("node", arguments.trimmed, node)):
+            raise InvalidArgumentError("node: none is named; give a node's id or address")
+        if ":" in node:
+            return self._app(app or None), checked("node", arguments.address, node)
+        return optional("app", arguments.name, app) or "", node
+
+    def _request_fields(
+        self,
+        app: str | None,
+        template: str | None,
+        timeout: Seconds | None,
+        request_id: str | None,
+        owner: str | None,
+        options: NodeOptions,
+    ) -> dict[str, Any]:
+        return arguments.node_fields(options) | {
+            "app": self._app(app),
+            "template": optional("template", arguments.name, template),
+            "timeout": optional("timeout", arguments.duration, timeout),
+            "request_id": optional("request_id", arguments.trimmed, request_id) or _random_id(),
+            "owner": optional("owner", arguments.trimmed, owner),
+        }
+
+
+def _random_id() -> str:
+    return os.urandom(12).hex()
+
+
+def _role_number(role: object) -> member_pb2.Role.ValueType:
+    return member_pb2.Role.Value(f"ROLE_{checked('role', arguments.word(NodeRole), role).name}")
+
+
+def _role_filter(role: object) -> member_pb2.Role.ValueType:
+    return member_pb2.ROLE_UNSPECIFIED if role is None else _role_number(role)

@@ -1,0 +1,175 @@
+"""The blocking client: AsyncClient's own methods, run on the background loop."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from watchbill._arguments import PathText, Seconds
+from watchbill._async_client import AsyncClient
+from watchbill._blocking import Stream, block_on
+from watchbill._handles import Handle
+from watchbill._registration import AsyncRegistration
+from watchbill._results import MemberState, Node
+from watchbill._workers import AsyncHold, AsyncWorkers
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+P = ParamSpec("P")
+T = TypeVar("T")
+InnerT = TypeVar("InnerT", bound="AsyncClient | Handle")
+HandleT = TypeVar("HandleT", bound=Handle)
+
+
+class _Facade(Generic[InnerT]):
+    _inner: InnerT
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Ends this and whatever it opened. Closing twice does no harm."""
+        block_on(self._inner.close)
+
+
+def _call(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Any, P], T]:
+    @functools.wraps(method)
+    def call(self: _Facade[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return block_on(method, self._inner, *args, **kwargs)
+
+    return call
+
+
+def _stream(
+    method: Callable[Concatenate[Any, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate[Any, P], Stream[T]]:
+    @functools.wraps(method)
+    def stream(self: Client, /, *args: P.args, **kwargs: P.kwargs) -> Stream[T]:
+        return Stream(method(self._inner, *args, **kwargs))
+
+    return stream
+
+
+def _open(
+    method: Callable[Concatenate[Any, P], HandleT], facade: Callable[[HandleT], T]
+) -> Callable[Concatenate[Any, P], T]:
+    @functools.wraps(method)
+    def open_handle(self: Client, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return facade(block_on(method(self._inner, *args, **kwargs).__aenter__))
+
+    return open_handle
+
+
+class _HandleFacade(_Facade[InnerT]):
+    def __init__(self, inner: InnerT) -> None:
+        self._inner = inner
+
+
+class Registration(_HandleFacade[AsyncRegistration]):
+    """A member that stays registered until it is closed, displaced or its token ends."""
+
+    mark_ready = _call(AsyncRegistration.mark_ready)
+    mark_draining = _call(AsyncRegistration.mark_draining)
+    wait = _call(AsyncRegistration.wait)
+
+    @property
+    def address(self) -> str:
+        return self._inner.address
+
+    @property
+    def state(self) -> MemberState:
+        """The state that the service last acknowledged."""
+        return self._inner.state
+
+
+class Hold(_HandleFacade[AsyncHold]):
+    """Tells the service that an owner is alive. Closing it releases nothing at once."""
+
+
+class Workers(_HandleFacade[AsyncWorkers]):
+    """Workers that are released when this is closed, or some time after this process is gone."""
+
+    wait = _call(AsyncWorkers.wait)
+
+    @property
+    def request_id(self) -> str:
+        return self._inner.request_id
+
+    @property
+    def nodes(self) -> list[Node]:
+        """Every node of the request, kept current."""
+        return self._inner.nodes
+
+    @property
+    def addresses(self) -> list[str]:
+        """The addresses of the nodes that are ready now."""
+        return self._inner.addresses
+
+
+class Client(_Facade[AsyncClient]):
+    """AsyncClient for blocking code, with the same arguments and methods.
+
+    It may be shared between threads, and used inside a running event loop, as in a notebook.
+    """
+
+    def __init__(
+        self,
+        server: str | Sequence[str] | None = None,
+        *,
+        token: str | None = None,
+        ca: PathText | None = None,
+        app: str | None = None,
+        insecure: bool | None = None,
+        wait_for_service: Seconds = 1,
+        outage_timeout: Seconds = 30,
+    ) -> None:
+        self._inner = AsyncClient(
+            server,
+            token=token,
+            ca=ca,
+            app=app,
+            insecure=insecure,
+            wait_for_service=wait_for_service,
+            outage_timeout=outage_timeout,
+        )
+
+    @property
+    def app(self) -> str | None:
+        """The app for calls that name none."""
+        return self._inner.app
+
+    register = _open(AsyncClient.register, Registration)
+    get_supervisors = _call(AsyncClient.get_supervisors)
+    watch_supervisors = _stream(AsyncClient.watch_supervisors)
+    list_members = _call(AsyncClient.list_members)
+    watch_members = _stream(AsyncClient.watch_members)
+
+    request_worker = _call(AsyncClient.request_worker)
+    request_workers = _call(AsyncClient.request_workers)
+    workers = _open(AsyncClient.workers, Workers)
+    hold_nodes = _open(AsyncClient.hold_nodes, Hold)
+    release_worker = _call(AsyncClient.release_worker)
+    reconstruct_worker = _call(AsyncClient.reconstruct_worker)
+    get_node = _call(AsyncClient.get_node)
+    list_nodes = _call(AsyncClient.list_nodes)
+    watch_nodes = _stream(AsyncClient.watch_nodes)
+    stream_logs = _stream(AsyncClient.stream_logs)
+
+    apply_app = _call(AsyncClient.apply_app)
+    get_app = _call(AsyncClient.get_app)
+    list_apps = _call(AsyncClient.list_apps)
+    delete_app = _call(AsyncClient.delete_app)
+
+    get_status = _call(AsyncClient.get_status)
+    create_token = _call(AsyncClient.create_token)
+    list_tokens = _call(AsyncClient.list_tokens)
+    revoke_token = _call(AsyncClient.revoke_token)
+    list_jobs = _call(AsyncClient.list_jobs)
+    cancel_job = _call(AsyncClient.cancel_job)
