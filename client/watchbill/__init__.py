@@ -1,13 +1,125 @@
 """Tells a distributed program where its supervisors are, and gets it workers.
 
-Names are imported on first use, so that the runner and the command line start quickly.
+Each name in `__all__` stays for good. It is imported on first use, so that the runner and the
+command line start quickly.
 """
 
 import importlib
 from typing import TYPE_CHECKING
 
+__all__ = [
+    "AbstractClusterBackend",
+    "AlreadyExistsError",
+    "App",
+    "AppliedApp",
+    "AsyncClient",
+    "AsyncHold",
+    "AsyncRegistration",
+    "AsyncWorkers",
+    "AuthenticationError",
+    "Client",
+    "ClosedError",
+    "ClusterBackend",
+    "ClusterStatus",
+    "ConfigurationError",
+    "DeletedApp",
+    "DisplacedError",
+    "FailedPreconditionError",
+    "Hold",
+    "InternalError",
+    "InvalidArgumentError",
+    "Job",
+    "LogChunk",
+    "Member",
+    "MemberState",
+    "MemberUpdate",
+    "Members",
+    "NewToken",
+    "Node",
+    "NodeFailedError",
+    "NodeOptions",
+    "NodeRole",
+    "NodeState",
+    "NodeUpdate",
+    "NotFoundError",
+    "PermissionDeniedError",
+    "Registration",
+    "Replica",
+    "RequestedWorkers",
+    "ResourceExhaustedError",
+    "Scope",
+    "Status",
+    "StoreStatus",
+    "Stream",
+    "Supervisors",
+    "Template",
+    "TimedOutError",
+    "TokenInfo",
+    "UnavailableError",
+    "WatchbillError",
+    "Workers",
+    "get_cluster_backend",
+    "register_cluster_backend",
+]
+
+# Searched in this order, the cheapest to import first.
+_MODULES = ("_results", "_errors", "_async_client", "_client", "_backend")
+
 if TYPE_CHECKING:
-    from watchbill._exports import *  # noqa: F403
+    from watchbill._arguments import NodeOptions
+    from watchbill._async_client import AsyncClient
+    from watchbill._backend import (
+        AbstractClusterBackend,
+        ClusterBackend,
+        get_cluster_backend,
+        register_cluster_backend,
+    )
+    from watchbill._blocking import Stream
+    from watchbill._client import Client, Hold, Registration, Workers
+    from watchbill._errors import (
+        AlreadyExistsError,
+        AuthenticationError,
+        ClosedError,
+        ConfigurationError,
+        DisplacedError,
+        FailedPreconditionError,
+        InternalError,
+        InvalidArgumentError,
+        NodeFailedError,
+        NotFoundError,
+        PermissionDeniedError,
+        ResourceExhaustedError,
+        TimedOutError,
+        UnavailableError,
+        WatchbillError,
+    )
+    from watchbill._registration import AsyncRegistration
+    from watchbill._results import (
+        App,
+        AppliedApp,
+        ClusterStatus,
+        DeletedApp,
+        Job,
+        LogChunk,
+        Member,
+        Members,
+        MemberState,
+        MemberUpdate,
+        NewToken,
+        Node,
+        NodeRole,
+        NodeState,
+        NodeUpdate,
+        Replica,
+        RequestedWorkers,
+        Scope,
+        Status,
+        StoreStatus,
+        Supervisors,
+        Template,
+        TokenInfo,
+    )
+    from watchbill._workers import AsyncHold, AsyncWorkers
 
     __version__: str
 else:
@@ -15,12 +127,11 @@ else:
     def __getattr__(name: str) -> object:
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version("watchbill")
-        # `from watchbill import runner` asks here before it looks for a submodule.
-        if name == "__all__" or name[0].isupper() or name.endswith("_cluster_backend"):
-            exports = importlib.import_module("watchbill._exports")
-            if name == "__all__" or name in exports.__all__:
-                return getattr(exports, name)
+        for module in _MODULES if name in __all__ else ():
+            names = vars(importlib.import_module(f"watchbill.{module}"))
+            if name in names:
+                return names[name]
         raise AttributeError(f"module 'watchbill' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return [*__getattr__("__all__"), "__version__"]
+        return [*__all__, "__version__"]

@@ -152,7 +152,7 @@ class AsyncClient:
         """Starts one worker and returns it once it is ready. It outlives this client.
 
         `options` are cpu, memory_bytes, gpus, walltime, queue, command, env, cwd and ready.
-        `on_change` gets the node whenever it changes. A timeout, Ctrl-C or cancellation releases it.
+        `on_change` gets the node whenever it changes. Timing out or cancelling releases it.
         """
         request = cluster_pb2.RequestWorkerRequest(
             **self._request_fields(app, template, timeout, request_id, owner, options)
@@ -305,7 +305,8 @@ class AsyncClient:
     ) -> results.AppliedApp:
         """Creates an app or replaces its templates. A request that names none uses "default"."""
         if isinstance(app, results.App):
-            app, workers = app.name, app.workers if workers is None else workers
+            workers = app.workers if workers is None else workers
+            app = app.name
         templates = arguments.template_fields({} if workers is None else workers)
         stored = app_pb2.App(
             name=self._app(app),

@@ -137,6 +137,11 @@ def is_running() -> bool:
     return _thread is not None and _thread.is_alive() and os.getpid() == _pid
 
 
+def has_stopped() -> bool:
+    """True once Python is exiting, and in a forked child. There is nothing left to close then."""
+    return _thread is not None and not is_running()
+
+
 def _started_loop() -> asyncio.AbstractEventLoop:
     global _loop, _thread, _pid
     if _pid and os.getpid() != _pid:
@@ -151,7 +156,7 @@ def _started_loop() -> asyncio.AbstractEventLoop:
             _loop.set_exception_handler(_report)
             _thread = threading.Thread(target=_loop.run_forever, name="watchbill", daemon=True)
             _thread.start()
-    if not is_running():
+    if has_stopped():
         raise ClosedError("the interpreter is exiting, and watchbill's clients have been closed")
     return _loop
 

@@ -9,7 +9,7 @@ import queue
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from watchbill._background import Errand, stop, take_one
+from watchbill._background import Errand, has_stopped, stop, take_one
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -70,7 +70,8 @@ class Stream(Iterator[T]):
 
     def close(self) -> None:
         """Ends the iteration, also for another thread that is waiting in it."""
-        block_on(self._close)
+        if not has_stopped():
+            block_on(self._close)
 
     async def _read(self) -> list[T]:
         # A read that Ctrl-C interrupted goes on, so that the next one loses nothing.

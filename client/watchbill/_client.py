@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from watchbill._arguments import PathText, Seconds
 from watchbill._async_client import AsyncClient
+from watchbill._background import has_stopped
 from watchbill._blocking import Stream, block_on
 from watchbill._handles import Handle
 from watchbill._registration import AsyncRegistration
@@ -34,7 +35,8 @@ class _Facade(Generic[InnerT]):
 
     def close(self) -> None:
         """Ends this and whatever it opened. Closing twice does no harm."""
-        block_on(self._inner.close)
+        if not has_stopped():
+            block_on(self._inner.close)
 
 
 def _call(

@@ -75,7 +75,10 @@ class Connection:
     def stream(
         self, request: Message, *, endless: bool, patience: float | None = math.inf
     ) -> AsyncGenerator[Any, None]:
-        """Yields each response, and a Gap where the stream broke. The caller may update `request`."""
+        """Yields each response, and a Gap where the stream broke. The caller may update `request`.
+
+        Once an `endless` stream has begun, it outlasts any outage.
+        """
         return from_background(self._stream(request, endless, patience))
 
     async def _call(self, request: Message, slow: bool, patience: float | None) -> Any:
@@ -99,8 +102,10 @@ class Connection:
         while True:
             try:
                 async with retries.channel().open(request) as call:
-                    while (response := await call.read()) is not grpc.aio.EOF:  # type: ignore[attr-defined]
+                    while (response := await call.read()) is not grpc.aio.EOF:
                         retries.succeeded()
+                        if endless:
+                            retries.patience = math.inf
                         yield response
                 if not endless:
                     return

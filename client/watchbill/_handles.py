@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
-from watchbill._background import in_background, to_the_end, within
+from watchbill._background import has_stopped, in_background, to_the_end, within
 from watchbill._connection import Connection
 from watchbill._errors import ClosedError
 
@@ -37,7 +37,8 @@ class Handle(abc.ABC):
 
     async def close(self) -> None:
         """Closing twice does no harm."""
-        await to_the_end(self._close_once())
+        if not has_stopped():
+            await to_the_end(self._close_once())
 
     async def _open_once(self) -> None:
         if self._closing:

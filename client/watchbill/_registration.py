@@ -49,7 +49,7 @@ class _Stream:
             async with channel.open(join) as call:
                 writer = asyncio.create_task(self._write(call))
                 try:
-                    while (answer := await call.read()) is not grpc.aio.EOF:  # type: ignore[attr-defined]
+                    while (answer := await call.read()) is not grpc.aio.EOF:
                         self.answer = answer
                         self.unanswered -= 1
                         changes.announce()

@@ -29,7 +29,7 @@ class AsyncHold(Handle):
     ) -> None:
         super().__init__(connection)
         self._request = request
-        self._stream = connection.stream(request, endless=True)
+        self._stream = connection.stream(request, endless=True, patience=None)
         self._holder: asyncio.Task[None] | None = None
 
     async def _open(self) -> None:
