@@ -164,11 +164,12 @@ class Retries:
         now = time.monotonic()
         if not self.rounds and not self._faults:
             self._failing_since = now
-        if self._was_served:
+        was_served, self._was_served = self._was_served, False
+        if was_served and error.reason != "NO_ANSWER":
             # A broken stream is opened again at once, unless it keeps breaking.
             if now - self._last_break < _FIRST_PAUSE:
                 await asyncio.sleep(_FIRST_PAUSE)
-            self._was_served, self._last_break = False, time.monotonic()
+            self._last_break = time.monotonic()
             return
         self._faults.append(error)
         if len(self._faults) >= self._channels.count:
