@@ -23,6 +23,13 @@ Seconds = Annotated[float, BeforeValidator(parse_duration)]
 _LARGEST_FILE = 2**20
 
 
+class TypedFloat(float):
+    """Remembers its spelling, since 3.10 taken as text must not become "3.1"."""
+
+    def __init__(self, as_typed: str) -> None:
+        self.as_typed = as_typed
+
+
 class Table(BaseModel):
     """A TOML table in which an unknown key is an error."""
 
@@ -47,7 +54,7 @@ def read_toml(path: Path) -> dict[str, Any]:
             content = file.read(_LARGEST_FILE + 1)
         if len(content) > _LARGEST_FILE:
             raise ValueError("it is over the limit of 1 MiB; check that this is the right file")
-        return tomli.loads(content.decode("utf-8-sig"))
+        return tomli.loads(content.decode("utf-8-sig"), parse_float=TypedFloat)
     except OSError as error:
         raise ValueError(f"cannot read it: {error.strerror}; check the path") from None
     except UnicodeDecodeError:
