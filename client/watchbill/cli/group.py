@@ -2,18 +2,49 @@
 
 import importlib
 import io
-import signal
 import sys
 from typing import Any, NoReturn
 
 import click
 
+from watchbill._errors import InvalidArgumentError, WatchbillError
+from watchbill.cli.exits import Misuse, status_after
+from watchbill.cli.output import printable
+
 # Each command's name, and the module in this package that defines it under that name.
-_BUILT_IN: dict[str, str] = {}
+_BUILT_IN = {
+    "describe": "inspection",
+    "down": "apps",
+    "jobs": "jobs",
+    "logs": "inspection",
+    "ls": "inspection",
+    "reconstruct": "lifecycle",
+    "release": "lifecycle",
+    "request": "request",
+    "run": "run",
+    "status": "status",
+    "supervisors": "supervisors",
+    "token": "tokens",
+    "up": "apps",
+    "wait": "lifecycle",
+}
 _ENTRY_POINT_GROUP = "watchbill.commands"
 
 
-class LazyGroup(click.Group):
+class SuggestingGroup(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name = args[0]
+        if name[:1] == "-" or ctx.resilient_parsing or self.get_command(ctx, name):
+            return super().resolve_command(ctx, args)
+        from watchbill._values import suggest
+
+        cure = suggest(name.lower(), self.list_commands(ctx))
+        raise click.UsageError(f"no such command {name!r}; {cure}", ctx)
+
+
+class LazyGroup(SuggestingGroup):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
@@ -35,8 +66,17 @@ class LazyGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except KeyboardInterrupt:
-            ctx.exit(128 + signal.SIGINT)
+        except KeyboardInterrupt as interruption:
+            ctx.exit(status_after(interruption))
+        except click.ClickException as error:
+            error.message = printable(error.message)  # type: ignore[misc]
+            raise
+        except InvalidArgumentError as error:
+            raise Misuse(printable(str(error))) from None
+        except BrokenPipeError:
+            raise  # click ends quietly on this one.
+        except (WatchbillError, OSError) as error:
+            raise click.ClickException(printable(str(error))) from None
         except ModuleNotFoundError as error:
             if ctx.invoked_subcommand in _BUILT_IN:
                 raise

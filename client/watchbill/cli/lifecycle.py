@@ -1,0 +1,124 @@
+"""`watchbill wait`, `release` and `reconstruct`."""
+
+from collections.abc import Sequence
+
+import click
+
+from watchbill._client import Client
+from watchbill._errors import NodeFailedError
+from watchbill._results import Node, NodeState
+from watchbill.cli import options
+from watchbill.cli.following import until_ended
+from watchbill.cli.node_views import explain_endings, show_nodes
+from watchbill.cli.output import counted, remark
+from watchbill.cli.progress import Progress
+
+_nodes_argument = click.argument(
+    "names",
+    metavar="ID...",
+    type=options.WORD,
+    nargs=-1,
+    required=True,
+    shell_complete=options.complete_nodes(include_ended=False),
+)
+
+
+@click.command()
+@_nodes_argument
+@options.app_option
+@options.json_option
+@options.server_option
+def wait(names: Sequence[str], app: str | None, as_json: bool, server: str | None) -> None:
+    """Wait until nodes end.
+
+    The exit status is 0 only if every one's command exited with 0. Ctrl-C leaves them running.
+
+    \b
+    Example:
+      watchbill wait NODE_ID OTHER_ID
+    """
+    with Client(server) as client:
+        nodes = _find_all(client, app, names)
+        nodes = until_ended(client, nodes, f"Waiting for {counted(len(nodes), 'node')} to end")
+    show_nodes(nodes, as_json=as_json)
+    if failed := [n for n in nodes if n.state is NodeState.FAILED or n.exit_code != 0]:
+        raise click.ClickException(explain_endings(failed))
+
+
+@click.command()
+@_nodes_argument
+@options.app_option
+@options.json_option
+@options.server_option
+def release(names: Sequence[str], app: str | None, as_json: bool, server: str | None) -> None:
+    """Stop nodes, and wait until they have ended.
+
+    If any ID is unknown, none is released. Releasing a node twice does no harm.
+
+    \b
+    Example:
+      watchbill release NODE_ID OTHER_ID
+      watchbill release 127.0.0.1:20417 --app demo
+    """
+    with Client(server) as client:
+        nodes = _find_all(client, app, names)
+        recorded = 0
+        try:
+            for node in nodes:
+                client.release_worker(node.app, node.id, no_wait=True)
+                recorded += 1
+            nodes = until_ended(client, nodes, f"Stopping {counted(len(nodes), 'node')}")
+        except BaseException:
+            if recorded == len(nodes):
+                remark("The release is recorded, and goes on without this command.")
+            elif recorded:
+                remark(f"Only the first {recorded} of {len(nodes)} were released; run this again.")
+            raise
+    show_nodes(nodes, as_json=as_json)
+
+
+@click.command()
+@click.argument(
+    "name",
+    metavar="ID",
+    type=options.WORD,
+    shell_complete=options.complete_nodes(include_ended=True),
+)
+@options.app_option
+@options.json_option
+@options.server_option
+def reconstruct(name: str, app: str | None, as_json: bool, server: str | None) -> None:
+    """Give a live or failed node a fresh process.
+
+    It keeps its id, and its address wherever the host can be kept. This waits until it is ready.
+
+    \b
+    Example:
+      watchbill reconstruct NODE_ID
+    """
+    with Client(server) as client:
+        before = options.find_node(client, app, name)
+        try:
+            with Progress(f"Restarting {before.id}") as progress:
+
+                def report(node: Node) -> None:
+                    if node != before:
+                        progress.update([node])
+
+                after = client.reconstruct_worker(before.app, before.id, on_change=report)
+        except NodeFailedError as error:
+            if error.node is None or error.node.incarnation == before.incarnation:
+                raise
+            show_nodes([error.node], as_json=as_json)
+            raise click.ClickException(explain_endings([error.node])) from None
+        except KeyboardInterrupt:
+            remark(
+                f"The restart goes on without this command; see `watchbill describe {before.id}`."
+            )
+            raise
+    show_nodes([after], as_json=as_json)
+
+
+def _find_all(client: Client, app: str | None, names: Sequence[str]) -> list[Node]:
+    nodes = (options.find_node(client, app, name) for name in names)
+    return list({node.id: node for node in nodes}.values())

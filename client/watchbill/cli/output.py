@@ -1,0 +1,121 @@
+"""Writes results to standard output and remarks to standard error.
+
+Any text may be a user's, so none is read as markup and no terminal escape gets through.
+"""
+
+import dataclasses
+import enum
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta, timezone
+
+import click
+
+STATE_COLOURS = {
+    "pending": "yellow",
+    "submitted": "yellow",
+    "starting": "yellow",
+    "ready": "green",
+    "stopping": "yellow",
+    "failed": "red",
+}
+_NARROWEST_WRAPPED_COLUMN = 12
+
+
+def printable(text: str, keep: str = "\n\t") -> str:
+    """Drops colour codes, and spells out other control characters but for those in `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(
+        character if character.isprintable() or character in keep else ascii(character)[1:-1]
+        for character in click.unstyle(text).replace("\r\n", "\n")
+    )
+
+
+def show(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def remark(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def format_time(time: datetime | None) -> str:
+    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z") if time else ""
+
+
+def format_age(time: datetime | None) -> str:
+    if time is None:
+        return ""
+    seconds = max(0, int((datetime.now(timezone.utc) - time).total_seconds()))
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length}{unit}"
+    return f"{seconds}s"
+
+
+def show_json(result: object) -> None:
+    print(json.dumps(result, default=_json_value), flush=True)
+
+
+def _json_value(value: object) -> object:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, datetime):
+        return value.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+def show_fields(fields: Mapping[str, object]) -> None:
+    """One `name: value` a line, leaving out the empty ones."""
+    width = max(map(len, fields)) + 2
+    for name, value in fields.items():
+        if value is not None and value != "":
+            show(f"{name + ':':{width}}{printable(str(value), keep='')}")
+
+
+def show_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """No cell is ever cut short. On a terminal, the last column wraps to fit."""
+    cells = [[printable(str(cell), keep="") or "-" for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
+    if sys.stdout.isatty() and _show_fitted_table(headings, cells, widths):
+        return
+    # Importing rich and laying out cells in it would take most of a script's `ls`.
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in (headings, *cells))
+    print("\n".join(lines), flush=True)
+
+
+def _show_fitted_table(
+    headings: Sequence[str], cells: Sequence[Sequence[str]], widths: Sequence[int]
+) -> bool:
+    """False if the terminal is too narrow for it."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    console = Console()
+    room = console.width - sum(width + 2 for width in widths[:-1])
+    if room < min(widths[-1], _NARROWEST_WRAPPED_COLUMN):
+        return False
+    columns = [Column(heading, no_wrap=True) for heading in headings[:-1]]
+    table = Table(*columns, Column(headings[-1], overflow="fold"), box=None, pad_edge=False)
+    for row in cells:
+        table.add_row(
+            *(
+                Text(cell, style=STATE_COLOURS.get(cell, "") if heading == "STATE" else "")
+                for heading, cell in zip(headings, row, strict=True)
+            )
+        )
+    console.print(table)
+    return True
