@@ -49,7 +49,7 @@ class Channel:
         self.has_connected = False
         self.is_closed = False
         self._settings = settings
-        self.call_count = 0
+        self.user_count = 0
         target = f"dns:///{server}"
         if settings.insecure:
             self._channel = grpc.aio.insecure_channel(target, _OPTIONS)
@@ -61,10 +61,11 @@ class Channel:
     async def open(self, request: Message, timeout: float | None = None) -> AsyncIterator[Any]:
         """Starts the RPC that takes this request. Errors inside the block are translated."""
         call = None
-        self.call_count += 1
+        self.user_count += 1
         try:
             await self._connect()
             call = self._start(request, timeout)
+            self._calls.add(call)
             yield call
         except grpc.aio.AioRpcError as error:
             raise translate(error, self.server, self._settings) from None
@@ -74,12 +75,16 @@ class Channel:
                 raise closed_error() from None
             raise
         finally:
-            self.call_count -= 1
+            self.user_count -= 1
             if call is not None:
+                self._calls.discard(call)
                 call.cancel()
 
     async def close(self) -> None:
         self.is_closed = True
+        # Older grpcio cancels only the calls that some task is awaiting.
+        for call in self._calls:
+            call.cancel()
         await self._channel.close(None)
 
     async def _connect(self) -> None:
@@ -147,7 +152,7 @@ class Channels:
     async def refresh(self) -> bool:
         """Reads the settings' files again. Returns whether they have changed."""
         self._had_connected = self.have_connected
-        while idle := next((each for each in self._retired if not each.call_count), None):
+        while idle := next((each for each in self._retired if not each.user_count), None):
             self._retired.remove(idle)
             await idle.close()
         try:
