@@ -50,6 +50,7 @@ class Channel:
         self.is_closed = False
         self._settings = settings
         self.user_count = 0
+        self._calls: set[Any] = set()
         target = f"dns:///{server}"
         if settings.insecure:
             self._channel = grpc.aio.insecure_channel(target, _OPTIONS)

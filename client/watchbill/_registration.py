@@ -84,7 +84,6 @@ class AsyncRegistration(Handle):
         self._streams: list[_Stream] = []
         self._changes = Changes()
         self._keeper: asyncio.Task[None] | None = None
-        self._error: errors.WatchbillError | None = None
 
     @property
     def address(self) -> str:
@@ -139,8 +138,8 @@ class AsyncRegistration(Handle):
         in_time = await self._changes.until(
             lambda: not keeper or keeper.done() or condition(), seconds
         )
-        if self._error:
-            raise self._error
+        if keeper and keeper.done() and not keeper.cancelled():
+            keeper.result()
         return in_time
 
     async def _keep(self) -> None:
@@ -153,10 +152,11 @@ class AsyncRegistration(Handle):
                 except errors.WatchbillError as error:
                     await retries.after(self._as_passing(error))
         except errors.WatchbillError as error:
-            if not self._is_leaving:
-                self._error = error
-                if self._stored:
-                    log.warning("%s is no longer registered: %s", self.address, error)
+            if self._is_leaving:
+                return
+            if self._stored:
+                log.warning("%s is no longer registered: %s", self.address, error)
+            raise
         finally:
             await self._drop(self._streams)
 
