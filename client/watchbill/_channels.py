@@ -152,10 +152,7 @@ class Channels:
 
     async def refresh(self) -> bool:
         """Reads the settings' files again. Returns whether they have changed."""
-        self._had_connected = self.have_connected
-        while idle := next((each for each in self._retired if not each.user_count), None):
-            self._retired.remove(idle)
-            await idle.close()
+        await self._close_retired()
         try:
             settings = load_settings(self._choices)
         except WatchbillError:
@@ -165,10 +162,24 @@ class Channels:
         self._adopt(settings)
         return True
 
+    async def rest(self) -> None:
+        """Replaces the unused channels, which would otherwise keep dialling in the background."""
+        for index, channel in enumerate(self._channels):
+            if self._settings and not channel.user_count and not self.is_closed:
+                self._channels[index] = Channel(channel.server, self._settings)
+                self._retired.append(channel)
+        await self._close_retired()
+
     async def close(self) -> None:
         self.is_closed = True
         for channel in self._channels + self._retired:
             await channel.close()
+
+    async def _close_retired(self) -> None:
+        self._had_connected = self.have_connected
+        while idle := next((each for each in self._retired if not each.user_count), None):
+            self._retired.remove(idle)
+            await idle.close()
 
     def _adopt(self, settings: Settings) -> None:
         self._retired += self._channels

@@ -178,7 +178,10 @@ class Retries:
     def _may_pass(self, error: errors.WatchbillError) -> bool:
         if isinstance(error, errors.ResourceExhaustedError):
             return self.is_resuming and error.reason != "STORE_FULL"
-        return isinstance(error, errors.UnavailableError | errors.ConfigurationError)
+        # The client is open, so a ClosedError is about a channel that has just been replaced.
+        return isinstance(
+            error, errors.UnavailableError | errors.ConfigurationError | errors.ClosedError
+        )
 
     async def _end_round(self) -> None:
         faults, self._faults = self._faults, []
@@ -189,6 +192,9 @@ class Retries:
         else:
             deadline = self._began + self._connection.wait_for_service
         if (left := deadline - time.monotonic()) <= 0:
+            if await self._channels.refresh():
+                return
+            await self._channels.rest()
             raise _most_telling(faults)
         pause = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(self.rounds, 10))
         self.rounds += 1

@@ -100,7 +100,7 @@ def _transport_fault(details: str, server: Address, settings: Settings) -> error
             f"the host name {server.host!r} cannot be resolved; check the service's address",
             reason="UNKNOWN_HOST",
         )
-    if says("timeout|timed out|deadline|unreachable|no route"):
+    if says("timeout|timed out|deadline|unreachable|no route|endpoint closing"):
         return no_answer(server)
     if says("failed to connect"):
         cure = (
