@@ -1,0 +1,1 @@
+"""Who may call: tokens, signed credentials and certificates."""

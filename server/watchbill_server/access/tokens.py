@@ -1,0 +1,55 @@
+"""Makes and revokes users' tokens."""
+
+import time
+
+from watchbill._values import suggest
+from watchbill.v1.admin_pb2 import TokenInfo
+from watchbill_server import limits
+from watchbill_server.access.credentials import Caller, new_user_token, token_hash
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.records.records_pb2 import TokenRecord
+from watchbill_server.store.store import Store
+from watchbill_server.store.tables import Change
+
+
+async def create_token(store: Store, info: TokenInfo, ttl: float | None = None) -> str:
+    """Fills in the times of `info`, and gives the secret."""
+    tokens = store.state.tokens
+    token = new_user_token()
+    now = time.time()
+    info.created_at.FromMilliseconds(int(now * 1000))
+    if ttl:
+        info.expires_at.FromMilliseconds(int((now + ttl) * 1000))
+    record = TokenRecord(info=info, sha256=token_hash(token))
+
+    def decide() -> Change | None:
+        if tokens.get(info.name) == record:
+            return None
+        if info.name in tokens.rows:
+            raise ServiceError(
+                Reason.TOKEN_EXISTS,
+                f"There is already a token named {info.name!r}. Choose another name, or revoke it.",
+            )
+        if len(tokens.rows) >= limits.TOKENS:
+            raise ServiceError(
+                Reason.LIMIT_EXCEEDED,
+                f"The service is at its limit of {limits.TOKENS} tokens. Revoke some first.",
+            )
+        return Change().put(tokens, info.name, record)
+
+    await store.sync()
+    await store.transact(decide)
+    return token
+
+
+async def revoke_token(store: Store, name: str, caller: Caller) -> None:
+    tokens = store.state.tokens
+    await store.sync()
+    visible = {row.id: row.value for row in tokens.rows.values() if caller.sees(row.value.info.app)}
+    if name not in visible:
+        raise ServiceError(
+            Reason.TOKEN_NOT_FOUND, f"There is no token named {name!r}; {suggest(name, visible)}"
+        )
+    await store.transact(
+        lambda: Change().delete(tokens, name) if tokens.get(name) == visible[name] else None
+    )

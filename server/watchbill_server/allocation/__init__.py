@@ -1,0 +1,1 @@
+"""Requests, nodes and the jobs that carry them."""

@@ -1,0 +1,125 @@
+"""Publishes clusters' settings, and says where replicas disagree on them. No I/O happens here."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+
+from watchbill_server.config import ClusterConfig, QueueSettings
+from watchbill_server.drivers import Capabilities
+from watchbill_server.records.records_pb2 import Amounts, ClusterRecord, QueueRecord
+from watchbill_server.store.state import State
+from watchbill_server.store.tables import Change
+
+
+def cluster_duty(name: str) -> str:
+    return f"cluster/{name}"
+
+
+def describe(cluster_id: str, config: ClusterConfig, capabilities: Capabilities) -> ClusterRecord:
+    settings = [
+        config.driver_name,
+        config.options.model_dump(mode="json", exclude={"driver", "queues"}, exclude_defaults=True),
+        {
+            name: queue.model_dump(mode="json", exclude_defaults=True)
+            for name, queue in config.queues.items()
+        },
+    ]
+    return ClusterRecord(
+        id=cluster_id,
+        driver=config.driver_name,
+        fingerprint=hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16],
+        queues={name: _queue(queue) for name, queue in config.queues.items()},
+        simulated=config.driver.simulated,
+        enforces_cpu=capabilities.enforces_cpu,
+        enforces_memory=capabilities.enforces_memory,
+        largest_host=Amounts(
+            cpu=capabilities.cpu, memory_bytes=capabilities.memory_bytes, gpus=capabilities.gpus
+        ),
+    )
+
+
+def publish(state: State, replica: str, ours: Mapping[str, ClusterRecord]) -> Iterator[Change]:
+    """Settings stand for as long as a live replica has them, so a failover changes no limit.
+
+    What is true of one machine alone is published by whoever drives the cluster.
+    """
+    for name, record in ours.items():
+        stored = state.clusters.get(name)
+        if stored == record or replica not in state.replicas.rows:
+            continue
+        driver = state.duties.get(cluster_duty(name))
+        if stored and stored.fingerprint == record.fingerprint:
+            replace = driver.replica == replica if driver else len(_holders(state, name)) == 1
+        else:
+            replace = not stored or not (_holders(state, name) or _is_tied(state, name, record))
+        if replace:
+            yield Change().put(state.clusters, name, record)
+
+
+def can_drive(state: State, name: str, ours: ClusterRecord, host: str) -> bool:
+    """A cluster that is bound to a host stays there for as long as it has jobs."""
+    stored = state.clusters.get(name)
+    return (
+        stored is not None
+        and stored.driver == ours.driver
+        and stored.queues.keys() <= ours.queues.keys()
+        and all(row.value.host == host for row in state.jobs_by_cluster[name].values())
+    )
+
+
+def disagreements(state: State) -> Iterator[str]:
+    for name, row in sorted(state.clusters.rows.items()):
+        for replica in state.replicas.rows.values():
+            if replica.value.clusters.get(name) not in (None, row.value.fingerprint):
+                others = ", ".join(_holders(state, name)) or "an earlier replica, whose jobs remain"
+                yield (
+                    f"Replicas disagree about the settings of the cluster {name}: those of "
+                    f"{others} count, and those of {replica.value.replica.address} differ. "
+                    "Give every replica the same config."
+                )
+
+
+def warnings(state: State) -> Iterator[str]:
+    yield from disagreements(state)
+    for name in sorted(state.clusters.rows):
+        jobs = state.jobs_by_cluster[name].values()
+        if jobs and cluster_duty(name) not in state.duties.rows:
+            host = next(iter(jobs)).value.host
+            yield (
+                f"No replica drives the cluster {name}, which has {len(jobs)} jobs. "
+                f"Start one that has it in its config{f', on the host {host}' if host else ''}."
+            )
+        if count := sum(job.value.unrecorded for job in jobs):
+            yield (
+                f"The cluster {name} has {count} jobs that are not on record. "
+                "See `watchbill jobs --unrecorded`."
+            )
+
+
+def _holders(state: State, name: str) -> list[str]:
+    """The live replicas whose settings for the cluster are the published ones."""
+    return sorted(
+        row.value.replica.address
+        for row in state.replicas.rows.values()
+        if row.value.clusters.get(name) == state.clusters[name].fingerprint
+    )
+
+
+def _is_tied(state: State, name: str, record: ClusterRecord) -> bool:
+    """Another driver would not see the cluster's jobs, and would take them for gone."""
+    return bool(state.jobs_by_cluster[name]) and state.clusters[name].driver != record.driver
+
+
+def _queue(queue: QueueSettings) -> QueueRecord:
+    return QueueRecord(
+        per_node=Amounts(cpu=queue.max_cpu, memory_bytes=queue.max_memory, gpus=queue.max_gpus),
+        total=Amounts(
+            nodes=queue.total_nodes,
+            cpu=queue.total_cpu,
+            memory_bytes=queue.total_memory,
+            gpus=queue.total_gpus,
+        ),
+        max_walltime=queue.max_walltime,
+        default_walltime=queue.default_walltime,
+        interface=queue.interface,
+    )

@@ -1,0 +1,86 @@
+"""What the end of a job means for its nodes. Nothing here does I/O."""
+
+from dataclasses import dataclass
+
+from watchbill_server import limits
+from watchbill_server.allocation import lifecycle
+from watchbill_server.drivers import Observation
+from watchbill_server.records.records_pb2 import Cause, NodeRecord
+
+_MOST_LOST_SUBMITS = 3
+_ENDINGS = {
+    "walltime": "Its job reached its walltime. Ask for a longer one.",
+    "out_of_memory": "Its job ran out of memory. Ask for more.",
+    "preempted": "Its job was preempted. Request or reconstruct it again.",
+    "cancelled": "Its job was cancelled from outside watchbill.",
+    "host_failed": "Its host failed. Request or reconstruct it again.",
+}
+
+
+@dataclass(frozen=True)
+class Fate:
+    """A job of which nothing is left in the scheduler."""
+
+    cause: Cause
+    never_existed: bool = False
+    """If so, its nodes may have another."""
+    exit_code: int | None = None
+    output: str = ""
+
+
+def refused(words: str) -> Fate:
+    message = f"The scheduler refused its job: {words}"
+    return Fate(Cause(reason="submit_refused", message=message, scheduler_reason=words))
+
+
+def never_arrived(words: str) -> Fate:
+    message = f"Its job never showed up in the scheduler after being submitted. {words}".strip()
+    cause = Cause(reason="submit_refused", message=message, scheduler_reason=words)
+    return Fate(cause, never_existed=True)
+
+
+def restored() -> Fate:
+    message = "The store was restored from before its job started, so it may have run already."
+    return Fate(Cause(reason="restored", message=message))
+
+
+def ended(last_seen: Observation | None, *, claimed: bool) -> Fate:
+    message = (
+        "Its job ended without its runner reporting why, as when the runner is killed."
+        if claimed
+        else "Its job ended before its runner called. Check that the runner starts there."
+    )
+    if last_seen is None:
+        return Fate(Cause(reason=lifecycle.JOB_ENDED, message=message))
+    cause = Cause(
+        reason=last_seen.reason or lifecycle.JOB_ENDED,
+        message=_ENDINGS.get(last_seen.reason, message),
+        scheduler_reason=last_seen.scheduler_reason,
+    )
+    return Fate(cause, exit_code=last_seen.exit_code, output=last_seen.output)
+
+
+def after_job(record: NodeRecord, fate: Fate, now: float) -> NodeRecord:
+    node = record.node
+    may_retry = fate.never_existed and record.lost_submits + 1 < _MOST_LOST_SUBMITS
+    if node.state == lifecycle.SUBMITTED and may_retry:
+        waiting = Cause(reason="waiting_for_driver", message=fate.cause.message)
+        again = lifecycle.move(record, lifecycle.PENDING, waiting, now)
+        again.lost_submits += 1
+        return again
+    if is_restarting_in_place(record):
+        # The restart was asked of a runner that was already dying. A new job gives what was asked.
+        return lifecycle.restart(record, now, in_place=False)
+    cause = fate.cause
+    scheduler_knows_more = node.reason == lifecycle.JOB_ENDED != cause.reason
+    if node.state == lifecycle.STOPPING and not scheduler_knows_more:
+        cause = lifecycle.cause_of(node)
+        cause.scheduler_reason = fate.cause.scheduler_reason
+    known = node.HasField("exit_code") or cause.reason in lifecycle.RELEASES
+    result = lifecycle.end(record, cause, now, None if known else fate.exit_code)
+    result.node.log_tail = node.log_tail or fate.output[-limits.LOG_TAIL_BYTES :]
+    return result
+
+
+def is_restarting_in_place(record: NodeRecord) -> bool:
+    return record.node.state == lifecycle.STARTING and record.node.reason == "restarting"

@@ -1,0 +1,120 @@
+"""A node's legal moves. Each function gives a new record, and leaves its argument alone."""
+
+import copy
+
+from watchbill.v1 import node_pb2 as pb
+from watchbill_server.records.records_pb2 import Cause, NodeRecord
+from watchbill_server.store.state import has_ended
+
+PENDING = pb.NODE_STATE_PENDING
+SUBMITTED = pb.NODE_STATE_SUBMITTED
+STARTING = pb.NODE_STATE_STARTING
+READY = pb.NODE_STATE_READY
+STOPPING = pb.NODE_STATE_STOPPING
+FINISHED = pb.NODE_STATE_FINISHED
+FAILED = pb.NODE_STATE_FAILED
+
+MOVES = {
+    PENDING: {SUBMITTED, FINISHED, FAILED},
+    # Back to pending only while no runner has claimed it, so nothing has run.
+    SUBMITTED: {PENDING, STARTING, STOPPING, FAILED},
+    STARTING: {READY, STOPPING, FINISHED, FAILED},
+    READY: {STOPPING, FINISHED, FAILED},
+    STOPPING: {FINISHED, FAILED},
+    FINISHED: set(),
+    FAILED: set(),
+}
+RESTARTS = {
+    STARTING: {STARTING, PENDING},
+    READY: {STARTING},
+    FINISHED: {PENDING},
+    FAILED: {PENDING},
+}
+"""The moves that begin a new incarnation."""
+
+RELEASES = ("released", "orphaned")
+"""The reasons for stopping a node that are no failure of its own."""
+RELEASED = Cause(reason="released", message="It was released.")
+JOB_ENDED = "job_ended"
+"""A reason that the scheduler may improve on."""
+
+
+class IllegalMoveError(Exception):
+    pass
+
+
+def move(record: NodeRecord, state: pb.NodeState.ValueType, cause: Cause, now: float) -> NodeRecord:
+    if state not in MOVES[record.node.state]:
+        raise _illegal(record, state)
+    return _enter(record, state, cause, now)
+
+
+def stop(record: NodeRecord, cause: Cause, now: float) -> NodeRecord:
+    """The first cause stands. A node with a job is only ever asked to stop."""
+    if record.node.state == PENDING:
+        return end(record, cause, now)
+    if record.node.state == STOPPING or has_ended(record.node):
+        return record
+    return move(record, STOPPING, cause, now)
+
+
+def end(record: NodeRecord, cause: Cause, now: float, exit_code: int | None = None) -> NodeRecord:
+    """Only for a node of which nothing runs any more."""
+    success = cause.reason in RELEASES or (cause.reason == "exited" and exit_code == 0)
+    ended = move(record, FINISHED if success else FAILED, cause, now)
+    if exit_code is not None:
+        ended.node.exit_code = exit_code
+    return ended
+
+
+def restart(record: NodeRecord, now: float, *, in_place: bool) -> NodeRecord:
+    """Begins the next incarnation, under the same runner or in a new job."""
+    state = STARTING if in_place else PENDING
+    if state not in RESTARTS.get(record.node.state, ()):
+        raise _illegal(record, state)
+    cause = Cause(reason="restarting", message="Waiting for its fresh process to start.")
+    fresh = _enter(record, state, cause, now)
+    fresh.node.incarnation += 1
+    fresh.node.pid = fresh.lost_submits = 0
+    fresh.was_ready = False
+    fresh.node.ClearField("exit_code")
+    fresh.node.log_tail = ""
+    return fresh
+
+
+def cause_of(node: pb.Node) -> Cause:
+    return Cause(reason=node.reason, message=node.message, scheduler_reason=node.scheduler_reason)
+
+
+def explain(node: pb.Node, cause: Cause) -> None:
+    node.reason, node.message = cause.reason, cause.message
+    node.scheduler_reason = cause.scheduler_reason
+
+
+def shown(record: NodeRecord) -> pb.Node:
+    """The node as users see it."""
+    node = copy.copy(record.node)
+    if record.concern.reason:
+        explain(node, record.concern)
+    return node
+
+
+def _enter(
+    record: NodeRecord, state: pb.NodeState.ValueType, cause: Cause, now: float
+) -> NodeRecord:
+    moved = copy.copy(record)
+    moved.node.state = state
+    moved.node.state_since.FromMilliseconds(int(now * 1000))
+    moved.ClearField("concern")
+    explain(moved.node, cause)
+    moved.was_ready |= state == READY
+    if state in (PENDING, FINISHED, FAILED):
+        moved.job = moved.runner_id = ""
+    if state == PENDING:
+        moved.node.job_id = ""
+    return moved
+
+
+def _illegal(record: NodeRecord, state: pb.NodeState.ValueType) -> IllegalMoveError:
+    old, new = pb.NodeState.Name(record.node.state), pb.NodeState.Name(state)
+    return IllegalMoveError(f"{record.node.id} cannot go from {old} to {new}")

@@ -1,0 +1,281 @@
+"""Decides what to do about one cluster, from records, evidence and the time. It does no I/O."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from watchbill._values import format_duration
+from watchbill_server.allocation import fates, lifecycle, tags
+from watchbill_server.allocation.admission import admit
+from watchbill_server.allocation.evidence import Evidence
+from watchbill_server.allocation.nodes import write_node
+from watchbill_server.allocation.simulation import simulate
+from watchbill_server.drivers import DriverError, Handle, JobState, Observation, RefusedError
+from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
+from watchbill_server.store.holdings import runner_subject
+from watchbill_server.store.state import State
+from watchbill_server.store.tables import Change
+from watchbill_server.tasks import Stopwatch
+
+_MOST_SUBMITTING = 32
+"""Few, since a job that is recorded and not yet submitted costs a successor its settle time."""
+_STOP_MARGIN = 5.0
+_WORTH_MENTIONING = 3.0
+"""Seconds that a passing trouble must last before it is written into its nodes."""
+_CROWD = 3
+
+
+@dataclass(frozen=True)
+class Rules:
+    cluster: str
+    host: str
+    """Empty unless the cluster's jobs are bound to the host that submits them."""
+    simulated: bool
+    settle_time: float
+    lost_after: float
+    stop_grace: float
+
+
+class Cancel(NamedTuple):
+    handle: Handle
+    why: str
+
+
+@dataclass
+class Plan:
+    changes: list[Change] = field(default_factory=list)
+    submits: list[str] = field(default_factory=list)
+    """Tags to submit, each only if its record is committed."""
+    cancels: list[Cancel] = field(default_factory=list)
+
+
+def plan(
+    state: State,
+    rules: Rules,
+    evidence: Evidence,
+    stopwatch: Stopwatch,
+    new_tag: Callable[[], str],
+    now: float,
+) -> Plan:
+    """The stopwatch has run only while the service was healthy. `now` is the date."""
+    planner = _Planner(state, rules, evidence, stopwatch, now)
+    for row in state.jobs_by_cluster[rules.cluster].values():
+        planner.consider_job(row.id, row.value)
+    for tag, observations in evidence.poll.observed.items() if evidence.poll else ():
+        if tag not in state.jobs.rows:
+            planner.consider_stray(tag, observations)
+    room = max(0, _MOST_SUBMITTING - len(evidence.submitting))
+    for admission in admit(state, rules.cluster, rules.host, room, new_tag, now):
+        planner.write(admission.change)
+        if admission.tag:
+            planner.plan.submits.append(admission.tag)
+    return planner.plan
+
+
+def nodes_in(state: State, tag: str) -> list[NodeRecord]:
+    """The nodes that a job still carries."""
+    records = (state.nodes.get(node_id) for node_id in state.jobs[tag].node_ids)
+    return [record for record in records if record and record.job == tag]
+
+
+def is_wanted(nodes: Sequence[NodeRecord]) -> bool:
+    return any(record.node.state != lifecycle.STOPPING for record in nodes)
+
+
+class _Planner:
+    def __init__(
+        self, state: State, rules: Rules, evidence: Evidence, stopwatch: Stopwatch, now: float
+    ) -> None:
+        self.plan = Plan()
+        self._state = state
+        self._rules = rules
+        self._evidence = evidence
+        self._elapsed = stopwatch.elapsed
+        self._since = stopwatch.since
+        self._now = now
+        claimed = [
+            row.value
+            for row in state.live_nodes_by_cluster[rules.cluster].values()
+            if row.value.runner_id
+        ]
+        silent = sum(self._is_silent(record.job, record.node.rank) for record in claimed)
+        # When most go quiet together, the fault is more likely ours or the network's than theirs.
+        self._crowd_is_silent = silent >= _CROWD and silent * 2 > len(claimed)
+
+    def write(self, change: Change) -> None:
+        if change.writes:
+            self.plan.changes.append(change)
+
+    def consider_job(self, tag: str, job: JobRecord) -> None:
+        nodes = nodes_in(self._state, tag)
+        seen = self._evidence.poll.observed.get(tag, ()) if self._evidence.poll else ()
+        if confirmed := self._confirm(tag, job, seen):
+            self.write(Change().put(self._state.jobs, tag, confirmed))
+            return
+        own = next((one for one in seen if one.handle.job_id == job.job_id), None)
+        if fate := self._fate(tag, job, own):
+            self._close(tag, nodes, fate)
+            return
+        if why := self._why_cancel(tag, job, nodes):
+            self.plan.cancels.append(Cancel(Handle(tag, job.job_id, job.detail), why))
+        for other in seen:
+            if job.claimed and other is not own and other.state is not JobState.ENDED:
+                self.plan.cancels.append(Cancel(other.handle, "it is a duplicate"))
+        for record in nodes:
+            tended = self._tend(tag, job, record, own)
+            if tended is not record:
+                self.write(write_node(self._state, tended))
+
+    def consider_stray(self, tag: str, seen: Sequence[Observation]) -> None:
+        """A job with our tag and no record. One that may be doing someone's work is only listed."""
+        alive = [one for one in seen if one.state is not JobState.ENDED]
+        idle = self._rules.simulated or all(one.state is JobState.QUEUED for one in alive)
+        if idle and tags.is_of_this_epoch(self._state.installation, tag):
+            self.plan.cancels += [Cancel(one.handle, "it is not on record") for one in alive]
+        elif alive:
+            job = JobRecord(
+                cluster=self._rules.cluster,
+                created_at=self._now,
+                job_id=alive[0].handle.job_id,
+                detail=alive[0].handle.detail,
+                host=self._rules.host,
+                unrecorded=True,
+            )
+            self.write(Change().put(self._state.jobs, tag, job))
+
+    def _confirm(self, tag: str, job: JobRecord, seen: Sequence[Observation]) -> JobRecord | None:
+        """The job with its handle, if that is news. A claim's job id is final."""
+        answer = self._evidence.submitted.get(tag)
+        handles = [*([answer] if isinstance(answer, Handle) else []), *(one.handle for one in seen)]
+        for handle in handles:
+            if not job.job_id or (handle.job_id == job.job_id and handle.detail and not job.detail):
+                confirmed = copy.copy(job)
+                confirmed.job_id, confirmed.detail = handle.job_id, handle.detail
+                return confirmed
+        return None
+
+    def _fate(self, tag: str, job: JobRecord, own: Observation | None) -> fates.Fate | None:
+        """None for as long as the job may exist."""
+        evidence, poll = self._evidence, self._evidence.poll
+        if job.job_id:
+            missing = poll and not own and poll.expected.get(tag) == job.job_id
+            if missing or (own and own.state is JobState.ENDED):
+                return fates.ended(own, claimed=job.claimed)
+            return None
+        if tag in evidence.submitting or job.claimed:
+            return None
+        answer = evidence.submitted.get(tag)
+        if isinstance(answer, RefusedError):
+            return fates.refused(str(answer))
+        called_off = tag in evidence.submitted and answer is None
+        settled_at = self._since("unconfirmed", tag) + self._rules.settle_time
+        if not (called_off or (poll and poll.started_at > settled_at)):
+            return None
+        if not tags.is_of_this_epoch(self._state.installation, tag):
+            return fates.restored()
+        return fates.never_arrived(str(answer or ""))
+
+    def _close(self, tag: str, nodes: Sequence[NodeRecord], fate: fates.Fate) -> None:
+        """The job's record goes last, and with it its share of the queue's totals."""
+        state = self._state
+        changes = [
+            write_node(state, fates.after_job(record, fate, self._now)).expect(state.jobs, tag)
+            for record in nodes
+        ] or [Change()]
+        changes[-1].delete(state.jobs, tag)
+        self.plan.changes += changes
+
+    def _why_cancel(self, tag: str, job: JobRecord, nodes: Sequence[NodeRecord]) -> str:
+        if not job.job_id:
+            return ""
+        if job.cancelling:
+            return "an operator asked"
+        if job.unrecorded:
+            ours = tags.is_of_this_epoch(self._state.installation, tag)
+            if ours and self._is_silent(tag, 0):
+                lost = self._elapsed("stray", tag) > self._rules.lost_after
+                return "it is not on record, and has no runner" if lost else ""
+            return ""
+        if is_wanted(nodes):
+            return ""
+        if not job.claimed:
+            return "its nodes are no longer wanted"
+        # A runner that can hear us stops its command and exits by itself.
+        overdue = self._elapsed("unwanted", tag) > self._rules.stop_grace + _STOP_MARGIN
+        if overdue or any(record.node.reason == "lost" for record in nodes):
+            return "its runner has not stopped"
+        return ""
+
+    def _tend(
+        self, tag: str, job: JobRecord, record: NodeRecord, own: Observation | None
+    ) -> NodeRecord:
+        running = own is not None and own.state is JobState.RUNNING
+        if self._rules.simulated and own and running:
+            record = simulate(record, own, self._now)
+        if job.cancelling:
+            cause = Cause(reason="cancelled", message="An operator cancelled its job.")
+            record = lifecycle.stop(record, cause, self._now)
+        silence = 0.0
+        expects_runner = not self._rules.simulated and (running or bool(record.runner_id))
+        if expects_runner and self._is_silent(tag, record.node.rank):
+            subject = (tag, record.node.rank)
+            silence = self._elapsed("silent", *subject)
+            if not self._crowd_is_silent and (
+                self._elapsed("silent alone", *subject) > self._rules.lost_after
+            ):
+                record = lifecycle.stop(record, self._lost(record), self._now)
+        concern = self._concern(tag, job, record, own, silence)
+        if record.concern != concern or record.node.job_id != job.job_id:
+            record = copy.copy(record)
+            record.concern.CopyFrom(concern)
+            record.node.job_id = job.job_id
+        return record
+
+    def _concern(
+        self, tag: str, job: JobRecord, record: NodeRecord, own: Observation | None, silence: float
+    ) -> Cause:
+        """What stands in the node's way, beyond what its own state says."""
+        evidence, state = self._evidence, record.node.state
+        if state == lifecycle.STOPPING and (error := evidence.cancel_errors.get(tag)):
+            message = f"It is stuck: cancelling its job failed, and is being retried. {error}"
+            return Cause(reason="cancel_failed", message=message, scheduler_reason=error)
+        if own and own.state is JobState.UNKNOWN:
+            message = f"Its job is left alone in the unknown state {own.scheduler_reason!r}."
+            return Cause(
+                reason="scheduler_state_unknown",
+                message=message,
+                scheduler_reason=own.scheduler_reason,
+            )
+        if state in (lifecycle.SUBMITTED, lifecycle.STOPPING) and evidence.poll_error:
+            message = f"The scheduler does not answer, and is being retried. {evidence.poll_error}"
+            return Cause(reason="scheduler_unreachable", message=message)
+        if state == lifecycle.STOPPING:
+            return Cause()
+        if isinstance(answer := evidence.submitted.get(tag), DriverError) and not job.job_id:
+            message = f"Its job may or may not have been taken, and is being looked for. {answer}"
+            return Cause(reason="submit_unconfirmed", message=message)
+        if silence > _WORTH_MENTIONING and record.runner_id:
+            return Cause(reason="runner_silent", message="Its runner is not in touch.")
+        if silence > _WORTH_MENTIONING:
+            message = "Its job is running, and its runner has not called the service yet."
+            return Cause(reason="waiting_for_runner", message=message)
+        if own and own.state is JobState.QUEUED and state == lifecycle.SUBMITTED:
+            why = own.scheduler_reason
+            message = f"Its job waits in the scheduler{f' ({why})' if why else ''}."
+            return Cause(reason="waiting_for_scheduler", message=message, scheduler_reason=why)
+        return Cause()
+
+    def _lost(self, record: NodeRecord) -> Cause:
+        span = format_duration(self._rules.lost_after)
+        if record.runner_id:
+            message = f"Its runner was silent for {span} (lost_after). Check its host."
+        else:
+            message = (
+                f"Its job ran for {span} (lost_after) and its runner never called. "
+                "Check that its host can reach the address that the service advertises."
+            )
+        return Cause(reason="lost", message=message)
+
+    def _is_silent(self, tag: str, rank: int) -> bool:
+        return not self._state.holders_by_subject[runner_subject(tag, rank)]

@@ -1,0 +1,180 @@
+"""The loop that carries out one cluster's plans, on the replica that holds its duty."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+from watchbill_server.allocation import tags
+from watchbill_server.allocation.evidence import Evidence, Poll
+from watchbill_server.allocation.nodes import template_of
+from watchbill_server.allocation.plan import Cancel, Rules, is_wanted, nodes_in, plan
+from watchbill_server.drivers import Driver, DriverError, Handle, Job
+from watchbill_server.errors import StoreError
+from watchbill_server.store.election import Term
+from watchbill_server.store.store import Store
+from watchbill_server.tasks import Stopwatch, Tasks, forever
+
+log = logging.getLogger(__name__)
+
+_TICK = 0.5
+_IDLE_POLL_INTERVAL = 15.0
+_LONGEST_BACKOFF = 30.0
+_CANCEL_INTERVAL = 3.0
+_MOST_CANCELLING = 16
+_LONGEST_WORDS = 1000
+
+
+class Reconciler:
+    """Lives for one term. The reconciler itself is the topic for new evidence."""
+
+    def __init__(
+        self, store: Store, term: Term, driver: Driver, rules: Rules, ticket: Callable[[str], str]
+    ) -> None:
+        self._store = store
+        self._state = store.state
+        self._term = term
+        self._driver = driver
+        self._rules = rules
+        self._ticket = ticket
+        self._evidence = Evidence()
+        self._stopwatch = Stopwatch()
+        self._tasks = Tasks()
+        self._cancelling: set[Handle] = set()
+        self._cancel_slots = asyncio.Semaphore(_MOST_CANCELLING)
+        self._failed_polls = 0
+
+    async def run(self) -> None:
+        state, cluster = self._state, self._rules.cluster
+        topics = (state.live_nodes_by_cluster.topic(cluster), state.jobs_by_cluster.topic(cluster))
+
+        async def step() -> None:
+            await self._reconcile()
+            await changes.next(_TICK)
+
+        with state.notices.subscribe(self, *topics) as changes:
+            async with self._tasks:
+                self._tasks.start(forever(self._poll))
+                await forever(step)
+
+    async def _reconcile(self) -> None:
+        state, evidence = self._state, self._evidence
+        started = time.monotonic()
+        self._stopwatch.start_pass(started, self._term.healthy_since())
+        if not self._term.active:
+            return
+        for memory in (evidence.submitted, evidence.cancel_errors):
+            for tag in memory.keys() - state.jobs.rows.keys():
+                del memory[tag]
+        decided = plan(state, self._rules, evidence, self._stopwatch, self._new_tag, time.time())
+        planning_time = time.monotonic() - started
+        for cancel in decided.cancels:
+            if cancel.handle not in self._cancelling:
+                self._cancelling.add(cancel.handle)
+                self._tasks.start(self._cancel(cancel))
+        try:
+            await self._term.commit(decided.changes)
+        finally:
+            # A record that turns up later is never submitted, and times out as unconfirmed.
+            for tag in decided.submits:
+                if tag in state.jobs.rows:
+                    evidence.submitting.add(tag)
+                    self._tasks.start(self._submit(tag))
+        # However large the cluster, planning leaves half the time to callers.
+        if planning_time > 0.005:
+            await asyncio.sleep(planning_time)
+
+    async def _submit(self, tag: str) -> None:
+        answer: Handle | DriverError | None = None
+        try:
+            if self._term.active and is_wanted(nodes_in(self._state, tag)):
+                answer = await self._driver.submit(self._job(tag))
+                log.info("Submitted %s as job %s", tag, answer.job_id)
+        except Exception as error:
+            answer = _as_driver_error(error)
+            log.warning("Submitting %s failed: %r", tag, str(answer))
+        self._evidence.submitting.discard(tag)
+        self._evidence.submitted[tag] = answer
+        self._state.notices.publish(self)
+
+    async def _cancel(self, cancel: Cancel) -> None:
+        handle = cancel.handle
+        try:
+            async with self._cancel_slots:
+                log.info("Cancelling job %s (%s): %s", handle.job_id, handle.tag, cancel.why)
+                await self._driver.cancel(handle)
+            self._evidence.cancel_errors.pop(handle.tag, None)
+        except Exception as error:
+            words = self._evidence.cancel_errors[handle.tag] = str(_as_driver_error(error))
+            log.warning("Cancelling job %s failed: %r", handle.job_id, words)
+        await asyncio.sleep(max(_CANCEL_INTERVAL, 2 * self._driver.poll_interval))
+        self._cancelling.discard(handle)
+
+    async def _poll(self) -> None:
+        state, evidence, cluster = self._state, self._evidence, self._rules.cluster
+        started = time.monotonic()
+        known = [
+            Handle(row.id, row.value.job_id, row.value.detail)
+            for row in state.jobs_by_cluster[cluster].values()
+            if row.value.job_id
+        ]
+        observed = defaultdict(list)
+        try:
+            for observation in await self._driver.observe(known):
+                observed[observation.handle.tag].append(observation)
+        except Exception as error:
+            words = str(_as_driver_error(error))
+            if not self._failed_polls:
+                log.warning("The cluster %s does not answer: %r", cluster, words)
+            evidence.poll, evidence.poll_error = None, words
+            self._failed_polls += 1
+        else:
+            try:
+                # A job is recorded before it is submitted. So after this, one that was observed
+                # and has no record really has none, even if we were deposed meanwhile.
+                if not observed.keys() <= state.jobs.rows.keys():
+                    await self._store.sync()
+                expected = {handle.tag: handle.job_id for handle in known}
+                evidence.poll = Poll(started, expected, dict(observed))
+            except StoreError:
+                evidence.poll = None
+            evidence.poll_error, self._failed_polls = "", 0
+        state.notices.publish(self)
+        await self._until_next_poll(busy=bool(observed))
+
+    async def _until_next_poll(self, *, busy: bool) -> None:
+        interval, jobs = self._driver.poll_interval, self._state.jobs_by_cluster
+        if not busy:
+            await self._state.notices.until(
+                lambda: jobs[self._rules.cluster],
+                jobs.topic(self._rules.cluster),
+                timeout=_IDLE_POLL_INTERVAL,
+            )
+        backoff = interval * 2 ** min(self._failed_polls, 10)
+        await asyncio.sleep(min(backoff, max(interval, _LONGEST_BACKOFF)))
+
+    def _job(self, tag: str) -> Job:
+        record = nodes_in(self._state, tag)[0]
+        node, template = record.node, template_of(self._state, record)
+        return Job(
+            tag=tag,
+            app=node.app,
+            queue=node.queue.partition("/")[2],
+            ticket=self._ticket(tag),
+            cpu=node.cpu,
+            memory_bytes=node.memory_bytes or None,
+            gpus=node.gpus,
+            walltime=template.walltime.ToMilliseconds() / 1000 or None,
+        )
+
+    def _new_tag(self) -> str:
+        return tags.new_tag(self._state.installation, self._rules.cluster)
+
+
+def _as_driver_error(error: Exception) -> DriverError:
+    """Whatever a driver raises by mistake means that the outcome is unknown."""
+    if isinstance(error, DriverError):
+        return type(error)(str(error)[:_LONGEST_WORDS])
+    log.error("A driver failed", exc_info=error)
+    return DriverError(repr(error)[:_LONGEST_WORDS])

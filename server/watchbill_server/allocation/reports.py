@@ -1,0 +1,141 @@
+"""What a runner's claim and reports mean for its node. Nothing here does I/O."""
+
+import copy
+
+from watchbill._addresses import parse_address
+from watchbill._commands import placeholders_in, uses_port
+from watchbill.runner.v1 import runner_pb2 as pb
+from watchbill.v1.app_pb2 import Template
+from watchbill_server import limits
+from watchbill_server.allocation import lifecycle
+from watchbill_server.allocation.nodes import template_of, write_node
+from watchbill_server.records.records_pb2 import ArchivedLog, Cause, NodeRecord
+from watchbill_server.store.state import ARCHIVE_PREFIX, State
+from watchbill_server.store.tables import Change, Put
+
+_LONGEST_WORDS = 1000
+
+
+class DismissedError(Exception):
+    """The runner has nothing to run, or nothing more. The message says why."""
+
+
+def node_of_rank(state: State, tag: str, rank: int) -> NodeRecord:
+    job = state.jobs.get(tag)
+    if job is None or not 0 <= rank < len(job.node_ids):
+        raise DismissedError("This job is not on record.")
+    record = state.nodes.get(job.node_ids[rank])
+    if record is None or record.job != tag:
+        raise DismissedError("This job's node has ended.")
+    return record
+
+
+def claim(state: State, tag: str, hello: pb.Hello, now: float) -> Change:
+    """The first claim binds the job's record to one scheduler job, and the rank to one runner."""
+    record = node_of_rank(state, tag, hello.rank)
+    if record.runner_id == hello.runner_id:
+        return Change()
+    job = state.jobs[tag]
+    if record.runner_id or (job.claimed and job.job_id != hello.job_id):
+        raise DismissedError("Another runner has claimed this rank, so this job is a duplicate.")
+    if record.node.state != lifecycle.SUBMITTED:
+        raise DismissedError("This job's node was released before it started.")
+    waiting = Cause(reason="waiting_for_ready", message="Its command is about to start.")
+    claimed = lifecycle.move(record, lifecycle.STARTING, waiting, now)
+    claimed.runner_id = hello.runner_id
+    claimed.node.host, claimed.node.job_id = hello.host[:255], hello.job_id
+    claimed.node.address = ""
+    change = write_node(state, claimed).expect(state.jobs, tag)
+    if not job.claimed:
+        bound = copy.copy(job)
+        bound.claimed, bound.job_id = True, hello.job_id
+        bound.detail = job.detail if job.job_id == hello.job_id else ""
+        change.put(state.jobs, tag, bound)
+    return change
+
+
+def absorb(state: State, record: NodeRecord, report: pb.Report, self_at: str, now: float) -> Change:
+    """`self_at` is where the node's program has registered itself as ready, if it has."""
+    if report.incarnation < record.node.incarnation:
+        return Change()
+    template = template_of(state, record)
+    heard = copy.copy(record)
+    node = heard.node
+    # A runner is ahead of its record only after a restore.
+    node.incarnation, node.pid = report.incarnation, report.pid
+    if report.address:
+        heard.port = parse_address(report.address).port
+        if has_address(template):
+            node.address = report.address
+    if node.state == lifecycle.STARTING:
+        if template.ready == "self" and self_at:
+            node.address = self_at
+            heard = lifecycle.move(heard, lifecycle.READY, Cause(), now)
+        elif report.was_ready or report.phase == pb.PHASE_READY:
+            heard = lifecycle.move(heard, lifecycle.READY, Cause(), now)
+        else:
+            message = report.message[:_LONGEST_WORDS] or "Waiting for its readiness check to pass."
+            lifecycle.explain(node, Cause(reason="waiting_for_ready", message=message))
+    if report.phase != pb.PHASE_ENDED:
+        return write_node(state, heard)
+    return _with_log(state, _ended(heard, report, now), report)
+
+
+def keep_last_words(state: State, record: NodeRecord, report: pb.Report) -> Change:
+    """Stores the output seen so far, in case a runner that has gone quiet never comes back."""
+    if report.incarnation != record.node.incarnation or report.log_end <= record.log_end:
+        return Change()
+    return _with_log(state, copy.copy(record), report)
+
+
+def wait_for_supervisor(state: State, record: NodeRecord) -> Change:
+    waiting = copy.copy(record)
+    message = f"Its command needs {{supervisor}}, and the app {record.node.app} has none ready."
+    lifecycle.explain(waiting.node, Cause(reason="waiting_for_supervisor", message=message))
+    return write_node(state, waiting)
+
+
+def needs_supervisor(template: Template) -> bool:
+    return "supervisor" in placeholders_in(template.command)
+
+
+def has_address(template: Template) -> bool:
+    if template.ready == "self":
+        return False
+    return template.ready != "started" or uses_port(template.command)
+
+
+def _ended(record: NodeRecord, report: pb.Report, now: float) -> NodeRecord:
+    exit_code = report.exit_code if report.HasField("exit_code") else None
+    message = report.message[:_LONGEST_WORDS]
+    if record.node.state == lifecycle.STOPPING:
+        cause = lifecycle.cause_of(record.node)
+    elif report.reason == "terminated":
+        message = "Its runner was told to end from outside watchbill."
+        cause = Cause(reason=lifecycle.JOB_ENDED, message=message)
+    elif report.reason == "exited" and not record.was_ready:
+        message = (
+            f"Its command exited with status {exit_code} before it was ready. "
+            "See its log, and check that the readiness check suits the command."
+        )
+        cause = Cause(reason="exited_before_ready", message=message)
+    else:
+        cause = Cause(reason=report.reason, message=message)
+    if cause.reason != lifecycle.JOB_ENDED:
+        return lifecycle.end(record, cause, now, exit_code)
+    # Only the scheduler knows whether this is a walltime, a preemption or someone's cancel.
+    stopping = copy.copy(lifecycle.stop(record, cause, now))
+    if exit_code is not None:
+        stopping.node.exit_code = exit_code
+    return stopping
+
+
+def _with_log(state: State, record: NodeRecord, report: pb.Report) -> Change:
+    if report.log:
+        record.node.log_tail = report.log[-limits.LOG_TAIL_BYTES :].decode(errors="replace")
+        record.log_end = report.log_end
+    change = write_node(state, record)
+    if change.writes and report.log:
+        archive = ArchivedLog(data=report.log[-limits.ARCHIVED_LOG_BYTES :], end=report.log_end)
+        change.writes[ARCHIVE_PREFIX + record.node.id] = Put(archive.SerializeToString())
+    return change

@@ -1,0 +1,186 @@
+"""Turns what a caller asks for into a request record, and that into nodes. No I/O happens here."""
+
+import copy
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from google.protobuf.json_format import MessageToDict
+
+from watchbill._commands import default_ready_check
+from watchbill._values import suggest
+from watchbill.v1.app_pb2 import Template
+from watchbill.v1.member_pb2 import ROLE_WORKER
+from watchbill.v1.node_pb2 import Node
+from watchbill_server import limits
+from watchbill_server.allocation import lifecycle, queues
+from watchbill_server.allocation.nodes import write_node
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
+from watchbill_server.store.state import State, cluster_of, request_key
+from watchbill_server.store.tables import Change
+
+DEFAULT_TEMPLATE = "default"
+_NODES_A_TRANSACTION = 100
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A caller's checked arguments."""
+
+    app: str
+    request_id: str
+    count: int
+    template: str
+    overrides: Template
+    owner: str = ""
+    timeout: float | None = None
+
+    @property
+    def key(self) -> str:
+        return request_key(self.app, self.request_id)
+
+    @property
+    def fingerprint(self) -> str:
+        """Leaves out what a caller who rejoins may well have otherwise: its timeout and folder."""
+        overrides = copy.copy(self.overrides)
+        overrides.ClearField("preferred_cwd")
+        head = f"{self.count}/{self.template or DEFAULT_TEMPLATE}/{self.owner}/".encode()
+        return hashlib.sha256(head + _canonical(overrides)).hexdigest()[:32]
+
+
+def record(state: State, ask: Ask, node_id: str, default_queue: str, now: float) -> Change | None:
+    """The change that records the request and its first nodes, or None if it is on record."""
+    if existing := state.requests.get(ask.key):
+        _check_rejoin(existing, ask)
+        return None
+    if len(state.nodes_by_ended[False]) + ask.count > limits.LIVE_NODES:
+        raise ServiceError(
+            Reason.LIMIT_EXCEEDED,
+            f"count: the service's limit is {limits.LIVE_NODES} live nodes. Release some first.",
+        )
+    name, template = _resolve_template(state, ask)
+    template, prototype = place(state, template, default_queue)
+    prototype.id, prototype.app, prototype.template = node_id, ask.app, name
+    prototype.request_id, prototype.owner = ask.request_id, ask.owner
+    prototype.created_at.FromMilliseconds(int(now * 1000))
+    prototype.state_since.CopyFrom(prototype.created_at)
+    request = RequestRecord(
+        fingerprint=ask.fingerprint,
+        template=template,
+        prototype=prototype,
+        count=ask.count,
+        deadline=now + ask.timeout if ask.timeout else 0,
+    )
+    # A request from a template cannot slip in behind the deletion of its app.
+    return expand(state, ask.key, request).expect(state.apps, ask.app)
+
+
+def place(state: State, template: Template, default_queue: str) -> tuple[Template, Node]:
+    """The template as its queue completes it, and a node of it. Raises if none could ever run."""
+    name = queues.choose_queue(state, template.queue, default_queue)
+    cluster, queue = queues.settings_of(state, name)
+    assert queue is not None
+    placed = queues.with_queue_defaults(template, queue)
+    placed.queue = name
+    node = Node(
+        role=ROLE_WORKER,
+        state=lifecycle.PENDING,
+        incarnation=1,
+        queue=name,
+        reason="waiting_for_driver",
+        message=f"Waiting for the replica that drives {cluster_of(name)} to submit it.",
+        cpu=placed.cpu or 1,
+        memory_bytes=placed.memory_bytes,
+        gpus=placed.gpus,
+        simulated=cluster.simulated,
+        warnings=queues.unenforced(placed, cluster),
+    )
+    if problem := queues.why_never(node, placed, cluster, queue):
+        raise ServiceError(Reason.EXCEEDS_QUEUE, problem)
+    return placed, node
+
+
+def expand(state: State, key: str, request: RequestRecord) -> Change:
+    """Writes a request's next nodes. Anyone may do it, since the count moves with them."""
+    change = Change()
+    if request.expanded == request.count:
+        return change
+    advanced = copy.copy(request)
+    if request.ending.reason:
+        advanced.count = request.expanded
+    advanced.expanded = min(advanced.count, request.expanded + _NODES_A_TRANSACTION)
+    for index in range(request.expanded, advanced.expanded):
+        node = NodeRecord(node=request.prototype, index=index)
+        if request.count > 1:
+            node.node.id += f"-{index}"
+        change.put(state.nodes, node.node.id, node)
+    return change.put(state.requests, key, advanced)
+
+
+def end_request(state: State, key: str, cause: Cause, now: float) -> Iterator[Change]:
+    """Marks the request first, so that whoever finds it half released can finish the job."""
+    request = state.requests.get(key)
+    if request is None:
+        # It may still be on its way here, and must then be refused.
+        yield Change().put(state.requests, key, RequestRecord(ending=cause, emptied_at=now))
+        return
+    if not request.ending.reason:
+        request = copy.copy(request)
+        request.ending.CopyFrom(cause)
+        yield Change().put(state.requests, key, request)
+    for row in state.nodes_by_request[key].values():
+        yield write_node(state, lifecycle.stop(row.value, request.ending, now))
+
+
+def nodes_of(state: State, key: str) -> list[NodeRecord]:
+    records = (row.value for row in state.nodes_by_request[key].values())
+    return sorted(records, key=lambda record: record.index)
+
+
+def _check_rejoin(existing: RequestRecord, ask: Ask) -> None:
+    if existing.fingerprint not in ("", ask.fingerprint):
+        raise ServiceError(
+            Reason.REQUEST_ID_REUSED,
+            f"request_id: {ask.request_id!r} was used in the app {ask.app!r} with other arguments. "
+            "Repeat those to rejoin it, or use a new id.",
+        )
+    if existing.emptied_at:
+        raise ended_error(ask.request_id)
+
+
+def ended_error(request_id: str) -> ServiceError:
+    return ServiceError(
+        Reason.REQUEST_ENDED,
+        f"The request {request_id!r} has ended, and none of its nodes is kept. "
+        "Use a new request_id for new nodes.",
+    )
+
+
+def _resolve_template(state: State, ask: Ask) -> tuple[str, Template]:
+    app = state.apps.get(ask.app)
+    stored = app.workers if app else {}
+    name = ask.template or DEFAULT_TEMPLATE
+    if name not in stored and (ask.template or not ask.overrides.command):
+        cure = f"Give a command, or store a template with `watchbill up`; {suggest(name, stored)}"
+        raise ServiceError(
+            Reason.NO_TEMPLATE,
+            f"The app {ask.app!r} has no worker template {name!r}. "
+            + (cure if stored else cure.partition(";")[0] + "."),
+        )
+    template = copy.copy(stored[name]) if name in stored else Template()
+    if ask.overrides.command:
+        # The stored check was written for the stored command.
+        template.ClearField("command")
+        template.ClearField("ready")
+    if ask.overrides.HasField("walltime"):
+        template.ClearField("walltime")
+    template.MergeFrom(ask.overrides)
+    template.ready = template.ready or default_ready_check(template.command)
+    return name if name in stored else "", template
+
+
+def _canonical(template: Template) -> bytes:
+    """The same on every replica. Protobuf promises no order for a map, even when deterministic."""
+    return json.dumps(MessageToDict(template), sort_keys=True).encode()

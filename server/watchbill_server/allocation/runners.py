@@ -1,0 +1,209 @@
+"""The runners whose streams this replica holds. Each is kept in step with its node's record."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+import zlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from watchbill.runner.v1 import runner_pb2 as pb
+from watchbill.v1.member_pb2 import MEMBER_STATE_READY, ROLE_SUPERVISOR, Member
+from watchbill_server.allocation import lifecycle, reports
+from watchbill_server.allocation.assignments import assignment_for
+from watchbill_server.allocation.nodes import template_of
+from watchbill_server.errors import StoreError
+from watchbill_server.membership.directory import supervisor_addresses
+from watchbill_server.records.records_pb2 import NodeRecord
+from watchbill_server.store.holdings import Holdings, runner_subject
+from watchbill_server.store.member_keys import seat_of
+from watchbill_server.store.notices import Subscription
+from watchbill_server.store.store import Store
+from watchbill_server.store.tables import Change
+from watchbill_server.tasks import Tasks, first_of
+
+Send = Callable[[pb.AttachResponse], Awaitable[None]]
+
+
+class Link:
+    """One runner's stream."""
+
+    def __init__(self, tag: str, hello: pb.Hello, send: Send, changes: Subscription) -> None:
+        self.tag = tag
+        self.hello = hello
+        self.report = hello.report
+        self.send = send
+        self.changes = changes
+        self.assigned = (0, False)
+        """The incarnation last sent, and whether that was to stop it."""
+        self.assigned_at = 0
+        """The revision at which the running incarnation was sent, if that was on this stream."""
+        self.servers: list[str] = []
+        self._reads: dict[int, asyncio.Future[pb.LogChunk | None]] = {}
+        self._read_ids = itertools.count(1)
+        self._closed = False
+
+    async def listen(self, messages: AsyncIterator[pb.AttachRequest]) -> None:
+        async for message in messages:
+            if message.HasField("report"):
+                self.report = message.report
+                self.changes.mark()
+            elif (read := self._reads.get(message.log_chunk.id)) and not read.done():
+                read.set_result(message.log_chunk)
+
+    async def read_log(self, offset: int, wait: float) -> pb.LogChunk | None:
+        """None if the stream ends first."""
+        if self._closed:
+            return None
+        request = pb.ReadLog(id=next(self._read_ids), offset=offset)
+        request.wait.FromMilliseconds(int(wait * 1000))
+        read: asyncio.Future[pb.LogChunk | None] = asyncio.Future()
+        self._reads[request.id] = read
+        try:
+            await self.send(pb.AttachResponse(read_log=request))
+            return await read
+        finally:
+            del self._reads[request.id]
+
+    def close(self) -> None:
+        self._closed = True
+        for read in self._reads.values():
+            if not read.done():
+                read.set_result(None)
+
+
+class Runners:
+    def __init__(self, store: Store, holdings: Holdings, tasks: Tasks, stop_grace: float) -> None:
+        self.links: dict[str, Link] = {}
+        """By node id."""
+        self._store = store
+        self._state = store.state
+        self._holdings = holdings
+        self._tasks = tasks
+        self._stop_grace = stop_grace
+
+    async def serve(
+        self, tag: str, hello: pb.Hello, messages: AsyncIterator[pb.AttachRequest], send: Send
+    ) -> None:
+        """Returns when the runner hangs up, or has been dismissed."""
+        state = self._state
+        # A dismissal is final, so it must not rest on an old view.
+        await self._store.sync()
+        with (
+            self._holdings.hold(runner_subject(tag, hello.rank)) as hold,
+            state.notices.subscribe(state.replicas) as changes,
+            contextlib.closing(Link(tag, hello, send, changes)) as link,
+        ):
+            job = state.jobs.get(tag)
+            direct = self._direct if job and not job.unrecorded else self._shelter
+            try:
+                await first_of(link.listen(messages), direct(link, hold))
+            except reports.DismissedError as dismissal:
+                await send(pb.AttachResponse(dismissal=pb.Dismissal(message=str(dismissal))))
+
+    async def _direct(self, link: Link, hold: Change) -> None:
+        state = self._state
+        await self._store.transact(
+            lambda: reports.claim(state, link.tag, link.hello, time.time()).include(
+                Change() if self._is_held(hold) else hold
+            )
+        )
+        record = self._record(link)
+        node_id = record.node.id
+        link.changes.add(state.nodes.topic(node_id))
+        link.changes.add(state.members_by_node.topic(node_id))
+        if reports.needs_supervisor(template_of(state, record)):
+            link.changes.add(state.members_by_group.topic((record.node.app, ROLE_SUPERVISOR)))
+        self.links[node_id] = link
+        state.notices.publish((self, node_id))
+        try:
+            while True:
+                await self._send_servers(link)
+                await self._store.transact(lambda: self._absorb(link))
+                await self._assign(link)
+                await link.changes.next()
+        finally:
+            if self.links.get(node_id) is link:
+                del self.links[node_id]
+                self._tasks.start(self._keep_last_words(node_id, link))
+
+    async def _shelter(self, link: Link, hold: Change) -> None:
+        """A command with no record is someone's work from before a restore, and is left running."""
+        jobs = self._state.jobs
+        link.changes.add(jobs.topic(link.tag))
+        await self._store.commit(hold)
+        while link.report.phase in (pb.PHASE_STARTED, pb.PHASE_READY):
+            if (job := jobs.get(link.tag)) and job.cancelling:
+                break
+            await self._send_servers(link)
+            await link.changes.next()
+        raise reports.DismissedError("This job is not on record.")
+
+    def _is_held(self, hold: Change) -> bool:
+        table, row_id = self._state.locate(next(iter(hold.writes)))
+        return table is not None and row_id in table.rows
+
+    def _record(self, link: Link) -> NodeRecord:
+        return reports.node_of_rank(self._state, link.tag, link.hello.rank)
+
+    def _absorb(self, link: Link) -> Change:
+        record = self._record(link)
+        return reports.absorb(
+            self._state, record, link.report, self._registered_at(link, record), time.time()
+        )
+
+    def _registered_at(self, link: Link, record: NodeRecord) -> str:
+        """The program is known by its node's token, or else by the address that it was given."""
+        state, node = self._state, record.node
+        if node.state != lifecycle.STARTING or template_of(state, record).ready != "self":
+            return ""
+        seat = seat_of(Member(app=node.app, role=node.role, address=link.report.address))
+        link.changes.add(state.members_by_seat.topic(seat))
+        for row in (
+            *state.members_by_node[node.id].values(),
+            *state.members_by_seat[seat].values(),
+        ):
+            # An earlier key is what the incarnation before left behind.
+            if row.value.state == MEMBER_STATE_READY and row.revision > link.assigned_at:
+                return row.value.address
+        return ""
+
+    async def _assign(self, link: Link) -> None:
+        state, record = self._state, self._record(link)
+        node = record.node
+        if link.report.phase == pb.PHASE_ENDED and node.reason == lifecycle.JOB_ENDED:
+            raise reports.DismissedError("Its report is stored.")
+        stop = node.state == lifecycle.STOPPING
+        has_it = link.report.incarnation >= node.incarnation and not stop
+        if has_it or link.assigned == (node.incarnation, stop):
+            return
+        supervisors = supervisor_addresses(state, node.app)
+        if not (stop or supervisors) and reports.needs_supervisor(template_of(state, record)):
+            if not await self._commit(reports.wait_for_supervisor(state, record)):
+                link.changes.mark()
+            return
+        # Workers spread over the supervisors, and each keeps to one.
+        supervisor = max(
+            supervisors, key=lambda one: zlib.crc32(f"{node.id}{one}".encode()), default=""
+        )
+        link.assigned = (node.incarnation, stop)
+        link.assigned_at = state.revision
+        assignment = assignment_for(state, record, supervisor, self._stop_grace)
+        await link.send(pb.AttachResponse(assignment=assignment))
+
+    async def _commit(self, change: Change) -> bool:
+        return not change.writes or await self._store.commit(change)
+
+    async def _send_servers(self, link: Link) -> None:
+        servers = self._state.replica_addresses()
+        if servers and servers != link.servers:
+            link.servers = servers
+            await link.send(pb.AttachResponse(servers=pb.Servers(addresses=servers)))
+
+    async def _keep_last_words(self, node_id: str, link: Link) -> None:
+        def decide() -> Change | None:
+            record = self._state.nodes.get(node_id)
+            return record and reports.keep_last_words(self._state, record, link.report)
+
+        with contextlib.suppress(StoreError):
+            await self._store.transact(decide)

@@ -1,0 +1,123 @@
+"""Decides what time alone brings about: timeouts, orphans and forgetting. No I/O happens here."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from watchbill._values import format_duration
+from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
+from watchbill_server.allocation import lifecycle, requests
+from watchbill_server.allocation.nodes import write_node
+from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
+from watchbill_server.store.holdings import owner_subject
+from watchbill_server.store.state import ARCHIVE_PREFIX, ONLY, State, request_key_of
+from watchbill_server.store.tables import Change
+from watchbill_server.tasks import Stopwatch
+
+_REQUEST_MEMORY = 86400
+_LEAST_KEPT = 5
+"""Seconds for which no count pushes out an ended node, so that its waiters learn how it ended."""
+
+
+def tend_requests(
+    state: State, stopwatch: Stopwatch, orphan_grace: float, now: float
+) -> Iterator[Change]:
+    """The stopwatch has run only while the service was healthy. `now` is the date."""
+    for group in state.unexpanded_requests.groups.values():
+        for row in group.values():
+            # Its own replica is normally still at it.
+            if stopwatch.elapsed("unexpanded", row.id) > 1:
+                yield requests.expand(state, row.id, row.value)
+    live: dict[str, list[NodeRecord]] = defaultdict(list)
+    for node in state.nodes_by_ended[False].values():
+        if node.value.node.state != lifecycle.STOPPING:
+            live[request_key_of(node.value.node)].append(node.value)
+    for key, nodes in live.items():
+        request = state.requests[key]
+        if request.ending.reason:
+            yield from requests.end_request(state, key, request.ending, now)
+        elif cause := _timeout(request, nodes, now) or _orphaning(
+            state, key, stopwatch, orphan_grace
+        ):
+            yield from requests.end_request(state, key, cause, now)
+        elif not request.had_supervisor and _has_supervisor(state, request.prototype.app):
+            marked = copy.copy(request)
+            marked.had_supervisor = True
+            yield Change().put(state.requests, key, marked)
+
+
+def forget(state: State, keep_count: int, keep_seconds: float, now: float) -> Iterator[Change]:
+    """Drops the oldest ended nodes, then the bulk of their requests, and a day later the rest."""
+    ended = sorted(
+        (row.value.node.state_since.seconds, row.id) for row in state.nodes_by_ended[True].values()
+    )
+    for position, (ended_at, node_id) in enumerate(ended):
+        surplus = position < len(ended) - keep_count and now - ended_at > _LEAST_KEPT
+        if not surplus and now - ended_at <= keep_seconds:
+            break
+        yield Change(writes={ARCHIVE_PREFIX + node_id: None}).delete(state.nodes, node_id)
+    for key in state.requests.rows.keys() - state.nodes_by_request.groups.keys():
+        request = state.requests[key]
+        if request.emptied_at:
+            if now - request.emptied_at > _REQUEST_MEMORY:
+                yield Change().delete(state.requests, key)
+        elif request.expanded == request.count:
+            marker = RequestRecord(fingerprint=request.fingerprint, emptied_at=now)
+            yield Change().put(state.requests, key, marker)
+
+
+def begin_epoch(state: State, epoch: str, now: float) -> Iterator[Change]:
+    """After a restore, a node that the snapshot shows as pending may have run since."""
+    cause = Cause(
+        reason="restored",
+        message="The store was restored from before it started, so it may have run already. "
+        "See `watchbill jobs --unrecorded`, then reconstruct it or request another.",
+    )
+    for group in state.unexpanded_requests.groups.values():
+        for row in group.values():
+            request = copy.copy(row.value)
+            request.count = request.expanded
+            yield Change().put(state.requests, row.id, request)
+    for node in state.nodes_by_ended[False].values():
+        if node.value.node.state == lifecycle.PENDING:
+            yield write_node(state, lifecycle.end(node.value, cause, now))
+    if state.installation.epoch != epoch:
+        installation = copy.copy(state.installation)
+        installation.epoch = epoch
+        yield Change().put(state.installations, ONLY, installation)
+
+
+def _timeout(request: RequestRecord, nodes: Sequence[NodeRecord], now: float) -> Cause | None:
+    if not 0 < request.deadline <= now:
+        return None
+    for record in nodes:
+        if record.node.incarnation == 1 and not record.was_ready:
+            allowed = request.deadline - request.prototype.created_at.ToMilliseconds() / 1000
+            late = lifecycle.shown(record)
+            return Cause(
+                reason="timeout",
+                message=f"The request was released at its timeout of {format_duration(allowed)}, "
+                f"when {late.id} was not ready: {late.message} Mend that, or allow more time.",
+                scheduler_reason=late.scheduler_reason,
+            )
+    return None
+
+
+def _orphaning(state: State, key: str, stopwatch: Stopwatch, grace: float) -> Cause | None:
+    request = state.requests[key]
+    app, owner = request.prototype.app, request.prototype.owner
+    missing = {
+        "The client that owned it was gone": owner
+        and not state.holders_by_subject[owner_subject(app, owner)],
+        "Its app had no supervisor": request.had_supervisor and not _has_supervisor(state, app),
+    }
+    for what, is_missing in missing.items():
+        if is_missing and stopwatch.elapsed(what, key) > grace:
+            message = f"{what} for {format_duration(grace)} (orphan_grace)."
+            return Cause(reason="orphaned", message=message)
+    return None
+
+
+def _has_supervisor(state: State, app: str) -> bool:
+    group = (app, ROLE_SUPERVISOR)
+    return bool(state.members_by_group[group] or state.sessions_by_group[group])

@@ -1,0 +1,170 @@
+"""AdminService."""
+
+import contextlib
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from watchbill.v1 import admin_pb2 as pb
+from watchbill_server.access import tokens
+from watchbill_server.allocation import clusters
+from watchbill_server.api import checks, paging
+from watchbill_server.api.calls import Call
+from watchbill_server.api.routing import needs
+from watchbill_server.api.watches import Watches
+from watchbill_server.errors import Reason, ServiceError, StoreError
+from watchbill_server.records.records_pb2 import JobRecord
+from watchbill_server.store.state import FORMAT
+from watchbill_server.store.store import Store
+from watchbill_server.store.tables import Change, Row
+
+_SCOPES = (pb.SCOPE_READ, pb.SCOPE_MEMBER, pb.SCOPE_ALLOCATE, pb.SCOPE_LAUNCH, pb.SCOPE_ADMIN)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a replica knows of itself from its start."""
+
+    replica: pb.Replica
+    embedded: bool
+    warnings: Sequence[str]
+
+
+class AdminHandlers:
+    def __init__(self, store: Store, watches: Watches, identity: Identity) -> None:
+        self._store = store
+        self._state = store.state
+        self._watches = watches
+        self._identity = identity
+
+    @needs(pb.SCOPE_READ)
+    async def get_status(self, _: pb.GetStatusRequest, call: Call[Any]) -> pb.GetStatusResponse:
+        state, identity = self._state, self._identity
+        store = pb.StoreStatus(embedded=identity.embedded, format=FORMAT)
+        warnings = list(identity.warnings)
+        try:
+            await self._store.sync()
+            store.healthy = True
+        except StoreError as error:
+            warnings.append(f"{error} The figures here may be out of date.")
+        else:
+            # Newer releases of etcd give their status to root alone.
+            with contextlib.suppress(StoreError):
+                etcd = await self._store.etcd.status()
+                store.version, store.size_bytes = etcd.version, etcd.dbSize
+                warnings += [f"etcd reports: {error}" for error in etcd.errors]
+        store.revision = state.revision
+        return pb.GetStatusResponse(
+            version=identity.replica.version,
+            replica=identity.replica.id,
+            epoch=state.installation.epoch,
+            store=store,
+            replicas=[row.value.replica for _, row in sorted(state.replicas.rows.items())],
+            clusters=self._clusters(),
+            member_count=len(state.members_by_seat.groups),
+            node_count=len(state.nodes_by_ended[False]),
+            malformed_key_count=len(state.members.malformed),
+            watch_count=self._watches.count,
+            warnings=[*warnings, *clusters.warnings(state)],
+        )
+
+    @needs(pb.SCOPE_ADMIN)
+    async def create_token(
+        self, request: pb.CreateTokenRequest, call: Call[Any]
+    ) -> pb.CreateTokenResponse:
+        info = pb.TokenInfo(
+            name=checks.name("name", request.name),
+            scope=checks.one_of("scope", request.scope, _SCOPES),
+            app=checks.app(request.app, call.caller, optional=True),
+        )
+        token = await tokens.create_token(self._store, info, checks.duration(request, "ttl"))
+        return pb.CreateTokenResponse(token=token, info=info)
+
+    @needs(pb.SCOPE_ADMIN)
+    async def list_tokens(
+        self, request: pb.ListTokensRequest, call: Call[Any]
+    ) -> pb.ListTokensResponse:
+        await self._store.sync()
+        infos = (row.value.info for row in self._state.tokens.rows.values())
+        visible = (info for info in infos if call.caller.sees(info.app))
+        shown, token = paging.page(request, visible, lambda info: info.name, lambda info: info)
+        return pb.ListTokensResponse(tokens=shown, next_page_token=token)
+
+    @needs(pb.SCOPE_ADMIN)
+    async def revoke_token(
+        self, request: pb.RevokeTokenRequest, call: Call[Any]
+    ) -> pb.RevokeTokenResponse:
+        # A token that revokes itself should still hear that it worked.
+        call.finish()
+        await tokens.revoke_token(self._store, checks.name("name", request.name), call.caller)
+        return pb.RevokeTokenResponse()
+
+    @needs(pb.SCOPE_ADMIN)
+    async def list_jobs(self, request: pb.ListJobsRequest, call: Call[Any]) -> pb.ListJobsResponse:
+        await self._store.sync()
+        rows = (row for row in self._jobs(call) if row.value.unrecorded or not request.unrecorded)
+        jobs, token = paging.page(request, rows, lambda row: f"{row.created:020}{row.id}", _job)
+        return pb.ListJobsResponse(jobs=jobs, next_page_token=token)
+
+    @needs(pb.SCOPE_ADMIN)
+    async def cancel_job(
+        self, request: pb.CancelJobRequest, call: Call[Any]
+    ) -> pb.CancelJobResponse:
+        name, jobs = checks.identifier("job", request.job.strip()), self._state.jobs
+        await self._store.sync()
+        matches = [row for row in self._jobs(call) if name and name in (row.id, row.value.job_id)]
+        if not matches:
+            raise ServiceError(
+                Reason.JOB_NOT_FOUND, f"This service has no job {name!r}. See `watchbill jobs`."
+            )
+        if len(matches) > 1:
+            raise checks.invalid("job", f"several clusters have a job {name!r}; give its own id")
+        [row] = matches
+
+        def decide() -> Change | None:
+            job = copy.copy(jobs.get(row.id))
+            if job is None or job.cancelling:
+                return None
+            job.cancelling = True
+            return Change().put(jobs, row.id, job)
+
+        await self._store.transact(decide)
+        shown = _job(row)
+        shown.cancelling = True
+        return pb.CancelJobResponse(job=shown)
+
+    def _jobs(self, call: Call[Any]) -> list[Row[JobRecord]]:
+        return [row for row in self._state.jobs.rows.values() if call.caller.sees(row.value.app)]
+
+    def _clusters(self) -> list[pb.ClusterStatus]:
+        state = self._state
+        configured = {name for row in state.replicas.rows.values() for name in row.value.clusters}
+        return [
+            pb.ClusterStatus(
+                name=name,
+                driver=row.value.driver,
+                queues=sorted(row.value.queues),
+                replica=getattr(state.duties.get(clusters.cluster_duty(name)), "replica", ""),
+                job_count=len(state.jobs_by_cluster[name]),
+                enforces_cpu=row.value.enforces_cpu,
+                enforces_memory=row.value.enforces_memory,
+            )
+            for name, row in sorted(state.clusters.rows.items())
+            if name in configured or state.jobs_by_cluster[name]
+        ]
+
+
+def _job(row: Row[JobRecord]) -> pb.Job:
+    record = row.value
+    job = pb.Job(
+        id=row.id,
+        cluster=record.cluster,
+        queue=record.queue,
+        job_id=record.job_id,
+        nodes=record.node_ids,
+        unrecorded=record.unrecorded,
+        cancelling=record.cancelling,
+    )
+    job.created_at.FromMilliseconds(int(record.created_at * 1000))
+    return job

@@ -1,0 +1,197 @@
+"""One call in progress, and the set of those that are open on this replica."""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+
+from watchbill_server.access.credentials import ANYONE, Caller, identify
+from watchbill_server.config import LimitSettings
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.store.presence import Presence, out_of_touch
+from watchbill_server.store.store import Store
+from watchbill_server.tasks import running
+
+RequestT = TypeVar("RequestT", bound=Message)
+
+_BURST_SECONDS = 10
+_FIRST_MESSAGE_TIMEOUT = 10
+_TIME_TO_SAY_STALE = 0.5
+
+
+class Call(Generic[RequestT]):
+    def __init__(
+        self, context: "grpc.aio.ServicerContext[bytes, bytes]", request_type: type[RequestT]
+    ) -> None:
+        self.context = context
+        self.headers = dict(context.invocation_metadata() or ())
+        scheme, _, token = str(self.headers.get("authorization", "")).strip().partition(" ")
+        self.token = token.strip() if scheme.lower() == "bearer" else ""
+        self.caller = Caller("nobody")
+        self.ended_by: ServiceError | None = None
+        self._request_type = request_type
+        self._task = asyncio.current_task()
+        self._writing = asyncio.Lock()
+
+    def end(self, error: ServiceError) -> None:
+        """Interrupts the handler, wherever it waits, and gives the caller this error."""
+        if self._task and not self.ended_by:
+            self.ended_by = error
+            self._task.cancel()
+
+    def finish(self) -> None:
+        self._task = None
+
+    def parse(self, data: bytes) -> RequestT:
+        try:
+            return self._request_type.FromString(data)
+        except DecodeError:
+            raise ServiceError(
+                Reason.INVALID_ARGUMENT,
+                f"The message is not a {self._request_type.DESCRIPTOR.full_name}. "
+                "Generate the client from this service's protos.",
+            ) from None
+
+    async def messages(self) -> AsyncGenerator[RequestT, None]:
+        """The first must come promptly, since a stream that says nothing holds a place."""
+        silent = ServiceError(
+            Reason.INVALID_ARGUMENT,
+            f"The stream said nothing for {_FIRST_MESSAGE_TIMEOUT} s. Start it with a message.",
+        )
+        timer = asyncio.get_running_loop().call_later(_FIRST_MESSAGE_TIMEOUT, self.end, silent)
+        try:
+            while isinstance(data := await self.context.read(), bytes):
+                timer.cancel()
+                yield self.parse(data)
+        finally:
+            timer.cancel()
+
+    async def send(self, message: Message) -> None:
+        """Waits while the reader is behind. To a caller that has gone, it sends nothing."""
+        async with self._writing:
+            with contextlib.suppress(grpc.aio.InternalError):
+                await self.context.write(message.SerializeToString())
+
+
+@dataclass
+class _Account:
+    """What one credential is using."""
+
+    allowance: float
+    refilled_at: float = field(default_factory=time.monotonic)
+    calls: set[Call[Any]] = field(default_factory=set)
+
+
+class Calls:
+    """Admits calls, and ends them when their credential or this replica does."""
+
+    def __init__(
+        self, store: Store, presence: Presence, limits: LimitSettings, *, insecure: bool
+    ) -> None:
+        self._store = store
+        self._presence = presence
+        self._limits = limits
+        self._insecure = insecure
+        self._burst = limits.calls_per_second * _BURST_SECONDS
+        self._accounts: dict[str, _Account] = defaultdict(lambda: _Account(self._burst))
+        self._refusal: ServiceError | None = None
+
+    async def authenticate(self, call: Call[Any], *, job: bool) -> None:
+        """A job proves who it is even to an insecure service, or it could claim any rank."""
+        if self._refusal:
+            raise self._refusal.with_traceback(None)
+        if not call.token and (job or not self._insecure):
+            raise ServiceError(
+                Reason.TOKEN_MISSING,
+                "The call has no token. Send the header 'authorization: Bearer TOKEN', "
+                "or set WATCHBILL_TOKEN. `watchbill serve` writes one to its client.json.",
+            )
+        try:
+            call.caller = identify(self._store.state, call.token, time.time())
+        except ServiceError:
+            if self._insecure and not job:
+                call.caller, call.token = ANYONE, ""
+                return
+            # Another replica may have made the token a moment ago.
+            await self._store.sync()
+            call.caller = identify(self._store.state, call.token, time.time())
+
+    @contextlib.contextmanager
+    def open(self, call: Call[Any]) -> Iterator[None]:
+        account = self._accounts[call.token]
+        self._charge(account, call.caller)
+        account.calls.add(call)
+        try:
+            yield
+        finally:
+            account.calls.discard(call)
+
+    def close(self) -> None:
+        self._refusal = ServiceError(
+            Reason.REPLICA_STOPPING, "This replica is stopping. Repeat the call on any replica."
+        )
+        self._end_all(self._refusal)
+
+    async def supervise(self) -> None:
+        state = self._store.state
+        async with running(self._shed_when_cut_off()):
+            with state.notices.subscribe(state.tokens) as changes:
+                while True:
+                    await changes.next(timeout=0.5)
+                    self._review_accounts()
+
+    def _charge(self, account: _Account, caller: Caller) -> None:
+        rate, now = self._limits.calls_per_second, time.monotonic()
+        refill = (now - account.refilled_at) * rate
+        account.allowance, account.refilled_at = min(self._burst, account.allowance + refill), now
+        if account.allowance < 1:
+            raise ServiceError(
+                Reason.RATE_LIMITED,
+                f"Calls by {caller.name} are over the limit of {rate} a second. Slow down, "
+                "watch instead of polling, or raise calls_per_second under [limits].",
+            )
+        if len(account.calls) >= self._limits.streams:
+            raise ServiceError(
+                Reason.TOO_MANY_STREAMS,
+                f"Open streams and calls of {caller.name} are at the limit of "
+                f"{self._limits.streams}. Close some, or raise streams under [limits].",
+            )
+        account.allowance -= 1
+
+    def _review_accounts(self) -> None:
+        now = time.time()
+        for token, account in list(self._accounts.items()):
+            if not account.calls:
+                if time.monotonic() - account.refilled_at > _BURST_SECONDS:
+                    del self._accounts[token]
+            elif token and not next(iter(account.calls)).caller.job_tag:
+                try:
+                    identify(self._store.state, token, now)
+                except ServiceError as error:
+                    for call in account.calls:
+                        call.end(error)
+
+    async def _shed_when_cut_off(self) -> None:
+        """Sends callers to the other replicas. With none, they may as well wait here."""
+        presence = self._presence
+        lease = presence.lease
+        with self._store.state.notices.subscribe(presence) as changes:
+            while True:
+                await changes.next()
+                if not presence.healthy and presence.lease == lease:
+                    await asyncio.sleep(_TIME_TO_SAY_STALE)
+                # Whatever was recorded for these streams has gone with the old lease.
+                if presence.lease != lease or (not presence.healthy and presence.has_peers()):
+                    self._end_all(out_of_touch())
+                lease = presence.lease
+
+    def _end_all(self, error: ServiceError) -> None:
+        for account in self._accounts.values():
+            for call in account.calls:
+                call.end(error)

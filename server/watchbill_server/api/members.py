@@ -1,0 +1,167 @@
+"""ClusterService's membership RPCs."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from itertools import zip_longest
+
+from watchbill.v1 import cluster_pb2 as pb
+from watchbill.v1 import member_pb2
+from watchbill.v1.admin_pb2 import SCOPE_MEMBER, SCOPE_READ
+from watchbill.v1.member_pb2 import Member
+from watchbill_server.api import checks, paging
+from watchbill_server.api.calls import Call
+from watchbill_server.api.routing import needs
+from watchbill_server.api.watches import Watches
+from watchbill_server.membership import directory
+from watchbill_server.membership.sessions import Sessions, Terms
+from watchbill_server.store.member_keys import seat_of
+from watchbill_server.store.store import Store
+
+_DEFAULT_TTL = 10.0
+_DEFAULT_GRACE = 0.1
+_STATES = (
+    member_pb2.MEMBER_STATE_STARTING,
+    member_pb2.MEMBER_STATE_READY,
+    member_pb2.MEMBER_STATE_DRAINING,
+)
+_SUPERVISORS = (member_pb2.ROLE_SUPERVISOR,)
+
+
+class MemberHandlers:
+    def __init__(self, store: Store, sessions: Sessions, watches: Watches) -> None:
+        self._store = store
+        self._state = store.state
+        self._sessions = sessions
+        self._watches = watches
+
+    @needs(SCOPE_MEMBER)
+    async def register(self, call: Call[pb.RegisterRequest]) -> None:
+        async with contextlib.aclosing(call.messages()) as messages:
+            first = await anext(messages, None)
+            if first is None or not first.HasField("join"):
+                raise checks.invalid("join", "it is missing; send it as the stream's first message")
+            member, terms = _checked_join(first.join, call)
+            async with self._sessions.join(member, terms, call.end) as session:
+                answer = pb.RegisterResponse(
+                    session_id=session.claim.session.session_id, state=member.state
+                )
+                answer.heartbeat_interval.FromMilliseconds(int(terms.heartbeat_interval * 1000))
+                await call.send(answer)
+                async for message in messages:
+                    in_touch = self._sessions.hear(session)
+                    match message.WhichOneof("action"):
+                        case "join":
+                            raise checks.invalid("join", "it came twice; send it once a stream")
+                        case "state":
+                            answer.state = checks.one_of("state", message.state, _STATES)
+                            await self._sessions.set_state(session, answer.state)
+                            await call.send(answer)
+                        case "goodbye":
+                            await self._sessions.leave(session)
+                            answer.ClearField("state")
+                            await call.send(answer)
+                            return
+                        case _ if in_touch:
+                            await call.send(answer)
+
+    @needs(SCOPE_READ)
+    async def get_supervisors(
+        self, request: pb.GetSupervisorsRequest, call: Call[pb.GetSupervisorsRequest]
+    ) -> pb.GetSupervisorsResponse:
+        app = checks.app(request.app, call.caller)
+        await self._store.sync()
+        return pb.GetSupervisorsResponse(
+            addresses=directory.supervisor_addresses(
+                self._state, app, include_starting=request.include_starting
+            ),
+            revision=self._state.revision,
+            stale=directory.is_incomplete(self._state, app, _SUPERVISORS),
+        )
+
+    @needs(SCOPE_READ)
+    async def watch_supervisors(
+        self, request: pb.WatchSupervisorsRequest, call: Call[pb.WatchSupervisorsRequest]
+    ) -> AsyncIterator[pb.WatchSupervisorsResponse]:
+        app, state = checks.app(request.app, call.caller), self._state
+        sent = None
+        async with self._watches.follow(directory.topics(state, app, _SUPERVISORS)) as rounds:
+            async for _ in rounds:
+                addresses = directory.supervisor_addresses(
+                    state, app, include_starting=request.include_starting
+                )
+                stale = self._watches.stale or directory.is_incomplete(state, app, _SUPERVISORS)
+                if sent != (addresses, stale):
+                    sent = (addresses, stale)
+                    yield pb.WatchSupervisorsResponse(
+                        addresses=addresses, revision=state.revision, stale=stale
+                    )
+
+    @needs(SCOPE_READ)
+    async def list_members(
+        self, request: pb.ListMembersRequest, call: Call[pb.ListMembersRequest]
+    ) -> pb.ListMembersResponse:
+        app, roles = checks.app(request.app, call.caller), _roles(request.role)
+        state = self._state
+        await self._store.sync()
+        seats = {seat_of(row.value) for row in directory.member_rows(state, app, roles)}
+        members, token = paging.page(
+            request, seats, str, lambda seat: directory.seated(state, seat) or Member()
+        )
+        return pb.ListMembersResponse(
+            members=members,
+            next_page_token=token,
+            revision=state.revision,
+            stale=directory.is_incomplete(state, app, roles),
+        )
+
+    @needs(SCOPE_READ)
+    async def watch_members(
+        self, request: pb.WatchMembersRequest, call: Call[pb.WatchMembersRequest]
+    ) -> AsyncIterator[pb.WatchMembersResponse]:
+        app, roles = checks.app(request.app, call.caller), _roles(request.role)
+        state = self._state
+        view, was_stale = directory.View(state), False
+        async with self._watches.follow(directory.topics(state, app, roles)) as rounds:
+            async for changed in rounds:
+                snapshot = changed is None
+                if changed is None:
+                    changed = {row.id for row in directory.member_rows(state, app, roles)}
+                members, removed = view.refresh(changed)
+                stale = self._watches.stale or directory.is_incomplete(state, app, roles)
+                if not (snapshot or members or removed or stale != was_stale):
+                    continue
+                was_stale, revision = stale, state.revision
+                pieces = list(zip_longest(paging.parts(members), paging.parts(removed)))
+                for number, (some_members, some_removed) in enumerate(pieces, 1):
+                    yield pb.WatchMembersResponse(
+                        members=some_members,
+                        removed=some_removed,
+                        snapshot=snapshot,
+                        more=number < len(pieces),
+                        revision=revision,
+                        stale=stale,
+                    )
+
+
+def _roles(role: member_pb2.Role.ValueType) -> tuple[member_pb2.Role.ValueType, ...]:
+    return (checks.one_of("role", role, directory.ROLES),) if role else directory.ROLES
+
+
+def _checked_join(join: pb.Join, call: Call[pb.RegisterRequest]) -> tuple[Member, Terms]:
+    member = Member(
+        app=checks.app(join.app, call.caller),
+        role=checks.one_of("role", join.role or member_pb2.ROLE_SUPERVISOR, directory.ROLES),
+        address=checks.address("address", join.address),
+        state=checks.one_of("state", join.state or member_pb2.MEMBER_STATE_STARTING, _STATES),
+        labels=checks.labels(join.labels),
+        node_id=call.caller.node_id,
+    )
+    grace = checks.duration(join, "reconnect_grace", least=0, most=3600)
+    terms = Terms(
+        ttl=checks.duration(join, "ttl", least=0.5, most=3600) or _DEFAULT_TTL,
+        reconnect_grace=_DEFAULT_GRACE if grace is None else grace,
+        session_id=checks.identifier("session_id", join.session_id),
+        request_id=checks.identifier("request_id", join.request_id),
+        attempt=join.attempt,
+    )
+    return member, terms

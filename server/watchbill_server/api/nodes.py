@@ -1,0 +1,151 @@
+"""ClusterService's RPCs that read nodes."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any, Protocol
+
+import grpc
+
+from watchbill.v1 import cluster_pb2 as pb
+from watchbill.v1.admin_pb2 import SCOPE_READ
+from watchbill.v1.cluster_pb2_grpc import ClusterServiceStub
+from watchbill_server.access.credentials import Caller
+from watchbill_server.allocation import lifecycle, logs
+from watchbill_server.allocation.nodes import find_node
+from watchbill_server.api import checks, paging
+from watchbill_server.api.calls import Call
+from watchbill_server.api.routing import needs
+from watchbill_server.api.watches import Watches
+from watchbill_server.records.records_pb2 import NodeRecord
+from watchbill_server.store.notices import Topic
+from watchbill_server.store.state import has_ended, request_key
+from watchbill_server.store.store import Store
+from watchbill_server.store.tables import Row
+
+_RELAYED = "watchbill-relayed"
+
+
+class NodeReference(Protocol):
+    app: str
+    node: str
+
+
+async def named_node(store: Store, request: NodeReference, caller: Caller) -> NodeRecord:
+    app = checks.app(request.app, caller, optional=True)
+    name = checks.node_name(request.node, app)
+    await store.sync()
+    return find_node(store.state, app, name)
+
+
+class NodeHandlers:
+    def __init__(
+        self,
+        store: Store,
+        watches: Watches,
+        node_logs: logs.Logs,
+        dial: Callable[[str], grpc.aio.Channel],
+    ) -> None:
+        self._store = store
+        self._state = store.state
+        self._watches = watches
+        self._logs = node_logs
+        self._dial = dial
+
+    @needs(SCOPE_READ)
+    async def get_node(self, request: pb.GetNodeRequest, call: Call[Any]) -> pb.GetNodeResponse:
+        record = await named_node(self._store, request, call.caller)
+        return pb.GetNodeResponse(node=lifecycle.shown(record))
+
+    @needs(SCOPE_READ)
+    async def list_nodes(
+        self, request: pb.ListNodesRequest, call: Call[Any]
+    ) -> pb.ListNodesResponse:
+        rows, _ = self._selection(request, call.caller)
+        await self._store.sync()
+        nodes, token = paging.page(
+            request,
+            (r for r in rows().values() if request.include_ended or not has_ended(r.value.node)),
+            _age,
+            lambda row: lifecycle.shown(row.value),
+        )
+        return pb.ListNodesResponse(nodes=nodes, next_page_token=token)
+
+    @needs(SCOPE_READ)
+    async def watch_nodes(
+        self, request: pb.WatchNodesRequest, call: Call[Any]
+    ) -> AsyncIterator[pb.WatchNodesResponse]:
+        nodes = self._state.nodes
+        rows, topic = self._selection(request, call.caller)
+        if request.node:
+            node_id = (await named_node(self._store, request, call.caller)).node.id
+            rows = lambda: {node_id: nodes.rows[node_id]} if node_id in nodes.rows else {}  # noqa: E731
+            topic = nodes.topic(node_id)
+        with_ended = request.include_ended or bool(request.node)
+        was_stale = False
+        async with self._watches.follow([topic]) as rounds:
+            async for changed in rounds:
+                current, stale = rows(), self._watches.stale
+                if changed is None:
+                    shown = [
+                        r for r in current.values() if with_ended or not has_ended(r.value.node)
+                    ]
+                elif changed or stale != was_stale:
+                    shown = [current[node_id] for node_id in changed if node_id in current]
+                else:
+                    continue
+                was_stale, revision = stale, self._state.revision
+                removed = sorted(node_id for node_id in changed or () if node_id not in current)
+                shown.sort(key=_age)
+                pieces = list(paging.parts(lifecycle.shown(row.value) for row in shown))
+                for number, piece in enumerate(pieces, 1):
+                    yield pb.WatchNodesResponse(
+                        nodes=piece,
+                        removed=removed if number == 1 else (),
+                        snapshot=changed is None,
+                        more=number < len(pieces),
+                        revision=revision,
+                        stale=stale,
+                    )
+
+    @needs(SCOPE_READ)
+    async def stream_logs(
+        self, request: pb.StreamLogsRequest, call: Call[Any]
+    ) -> AsyncIterator[pb.StreamLogsResponse]:
+        if request.offset < 0:
+            raise checks.invalid("offset", "it is negative; give 0 for the start")
+        node_id = (await named_node(self._store, request, call.caller)).node.id
+
+        async def relay(replica: str, offset: int) -> AsyncIterator[pb.StreamLogsResponse]:
+            onward = pb.StreamLogsRequest(node=node_id, follow=request.follow, offset=offset)
+            headers = (("authorization", f"Bearer {call.token}"), (_RELAYED, "true"))
+            try:
+                async with self._dial(replica) as channel:
+                    stub: Any = ClusterServiceStub(channel)
+                    async for piece in stub.StreamLogs(onward, metadata=headers):
+                        yield piece
+            except grpc.aio.AioRpcError:
+                raise logs.unreachable(node_id) from None
+
+        pieces = self._logs.read(
+            node_id, request.offset, request.follow, None if _RELAYED in call.headers else relay
+        )
+        async with contextlib.aclosing(pieces):
+            async for piece in pieces:
+                yield piece
+
+    def _selection(
+        self, request: pb.ListNodesRequest | pb.WatchNodesRequest, caller: Caller
+    ) -> tuple[Callable[[], Mapping[str, Row[NodeRecord]]], Topic]:
+        """The nodes that a filter matches, whenever asked, and the topic for their changes."""
+        state = self._state
+        app = checks.app(request.app, caller, optional=not request.request_id)
+        if request.request_id:
+            key = request_key(app, checks.identifier("request_id", request.request_id))
+            return lambda: state.nodes_by_request[key], state.nodes_by_request.topic(key)
+        if app:
+            return lambda: state.nodes_by_app[app], state.nodes_by_app.topic(app)
+        return lambda: state.nodes.rows, state.nodes
+
+
+def _age(row: Row[NodeRecord]) -> str:
+    return f"{row.created:020}/{row.value.index:06}/{row.id}"

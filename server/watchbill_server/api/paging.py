@@ -1,0 +1,53 @@
+"""Keeps lists and watch updates within the message size that clients accept."""
+
+import base64
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, TypeVar
+
+from google.protobuf.message import Message
+
+from watchbill_server import limits
+from watchbill_server.api import checks
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Message)
+
+_DEFAULT_PAGE_SIZE = 500
+_MOST_BYTES = 3 * 2**19
+
+
+class PagedRequest(Protocol):
+    page_size: int
+    page_token: str
+
+
+def page(
+    request: PagedRequest, items: Iterable[T], key: Callable[[T], str], show: Callable[[T], M]
+) -> tuple[list[M], str]:
+    """The token holds the last key given, so it is good on any replica, whatever changes."""
+    if request.page_size < 0:
+        raise checks.invalid("page_size", "it is negative; give 0 for the default")
+    size = min(request.page_size or _DEFAULT_PAGE_SIZE, limits.PAGE_SIZE)
+    try:
+        after = base64.b64decode(request.page_token, b"-_", validate=True).decode()
+    except ValueError:
+        raise checks.invalid("page_token", "give a list's next_page_token, or nothing") from None
+    chosen = heapq.nsmallest(size + 1, (item for item in items if key(item) > after), key=key)
+    shown = next(parts(show(item) for item in chosen[:size]))
+    if len(shown) == len(chosen):
+        return shown, ""
+    return shown, base64.urlsafe_b64encode(key(chosen[len(shown) - 1]).encode()).decode()
+
+
+def parts(messages: Iterable[M]) -> Iterator[list[M]]:
+    """At least one part, which may be empty."""
+    part: list[M] = []
+    size = 0
+    for message in messages:
+        if part and size + message.ByteSize() > _MOST_BYTES:
+            yield part
+            part, size = [], 0
+        part.append(message)
+        size += message.ByteSize()
+    yield part

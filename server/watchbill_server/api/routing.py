@@ -1,0 +1,101 @@
+"""Binds handlers to the RPCs in a service's descriptor, behind one gate that none can skip."""
+
+import asyncio
+import contextlib
+import logging
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf import message_factory
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+
+from watchbill.v1.admin_pb2 import SCOPE_UNSPECIFIED, Scope
+from watchbill_server.api.calls import Call, Calls
+from watchbill_server.api.status import abort
+from watchbill_server.errors import Reason, ServiceError
+
+log = logging.getLogger(__name__)
+HandlerT = TypeVar("HandlerT", bound=Callable[..., Any])
+
+A_JOB = SCOPE_UNSPECIFIED
+"""In place of a scope: the caller must be a job."""
+_SCOPES: dict[Callable[..., Any], Scope.ValueType] = {}
+
+
+def needs(scope: Scope.ValueType) -> Callable[[HandlerT], HandlerT]:
+    """Every handler has this.
+
+    One with a single request takes it and the Call, and returns or yields its responses.
+    One with a stream of requests takes the Call alone, and reads and sends through that.
+    """
+
+    def mark(handler: HandlerT) -> HandlerT:
+        _SCOPES[handler] = scope
+        return handler
+
+    return mark
+
+
+def route(
+    service: ServiceDescriptor, handlers: Sequence[object], calls: Calls, name: str = ""
+) -> grpc.GenericRpcHandler:
+    methods = {}
+    for method in service.methods:
+        attribute = re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower()
+        [handler] = [getattr(one, attribute) for one in handlers if hasattr(one, attribute)]
+        if method.client_streaming:
+            kind: Any = grpc.stream_stream_rpc_method_handler
+        elif method.server_streaming:
+            kind = grpc.unary_stream_rpc_method_handler
+        else:
+            kind = grpc.unary_unary_rpc_method_handler
+        methods[method.name] = kind(_gated(method, handler, calls))
+    return grpc.method_handlers_generic_handler(name or service.full_name, methods)
+
+
+def _gated(
+    method: MethodDescriptor, handler: Any, calls: Calls
+) -> Callable[[Any, Any], Awaitable[bytes | None]]:
+    request_type = message_factory.GetMessageClass(method.input_type)
+    scope = _SCOPES[handler.__func__]
+
+    async def run(call: Call[Any], data: bytes) -> bytes | None:
+        await calls.authenticate(call, job=scope == A_JOB)
+        if scope == A_JOB and not call.caller.job_tag:
+            raise ServiceError(Reason.SCOPE_TOO_LOW, "Only a job's own runner may call this.")
+        call.caller.require(scope, method.name)
+        with calls.open(call):
+            if method.client_streaming:
+                await handler(call)
+            elif method.server_streaming:
+                async with contextlib.aclosing(handler(call.parse(data), call)) as responses:
+                    async for response in responses:
+                        await call.send(response)
+            else:
+                return bytes((await handler(call.parse(data), call)).SerializeToString())
+        return None
+
+    async def gate(data: Any, context: Any) -> bytes | None:
+        call = Call(context, request_type)
+        try:
+            return await run(call, data)
+        except ServiceError as refusal:
+            error = refusal
+        except asyncio.CancelledError:
+            if not call.ended_by:
+                raise
+            error = call.ended_by
+        except Exception:
+            log.exception("%s failed", method.name)
+            error = ServiceError(
+                Reason.INTERNAL, "The service has a bug. Its log has the details; please report it."
+            )
+        finally:
+            call.finish()
+        with contextlib.suppress(grpc.aio.InternalError):
+            await abort(context, error)
+        return None
+
+    return gate

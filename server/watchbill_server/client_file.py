@@ -1,0 +1,68 @@
+"""client.json, through which programs of the same account find the service."""
+
+import json
+import socket
+import time
+from pathlib import Path
+from typing import Any
+
+from watchbill._addresses import parse_address
+from watchbill.v1.admin_pb2 import SCOPE_ADMIN, TokenInfo
+from watchbill_server.access.credentials import identify
+from watchbill_server.access.tokens import create_token
+from watchbill_server.allocation.tags import random_id
+from watchbill_server.errors import ServiceError
+from watchbill_server.files import write_private
+from watchbill_server.listener import Security
+from watchbill_server.store.store import Store
+from watchbill_server.tasks import forever
+
+
+class ClientFile:
+    def __init__(self, state_dir: Path) -> None:
+        self.path = state_dir / "client.json"
+        self._content: dict[str, Any] = {}
+        try:
+            last = json.loads(self.path.read_text())
+            self._last_token, self.last_port = (
+                str(last["token"]),
+                parse_address(last["server"]).port,
+            )
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            self._last_token, self.last_port = "", 0
+
+    async def prepare(self, store: Store, address: str, security: Security) -> None:
+        ca = self.path.with_name("ca.pem")
+        if security.ca:
+            write_private(ca, security.ca.decode())
+        self._content = {
+            "server": address,
+            "token": await self._admin_token(store),
+            "ca": str(ca) if security.ca else "",
+            "insecure": security.credentials is None,
+        }
+
+    def write(self, replicas: list[str]) -> None:
+        others = [address for address in replicas if address != self._content["server"]]
+        if self._content.get("replicas") != others:
+            write_private(self.path, json.dumps({**self._content, "replicas": others}, indent=2))
+            self._content["replicas"] = others
+
+    async def keep_current(self, store: Store) -> None:
+        async def step() -> None:
+            self.write(store.state.replica_addresses())
+            await changes.next()
+
+        with store.state.notices.subscribe(store.state.replicas) as changes:
+            await forever(step)
+
+    async def _admin_token(self, store: Store) -> str:
+        """The last one while it is good, so that copies of it keep working."""
+        try:
+            caller = identify(store.state, self._last_token, time.time())
+            if caller.scope == SCOPE_ADMIN and not caller.app:
+                return self._last_token
+        except ServiceError:
+            pass
+        name = f"serve-{socket.gethostname().partition('.')[0][:40]}-{random_id(5)}"
+        return await create_token(store, TokenInfo(name=name, scope=SCOPE_ADMIN))

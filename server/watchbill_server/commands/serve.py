@@ -1,0 +1,134 @@
+"""`watchbill serve`. The server is imported only when it runs, so that `--help` stays quick."""
+
+import contextlib
+import logging
+import os
+import resource
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import platformdirs
+
+from watchbill._addresses import Address, parse_address
+
+if TYPE_CHECKING:
+    from watchbill_server.replica import Options
+
+
+def _address(_: click.Context, __: click.Parameter, text: str | None) -> Address | None:
+    try:
+        return None if text is None else parse_address(text, allow_any_port=True)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command()
+@click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="A TOML file.")
+@click.option(
+    "--listen",
+    default="127.0.0.1:7400",
+    show_default=True,
+    callback=_address,
+    metavar="HOST:PORT",
+    help="Where to listen. Port 0 picks a free one.",
+)
+@click.option(
+    "--advertise",
+    callback=_address,
+    metavar="HOST:PORT",
+    help="Where jobs and other replicas reach this one. Port 0 is the one it listens on.",
+)
+@click.option("--etcd", metavar="URL,...", help="Use this etcd instead of running one.")
+@click.option("--insecure", is_flag=True, help="No TLS and no tokens. For loopback only.")
+@click.option("--after-restore", is_flag=True, help="Begin a new epoch on a restored snapshot.")
+def serve(
+    config: Path | None,
+    listen: Address,
+    advertise: Address | None,
+    etcd: str | None,
+    insecure: bool,
+    after_restore: bool,
+) -> None:
+    """Run the service. Nodes keep running when it stops.
+
+    It keeps its files in WATCHBILL_STATE_DIR, or the user's state folder.
+
+    \b
+    Example:
+      watchbill serve --listen 127.0.0.1:7400
+    """
+    # gRPC's own lines would only repeat, less clearly, what we report.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    from watchbill_server.config import load_config
+    from watchbill_server.replica import Options
+    from watchbill_server.store.outside import parse_endpoints
+
+    try:
+        loaded = load_config(config)
+    except ValueError as error:
+        raise click.UsageError(f"{config}: {error}") from None
+    if etcd is not None:
+        try:
+            parse_endpoints(etcd.split(","))
+        except ValueError as error:
+            raise click.BadParameter(str(error), param_hint="--etcd") from None
+    if advertise and advertise.is_wildcard:
+        raise click.BadParameter(
+            f"nobody can dial {advertise}; give this machine's name or address",
+            param_hint="--advertise",
+        )
+    if insecure and not listen.is_loopback and not loaded.settings.allow_insecure:
+        raise click.UsageError(
+            f"--insecure on {listen} would let anyone on the network run commands as you. "
+            "Listen on loopback, or set allow_insecure = true in the config."
+        )
+    state_dir = os.environ.get("WATCHBILL_STATE_DIR") or platformdirs.user_state_dir("watchbill")
+    _run(
+        Options(
+            config=loaded,
+            state_dir=Path(state_dir).expanduser().absolute(),
+            listen=listen,
+            advertise=advertise,
+            etcd=etcd.split(",") if etcd else (),
+            insecure=insecure,
+            after_restore=after_restore,
+        )
+    )
+
+
+def _run(options: "Options") -> None:
+    import asyncio
+
+    import uvloop
+
+    from watchbill_server.errors import StartupError, StoreError
+    from watchbill_server.replica import run_replica
+
+    async def until_signalled() -> None:
+        replica = asyncio.create_task(run_replica(options))
+        stopping = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        replica.add_done_callback(lambda _: stopping.set())
+        await stopping.wait()
+        replica.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await replica
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%F %T")
+    logging.getLogger("watchbill_server").setLevel(logging.INFO)
+    # Each member and runner holds a connection, and the usual soft limit is 1,024.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    try:
+        uvloop.run(until_signalled())
+    except (StartupError, StoreError) as error:
+        raise click.ClickException(str(error)) from None
+    except OSError as error:
+        raise click.ClickException(
+            f"Cannot use {error.filename or options.state_dir}: {error.strerror}. "
+            "Mend that, or set WATCHBILL_STATE_DIR to a folder that you can write."
+        ) from None

@@ -1,0 +1,171 @@
+"""The server's settings, from `serve --config`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from watchbill._toml import Amount, Memory, Name, Seconds, Table, check_table, read_toml
+from watchbill._values import suggest
+from watchbill_server.drivers import Driver
+from watchbill_server.errors import StartupError
+
+Count = Annotated[int, Field(gt=0, lt=2**31)]
+GpuCount = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+def _folder_prefix(prefix: str) -> str:
+    if not prefix.strip("/ "):
+        raise ValueError("it is empty; give a prefix such as 'watchbill/'")
+    return prefix.strip().removesuffix("/") + "/"
+
+
+def _comma_list(value: Any) -> Any:
+    return value.split(",") if isinstance(value, str) else value
+
+
+class TlsSettings(Table):
+    cert: Path | None = None
+    key: Path | None = None
+    ca: Path | None = None
+    lifetime: Seconds = 90 * 86400
+
+    @model_validator(mode="after")
+    def _check_pair(self) -> "TlsSettings":
+        if bool(self.cert) != bool(self.key) or (self.ca and not self.cert):
+            raise ValueError("give both cert and key, or leave out cert, key and ca")
+        return self
+
+
+class EtcdSettings(Table):
+    endpoints: Annotated[list[str], BeforeValidator(_comma_list)] = Field(default_factory=list)
+    ca: Path | None = None
+    cert: Path | None = None
+    key: Path | None = None
+    user: str = ""
+    password_file: Path | None = None
+    prefix: Annotated[str, AfterValidator(_folder_prefix)] = "watchbill/"
+    program: Path | None = None
+
+    @model_validator(mode="after")
+    def _check_pairs(self) -> "EtcdSettings":
+        if bool(self.cert) != bool(self.key):
+            raise ValueError("give both cert and key, or neither")
+        if bool(self.user) != bool(self.password_file):
+            raise ValueError("give both user and password_file, or neither")
+        return self
+
+
+class LimitSettings(Table):
+    calls_per_second: Count = 1000
+    streams: Count = 20_000
+    ended_nodes: Count = 10_000
+    keep_ended: Seconds = 86400
+
+
+class QueueSettings(Table):
+    """What every queue takes. Its driver adds keys of its own."""
+
+    max_cpu: Amount | None = None
+    max_memory: Memory | None = None
+    max_gpus: GpuCount | None = None
+    max_walltime: Seconds | None = None
+    default_walltime: Seconds | None = None
+    total_nodes: Count | None = None
+    total_cpu: Amount | None = None
+    total_memory: Memory | None = None
+    total_gpus: GpuCount | None = None
+    interface: str = ""
+
+    @model_validator(mode="after")
+    def _check_walltimes(self) -> "QueueSettings":
+        if self.max_walltime and (self.default_walltime or 0) > self.max_walltime:
+            raise ValueError("default_walltime is above max_walltime; lower it")
+        return self
+
+
+class _ClusterKeys(Table):
+    driver: str
+    queues: dict[Name, dict[str, Any]] = Field(default_factory=dict)
+
+
+class Settings(Table):
+    default_queue: str = ""
+    lost_after: Seconds = 300
+    orphan_grace: Seconds = 600
+    give_up_after: Seconds = 86400
+    stop_grace: Seconds = 10
+    allow_insecure: bool = False
+    tls: TlsSettings = TlsSettings()
+    etcd: EtcdSettings = EtcdSettings()
+    limits: LimitSettings = LimitSettings()
+    clusters: dict[Name, dict[str, Any]] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ClusterConfig:
+    driver_name: str
+    driver: type[Driver]
+    options: Table
+    """An instance of the driver's Options."""
+    queues: Mapping[str, QueueSettings]
+    """Each is also an instance of the driver's QueueOptions."""
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings
+    clusters: Mapping[str, ClusterConfig]
+    folder: Path
+
+    def path(self, written: Path) -> Path:
+        """A relative path in the file is relative to the file."""
+        return self.folder / written.expanduser()
+
+    def read(self, written: Path, key: str) -> bytes:
+        try:
+            return self.path(written).read_bytes()
+        except OSError as error:
+            raise StartupError(
+                f"{key}: cannot read {error.filename}: {error.strerror}. Check the path."
+            ) from None
+
+
+_DEFAULT_CLUSTERS = {"local": {"driver": "local", "queues": {"default": {"total_nodes": 200}}}}
+
+
+def load_config(path: Path | None) -> Config:
+    """Raises ValueError that names each wrong key."""
+    settings = check_table(Settings, read_toml(path) if path else {})
+    tables: Mapping[str, dict[str, Any]] = settings.clusters or _DEFAULT_CLUSTERS
+    clusters = {name: _check_cluster(name, table) for name, table in tables.items()}
+    queues = [f"{name}/{queue}" for name in clusters for queue in clusters[name].queues]
+    if settings.default_queue and settings.default_queue.strip() not in queues:
+        raise ValueError(
+            f"default_queue: there is no queue {settings.default_queue!r}; "
+            + suggest(settings.default_queue, queues)
+        )
+    return Config(settings, clusters, path.absolute().parent if path else Path.cwd())
+
+
+def _check_cluster(name: str, table: dict[str, Any]) -> ClusterConfig:
+    where = ("clusters", name)
+    drivers = entry_points(group="watchbill.drivers")
+    driver_name = str(table.get("driver", "")).strip().lower()
+    if driver_name not in drivers.names:
+        problem = f"there is no driver {driver_name!r}" if driver_name else "this key is missing"
+        raise ValueError(
+            f"clusters.{name}.driver: {problem}; {suggest(driver_name, drivers.names)}"
+        )
+    driver: type[Driver] = drivers[driver_name].load()
+    cluster_model: Any = type("Cluster", (_ClusterKeys, driver.Options), {})
+    queue_model: Any = type("Queue", (QueueSettings, driver.QueueOptions), {})
+    options = check_table(cluster_model, table, *where)
+    queues = {
+        queue: check_table(queue_model, keys, *where, "queues", queue)
+        for queue, keys in (options.queues or {"default": {}}).items()
+    }
+    return ClusterConfig(driver_name, driver, options, queues)

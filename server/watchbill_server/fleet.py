@@ -1,0 +1,118 @@
+"""The clusters in a replica's config: their drivers, published settings and reconcilers."""
+
+import base64
+import logging
+import socket
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+from watchbill.runner.v1.runner_pb2 import Ticket
+from watchbill_server.access.credentials import job_token
+from watchbill_server.allocation import clusters, tags
+from watchbill_server.allocation.plan import Rules
+from watchbill_server.allocation.reconciler import Reconciler
+from watchbill_server.config import Config
+from watchbill_server.drivers import Site
+from watchbill_server.files import private_folder
+from watchbill_server.store.election import Term, serve_duty
+from watchbill_server.store.presence import Presence
+from watchbill_server.store.store import Store
+from watchbill_server.tasks import forever, running
+
+log = logging.getLogger(__name__)
+
+
+class Fleet:
+    def __init__(self, store: Store, config: Config, state_dir: Path, ticket: Ticket) -> None:
+        """`ticket` has what all jobs share, and this replica as its one server."""
+        self._store = store
+        self._config = config
+        self._ticket = ticket
+        installation = store.state.installation
+        self._drivers = {
+            name: cluster.driver(
+                Site(
+                    cluster=name,
+                    tag_prefix=tags.tag_prefix(installation, name),
+                    folder=private_folder(state_dir / "clusters" / name),
+                    options=cluster.options,
+                    queues=cluster.queues,
+                )
+            )
+            for name, cluster in config.clusters.items()
+        }
+        self.records = {
+            name: clusters.describe(
+                tags.cluster_id(installation, name), config.clusters[name], driver.capabilities()
+            )
+            for name, driver in self._drivers.items()
+        }
+
+    def caveats(self) -> list[str]:
+        return [
+            f"The cluster {name} does not enforce {resource}: no cgroup for it is delegated to "
+            "this account. Start the service under `systemd-run --user --scope -p Delegate=yes` "
+            "to have that."
+            for name, record in self.records.items()
+            for resource, enforced in (
+                ("cpu", record.enforces_cpu),
+                ("memory", record.enforces_memory),
+            )
+            if not enforced and not record.simulated
+        ]
+
+    async def publish(self, replica: str) -> None:
+        await self._store.transact_all(
+            lambda: clusters.publish(self._store.state, replica, self.records)
+        )
+
+    async def run(self, presence: Presence) -> None:
+        state = self._store.state
+        said: set[str] = set()
+
+        async def step() -> None:
+            await self.publish(presence.id)
+            current = set(clusters.disagreements(state))
+            for warning in sorted(current - said):
+                log.warning(warning)
+            said.clear()
+            said.update(current)
+            await changes.next(timeout=5)
+
+        with state.notices.subscribe(state.replicas, state.clusters) as changes:
+            async with running(*(self._drive(name, presence) for name in self._drivers)):
+                await forever(step)
+
+    def _drive(self, name: str, presence: Presence) -> Coroutine[Any, Any, None]:
+        driver, settings = self._drivers[name], self._config.settings
+        rules = Rules(
+            cluster=name,
+            host=socket.gethostname() if driver.host_bound else "",
+            simulated=driver.simulated,
+            settle_time=driver.settle_time,
+            lost_after=settings.lost_after,
+            stop_grace=settings.stop_grace,
+        )
+
+        def eligible() -> bool:
+            return clusters.can_drive(self._store.state, name, self.records[name], rules.host)
+
+        async def reconcile(term: Term) -> None:
+            log.info("This replica drives the cluster %s.", name)
+            ticket = self._ticket_maker(host_bound=driver.host_bound)
+            await Reconciler(self._store, term, driver, rules, ticket).run()
+
+        return serve_duty(self._store, presence, clusters.cluster_duty(name), reconcile, eligible)
+
+    def _ticket_maker(self, *, host_bound: bool) -> Callable[[str], str]:
+        def make(tag: str) -> str:
+            state = self._store.state
+            ticket = Ticket(credential=job_token(state, tag))
+            ticket.MergeFrom(self._ticket)
+            ticket.servers.extend(set(state.replica_addresses()) - set(ticket.servers))
+            if not host_bound:
+                ticket.ClearField("client_file")
+            return base64.b64encode(ticket.SerializeToString()).decode()
+
+        return make

@@ -1,0 +1,46 @@
+"""The loop that does the store's housekeeping, on the one replica that holds that duty."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+
+from watchbill_server.allocation import upkeep
+from watchbill_server.config import Settings
+from watchbill_server.membership.seats import give_up_on_missing
+from watchbill_server.store.election import Term
+from watchbill_server.store.state import State
+from watchbill_server.store.tables import Change
+from watchbill_server.tasks import Stopwatch, forever, running
+
+Decide = Callable[[float], Iterator[Change]]
+
+_TEND_EVERY = 0.2
+_SWEEP_EVERY = 2.0
+_REST_FACTOR = 20
+"""A pass is followed by at least this many times its own length in rest."""
+
+
+async def keep_house(state: State, settings: Settings, term: Term) -> None:
+    request_watch, session_watch = Stopwatch(), Stopwatch()
+    kept = settings.limits
+
+    async def repeat(stopwatch: Stopwatch, decide: Decide, pause: float) -> None:
+        async def step() -> None:
+            started = time.monotonic()
+            stopwatch.start_pass(started, term.healthy_since())
+            changes = list(decide(time.time())) if term.active else []
+            rest = max(pause, _REST_FACTOR * (time.monotonic() - started))
+            await term.commit(changes)
+            await asyncio.sleep(rest)
+
+        await forever(step)
+
+    def tend(now: float) -> Iterator[Change]:
+        return upkeep.tend_requests(state, request_watch, settings.orphan_grace, now)
+
+    def sweep(now: float) -> Iterator[Change]:
+        yield from give_up_on_missing(state, session_watch)
+        yield from upkeep.forget(state, kept.ended_nodes, kept.keep_ended, now)
+
+    async with running(repeat(session_watch, sweep, _SWEEP_EVERY)):
+        await repeat(request_watch, tend, _TEND_EVERY)

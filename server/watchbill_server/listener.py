@@ -1,0 +1,159 @@
+"""Where and how a replica listens: its addresses, its certificate and its gRPC options."""
+
+import contextlib
+import errno
+import logging
+import socket
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import grpc
+import psutil
+
+from watchbill._addresses import Address
+from watchbill_server import limits
+from watchbill_server.access.certificates import KeyPair, check_pair, new_server_certificate
+from watchbill_server.config import Config
+from watchbill_server.errors import StartupError
+
+log = logging.getLogger(__name__)
+
+_KEEPALIVE = (
+    ("grpc.keepalive_time_ms", 15_000),
+    ("grpc.keepalive_timeout_ms", 15_000),
+    # Without this one, a frozen peer is noticed only after a minute.
+    ("grpc.http2.ping_timeout_ms", 15_000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+SERVER_OPTIONS = (
+    *_KEEPALIVE,
+    # By default, two servers silently share a port.
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", 500),
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.server.max_pending_requests", 50_000),
+    ("grpc.server.max_pending_requests_hard_limit", 100_000),
+)
+_PEER_OPTIONS = (*_KEEPALIVE, ("grpc.enable_http_proxy", 0))
+_REREAD_FILES_EVERY = 1.0
+
+
+@dataclass(frozen=True)
+class Security:
+    """With no credentials, the replica is insecure."""
+
+    credentials: grpc.ServerCredentials | None = None
+    ca: bytes = b""
+    """What callers should trust. Empty for the system's roots."""
+
+    def dial(self, address: str) -> grpc.aio.Channel:
+        """A channel to another replica."""
+        if self.credentials is None:
+            return grpc.aio.insecure_channel(address, _PEER_OPTIONS)
+        credentials = grpc.ssl_channel_credentials(self.ca or None)
+        return grpc.aio.secure_channel(address, credentials, _PEER_OPTIONS)
+
+
+def free_address(asked: Address, last_port: int) -> Address:
+    """Checks the address before anything is started. For port 0, the last port is tried first,
+    so that programs that knew the service find it again."""
+    if asked.port == 0 and last_port:
+        with contextlib.suppress(StartupError):
+            return free_address(Address(asked.host, last_port), 0)
+    try:
+        family, *_, where = socket.getaddrinfo(asked.host, asked.port, type=socket.SOCK_STREAM)[0]
+        socket.create_server(where[:2], family=family).close()
+    except (OSError, UnicodeError) as error:
+        raise cannot_listen(asked, error) from None
+    return asked
+
+
+def cannot_listen(address: Address, error: Exception) -> StartupError:
+    if getattr(error, "errno", errno.EADDRINUSE) == errno.EADDRINUSE:
+        return StartupError(
+            f"The port of {address} is already in use. Stop what listens there, "
+            "or choose another with --listen HOST:PORT (port 0 picks a free one)."
+        )
+    return StartupError(
+        f"Cannot listen on {address}: {error}. Give --listen an address of this machine."
+    )
+
+
+def advertised_host(listen: Address) -> str:
+    if not listen.is_wildcard:
+        return listen.host
+    try:
+        socket.getaddrinfo(socket.gethostname(), None)
+    except OSError:
+        raise StartupError(
+            f"This machine's name, {socket.gethostname()}, does not resolve, and nobody can dial "
+            f"{listen}. Say where others reach the service with --advertise HOST:PORT."
+        ) from None
+    return socket.gethostname()
+
+
+def certified_hosts(listen: Address, advertised: str) -> set[str]:
+    hosts = {"localhost", "127.0.0.1", "::1", advertised}
+    if not listen.is_wildcard:
+        return {*hosts, listen.host}
+    return hosts | {
+        socket.gethostname(),
+        *(
+            address.address.partition("%")[0]
+            for addresses in psutil.net_if_addrs().values()
+            for address in addresses
+            if address.family in (socket.AF_INET, socket.AF_INET6)
+        ),
+    }
+
+
+def own_security(authority: KeyPair, hosts: Iterable[str], lifetime: float) -> Security:
+    """A certificate from the installation's CA, replaced halfway through its life."""
+
+    def issue() -> KeyPair:
+        return new_server_certificate(authority, hosts, lifetime)
+
+    return Security(_renewing(issue, lifetime / 2), authority.certificate)
+
+
+def users_security(config: Config) -> Security | None:
+    """The certificate under [tls], if there is one. Its files are read again as they change."""
+    tls = config.settings.tls
+    key, cert = tls.key, tls.cert
+    if not (key and cert):
+        return None
+
+    def read() -> KeyPair:
+        pair = KeyPair(config.read(key, "tls.key"), config.read(cert, "tls.cert"))
+        try:
+            check_pair(pair)
+        except ValueError as error:
+            raise StartupError(f"tls.cert and tls.key: {error}. Replace them.") from None
+        return pair
+
+    ca = config.read(tls.ca, "tls.ca") if tls.ca else b""
+    return Security(_renewing(read, _REREAD_FILES_EVERY), ca)
+
+
+def _renewing(obtain: Callable[[], KeyPair], interval: float) -> grpc.ServerCredentials:
+    """gRPC asks before each handshake. Connections that are open are not touched."""
+    pair, due = obtain(), time.time() + interval
+
+    def fetch() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal pair, due
+        if time.time() < due:
+            return None
+        old, due = pair, time.time() + interval
+        try:
+            pair = obtain()
+        except StartupError as error:
+            log.warning("Keeping the certificate in use. %s", error)
+        return None if pair == old else grpc.ssl_server_certificate_configuration([pair])
+
+    return grpc.dynamic_ssl_server_credentials(
+        grpc.ssl_server_certificate_configuration([pair]),
+        fetch,  # type: ignore[arg-type]
+    )

@@ -1,0 +1,175 @@
+"""The members whose streams this replica holds.
+
+Heartbeats stay in memory. Keys hang on the replica's own lease, so idle members cost no writes.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass
+
+from watchbill.v1.member_pb2 import Member, MemberState
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.membership import seats
+from watchbill_server.records.records_pb2 import SessionRecord
+from watchbill_server.store.member_keys import seat_of
+from watchbill_server.store.presence import LEASE_TTL, Presence
+from watchbill_server.store.store import Store
+from watchbill_server.store.tables import Change
+from watchbill_server.tasks import forever
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a member asks of its session."""
+
+    ttl: float
+    reconnect_grace: float
+    session_id: str = ""
+    request_id: str = ""
+    attempt: int = 0
+
+    @property
+    def heartbeat_interval(self) -> float:
+        # However long its own TTL, a member must notice a frozen replica before the lease ends.
+        return min(self.ttl, LEASE_TTL) / 3
+
+
+@dataclass(eq=False)
+class Session:
+    claim: seats.Claim
+    terms: Terms
+    end_stream: Callable[[ServiceError], None]
+    heard_at: float
+    stored: bool = False
+    broken_at: float | None = None
+    timer: asyncio.TimerHandle | None = None
+
+
+class Sessions:
+    def __init__(self, store: Store, presence: Presence) -> None:
+        self._store = store
+        self._state = store.state
+        self._presence = presence
+        self._by_seat: dict[str, list[Session]] = {}
+
+    @contextlib.asynccontextmanager
+    async def join(
+        self, member: Member, terms: Terms, end_stream: Callable[[ServiceError], None]
+    ) -> AsyncIterator[Session]:
+        """Keeps the member registered for the block, and for its grace after that."""
+        self._presence.require_healthy()
+        # A repeated first join gives the same id, and so is not taken for a rival.
+        seed = (terms.request_id or secrets.token_hex(16)).encode()
+        record = SessionRecord(
+            session_id=terms.session_id or hashlib.sha256(seed).hexdigest()[:32],
+            attachment=secrets.token_hex(8),
+            attempt=terms.attempt,
+        )
+        claim = seats.Claim(member, record, self._presence.lease, resuming=bool(terms.session_id))
+        session = Session(claim, terms, end_stream, time.monotonic())
+        self._by_seat.setdefault(claim.seat, []).append(session)
+        try:
+            if claim.resuming and self._state.sessions.get(claim.seat):
+                # A verdict of "displaced" is final, so it must not rest on an old view.
+                await self._store.sync()
+            await self._store.transact(lambda: seats.take(self._state, claim))
+            session.stored, session.heard_at = True, time.monotonic()
+            self._state.notices.publish(self, claim.seat)
+            self._check_time(session)
+            yield session
+        finally:
+            if session in self._by_seat.get(claim.seat, ()):
+                session.broken_at = time.monotonic()
+                self._check_time(session)
+
+    def hear(self, session: Session) -> bool:
+        """Notes a heartbeat. False if it must go unanswered, which makes the member move."""
+        session.heard_at = time.monotonic()
+        return self._presence.healthy
+
+    async def set_state(self, session: Session, state: MemberState.ValueType) -> None:
+        if session.claim.member.state != state:
+            session.claim.member.state = state
+            await self._store.transact(lambda: seats.update(self._state, session.claim))
+
+    async def leave(self, session: Session) -> None:
+        claim = session.claim
+        self._forget(session)
+        await self._store.transact(
+            lambda: (
+                seats.vacate(self._state, claim.seat, claim.lease)
+                if self._state.sessions.get(claim.seat) == claim.session
+                else None
+            )
+        )
+
+    async def tidy(self) -> None:
+        """Ends streams that have lost their seat, and removes our keys that have no session."""
+        state = self._state
+        suspects: set[str] = set()
+
+        async def step() -> None:
+            await self._store.transact_all(lambda: self._abandoned(suspects))
+            suspects.clear()
+            for row_id in await changes.next():
+                suspects.update(self._seats_touched(row_id))
+            for seat in suspects:
+                for session in self._by_seat.get(seat, ()):
+                    if session.stored and (loss := seats.lost(state, session.claim)):
+                        session.end_stream(loss)
+
+        with state.notices.subscribe(self, state.sessions, state.members) as changes:
+            await forever(step)
+
+    def _seats_touched(self, row_id: str) -> Iterator[str]:
+        """`row_id` is a seat, or a public key's id, which has a state before its address."""
+        parts = row_id.split("/", 3)
+        yield "/".join(parts[:2] + parts[-1:])
+        if member := self._state.members.get(row_id):
+            yield seat_of(member)
+
+    def _abandoned(self, suspects: set[str]) -> Iterator[Change]:
+        lease = self._presence.lease
+        for seat in suspects:
+            holder = self._state.sessions.get(seat)
+            ours = any(row.lease == lease for row in self._state.members_by_seat[seat].values())
+            if ours and all(one.claim.session != holder for one in self._by_seat.get(seat, ())):
+                yield seats.vacate(self._state, seat, lease)
+
+    def _check_time(self, session: Session) -> None:
+        """Drops the session if its time is up, or else looks again when it could be."""
+        if session.timer:
+            session.timer.cancel()
+        terms = session.terms
+        if session.broken_at is None:
+            due = session.heard_at + terms.ttl
+        else:
+            due = session.broken_at + terms.reconnect_grace
+        # While we were out of touch, the member was right to go looking for another replica.
+        due = max(due, self._presence.recovered_at + seats.RETURN_WINDOW)
+        remaining = due - time.monotonic() if self._presence.healthy else 1.0
+        if remaining > 0:
+            loop = asyncio.get_running_loop()
+            session.timer = loop.call_later(remaining + 0.001, self._check_time, session)
+            return
+        self._forget(session)
+        session.end_stream(
+            ServiceError(
+                Reason.SESSION_EXPIRED,
+                f"No heartbeat came for {terms.ttl:g} s, so the member was removed. "
+                "Join again, and send heartbeats at the interval given.",
+            )
+        )
+
+    def _forget(self, session: Session) -> None:
+        seat = session.claim.seat
+        session.stored = False
+        if session.timer:
+            session.timer.cancel()
+        if others := [one for one in self._by_seat.pop(seat, ()) if one is not session]:
+            self._by_seat[seat] = others
+        self._state.notices.publish(self, seat)

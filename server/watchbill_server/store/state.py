@@ -1,0 +1,106 @@
+"""Everything that the store holds, as one replica last saw it. This is the layout of format 1."""
+
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from google.protobuf.message import Message
+
+from watchbill.v1 import node_pb2
+from watchbill_server.records import records_pb2 as records
+from watchbill_server.store import member_keys
+from watchbill_server.store.notices import Notices
+from watchbill_server.store.tables import Table
+
+M = TypeVar("M", bound=Message)
+
+FORMAT = 1
+FORMAT_KEY = "format"
+BARRIER_KEY = "private/barrier"
+# Logs are large and seldom read, so they sort before the keys that replicas mirror.
+ARCHIVE_PREFIX = "archive/"
+FIRST_MIRRORED_KEY = FORMAT_KEY
+ONLY = "only"
+
+
+def request_key(app: str, request_id: str) -> str:
+    return f"{app}/{quote(request_id, safe='')}"
+
+
+def request_key_of(node: node_pb2.Node) -> str:
+    return request_key(node.app, node.request_id)
+
+
+def cluster_of(queue: str) -> str:
+    return queue.partition("/")[0]
+
+
+def has_ended(node: node_pb2.Node) -> bool:
+    return node.state in (node_pb2.NODE_STATE_FINISHED, node_pb2.NODE_STATE_FAILED)
+
+
+class State:
+    def __init__(self) -> None:
+        self.revision = 0
+        self.notices = Notices()
+        self.members = Table(
+            "members/", member_keys.decode_member, member_keys.encode_member, self.notices
+        )
+        self.tables: dict[str, Table[Any]] = {self.members.prefix: self.members}
+
+        self.installations = self._private("installation", records.Installation)
+        self.replicas = self._private("replicas", records.ReplicaRecord)
+        self.duties = self._private("duties", records.Holder)
+        self.holders = self._private("holders", records.Holder)
+        self.sessions = self._private("sessions", records.SessionRecord)
+        self.tokens = self._private("tokens", records.TokenRecord)
+        self.apps = self._private("apps", records.AppRecord)
+        self.clusters = self._private("clusters", records.ClusterRecord)
+        self.requests = self._private("requests", records.RequestRecord)
+        self.nodes = self._private("nodes", records.NodeRecord)
+        self.jobs = self._private("jobs", records.JobRecord)
+
+        self.members_by_group = self.members.index(lambda row: (row.value.app, row.value.role))
+        self.members_by_seat = self.members.index(lambda row: member_keys.seat_of(row.value))
+        self.members_by_node = self.members.index(lambda row: row.value.node_id or None)
+        self.sessions_by_group = self.sessions.index(lambda row: member_keys.group_of_seat(row.id))
+        self.holders_by_subject = self.holders.index(lambda row: row.id.rpartition("/")[0])
+        self.tokens_by_hash = self.tokens.index(lambda row: row.value.sha256)
+        self.jobs_by_cluster = self.jobs.index(lambda row: row.value.cluster)
+        self.jobs_by_app = self.jobs.index(lambda row: row.value.app)
+        self.unexpanded_requests = self.requests.index(
+            lambda row: row.value.prototype.app if row.value.expanded < row.value.count else None
+        )
+        self.nodes_by_app = self.nodes.index(lambda row: row.value.node.app)
+        self.nodes_by_request = self.nodes.index(lambda row: request_key_of(row.value.node))
+        self.nodes_by_address = self.nodes.index(
+            lambda row: (row.value.node.app, row.value.node.address)
+        )
+        self.nodes_by_ended = self.nodes.index(lambda row: has_ended(row.value.node))
+        self.live_nodes_by_app = self.nodes.index(
+            lambda row: None if has_ended(row.value.node) else row.value.node.app
+        )
+        self.live_nodes_by_cluster = self.nodes.index(
+            lambda row: None if has_ended(row.value.node) else cluster_of(row.value.node.queue)
+        )
+
+    @property
+    def installation(self) -> records.Installation:
+        return self.installations[ONLY]
+
+    def replica_addresses(self) -> list[str]:
+        return sorted({row.value.replica.address for row in self.replicas.rows.values()})
+
+    def locate(self, key: str) -> tuple[Table[Any] | None, str]:
+        """The table that a key belongs to, if any, and its id there."""
+        *folders, row_id = key.split("/", 2 if key.startswith("private/") else 1)
+        return self.tables.get("/".join(folders) + "/"), row_id
+
+    def _private(self, name: str, kind: type[M]) -> Table[M]:
+        table = Table(
+            f"private/{name}/",
+            lambda _, data: kind.FromString(data),
+            kind.SerializeToString,
+            self.notices,
+        )
+        self.tables[table.prefix] = table
+        return table

@@ -1,0 +1,192 @@
+"""Keeps a State current from one etcd watch, and commits changes to it."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeVar
+
+from aetcd import rpc
+
+from watchbill_server.errors import Reason, StoreError
+from watchbill_server.store.etcd import AccessDeniedError, Etcd
+from watchbill_server.store.state import BARRIER_KEY, FIRST_MIRRORED_KEY, State
+from watchbill_server.store.tables import Change, Put, batches
+from watchbill_server.tasks import first_of, forever, ignore_outcome
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_PATIENCE = 4.0
+"""Seconds of retrying, which is enough for etcd to elect a new leader."""
+_LIST_PAGE = 2000
+_LIST_TIMEOUT = 30.0
+_PROGRESS = "progress"
+
+
+class Store:
+    def __init__(self, etcd: Etcd, prefix: str) -> None:
+        self.etcd = etcd
+        self.state = State()
+        self.watching = False
+        self._prefix = prefix.encode()
+        self._mirrored = {
+            "key": self._key(FIRST_MIRRORED_KEY),
+            "range_end": self._prefix[:-1] + bytes([self._prefix[-1] + 1]),
+        }
+        self._next_sync: asyncio.Task[None] | None = None
+        self._syncing = asyncio.Lock()
+
+    async def mirror(self) -> None:
+        """Lists, then watches. Any break lists again, which covers compaction and a restore."""
+        await forever(lambda: first_of(self._list_and_watch(), self.etcd.until_moved()))
+
+    async def sync(self) -> None:
+        """Returns once the state shows every write that was acknowledged before this call."""
+        if self._next_sync is None:
+            self._next_sync = asyncio.create_task(self._sync(time.monotonic() + _PATIENCE))
+            self._next_sync.add_done_callback(ignore_outcome)
+        await asyncio.shield(self._next_sync)
+
+    async def commit(self, change: Change) -> bool:
+        """False if something that the change rests on has changed. The state then shows what."""
+        reply = await self.etcd.transact(self._transaction(change))
+        await self._catch_up(reply.header.revision)
+        return bool(reply.succeeded)
+
+    async def transact(self, decide: Callable[[], Change | None]) -> None:
+        """Commits what `decide` makes of the state, deciding again after a conflict or a fault.
+
+        A write of unknown outcome may have happened, so `decide` must recognise its own work.
+        """
+
+        async def attempt() -> None:
+            while (change := decide()) and change.writes:
+                if await self.commit(change):
+                    return
+
+        await _patiently(attempt, time.monotonic() + _PATIENCE)
+
+    async def transact_all(self, decide: Callable[[], Iterable[Change]]) -> None:
+        """Like `transact`, for more than fits one transaction. Ends once nothing is left to do."""
+
+        async def attempt() -> None:
+            while remaining := list(batches(decide())):
+                for batch in remaining:
+                    if not await self.commit(batch):
+                        break
+
+        await _patiently(attempt, time.monotonic() + _PATIENCE)
+
+    async def read(self, key: str) -> bytes | None:
+        """Reads a key that no table holds."""
+        reply = await _patiently(
+            lambda: self.etcd.range(key=self._key(key)), time.monotonic() + _PATIENCE
+        )
+        return bytes(reply.kvs[0].value) if reply.kvs else None
+
+    async def _list_and_watch(self) -> None:
+        try:
+            await self._list()
+            watch = self.etcd.watch(**self._mirrored, start_revision=self.state.revision + 1)
+            async with contextlib.aclosing(watch) as replies:
+                async for reply in replies:
+                    self.watching = True
+                    # No await comes between a reply's events, so readers see whole transactions.
+                    for event in reply.events:
+                        self._apply(event.kv, deleted=event.type == rpc.Event.DELETE)
+                        self.state.revision = event.kv.mod_revision
+                    self.state.notices.publish(_PROGRESS)
+        finally:
+            self.watching = False
+
+    async def _list(self) -> None:
+        found: list[Any] = []
+        request: dict[str, Any] = {**self._mirrored, "limit": _LIST_PAGE}
+        while True:
+            page = await self.etcd.range(_LIST_TIMEOUT, **request)
+            request.setdefault("revision", page.header.revision)
+            found += page.kvs
+            if not page.more:
+                break
+            request["key"] = found[-1].key + b"\0"
+        if request["revision"] < self.state.revision:
+            log.warning(
+                "etcd has gone back in time, as after a restore. "
+                "Stop every replica, and start the first with --after-restore."
+            )
+        present = {self._name(pair.key) for pair in found}
+        for table in self.state.tables.values():
+            for row_id in [*table.rows, *table.malformed]:
+                if table.prefix + row_id not in present:
+                    table.remove(row_id)
+        for pair in found:
+            self._apply(pair, deleted=False)
+        self.state.revision = request["revision"]
+
+    def _apply(self, pair: Any, *, deleted: bool) -> None:
+        table, row_id = self.state.locate(self._name(pair.key))
+        if table and deleted:
+            table.remove(row_id)
+        elif table:
+            table.store(row_id, pair.value, pair.create_revision, pair.mod_revision, pair.lease)
+
+    async def _sync(self, deadline: float) -> None:
+        async def attempt() -> None:
+            reply = await self.etcd.range(key=self._key(BARRIER_KEY), count_only=True)
+            await self._catch_up(reply.header.revision)
+
+        async with self._syncing:
+            # Callers from here on need a read that starts after they came.
+            self._next_sync = None
+            await _patiently(attempt, deadline)
+
+    async def _catch_up(self, revision: int) -> None:
+        def arrived() -> bool:
+            return self.watching and self.state.revision >= revision
+
+        if await self.state.notices.until(arrived, _PROGRESS, timeout=0.03):
+            return
+        if self.watching:
+            # On a shared etcd the revision may belong to a key that we do not watch. A write of
+            # our own gives the watch something later to deliver; progress notices from etcd
+            # before 3.5.13 can overtake events, so they would prove nothing.
+            await self.etcd.transact(self._transaction(Change(writes={BARRIER_KEY: Put(b"")})))
+        if not await self.state.notices.until(arrived, _PROGRESS, timeout=_PATIENCE):
+            if self.watching:
+                self.etcd.move_on()
+            raise StoreError(
+                Reason.STORE_UNAVAILABLE, "This replica is behind etcd. Try again, on any replica."
+            )
+
+    def _transaction(self, change: Change) -> Any:
+        request = rpc.TxnRequest()
+        for key, revision in change.expected.items():
+            request.compare.add(key=self._key(key), target=rpc.Compare.MOD, mod_revision=revision)
+        for key, put in change.writes.items():
+            if put:
+                request.success.add(
+                    request_put={"key": self._key(key), "value": put.data, "lease": put.lease}
+                )
+            else:
+                request.success.add(request_delete_range={"key": self._key(key)})
+        return request
+
+    # Outsiders' keys may hold any bytes, and Latin-1 maps each to one character and back.
+    def _key(self, name: str) -> bytes:
+        return self._prefix + name.encode("latin-1")
+
+    def _name(self, key: bytes) -> str:
+        return key[len(self._prefix) :].decode("latin-1")
+
+
+async def _patiently(attempt: Callable[[], Awaitable[T]], deadline: float) -> T:
+    while True:
+        try:
+            return await attempt()
+        except StoreError as error:
+            final = error.reason is Reason.STORE_FULL or isinstance(error, AccessDeniedError)
+            if final or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(0.05)

@@ -1,0 +1,168 @@
+"""Runs `watchbill serve` as a child process."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import watchbill
+
+if TYPE_CHECKING:
+    from watchbill import AsyncClient, Client
+
+# The first start may have to download etcd.
+_START_TIMEOUT = 660
+_STOP_TIMEOUT = 30
+_MARK = "WATCHBILL_TEST_SERVICE"
+
+
+class Service:
+    """A real service on a free loopback port, with its own etcd unless `args` name one.
+
+    `config` is the text of a config file, and `args` are further arguments of `watchbill serve`.
+    As a context manager it starts on entry. On exit it ends, and so do the nodes that it started.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str] | None = None,
+        *,
+        config: str = "",
+        args: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self._temporary = folder is None
+        self._folder = Path(folder or tempfile.mkdtemp(prefix="watchbill-")).absolute()
+        self._process: subprocess.Popen[bytes] | None = None
+        self.config = config
+        self.args = list(args)
+        self.state_dir = self._folder / "state"
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("WATCHBILL_")}
+        self.env = {**inherited, "WATCHBILL_STATE_DIR": str(self.state_dir), **(env or {})}
+        """An environment in which any watchbill client finds this service."""
+
+    @property
+    def address(self) -> str:
+        return str(self._client_file()["server"])
+
+    @property
+    def token(self) -> str:
+        """An admin token."""
+        return str(self._client_file()["token"])
+
+    @property
+    def ca(self) -> Path | None:
+        ca = self._client_file()["ca"]
+        return Path(ca) if ca else None
+
+    @property
+    def pid(self) -> int:
+        if self._process is None:
+            raise RuntimeError("The service is not running. Call start() first.")
+        return self._process.pid
+
+    def client(self, **options: Any) -> "Client":
+        return watchbill.Client(**{**self._connection(), **options})
+
+    def async_client(self, **options: Any) -> "AsyncClient":
+        return watchbill.AsyncClient(**{**self._connection(), **options})
+
+    def log(self) -> str:
+        return (self._folder / "serve.log").read_text(errors="replace")
+
+    def start(self) -> "Service":
+        """Returns once it is serving. After a stop, it comes back with its data and its port."""
+        if self._process:
+            raise RuntimeError("The service is already running. Call stop() or kill() first.")
+        self._folder.mkdir(parents=True, exist_ok=True)
+        config = self._folder / "config.toml"
+        config.write_text(self.config)
+        command = ["-m", "watchbill", "serve", "--listen=127.0.0.1:0", f"--config={config}"]
+        with (self._folder / "serve.log").open("ab") as log:
+            earlier = log.tell()
+            self._process = subprocess.Popen(
+                [sys.executable, *command, *self.args],
+                env={**self.env, _MARK: str(self._folder)},
+                cwd=self._folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        deadline = time.monotonic() + _START_TIMEOUT
+        while b"Serving on" not in (said := (self._folder / "serve.log").read_bytes()[earlier:]):
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                self.kill()
+                words = (self._folder / "serve.log").read_bytes()[earlier:] or said
+                raise RuntimeError(f"The service did not start.\n{words.decode(errors='replace')}")
+            time.sleep(0.02)
+        return self
+
+    def stop(self) -> None:
+        """Stops it cleanly. Its nodes keep running."""
+        self._end(signal.SIGTERM)
+
+    def kill(self) -> None:
+        """Ends it as a crash would. Its nodes keep running."""
+        self._end(signal.SIGKILL)
+
+    def close(self) -> None:
+        """Stops it and every process that descends from it, its nodes included."""
+        try:
+            self.stop()
+        finally:
+            self._end_descendants()
+            if self._temporary:
+                shutil.rmtree(self._folder, ignore_errors=True)
+
+    def __enter__(self) -> "Service":
+        try:
+            return self.start()
+        except BaseException:
+            self.close()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _end(self, number: signal.Signals) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.send_signal(number)
+            process.send_signal(signal.SIGCONT)
+            try:
+                process.wait(_STOP_TIMEOUT)
+            finally:
+                process.kill()
+                process.wait()
+
+    def _end_descendants(self) -> None:
+        """They are known by a variable that they inherit, since runners outlive their parent."""
+        import psutil
+
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            marked = [
+                process
+                for process in psutil.process_iter(["environ"])
+                if (process.info["environ"] or {}).get(_MARK) == str(self._folder)
+            ]
+            for process in marked:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.send_signal(number)
+                    process.resume()
+            psutil.wait_procs(marked, timeout=5)
+
+    def _connection(self) -> dict[str, Any]:
+        insecure = self._client_file()["insecure"]
+        return {"server": self.address, "token": self.token, "ca": self.ca, "insecure": insecure}
+
+    def _client_file(self) -> dict[str, Any]:
+        return dict(json.loads((self.state_dir / "client.json").read_text()))

@@ -1,0 +1,47 @@
+import contextlib
+import itertools
+import uuid
+
+import pytest
+
+from watchbill_server.testing import Service
+
+
+def assert_no_bug_was_logged(service):
+    log = service.log()
+    assert "Traceback" not in log, log
+
+
+@pytest.fixture(scope="session")
+def service(watchbill_service):
+    """Shared by the tests of one process. Never stop it."""
+    yield watchbill_service
+    assert_no_bug_was_logged(watchbill_service)
+
+
+@pytest.fixture
+def own_service(tmp_path):
+    """Starts services for one test alone. Takes the arguments of Service."""
+    numbers = itertools.count()
+    with contextlib.ExitStack() as stack:
+
+        def start(**options):
+            service = stack.enter_context(Service(tmp_path / f"service{next(numbers)}", **options))
+            stack.callback(assert_no_bug_was_logged, service)
+            return service
+
+        yield start
+
+
+@pytest.fixture
+def client(service):
+    with service.client() as client:
+        yield client
+
+
+@pytest.fixture
+def app(service):
+    name = f"app-{uuid.uuid4().hex[:8]}"
+    yield name
+    with service.client() as client:
+        client.delete_app(name)
