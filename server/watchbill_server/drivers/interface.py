@@ -78,7 +78,7 @@ class Observation:
     scheduler_reason: str = ""
     """In the scheduler's words. For an unknown state, the raw state."""
     reason: str = ""
-    """Why it ended, if that is known: walltime, out_of_memory, preempted, cancelled, host_failed."""
+    """Why it ended, if known: walltime, out_of_memory, preempted, cancelled, host_failed."""
     exit_code: int | None = None
     output: str = ""
     """The end of what an ended job's runner itself printed."""
