@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+from google.protobuf.duration_pb2 import Duration
 
 from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill.runner.v1 import runner_pb2_grpc
@@ -74,3 +75,7 @@ def start_runner(ticket, *arguments, tag="wb-test", **options):
     with runner.stdin:
         runner.stdin.write(ticket)
     return runner
+
+
+def duration(seconds):
+    return Duration(seconds=int(seconds), nanos=int(seconds % 1 * 1e9))

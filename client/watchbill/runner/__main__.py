@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -5,6 +6,8 @@ if __name__ == "__main__":
     # `python -m` puts the current folder first, where a user's grpc.py or queue.py may be.
     if os.path.dirname(os.path.dirname(os.path.dirname(__file__))) != sys.path[0] == os.getcwd():
         del sys.path[0]
+
+    gc.disable()  # Until all is imported, which makes no garbage.
 
     from watchbill.runner.main import main
 

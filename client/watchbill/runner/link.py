@@ -27,6 +27,8 @@ _CHANNEL_OPTIONS = [
     ("grpc.min_reconnect_backoff_ms", 5_000),
 ]
 
+_Outbox = queue.SimpleQueue[pb.AttachRequest | None]
+
 
 class Received(NamedTuple):
     response: pb.AttachResponse
@@ -40,7 +42,7 @@ class Link:
     ) -> None:
         self._ticket, self._hello, self._deliver = ticket, hello, deliver
         self._lock = threading.Lock()
-        self._outbox: queue.SimpleQueue[pb.AttachRequest | None] | None = None
+        self._outbox: _Outbox | None = None
         self._replicas: list[str] = []
         self.server = ""
         """The replica that answered last."""
@@ -72,43 +74,48 @@ class Link:
 
     def _attach(self, server: str) -> float:
         """Follows one stream to its end. Returns for how many seconds it was answered."""
-        outbox: queue.SimpleQueue[pb.AttachRequest | None] = queue.SimpleQueue()
+        outbox: _Outbox = queue.SimpleQueue()
         with self._lock:
             outbox.put(pb.AttachRequest(hello=self._hello))
             self._outbox = outbox
-        answered_at = None
-        with self._channel(server) as channel:
-            call = channel.stream_stream(
-                "/watchbill.runner.v1.RunnerService/Attach",
-                request_serializer=pb.AttachRequest.SerializeToString,
-                response_deserializer=pb.AttachResponse.FromString,
-            )(
-                iter(outbox.get, None),
-                metadata=(("authorization", f"Bearer {self._ticket.credential}"),),
-            )
-            patience = threading.Timer(_FIRST_ANSWER_SECONDS, call.cancel)
-            patience.start()
-            try:
-                for response in call:
-                    if answered_at is None:
-                        patience.cancel()
-                        answered_at, self.server, self.away_since = time.monotonic(), server, None
-                    if response.HasField("servers"):
-                        self._replicas = list(response.servers.addresses)
-                    else:
-                        self._deliver(Received(response, outbox.put))
-                self.last_error = f"{server} ended the stream"
-            except grpc.RpcError as error:
-                self.last_error = f"{server} gave {error.code().name}: {error.details()}"
-            finally:
-                patience.cancel()
-                with self._lock:
-                    self._outbox = None
-                outbox.put(None)
-        if answered_at is None:
+        began = time.monotonic()
+        try:
+            with self._channel(server) as channel:
+                self._follow(server, channel, outbox)
+            self.last_error = f"{server} ended the stream"
+        except grpc.RpcError as error:
+            self.last_error = f"{server} gave {error.code().name}: {error.details()}"
+        except Exception as error:  # Such as a host that is out of threads, which may pass too.
+            self.last_error = f"{server} could not be called: {error!r}"
+        with self._lock:
+            self._outbox = None
+        outbox.put(None)
+        if self.away_since is not None:
             return 0
         self.away_since = time.monotonic()
-        return self.away_since - answered_at
+        return self.away_since - began
+
+    def _follow(self, server: str, channel: grpc.Channel, outbox: _Outbox) -> None:
+        call = channel.stream_stream(
+            "/watchbill.runner.v1.RunnerService/Attach",
+            request_serializer=pb.AttachRequest.SerializeToString,
+            response_deserializer=pb.AttachResponse.FromString,
+        )(
+            iter(outbox.get, None),
+            metadata=(("authorization", f"Bearer {self._ticket.credential}"),),
+        )
+        patience = threading.Timer(_FIRST_ANSWER_SECONDS, call.cancel)
+        patience.start()
+        try:
+            for response in call:
+                patience.cancel()
+                self.server, self.away_since = server, None
+                if response.HasField("servers"):
+                    self._replicas = list(response.servers.addresses)
+                else:
+                    self._deliver(Received(response, outbox.put))
+        finally:
+            patience.cancel()
 
     def _channel(self, server: str) -> grpc.Channel:
         if self._ticket.insecure:

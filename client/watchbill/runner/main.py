@@ -1,10 +1,13 @@
 """The runner's start: its arguments, its ticket, and the fork that comes before grpcio."""
 
 import binascii
-import getopt
+import contextlib
+import gc
+import importlib
 import os
 import signal
 import sys
+import types
 from typing import NamedTuple
 
 from watchbill.runner import processes, signals
@@ -14,6 +17,7 @@ _USAGE = """\
 usage: python -m watchbill.runner TAG [--rank N] [--job-id ID] [--ticket-file PATH]
                                       [--scratch FOLDER] [--chdir FOLDER]
 The service starts this program in each job. To start a node, use `watchbill request`."""
+_OPTIONS = {"--rank", "--job-id", "--ticket-file", "--scratch", "--chdir"}
 _LARGEST_TICKET = 2**22
 
 
@@ -30,7 +34,7 @@ def main() -> int:
     try:
         arguments = _parse(sys.argv[1:])
         ticket = _read_ticket(arguments.ticket_file)
-    except (getopt.GetoptError, ValueError, OSError) as error:
+    except (ValueError, OSError) as error:
         return _misuse(str(error))
     _drop_inherited_files()
     if arguments.chdir:
@@ -49,10 +53,7 @@ def main() -> int:
 def _run(arguments: _Arguments, ticket_bytes: bytes, keeper: Keeper, ca_file: str) -> int:
     signal_pipe = signals.SignalPipe(*signals.ENDING)
     job_env = dict(os.environ)
-    # Or else gRPC logs each failed handshake, for as long as the service is away.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    # grpcio has its own TLS, but imports asyncio, which loads OpenSSL (4 MB) unless it cannot.
-    sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
+    _load_grpc()
 
     from google.protobuf.message import DecodeError
 
@@ -72,18 +73,30 @@ def _run(arguments: _Arguments, ticket_bytes: bytes, keeper: Keeper, ca_file: st
         job_id=arguments.job_id,
         host=os.uname().nodename,
     )
+    gc.freeze()
+    gc.enable()
     return Loop(ticket, hello, keeper, Preparer(ticket, job_env, ca_file), signal_pipe).run()
 
 
+def _load_grpc() -> None:
+    """Loads only what blocking calls need, since a host may hold hundreds of runners."""
+    # Or else gRPC logs each failed handshake, for as long as the service is away.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # grpcio has its own TLS, but imports asyncio, which loads OpenSSL (4 MB) unless it cannot.
+    sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
+    sys.modules.setdefault("grpc.aio", types.ModuleType("grpc.aio"))
+    # Its waits wake ten times a second to let signals in, which only a main thread needs.
+    with contextlib.suppress(ImportError):
+        vars(importlib.import_module("grpc._common"))["MAXIMUM_WAIT_TIMEOUT"] = 10.0
+
+
 def _parse(words: list[str]) -> _Arguments:
-    """With getopt, since argparse takes several times as long to load."""
-    names = ["rank=", "job-id=", "ticket-file=", "scratch=", "chdir="]
+    """By hand, since what is imported before the fork takes memory in both processes."""
     if not words or words[0].startswith("-") or "/" in words[0]:
         raise ValueError("the first argument must be the job's tag")
-    pairs, extra = getopt.getopt(words[1:], "", names)
-    options = dict(pairs)
-    if extra:
-        raise ValueError(f"unexpected argument {extra[0]!r}")
+    options = dict(zip(words[1::2], words[2::2], strict=False))
+    if len(words) % 2 == 0 or not options.keys() <= _OPTIONS:
+        raise ValueError(f"{' '.join(words[1:])!r} is not a list of options, each with its value")
     rank = options.get("--rank", "0")
     if not rank.isdecimal() or int(rank) >= 2**31:
         raise ValueError(f"--rank {rank!r} is not a rank; give a whole number from 0")
