@@ -24,4 +24,8 @@ def main() -> None:
       watchbill request demo -n 2 -- python3 -m http.server {port} --bind {host}
       watchbill ls
       watchbill down demo
+
+    \b
+    Shell completion (for zsh, write zsh_source; for fish, fish_source):
+      eval "$(_WATCHBILL_COMPLETE=bash_source watchbill)"
     """

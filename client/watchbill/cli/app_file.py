@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from watchbill._arguments import whole_number
 from watchbill._commands import parse_ready_check
 from watchbill._toml import Amount, Memory, Name, Seconds, Table, TypedFloat, check_table, read_toml
 
@@ -60,14 +61,8 @@ def _refuse_count(count: int) -> int:
     return count
 
 
-def _refuse_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("this should be a whole number, such as 1")
-    return value
-
-
 _Text = Annotated[str, BeforeValidator(_as_text)]
-_WholeNumber = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_refuse_boolean)]
+_WholeNumber = Annotated[int, BeforeValidator(whole_number(0))]
 
 
 class Worker(Table):

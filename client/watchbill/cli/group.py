@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import sys
 from typing import Any, NoReturn
 
@@ -29,6 +30,9 @@ _BUILT_IN = {
     "wait": "lifecycle",
 }
 _ENTRY_POINT_GROUP = "watchbill.commands"
+
+# As it was given to us, for handing on to a user's program.
+GIVEN_ENVIRONMENT = dict(os.environ)
 
 
 class SuggestingGroup(click.Group):
@@ -59,6 +63,8 @@ class LazyGroup(SuggestingGroup):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _BUILT_IN:
             return _load_entry_point(cmd_name)
+        # gRPC's own lines would only repeat, less clearly, what we report.
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
         module = importlib.import_module(f"watchbill.cli.{_BUILT_IN[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)
         return command

@@ -62,8 +62,11 @@ def show_node_in_full(node: Node) -> None:
 
 def detail(node: Node) -> str:
     """What a node waits for, or why it ended."""
+    if node.state.ended:
+        is_telling = node.exit_code is not None and node.reason != "released"
+        return f"{node.reason} ({node.exit_code})" if is_telling else node.reason
     text = node.message or node.reason
-    if node.scheduler_reason and node.scheduler_reason not in text and not node.state.ended:
+    if node.scheduler_reason and node.scheduler_reason not in text:
         return f"{text} ({node.scheduler_reason})".lstrip()
     return text
 

@@ -20,7 +20,7 @@ STATE_COLOURS = {
     "stopping": "yellow",
     "failed": "red",
 }
-_NARROWEST_WRAPPED_COLUMN = 12
+_NARROWEST_WRAPPED_COLUMN = 30
 
 
 def printable(text: str, keep: str = "\n\t") -> str:

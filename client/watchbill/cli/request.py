@@ -121,12 +121,12 @@ def request(
         remark(f"Error: {explain_endings(failed)}")
         if others and had_failed:
             remark(
-                f"That was before this call, so the other {counted(len(others), 'worker')} "
+                f"That was before this call, so {counted(len(others), 'other worker')} "
                 "will keep running; stop them with `watchbill release ID...`."
             )
         elif others:
             nodes = _release(client, app, request_id)
-            remark(f"Released the other {counted(len(others), 'worker')}; none is left running.")
+            remark(f"Released {counted(len(others), 'other worker')}; none is left running.")
         show_nodes(nodes, as_json=as_json)
         raise click.exceptions.Exit(1)
 

@@ -14,6 +14,7 @@ from watchbill._commands import default_ready_check, fill_placeholders, placehol
 from watchbill._settings import load_settings, read_choices
 from watchbill.cli import options
 from watchbill.cli.exits import Misuse
+from watchbill.cli.group import GIVEN_ENVIRONMENT
 from watchbill.cli.guard import Guard
 from watchbill.cli.run_session import attend, say, start_error
 from watchbill.runner import network
@@ -120,7 +121,7 @@ async def _run(
         ports = network.PortClaim()
         address = _complete_address(address, ports, server)
         values |= {"host": address.host, "port": str(address.port), "address": str(address)}
-        env = {**os.environ, "WATCHBILL_APP": app}
+        env = {**GIVEN_ENVIRONMENT, "WATCHBILL_APP": app}
         env |= {f"WATCHBILL_{name.upper()}": value for name, value in values.items()}
         if server:
             env["WATCHBILL_SERVER"] = server

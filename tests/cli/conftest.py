@@ -1,0 +1,99 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import eventually
+
+WATCHBILL = [sys.executable, "-m", "watchbill"]
+
+
+class Background(subprocess.Popen):
+    """A command whose output goes to files, so that a test can read it while it runs."""
+
+    def __init__(self, args, stem, **options):
+        self._out, self._err = stem.with_suffix(".out"), stem.with_suffix(".err")
+        with self._out.open("w") as out, self._err.open("w") as err:
+            super().__init__(
+                args,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+                **options,
+            )
+
+    @property
+    def out(self):
+        return self._out.read_text()
+
+    @property
+    def err(self):
+        return self._err.read_text()
+
+    def says(self, text):
+        eventually(lambda: text in self.out + self.err)
+
+    def ends(self):
+        status = self.wait(30)
+        assert "Traceback" not in self.err
+        return status
+
+
+class Cli:
+    def __init__(self, env, folder):
+        self.env, self.folder, self.started = dict(env), folder, []
+
+    def __call__(self, *args, status=0, env=None, text=True):
+        done = subprocess.run(
+            [*WATCHBILL, *args],
+            env=self.env | (env or {}),
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=text,
+            timeout=60,
+        )
+        assert "Traceback" not in str(done.stderr)
+        assert done.returncode == status, done.stderr
+        return done
+
+    def json(self, *args, **options):
+        end = args.index("--") if "--" in args else len(args)
+        done = self(*args[:end], "--json", *args[end:], **options)
+        return [json.loads(line) for line in done.stdout.splitlines()]
+
+    def start(self, *args, env=None):
+        stem = self.folder / f"command-{len(self.started)}"
+        env = self.env | (env or {})
+        self.started.append(Background([*WATCHBILL, *args], stem, env=env, cwd=self.folder))
+        return self.started[-1]
+
+
+@pytest.fixture
+def cli_for(tmp_path):
+    made = []
+
+    def make(env):
+        # Unbuffered output would hide a missing flush.
+        made.append(Cli({k: v for k, v in env.items() if k != "PYTHONUNBUFFERED"}, tmp_path))
+        return made[-1]
+
+    yield make
+    for process in (process for cli in made for process in cli.started):
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def cli(cli_for, service):
+    return cli_for(service.env)
+
+
+@pytest.fixture
+def cli_alone(cli_for, tmp_path):
+    """The command line with no service to find."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("WATCHBILL_")}
+    return cli_for(env | {"WATCHBILL_STATE_DIR": str(tmp_path / "no-state")})

@@ -1,0 +1,37 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+
+from watchbill.cli import main
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)
+
+
+def test_the_examples_run(service, tmp_path):
+    (app_file,) = blocks("toml")
+    (tmp_path / "app.toml").write_text(app_file)
+    clean_up = "kill $(jobs -p) 2>/dev/null || true; wait; watchbill down demo >&2"
+    script = "\n".join([f"trap '{clean_up}' EXIT", *blocks("sh")])
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        ["bash", "-e", "-o", "pipefail", "-c", script],
+        env=service.env | {"PATH": path},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.endswith("\nhello\n")
+
+
+def test_every_command_is_listed():
+    for name in main.list_commands(click.Context(main)):
+        assert re.search(rf"^\| `{name}\b", MANUAL, re.MULTILINE), name
