@@ -81,6 +81,9 @@ class _Child:
             self._process.wait()
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
+        # A killed etcd leaves its sockets behind, and the next one will not bind over them.
+        for name in (_SOCKET, "peer:0"):
+            (self._folder / name).unlink(missing_ok=True)
         wrapper = [sys.executable, "-I", "-S", "-c", _DIE_WITH_PARENT, str(os.getpid())]
         with self._log.open("wb") as output:
             return subprocess.Popen(
