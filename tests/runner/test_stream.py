@@ -6,10 +6,10 @@ import signal
 
 import psutil
 import pytest
-from tests.support import eventually, is_running
 
 from tests.runner.scripted import ScriptedService, duration
 from tests.runner.trees import Tree
+from tests.support import eventually, is_running
 from watchbill.runner.v1 import runner_pb2 as pb
 
 

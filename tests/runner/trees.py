@@ -1,6 +1,7 @@
 """A command whose descendants do all they can to get away."""
 
 import psutil
+
 from tests.support import eventually
 
 _SCRIPT = """

@@ -19,7 +19,6 @@ from watchbill.runner.v1 import runner_pb2 as pb
 
 _GIVE_UP_UNASSIGNED = 600.0
 _GIVE_UP_DEFAULT = 24 * 3600.0
-_LAST_REPORT_SECONDS = 2.0
 _TAIL_INTERVAL = 1.0
 _RUNNING_TAIL = 2**11
 _ENDED_TAIL = 2**16
@@ -58,7 +57,8 @@ class Loop:
         """Returns the runner's exit code."""
         while self._exit_code is None or self._incarnations.is_running:
             self._turn(math.inf)
-        deadline = time.monotonic() + _LAST_REPORT_SECONDS
+        # A service that is already away gets less time for the last report.
+        deadline = time.monotonic() + (2.0 if self._link.away_since is None else 0.5)
         while self._wants_dismissal and time.monotonic() < deadline:
             self._turn(deadline)
         return self._exit_code
