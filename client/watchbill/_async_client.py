@@ -13,7 +13,7 @@ from watchbill import _results as results
 from watchbill import _streams as streams
 from watchbill._arguments import NodeOptions, PathText, Seconds, checked, optional
 from watchbill._channels import Channels
-from watchbill._connection import Connection
+from watchbill._connection import Connection, without_hiding
 from watchbill._decoding import decode
 from watchbill._errors import InvalidArgumentError
 from watchbill._registration import AsyncRegistration
@@ -69,8 +69,9 @@ class AsyncClient:
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
-        await self.close()
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        with without_hiding(kind):
+            await self.close()
 
     async def close(self) -> None:
         """Ends this client's registrations, releases the workers that it owns, and disconnects."""

@@ -13,12 +13,15 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
-from watchbill._errors import ClosedError, FailedPreconditionError
+import grpc
+
+from watchbill._errors import ClosedError, FailedPreconditionError, WatchbillError
 
 T = TypeVar("T")
 Closer = Callable[[], Coroutine[Any, Any, None]]
 
 _EXIT_SECONDS = 3.0
+_FORK_SUPPORT = "GRPC_ENABLE_FORK_SUPPORT"
 
 # What to close if the interpreter exits first.
 closers: set[Closer] = set()
@@ -67,6 +70,9 @@ class Errand(Generic[T]):
         if task.cancelled():
             self.outcome.set_exception(ClosedError("the call was stopped before it finished"))
         elif (error := task.exception()) is not None:
+            if isinstance(error, WatchbillError):
+                # These frames tell the caller nothing, and would keep a closed channel dialling.
+                error.__traceback__ = error.__context__ = None
             self.outcome.set_exception(error)
         else:
             self.outcome.set_result(task.result())
@@ -152,6 +158,7 @@ def _started_loop() -> asyncio.AbstractEventLoop:
         )
     with _lock:
         if _loop is None:
+            _disarm_fork_handlers()
             _loop, _pid = asyncio.SelectorEventLoop(), os.getpid()
             _loop.set_exception_handler(_report)
             _thread = threading.Thread(target=_loop.run_forever, name="watchbill", daemon=True)
@@ -159,6 +166,19 @@ def _started_loop() -> asyncio.AbstractEventLoop:
     if has_stopped():
         raise ClosedError("the interpreter is exiting, and watchbill's clients have been closed")
     return _loop
+
+
+def _disarm_fork_handlers() -> None:
+    """Beside a running loop they crash some forked children, even those that never use gRPC.
+
+    gRPC reads this variable once, when it first starts. Children should not inherit it.
+    """
+    if _FORK_SUPPORT not in os.environ:
+        os.environ[_FORK_SUPPORT] = "0"
+        try:
+            grpc.insecure_channel("dns:///localhost").close()  # Never dialled.
+        finally:
+            del os.environ[_FORK_SUPPORT]
 
 
 def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

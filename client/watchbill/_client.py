@@ -10,6 +10,7 @@ from watchbill._arguments import PathText, Seconds
 from watchbill._async_client import AsyncClient
 from watchbill._background import has_stopped
 from watchbill._blocking import Stream, block_on
+from watchbill._connection import without_hiding
 from watchbill._handles import Handle
 from watchbill._registration import AsyncRegistration
 from watchbill._results import MemberState, Node
@@ -30,8 +31,9 @@ class _Facade(Generic[InnerT]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *_: object) -> None:
+        with without_hiding(kind):
+            self.close()
 
     def close(self) -> None:
         """Ends this and whatever it opened. Closing twice does no harm."""

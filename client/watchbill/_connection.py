@@ -1,12 +1,13 @@
 """Makes calls, and repeats them on other replicas until they are served."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import random
 import time
 import weakref
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 
 import grpc
@@ -212,6 +213,17 @@ def _most_telling(faults: list[errors.WatchbillError]) -> errors.WatchbillError:
 
 def add_to_message(error: errors.WatchbillError, sentence: str) -> None:
     error.args = (f"{str(error).rstrip('.')}. {sentence}",)
+
+
+@contextlib.contextmanager
+def without_hiding(earlier: object) -> Iterator[None]:
+    """For cleaning up. If an `earlier` exception is under way, a failure is only logged."""
+    try:
+        yield
+    except errors.WatchbillError as error:
+        if earlier is None:
+            raise
+        log.warning("%s", error)
 
 
 def stream_ended() -> errors.UnavailableError:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 from watchbill._background import has_stopped, in_background, to_the_end, within
-from watchbill._connection import Connection
+from watchbill._connection import Connection, without_hiding
 from watchbill._errors import ClosedError
 
 HandleT = TypeVar("HandleT", bound="Handle")
@@ -27,13 +27,15 @@ class Handle(abc.ABC):
     async def __aenter__(self: HandleT) -> HandleT:
         try:
             await in_background(self._open_once())
-        except BaseException:
-            await self.close()
+        except BaseException as error:
+            with without_hiding(error):
+                await self.close()
             raise
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
-        await self.close()
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        with without_hiding(kind):
+            await self.close()
 
     async def close(self) -> None:
         """Closing twice does no harm."""

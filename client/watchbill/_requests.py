@@ -9,7 +9,7 @@ from typing import Any
 
 from watchbill import _errors as errors
 from watchbill._background import stop, to_the_end, within
-from watchbill._connection import Connection, add_to_message, log
+from watchbill._connection import Connection, add_to_message, without_hiding
 from watchbill._decoding import decode
 from watchbill._results import Node, NodeUpdate
 from watchbill._streams import updates
@@ -96,16 +96,14 @@ async def released_if_abandoned(connection: Connection, request: Any) -> AsyncIt
         raise
     except GeneratorExit:
         raise
-    except BaseException:
-        await to_the_end(_abandon(connection, app, request_id))
+    except BaseException as error:
+        await to_the_end(_abandon(connection, app, request_id, error))
         raise
 
 
-async def _abandon(connection: Connection, app: str, request_id: str) -> None:
-    try:
+async def _abandon(connection: Connection, app: str, request_id: str, cause: object) -> None:
+    with without_hiding(cause):
         await release_request(connection, app, request_id, _STOP_SECONDS)
-    except errors.WatchbillError as error:
-        log.warning("%s", error)
 
 
 async def release_request(
