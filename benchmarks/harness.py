@@ -1,0 +1,56 @@
+"""What every row is given."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+PYTHON = os.path.realpath(sys.executable)
+"""For commands that need no package. `python3` may be a shim, whose cost would flatter a ratio."""
+
+Trial = Callable[[], float]
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    """Empty, and removed after the row."""
+    runs: int | None = None
+    """Overrides each row's own number of runs."""
+
+    def interleave(self, *trials: Trial, runs: int, warm_up: bool = True) -> list[list[float]]:
+        """Each trial's samples. Trials take turns, so a change in the machine's load hits all.
+
+        The warm-up is a round that is thrown away. It fills the bytecode and page caches.
+        """
+        for trial in trials if warm_up else ():
+            trial()
+        samples: list[list[float]] = [[] for _ in trials]
+        turns = list(zip(trials, samples, strict=True))
+        for _ in range(self.runs or runs):
+            for trial, results in turns:
+                results.append(trial())
+            turns.reverse()
+        return samples
+
+
+def seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def resident_mb(pid: int) -> float:
+    return float(psutil.Process(pid).memory_info().rss) / 1e6
+
+
+def wait_until(condition: Callable[[], object], timeout: float = 60, every: float = 0.02) -> None:
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"{condition} was not true within {timeout:g} s")
+        time.sleep(every)

@@ -1,0 +1,35 @@
+"""Resident memory of a replica and a runner that have nothing to do."""
+
+import itertools
+import time
+from collections.abc import Iterator
+
+import psutil
+
+from benchmarks.figures import Figure
+from benchmarks.harness import Bench, resident_mb
+from watchbill_server.testing import Service
+
+_SETTLE = 2
+
+
+def measure(bench: Bench) -> Iterator[Figure]:
+    numbers = itertools.count()
+    samples = []
+
+    def one_service() -> float:
+        with Service(bench.folder / str(next(numbers))) as service, service.client() as client:
+            node = client.request_worker("bench", command=["sleep", "3600"])
+            time.sleep(_SETTLE)
+            runner = psutil.Process(int(node.job_id))
+            helpers = [one for one in runner.children(recursive=True) if one.pid != node.pid]
+            [etcd] = [one for one in psutil.Process(service.pid).children() if one != runner]
+            runner_mb = sum(resident_mb(one.pid) for one in (runner, *helpers))
+            samples.append((runner_mb, resident_mb(etcd.pid)))
+            return resident_mb(service.pid)
+
+    [replicas] = bench.interleave(one_service, runs=3)
+    runners, etcds = zip(*samples[-len(replicas) :], strict=True)
+    yield Figure("An idle replica", "MB", replicas, max_value=120)
+    yield Figure("Its embedded etcd", "MB", etcds)
+    yield Figure("An idle runner, with its helper processes", "MB", runners, max_value=45)

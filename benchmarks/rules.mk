@@ -1,0 +1,4 @@
+.PHONY: bench
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks $(if $(RUNS),--runs $(RUNS)) $(ROW)
