@@ -1,0 +1,1 @@
+"""Plug-ins for other frameworks. Each module needs its framework installed."""

@@ -1,0 +1,163 @@
+"""The back end inside a Mars supervisor."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+from typing import Any, ClassVar
+
+from watchbill._arguments import Seconds, optional, seconds
+from watchbill._background import stop
+from watchbill._errors import TimedOutError, UnavailableError, WatchbillError
+from watchbill._results import NodeRole
+from watchbill._workers import AsyncWorkers
+from watchbill.integrations._mars import Framework
+from watchbill.integrations._mars.departures import report_departures
+from watchbill.integrations._mars.member import MemberBackend, log
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+_FIRST_REMINDER, _LONGEST_REMINDER = 10.0, 600.0
+
+
+class SupervisorBackend(MemberBackend):
+    """It owns the workers that it requests, since they can serve no later supervisor."""
+
+    by_address: ClassVar[dict[str, "SupervisorBackend"]] = {}
+    _owned: set[AsyncWorkers]
+    _pause = _FIRST_PAUSE
+
+    @classmethod
+    async def join(
+        cls, framework: Framework, lookup_address: str | None, address: str
+    ) -> "SupervisorBackend":
+        self = await cls.create(NodeRole.SUPERVISOR, lookup_address, address)
+        self._owned = set()
+        self._follow(framework, address)
+        cls.by_address[address] = self
+        return self
+
+    async def close(self) -> None:
+        if self.by_address.get(self._address) is self:
+            del self.by_address[self._address]
+        await super().close()
+
+    async def get_supervisors(self, filter_ready: bool = True) -> list[str]:
+        return self._with_itself(await super().get_supervisors(filter_ready))
+
+    async def watch_supervisors(self) -> AsyncGenerator[list[str], None]:
+        async with aclosing(super().watch_supervisors()) as lists:
+            async for addresses in lists:
+                if others := set(addresses) - {self._address}:
+                    log.warning(
+                        "The app %s has another supervisor, at %s, and computations can hang "
+                        "with two. Stop one, or give each cluster an app of its own",
+                        self._client.app,
+                        ", ".join(sorted(others)),
+                    )
+                yield self._with_itself(addresses)
+
+    async def request_worker(  # type: ignore[override]
+        self,
+        worker_cpu: float | None = None,
+        worker_mem: int | str | None = None,
+        timeout: Seconds | None = None,
+    ) -> str | None:
+        """Gives None on failure, after a pause: the autoscaler asks again, and dies of an error."""
+        deadline = time.monotonic() + (optional("timeout", seconds, timeout) or math.inf)
+        try:
+            [address] = await self._start(1, timeout, cpu=worker_cpu, memory_bytes=worker_mem)
+        except WatchbillError as error:
+            log.warning("watchbill could not start a worker: %s", error)
+            pause, self._pause = self._pause, min(self._pause * 2, _LONGEST_PAUSE)
+            await asyncio.sleep(min(pause, deadline - time.monotonic()))
+            return None
+        self._pause = _FIRST_PAUSE
+        return address
+
+    async def request_workers(self, worker_num: int, timeout: Seconds | None = None) -> list[str]:
+        """Starts them all, or raises and leaves none. Only Xorbits calls this."""
+        with _as_built_in_error():
+            return await self._start(worker_num, timeout)
+
+    async def release_worker(self, address: str) -> None:
+        """Outlasts an outage, since the autoscaler never asks twice."""
+        with _as_built_in_error():
+            while not await self._try_release(address):
+                await asyncio.sleep(_FIRST_PAUSE)
+        await self._forget_ended()
+
+    async def reconstruct_worker(self, address: str) -> None:
+        with _as_built_in_error():
+            await super().reconstruct_worker(address)
+
+    def _with_itself(self, addresses: list[str]) -> list[str]:
+        """Mars looks up its own actors through this list while it starts."""
+        return sorted({*addresses, self._address})
+
+    async def _while_ready(self, uploader: Any) -> None:
+        reporter = asyncio.create_task(
+            report_departures(self._client, self._framework, self._address)
+        )
+        try:
+            await super()._while_ready(uploader)
+        finally:
+            await stop(reporter)
+
+    async def _start(self, count: int, timeout: Seconds | None, **sizes: Any) -> list[str]:
+        # A worker's port opens seconds before its supervisor knows it, so no other check will do.
+        workers = await self._client.workers(
+            count=count, timeout=timeout or None, ready="self", **sizes
+        )
+        try:
+            addresses = await _ready_addresses(workers)
+        except BaseException:
+            await _close(workers)
+            raise
+        self._owned.add(workers)
+        return addresses
+
+    async def _try_release(self, address: str) -> bool:
+        try:
+            await super().release_worker(address)
+        except UnavailableError as error:
+            log.warning("watchbill could not release %s, and will try again: %s", address, error)
+            return False
+        return True
+
+    async def _forget_ended(self) -> None:
+        ended = {each for each in self._owned if all(node.state.ended for node in each.nodes)}
+        self._owned -= ended
+        for workers in ended:
+            await _close(workers)
+
+
+async def _ready_addresses(workers: AsyncWorkers) -> list[str]:
+    """Says now and then what they are waiting for."""
+    reminder = _FIRST_REMINDER
+    while True:
+        try:
+            return [node.address for node in await workers.wait(reminder)]
+        except TimedOutError as error:
+            if error.reason != "WAIT_TIMED_OUT":
+                raise
+        causes = {f"{node.id}: {node.message}" for node in workers.nodes if node.message}
+        log.warning("watchbill is still waiting for a worker. %s", min(causes, default=""))
+        reminder = min(reminder * 2, _LONGEST_REMINDER)
+
+
+async def _close(workers: AsyncWorkers) -> None:
+    try:
+        await workers.close()
+    except WatchbillError as error:
+        log.warning("%s", error)
+
+
+@contextmanager
+def _as_built_in_error() -> Iterator[None]:
+    """Mars pickles an error for its caller, who need not have watchbill installed."""
+    try:
+        yield
+    except WatchbillError as error:
+        kinds = (kind for kind in (ValueError, TimeoutError) if isinstance(error, kind))
+        raise next(kinds, RuntimeError)(f"watchbill: {error}") from None

@@ -1,0 +1,39 @@
+"""The back end inside a Mars worker."""
+
+import math
+import os
+from contextlib import aclosing
+
+from watchbill._results import NodeRole
+from watchbill.integrations._mars import Framework
+from watchbill.integrations._mars.member import MemberBackend, log
+
+
+class WorkerBackend(MemberBackend):
+    @classmethod
+    async def join(
+        cls, framework: Framework, lookup_address: str | None, address: str
+    ) -> "WorkerBackend":
+        # A node has reached the service before, so its silence is an outage and not a typing error.
+        patience = math.inf if "WATCHBILL_NODE_ID" in os.environ else 30
+        self = await cls.create(
+            NodeRole.WORKER,
+            lookup_address,
+            address,
+            wait_for_service=patience,
+            outage_timeout=patience,
+        )
+        try:
+            self._registration = await self._client.register(None, address, role=NodeRole.WORKER)
+            await self._wait_for_supervisor()
+        except BaseException:
+            await self.close()
+            raise
+        self._follow(framework, address)
+        return self
+
+    async def _wait_for_supervisor(self) -> None:
+        """A worker that starts with none calls itself ready, and never finds some of its actors."""
+        async with aclosing(self.watch_supervisors()) as lists:
+            while not await anext(lists):
+                log.warning("Waiting for the app %s to have a ready supervisor", self._client.app)
