@@ -6,10 +6,10 @@ import uuid
 
 import psutil
 import pytest
-from tests.support import async_eventually, eventually
 
 from tests.runner.scripted import ScriptedService
 from tests.runner.trees import Tree, is_alive
+from tests.support import async_eventually, eventually
 from watchbill.runner import cgroups
 from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill_server.drivers import local
