@@ -1,10 +1,14 @@
+import contextlib
+import fcntl
 import os
+import pty
+import re
+import struct
 import subprocess
 import sys
+import termios
 
-from tests.support import HTTP_SERVER, eventually, fetch, is_running
-
-SLEEP = ["sleep", "600"]
+from tests.support import HTTP_SERVER, SLEEP, eventually, fetch, is_running
 
 
 def ended_node(client, app, script):
@@ -85,3 +89,28 @@ def test_reconstruct_keeps_the_id_and_address(cli, client, app, tmp_path):
     failure = cli("reconstruct", old.id, status=1).stderr
     assert "exit code 6" in failure
     assert "no disk" in failure
+
+
+def on_a_terminal(cli, *args, columns):
+    screen, terminal = pty.openpty()
+    size = struct.pack("4H", 24, columns, 0, 0)
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, size)
+    env = {name: value for name, value in cli.env.items() if name != "COLUMNS"}
+    command = [sys.executable, "-m", "watchbill", *args]
+    shown = b""
+    with subprocess.Popen(command, env=env | {"TERM": "xterm"}, stdout=terminal, stderr=terminal):
+        os.close(terminal)
+        # Linux ends a terminal's output with EIO.
+        with open(screen, "rb", buffering=0) as output, contextlib.suppress(OSError):
+            while more := output.read(2**16):
+                shown += more
+    return shown.decode()
+
+
+def test_a_terminal_gets_progress_whole_cells_and_no_escapes_from_logs(cli, client, app):
+    command = ["sh", "-c", r'printf "\033]0;title\007\n"; exec "$@"', "-", *HTTP_SERVER]
+    shown = on_a_terminal(cli, "request", app, "--", *command, columns=70)
+    (node,) = client.list_nodes(app)
+    assert "Waiting for 1 worker" in shown
+    assert re.search(rf"{node.id} .*ready.* {node.address} ", shown)
+    assert r"\x1b]0;title\x07" in on_a_terminal(cli, "logs", node.id, columns=70)

@@ -78,8 +78,8 @@ def test_a_command_that_exits_at_once_fails_the_request(cli, app):
     assert "broken" in done.stderr
 
 
-def test_a_timeout_says_what_was_awaited_and_leaves_nothing(cli, client, app):
-    done = cli("request", app, "-n", "2", "--timeout", "2s", *NEVER_READY, status=1)
+def test_a_timeout_leaves_nothing(cli, client, app):
+    done = cli("request", app, "-n", "2", "--timeout", "1s", *NEVER_READY, status=1)
     assert "(timeout" in done.stderr
     assert client.list_nodes(app) == []
 

@@ -31,7 +31,8 @@ def jobs(ctx: click.Context, unrecorded: bool, as_json: bool, server: str | None
         for job in found:
             show_json(job)
     elif found:
-        show_table(["ID", "QUEUE", "JOB_ID", "STATE", "AGE", "NODES"], [_row(job) for job in found])
+        headings = ["ID", "QUEUE", "JOB_ID", "STATE", "AGE", "NODES"]
+        show_table(headings, [_row(job) for job in found], dispensable="QUEUE")
     else:
         remark("No unrecorded jobs." if unrecorded else "No jobs.")
 

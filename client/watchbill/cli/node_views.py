@@ -7,7 +7,7 @@ from watchbill._results import Node, NodeState
 from watchbill._values import format_memory
 from watchbill.cli.output import format_age, format_time, show, show_fields, show_json, show_table
 
-_FAILURES_IN_FULL = 3
+_ENDINGS_IN_FULL = 3
 
 
 def show_nodes(nodes: Sequence[Node], *, as_json: bool) -> None:
@@ -21,6 +21,7 @@ def show_nodes(nodes: Sequence[Node], *, as_json: bool) -> None:
                 [n.id, n.app, n.state, format_age(n.state_since), n.address, n.queue, detail(n)]
                 for n in nodes
             ],
+            dispensable="QUEUE",
         )
 
 
@@ -72,19 +73,24 @@ def detail(node: Node) -> str:
 
 
 def explain_endings(nodes: Sequence[Node]) -> str:
-    """The reason, exit code and log tail of the first few nodes."""
+    """The reason, exit code and log tail, once for all the nodes that ended alike."""
+    alike: dict[object, list[Node]] = {}
+    for node in nodes:
+        alike.setdefault((node.reason, node.exit_code, node.message), []).append(node)
+    groups = list(alike.values())
     parts = []
-    for node in nodes[:_FAILURES_IN_FULL]:
+    for node, *others in groups[:_ENDINGS_IN_FULL]:
+        who = f"node {node.id} and {len(others)} more" if others else f"node {node.id}"
         outcome = "failed" if node.state is NodeState.FAILED else "ended"
         code = "" if node.exit_code is None else f", exit code {node.exit_code}"
         message = node.message and f": {node.message}"
-        parts.append(f"node {node.id} {outcome} ({node.reason}{code}){message}")
+        parts.append(f"{who} {outcome} ({node.reason}{code}){message}")
         if node.log_tail.strip():
             parts.append(_log_tail(node))
-    if more := len(nodes[_FAILURES_IN_FULL:]):
-        parts.append(f"So did {more} more; see `watchbill describe ID`.")
+    if more := sum(map(len, groups[_ENDINGS_IN_FULL:])):
+        parts.append(f"So did {more} more, for other reasons; see `watchbill describe ID`.")
     return "\n".join(parts)
 
 
 def _log_tail(node: Node) -> str:
-    return "The end of its log:\n" + textwrap.indent(node.log_tail.rstrip(), "    ")
+    return f"The end of {node.id}'s log:\n" + textwrap.indent(node.log_tail.rstrip(), "    ")

@@ -6,6 +6,7 @@ Any text may be a user's, so none is read as markup and no terminal escape gets 
 import dataclasses
 import enum
 import json
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta, timezone
@@ -20,7 +21,7 @@ STATE_COLOURS = {
     "stopping": "yellow",
     "failed": "red",
 }
-_NARROWEST_WRAPPED_COLUMN = 30
+_NARROWEST_WRAPPED_COLUMN = 24
 
 
 def printable(text: str, keep: str = "\n\t") -> str:
@@ -85,37 +86,48 @@ def show_fields(fields: Mapping[str, object]) -> None:
             show(f"{name + ':':{width}}{printable(str(value), keep='')}")
 
 
-def show_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """No cell is ever cut short. On a terminal, the last column wraps to fit."""
-    cells = [[printable(str(cell), keep="") or "-" for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
-    if sys.stdout.isatty() and _show_fitted_table(headings, cells, widths):
-        return
+def show_table(
+    headings: Sequence[str], rows: Sequence[Sequence[object]], *, dispensable: str = ""
+) -> None:
+    """No cell is ever cut short.
+
+    On a narrow terminal the `dispensable` column is left out, and the last one wraps.
+    """
+    lines = [headings, *([printable(str(cell), keep="") or "-" for cell in row] for row in rows)]
+    columns = list(zip(*lines, strict=True))
+    if sys.stdout.isatty():
+        if not _fits(columns):
+            columns = [column for column in columns if column[0] != dispensable]
+        if _fits(columns):
+            _show_terminal_table(columns)
+            return
     # Importing rich and laying out cells in it would take most of a script's `ls`.
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in (headings, *cells))
-    print("\n".join(lines), flush=True)
+    widths = [max(map(len, column)) for column in columns]
+    for line in zip(*columns, strict=True):
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    sys.stdout.flush()
 
 
-def _show_fitted_table(
-    headings: Sequence[str], cells: Sequence[Sequence[str]], widths: Sequence[int]
-) -> bool:
-    """False if the terminal is too narrow for it."""
+def _fits(columns: Sequence[Sequence[str]]) -> bool:
+    *widths, last = (max(map(len, column)) for column in columns)
+    needed = sum(width + 2 for width in widths) + min(last, _NARROWEST_WRAPPED_COLUMN)
+    return needed <= shutil.get_terminal_size().columns
+
+
+def _show_terminal_table(columns: Sequence[Sequence[str]]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
-    console = Console()
-    room = console.width - sum(width + 2 for width in widths[:-1])
-    if room < min(widths[-1], _NARROWEST_WRAPPED_COLUMN):
-        return False
-    columns = [Column(heading, no_wrap=True) for heading in headings[:-1]]
-    table = Table(*columns, Column(headings[-1], overflow="fold"), box=None, pad_edge=False)
-    for row in cells:
+    headings, *rows = zip(*columns, strict=True)
+    unwrapped = [Column(heading, no_wrap=True) for heading in headings[:-1]]
+    table = Table(*unwrapped, Column(headings[-1], overflow="fold"), box=None, pad_edge=False)
+    for row in rows:
         table.add_row(
             *(
                 Text(cell, style=STATE_COLOURS.get(cell, "") if heading == "STATE" else "")
                 for heading, cell in zip(headings, row, strict=True)
             )
         )
-    console.print(table)
-    return True
+    width, height = shutil.get_terminal_size()
+    Console(width=width, height=height).print(table)

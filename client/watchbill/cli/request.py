@@ -1,5 +1,6 @@
 """`watchbill request`."""
 
+import functools
 import os
 import time
 from collections.abc import Sequence
@@ -18,6 +19,9 @@ from watchbill.cli.node_views import explain_endings, show_nodes
 from watchbill.cli.output import counted, remark
 from watchbill.cli.progress import Progress
 
+# With no check to pass, a command is ready for a moment even if it fails at once.
+_SECOND_LOOK_AFTER = 0.5
+
 
 def _parse_variable(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
@@ -34,7 +38,9 @@ def _parse_folder(text: str) -> str:
 
 @click.command(cls=options.TakesCommand)
 @options.app_argument
-@click.option("-n", "--count", type=options.whole_number(1), default="1", help="How many workers.")
+@click.option(
+    "-n", "--count", type=options.whole_number(1), default="1", help="How many workers. Default: 1."
+)
 @click.option("--template", type=options.NAME, help="The stored template, if not the default one.")
 @click.option("--cpu", type=options.Parsed("x", parse_amount), help="CPUs for each, such as 0.5.")
 @click.option(
@@ -107,7 +113,7 @@ def request(
             # A repeated request may have failed long ago, and its other workers be in use.
             had_failed = any(map(_has_failed, nodes))
             if not no_wait:
-                nodes = _wait(client, nodes, settings["timeout"])
+                nodes = _wait(client, nodes, settings["timeout"], settings["ready"])
         except KeyboardInterrupt:
             remark(f"Interrupted; releasing request {request_id}.")
             released = _release(client, app, request_id)
@@ -131,17 +137,25 @@ def request(
         raise click.exceptions.Exit(1)
 
 
-def _wait(client: Client, nodes: Sequence[Node], timeout: float | None) -> list[Node]:
+def _wait(
+    client: Client, nodes: list[Node], timeout: float | None, ready: str | None
+) -> list[Node]:
+    until_ready = functools.partial(
+        follow,
+        client,
+        is_done=lambda node: node.state is NodeState.READY or node.state.ended,
+        ends_all=_has_failed,
+        outage_deadline=timeout and time.monotonic() + timeout,
+    )
     try:
         with Progress(f"Waiting for {counted(len(nodes), 'worker')}") as progress:
-            return follow(
-                client,
-                nodes,
-                progress,
-                lambda node: node.state is NodeState.READY or node.state.ended,
-                ends_all=_has_failed,
-                outage_deadline=timeout and time.monotonic() + timeout,
-            )
+            nodes = until_ready(nodes, progress)
+            running = [node for node in nodes if node.state is NodeState.READY]
+            is_unchecked = any(ready == "started" or not node.address for node in running)
+            if is_unchecked and not any(map(_has_failed, nodes)):
+                time.sleep(_SECOND_LOOK_AFTER)
+                nodes = until_ready(nodes, progress)
+            return nodes
     except WatchbillError as error:
         raise click.ClickException(f"{error}\n{_not_released(nodes[0].app)}") from None
 
