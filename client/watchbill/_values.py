@@ -12,7 +12,9 @@ import humanfriendly
 import pytimeparse2
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
-_SIZE = re.compile(r"(?P<number>[0-9]*\.?[0-9]+)\s*(?P<unit>[kmgtp]i?b?|b|bytes?|)", re.IGNORECASE)
+_SIZE = re.compile(
+    r"(?P<number>[0-9]{0,20}\.?[0-9]{1,20})\s*(?P<unit>[kmgtp]i?b?|b|bytes?|)", re.IGNORECASE
+)
 _SMALLEST_MEMORY = 2**20
 _LARGEST_MEMORY = 2**60
 _LONGEST_SECONDS = 100 * 365 * 86400

@@ -38,6 +38,7 @@ class Fleet:
                     folder=private_folder(state_dir / "clusters" / name),
                     options=cluster.options,
                     queues=cluster.queues,
+                    stop_grace=config.settings.stop_grace,
                 )
             )
             for name, cluster in config.clusters.items()

@@ -1,0 +1,167 @@
+"""The pure deciders, run against a store in memory and a scheduler that can be made to lie."""
+
+import itertools
+from collections import Counter, defaultdict
+
+from watchbill.runner.v1 import runner_pb2
+from watchbill.v1.app_pb2 import Template
+from watchbill_server.allocation import lifecycle, reports, requests, tags
+from watchbill_server.allocation.evidence import Evidence, Poll
+from watchbill_server.allocation.nodes import write_node
+from watchbill_server.allocation.plan import Rules, is_wanted, nodes_in, plan
+from watchbill_server.drivers import DriverError, Handle, JobState, Observation, RefusedError
+from watchbill_server.records import records_pb2 as records
+from watchbill_server.store.holdings import runner_subject
+from watchbill_server.store.state import ONLY, State, has_ended
+from watchbill_server.store.tables import Change, batches
+from watchbill_server.tasks import Stopwatch
+
+LIMIT = 3
+RULES = Rules("c", host="", simulated=False, settle_time=60, lost_after=300, stop_grace=10)
+
+
+class World:
+    def __init__(self, limit=LIMIT):
+        self.state = state = State()
+        self.now = 1000.0
+        self.scheduler = {}
+        """Job id to observation."""
+        self.runs = Counter()
+        """How often each incarnation was given to a runner."""
+        self.runners = {}
+        """Job id to the node id that it runs."""
+        self.healthy_cancelled = []
+        self._numbers = itertools.count(1)
+        self.take_over()
+        queue = records.QueueRecord(total=records.Amounts(nodes=limit))
+        self.commit(
+            Change()
+            .put(state.installations, ONLY, records.Installation(id="i", epoch="e"))
+            .put(state.replicas, "r", records.ReplicaRecord(clusters={"c": "f"}))
+            .put(state.clusters, "c", records.ClusterRecord(queues={"q": queue}))
+        )
+
+    def commit(self, change):
+        state = self.state
+        for key, revision in change.expected.items():
+            table, row_id = state.locate(key)
+            if table.revision(row_id) != revision:
+                return False
+        state.revision += 1
+        for key, put in change.writes.items():
+            table, row_id = state.locate(key)
+            if table and put:
+                old = table.rows.get(row_id)
+                created = old.created if old else state.revision
+                table.store(row_id, put.data, created, state.revision, put.lease)
+            elif table:
+                table.remove(row_id)
+        return True
+
+    def nodes(self):
+        return [row.value for _, row in sorted(self.state.nodes.rows.items())]
+
+    def live_nodes(self):
+        return [record for record in self.nodes() if not has_ended(record.node)]
+
+    def request(self, count=1):
+        name = f"n{next(self._numbers):04}"
+        ask = requests.Ask("app", name, count, "", Template(command=["work"]))
+        self.commit(requests.record(self.state, ask, name, "", self.now))
+        while self.state.unexpanded_requests["app"]:
+            self.commit(requests.expand(self.state, ask.key, self.state.requests[ask.key]))
+
+    def release(self, record):
+        self.commit(write_node(self.state, lifecycle.stop(record, lifecycle.RELEASED, self.now)))
+
+    def take_over(self):
+        """A new replica drives the cluster, and knows only what is stored."""
+        self.evidence, self.stopwatch = Evidence(), Stopwatch()
+
+    def plan(self):
+        self.stopwatch.start_pass(self.now, healthy_since=0)
+        installation = self.state.installation
+        return plan(
+            self.state,
+            RULES,
+            self.evidence,
+            self.stopwatch,
+            lambda: f"{tags.tag_prefix(installation, 'c')}e-{next(self._numbers):06}",
+            self.now,
+        )
+
+    def reconcile(self):
+        decided = self.plan()
+        all(self.commit(batch) for batch in batches(decided.changes))
+        self.evidence.submitting |= {tag for tag in decided.submits if tag in self.state.jobs.rows}
+        for handle, _ in decided.cancels:
+            node = self.state.nodes.get(self.runners.get(handle.job_id, ""))
+            if node and node.job == handle.tag and node.node.state != lifecycle.STOPPING:
+                self.healthy_cancelled.append(handle)
+            self.end_job(handle.job_id)
+
+    def submit(self, tag, outcome="accepted"):
+        answer = None
+        if is_wanted(nodes_in(self.state, tag)):
+            copies = {"accepted": 1, "unanswered": 1, "doubled": 2}.get(outcome, 0)
+            for _ in range(copies):
+                answer = Handle(tag, str(next(self._numbers)))
+                self.scheduler[answer.job_id] = Observation(answer, JobState.QUEUED)
+            errors = {"refused": RefusedError, "unanswered": DriverError, "dropped": DriverError}
+            answer = errors[outcome](outcome) if outcome in errors else answer
+        self.evidence.submitting.discard(tag)
+        self.evidence.submitted[tag] = answer
+
+    def begin_poll(self):
+        jobs = self.state.jobs.rows.values()
+        observed = defaultdict(list)
+        for observation in self.scheduler.values():
+            observed[observation.handle.tag].append(observation)
+        return Poll(
+            self.now, {j.id: j.value.job_id for j in jobs if j.value.job_id}, dict(observed)
+        )
+
+    def poll(self):
+        self.evidence.poll, self.evidence.poll_error = self.begin_poll(), ""
+
+    def start_job(self, job_id):
+        handle = self.scheduler[job_id].handle
+        self.scheduler[job_id] = Observation(handle, JobState.RUNNING)
+        hello = runner_pb2.Hello(runner_id=f"runner{job_id}", job_id=job_id)
+        try:
+            assert self.commit(reports.claim(self.state, handle.tag, hello, self.now))
+        except reports.DismissedError:
+            self.end_job(job_id)
+            return
+        [record] = nodes_in(self.state, handle.tag)
+        self.runners[job_id] = record.node.id
+        self.runs[record.node.id, record.node.incarnation] += 1
+        self.commit(Change().put(self.state.holders, self._holder(job_id), records.Holder()))
+        report = runner_pb2.Report(incarnation=record.node.incarnation, was_ready=True)
+        self.commit(reports.absorb(self.state, record, report, "", self.now))
+
+    def silence(self, job_id):
+        self.commit(Change().delete(self.state.holders, self._holder(job_id)))
+
+    def end_job(self, job_id):
+        if job_id in self.scheduler:
+            self.silence(job_id)
+            del self.scheduler[job_id]
+            self.runners.pop(job_id, None)
+
+    def queued(self):
+        return [job for job, seen in self.scheduler.items() if seen.state is JobState.QUEUED]
+
+    def settle(self, step=1.0):
+        """Lets everything work, for long enough that nothing is left to do."""
+        for _ in range(12):
+            for tag in sorted(self.evidence.submitting):
+                self.submit(tag)
+            for job_id in self.queued():
+                self.start_job(job_id)
+            self.poll()
+            self.reconcile()
+            self.now += step
+
+    def _holder(self, job_id):
+        return f"{runner_subject(self.scheduler[job_id].handle.tag, 0)}/{job_id}"

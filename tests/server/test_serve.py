@@ -1,0 +1,110 @@
+"""Starting the service, and each way in which that can go wrong."""
+
+import json
+import socket
+import stat
+
+import pytest
+
+from tests.support import HTTP_SERVER, fetch, run_cli
+from watchbill_server.config import load_config
+from watchbill_server.testing import Service
+
+
+def refused(tmp_path, *args):
+    done = run_cli(Service(tmp_path), "serve", *args, check=False)
+    assert not (tmp_path / "state" / "client.json").exists()
+    return done
+
+
+def test_client_json_is_private_and_stays_good_across_a_restart(own_service):
+    service = own_service()
+    path = service.state_dir / "client.json"
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    before = json.loads(path.read_text())
+    service.stop()
+    service.start()
+    assert json.loads(path.read_text()) == before
+    assert before["token"] not in service.log()
+
+
+@pytest.mark.parametrize("host", ["[::1]", "localhost"])
+def test_ipv6_and_host_names_work(own_service, host):
+    service = own_service(args=[f"--listen={host}:0"])
+    assert service.address.startswith(f"{host}:")
+    with service.client() as client:
+        assert fetch(client.request_worker("demo", command=HTTP_SERVER).address)
+
+
+def test_a_port_in_use(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = refused(tmp_path, f"--listen=127.0.0.1:{taken.getsockname()[1]}")
+    assert done.returncode == 1
+    assert "already in use" in done.stderr
+    assert "--listen" in done.stderr
+
+
+def test_a_state_folder_in_use(service, client):
+    done = run_cli(service, "serve", "--listen=127.0.0.1:0", check=False)
+    assert done.returncode == 1
+    assert f"is using the state folder {service.state_dir}" in done.stderr
+    assert client.get_status().store.healthy
+
+
+def test_a_state_folder_that_is_a_file(tmp_path):
+    (tmp_path / "state").touch()
+    done = refused(tmp_path, "--listen=127.0.0.1:0")
+    assert done.returncode == 1
+    assert "WATCHBILL_STATE_DIR" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("argument", "words"),
+    [
+        ("--listen=7400", "write host:port"),
+        ("--advertise=0.0.0.0:1", "nobody can dial"),
+        ("--etcd=ftp://a:1", "not an etcd URL"),
+        ("--config=missing.toml", "cannot read it"),
+    ],
+)
+def test_misuse(tmp_path, argument, words):
+    done = refused(tmp_path, argument)
+    assert done.returncode == 2
+    assert words in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("lost_aftr = '1m'", "unknown key 'lost_aftr'; did you mean 'lost_after'"),
+        ("lost_after = 0", "lost_after: 0 is not a duration"),
+        ("lost_after = '10:30'", "minutes:seconds or hours:minutes"),
+        ("default_queue = 'local/main'", "default_queue: there is no queue"),
+        ("[clusters.a]", "clusters.a.driver: this key is missing"),
+        ("[clusters.a]\ndriver = 'locl'", "did you mean 'local'"),
+        ("[clusters.'a b']\ndriver = 'local'", "is not a name"),
+        ("[clusters.a]\ndriver = 'local'\nhosts = 2", "clusters.a: unknown key 'hosts'"),
+        ("[clusters.a]\ndriver = 'dummy'\nqueues.q.max_cpus = 2", "did you mean 'max_cpu'"),
+        ("[clusters.a]\ndriver = 'dummy'\nqueues.q.max_cpu = nan", "queues.q.max_cpu: nan"),
+        ("[clusters.a]\ndriver = 'dummy'\nqueues.q.total_nodes = -1", "queues.q.total_nodes"),
+        ("[clusters.a]\ndriver = 'dummy'\nqueues.q.max_memory = 64", "with its unit"),
+        ("[tls]\ncert = 'a.pem'", "give both cert and key"),
+        ("[etcd\n", "not valid TOML"),
+    ],
+)
+def test_a_bad_config_names_the_key_and_the_cure(tmp_path, text, words):
+    (tmp_path / "config.toml").write_text(text)
+    with pytest.raises(ValueError, match=words):
+        load_config(tmp_path / "config.toml")
+
+
+def test_a_config_as_people_save_it(tmp_path):
+    text = (
+        "\ufeff[clusters.hpc]\r\ndriver = ' Dummy'\r\n[clusters.hpc.queues.main]\r\n"
+        "max_memory = ' 4 gib'\r\ntotal_memory = '4gb'\r\nmax_cpu = '8'\r\n"
+        "max_walltime = '01:30:00'\r\ndefault_walltime = '90m'\r\n"
+    )
+    (tmp_path / "config.toml").write_bytes(text.encode())
+    queue = load_config(tmp_path / "config.toml").clusters["hpc"].queues["main"]
+    assert (queue.max_memory, queue.total_memory, queue.max_cpu) == (4 * 2**30, 4 * 10**9, 8)
+    assert queue.max_walltime == queue.default_walltime == 5400
