@@ -35,6 +35,22 @@ class Template(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class ResourcesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     CPU_FIELD_NUMBER: builtins.int
     MEMORY_BYTES_FIELD_NUMBER: builtins.int
     GPUS_FIELD_NUMBER: builtins.int
@@ -45,6 +61,11 @@ class Template(google.protobuf.message.Message):
     CWD_FIELD_NUMBER: builtins.int
     PREFERRED_CWD_FIELD_NUMBER: builtins.int
     READY_FIELD_NUMBER: builtins.int
+    ACCOUNT_FIELD_NUMBER: builtins.int
+    QOS_FIELD_NUMBER: builtins.int
+    PREFERRED_HOSTS_FIELD_NUMBER: builtins.int
+    PREEMPTIBLE_FIELD_NUMBER: builtins.int
+    RESOURCES_FIELD_NUMBER: builtins.int
     cpu: builtins.float
     """CPUs for each node."""
     memory_bytes: builtins.int
@@ -59,6 +80,12 @@ class Template(google.protobuf.message.Message):
     """The working folder when cwd is empty, provided that the node's host has it."""
     ready: builtins.str
     """The readiness check: tcp, http:/path, grpc, self or started."""
+    account: builtins.str
+    """The account that the scheduler charges."""
+    qos: builtins.str
+    """The scheduler's quality of service."""
+    preemptible: builtins.bool
+    """Lets the scheduler end the node for other work."""
     @property
     def walltime(self) -> google.protobuf.duration_pb2.Duration:
         """How long a node may run."""
@@ -70,6 +97,14 @@ class Template(google.protobuf.message.Message):
     @property
     def env(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Variables added to the command's environment."""
+
+    @property
+    def preferred_hosts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Hosts to run on if they have room. A wish, which never keeps a node waiting."""
+
+    @property
+    def resources(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Further needs, such as a constraint or a licence, from those that the queue allows."""
 
     def __init__(
         self,
@@ -84,15 +119,22 @@ class Template(google.protobuf.message.Message):
         cwd: builtins.str = ...,
         preferred_cwd: builtins.str = ...,
         ready: builtins.str = ...,
+        account: builtins.str = ...,
+        qos: builtins.str = ...,
+        preferred_hosts: collections.abc.Iterable[builtins.str] | None = ...,
+        preemptible: builtins.bool | None = ...,
+        resources: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "cpu", b"cpu", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preferred_cwd", b"preferred_cwd", "queue", b"queue", "ready", b"ready", "walltime", b"walltime"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "cpu", b"cpu", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "walltime", b"walltime"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "resources", b"resources", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cpu", b"_cpu"]) -> typing.Literal["cpu"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_gpus", b"_gpus"]) -> typing.Literal["gpus"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_memory_bytes", b"_memory_bytes"]) -> typing.Literal["memory_bytes"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_preemptible", b"_preemptible"]) -> typing.Literal["preemptible"] | None: ...
 
 global___Template = Template
 

@@ -435,6 +435,22 @@ class RequestWorkerRequest(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class ResourcesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     APP_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
     TIMEOUT_FIELD_NUMBER: builtins.int
@@ -450,6 +466,11 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     CWD_FIELD_NUMBER: builtins.int
     PREFERRED_CWD_FIELD_NUMBER: builtins.int
     READY_FIELD_NUMBER: builtins.int
+    ACCOUNT_FIELD_NUMBER: builtins.int
+    QOS_FIELD_NUMBER: builtins.int
+    PREFERRED_HOSTS_FIELD_NUMBER: builtins.int
+    PREEMPTIBLE_FIELD_NUMBER: builtins.int
+    RESOURCES_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app that the work is for."""
     request_id: builtins.str
@@ -474,6 +495,12 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     """The working folder when cwd is empty, provided that the node's host has it."""
     ready: builtins.str
     """The readiness check: tcp, http:/path, grpc, self or started."""
+    account: builtins.str
+    """The account that the scheduler charges."""
+    qos: builtins.str
+    """The scheduler's quality of service."""
+    preemptible: builtins.bool
+    """Lets the scheduler end the node for other work."""
     @property
     def timeout(self) -> google.protobuf.duration_pb2.Duration:
         """Releases the whole request if a node is not ready by then, queueing included. Default: none."""
@@ -489,6 +516,14 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     @property
     def env(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Variables added to the command's environment."""
+
+    @property
+    def preferred_hosts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Hosts to run on if they have room. A wish, which never keeps a node waiting."""
+
+    @property
+    def resources(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Further needs, such as a constraint or a licence, from those that the queue allows."""
 
     def __init__(
         self,
@@ -508,15 +543,22 @@ class RequestWorkerRequest(google.protobuf.message.Message):
         cwd: builtins.str = ...,
         preferred_cwd: builtins.str = ...,
         ready: builtins.str = ...,
+        account: builtins.str = ...,
+        qos: builtins.str = ...,
+        preferred_hosts: collections.abc.Iterable[builtins.str] | None = ...,
+        preemptible: builtins.bool | None = ...,
+        resources: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "cpu", b"cpu", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "app", b"app", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "owner", b"owner", "preferred_cwd", b"preferred_cwd", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "cpu", b"cpu", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "owner", b"owner", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cpu", b"_cpu"]) -> typing.Literal["cpu"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_gpus", b"_gpus"]) -> typing.Literal["gpus"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_memory_bytes", b"_memory_bytes"]) -> typing.Literal["memory_bytes"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_preemptible", b"_preemptible"]) -> typing.Literal["preemptible"] | None: ...
 
 global___RequestWorkerRequest = RequestWorkerRequest
 
@@ -563,6 +605,22 @@ class RequestWorkersRequest(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class ResourcesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     APP_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
     TIMEOUT_FIELD_NUMBER: builtins.int
@@ -579,6 +637,11 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     CWD_FIELD_NUMBER: builtins.int
     PREFERRED_CWD_FIELD_NUMBER: builtins.int
     READY_FIELD_NUMBER: builtins.int
+    ACCOUNT_FIELD_NUMBER: builtins.int
+    QOS_FIELD_NUMBER: builtins.int
+    PREFERRED_HOSTS_FIELD_NUMBER: builtins.int
+    PREEMPTIBLE_FIELD_NUMBER: builtins.int
+    RESOURCES_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app that the work is for."""
     request_id: builtins.str
@@ -605,6 +668,12 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     """The working folder when cwd is empty, provided that the node's host has it."""
     ready: builtins.str
     """The readiness check: tcp, http:/path, grpc, self or started."""
+    account: builtins.str
+    """The account that the scheduler charges."""
+    qos: builtins.str
+    """The scheduler's quality of service."""
+    preemptible: builtins.bool
+    """Lets the scheduler end the node for other work."""
     @property
     def timeout(self) -> google.protobuf.duration_pb2.Duration:
         """Releases the whole request if a node is not ready by then, queueing included. Default: none."""
@@ -620,6 +689,14 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     @property
     def env(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Variables added to the command's environment."""
+
+    @property
+    def preferred_hosts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Hosts to run on if they have room. A wish, which never keeps a node waiting."""
+
+    @property
+    def resources(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Further needs, such as a constraint or a licence, from those that the queue allows."""
 
     def __init__(
         self,
@@ -640,9 +717,14 @@ class RequestWorkersRequest(google.protobuf.message.Message):
         cwd: builtins.str = ...,
         preferred_cwd: builtins.str = ...,
         ready: builtins.str = ...,
+        account: builtins.str = ...,
+        qos: builtins.str = ...,
+        preferred_hosts: collections.abc.Iterable[builtins.str] | None = ...,
+        preemptible: builtins.bool | None = ...,
+        resources: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "count", b"count", "cpu", b"cpu", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "app", b"app", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "owner", b"owner", "preferred_cwd", b"preferred_cwd", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "owner", b"owner", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
     @typing.overload
@@ -651,6 +733,8 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_gpus", b"_gpus"]) -> typing.Literal["gpus"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_memory_bytes", b"_memory_bytes"]) -> typing.Literal["memory_bytes"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_preemptible", b"_preemptible"]) -> typing.Literal["preemptible"] | None: ...
 
 global___RequestWorkersRequest = RequestWorkersRequest
 

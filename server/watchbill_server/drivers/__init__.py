@@ -5,10 +5,13 @@ from watchbill_server.drivers.interface import (
     Driver,
     DriverError,
     Handle,
+    Host,
     Job,
     JobState,
     Observation,
+    QueueLimits,
     RefusedError,
+    Rendering,
     Site,
 )
 
@@ -17,9 +20,12 @@ __all__ = [
     "Driver",
     "DriverError",
     "Handle",
+    "Host",
     "Job",
     "JobState",
     "Observation",
+    "QueueLimits",
     "RefusedError",
+    "Rendering",
     "Site",
 ]

@@ -49,6 +49,58 @@ class Job:
     memory_bytes: int | None = None
     gpus: int = 0
     walltime: float | None = None
+    size: int = 1
+    """Its ranks. The amounts above are for each. If one runner fails, the whole job must end."""
+    per_host: int | None = None
+    account: str = ""
+    qos: str = ""
+    preferred_hosts: tuple[str, ...] = ()
+    """A wish: it must never keep the job waiting, or have it refused."""
+    preemptible: bool = False
+    resources: Mapping[str, str] = field(default_factory=dict)
+
+    def refuse(self, *fields: str, driver: str) -> None:
+        """Raises if any of these fields is set, for a driver that cannot honour them."""
+        for name in fields:
+            if getattr(self, name):
+                raise RefusedError(
+                    f"{name}: the {driver} driver cannot honour it. "
+                    "Leave it out, or use another queue."
+                )
+
+
+@dataclass(frozen=True)
+class Rendering:
+    """Exactly how a job would be submitted."""
+
+    command: tuple[str, ...] = ()
+    script: str = ""
+
+
+@dataclass(frozen=True)
+class Host:
+    """What the scheduler does not say is free must be given as not free."""
+
+    name: str
+    queues: tuple[str, ...]
+    """Those of the site's queues that reach it."""
+    total_cpu: float
+    free_cpu: float
+    total_memory_bytes: int = 0
+    """0 if unknown, and then no request is held against it."""
+    free_memory_bytes: int = 0
+    total_gpus: int = 0
+    free_gpus: int = 0
+    available: bool = True
+    scheduler_state: str = ""
+
+
+@dataclass(frozen=True)
+class QueueLimits:
+    """The scheduler's own limits on one job. None where it has none."""
+
+    max_walltime: float | None = None
+    max_hosts: int | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +135,7 @@ class Observation:
     output: str = ""
     """The end of what an ended job's runner itself printed."""
     hosts: tuple[str, ...] = ()
+    """Only a simulated job needs these: one for each rank."""
 
 
 @dataclass(frozen=True)
@@ -101,11 +154,15 @@ class Driver(ABC):
 
     Options: ClassVar[type[Table]] = Table
     QueueOptions: ClassVar[type[Table]] = Table
+    """Users are shown both, apart from fields that are a SecretStr or have `repr=False`."""
 
     host_bound: ClassVar[bool] = False
     """Its jobs run on the replica's own host, with no scheduler to enforce their limits."""
     simulated: ClassVar[bool] = False
     """Its jobs run no runner, so their nodes follow what is observed."""
+
+    whole_cpus: ClassVar[bool] = True
+    """Its scheduler rounds each rank's CPUs up to a whole number."""
 
     poll_interval: float = 1.0
     """Seconds between calls of `observe` while there are jobs."""
@@ -117,6 +174,25 @@ class Driver(ABC):
 
     def capabilities(self) -> Capabilities:
         return Capabilities()
+
+    def warnings(self) -> list[str]:
+        """What is amiss on this machine, each with its cure. It must not call the scheduler."""
+        return []
+
+    @abstractmethod
+    def render(self, job: Job) -> Rendering:
+        """What `submit` would do. Raises RefusedError, naming the field, for what it cannot."""
+
+    @abstractmethod
+    async def hosts(self) -> list[Host]:
+        """Every host that one of the site's queues reaches, even those that are down."""
+
+    async def queue_limits(self) -> Mapping[str, QueueLimits]:
+        """By the site's queue names. A queue that is left out has none."""
+        return {}
+
+    async def verify(self, job: Job) -> None:  # noqa: B027
+        """Has the scheduler check a job without taking it. Raises RefusedError in its words."""
 
     @abstractmethod
     async def submit(self, job: Job) -> Handle:

@@ -223,6 +223,22 @@ class ClusterRecord(google.protobuf.message.Message):
         def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class ParametersEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     ID_FIELD_NUMBER: builtins.int
     DRIVER_FIELD_NUMBER: builtins.int
     FINGERPRINT_FIELD_NUMBER: builtins.int
@@ -231,6 +247,8 @@ class ClusterRecord(google.protobuf.message.Message):
     ENFORCES_CPU_FIELD_NUMBER: builtins.int
     ENFORCES_MEMORY_FIELD_NUMBER: builtins.int
     LARGEST_HOST_FIELD_NUMBER: builtins.int
+    PARAMETERS_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
     id: builtins.str
     driver: builtins.str
     fingerprint: builtins.str
@@ -243,6 +261,10 @@ class ClusterRecord(google.protobuf.message.Message):
     def largest_host(self) -> global___Amounts:
         """The most that one of its hosts has."""
 
+    @property
+    def parameters(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     def __init__(
         self,
         *,
@@ -254,9 +276,11 @@ class ClusterRecord(google.protobuf.message.Message):
         enforces_cpu: builtins.bool = ...,
         enforces_memory: builtins.bool = ...,
         largest_host: global___Amounts | None = ...,
+        parameters: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        warnings: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["largest_host", b"largest_host"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["driver", b"driver", "enforces_cpu", b"enforces_cpu", "enforces_memory", b"enforces_memory", "fingerprint", b"fingerprint", "id", b"id", "largest_host", b"largest_host", "queues", b"queues", "simulated", b"simulated"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["driver", b"driver", "enforces_cpu", b"enforces_cpu", "enforces_memory", b"enforces_memory", "fingerprint", b"fingerprint", "id", b"id", "largest_host", b"largest_host", "parameters", b"parameters", "queues", b"queues", "simulated", b"simulated", "warnings", b"warnings"]) -> None: ...
 
 global___ClusterRecord = ClusterRecord
 
@@ -264,11 +288,28 @@ global___ClusterRecord = ClusterRecord
 class QueueRecord(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class ParametersEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     PER_NODE_FIELD_NUMBER: builtins.int
     TOTAL_FIELD_NUMBER: builtins.int
     MAX_WALLTIME_FIELD_NUMBER: builtins.int
     DEFAULT_WALLTIME_FIELD_NUMBER: builtins.int
     INTERFACE_FIELD_NUMBER: builtins.int
+    PARAMETERS_FIELD_NUMBER: builtins.int
     max_walltime: builtins.float
     default_walltime: builtins.float
     interface: builtins.str
@@ -276,6 +317,8 @@ class QueueRecord(google.protobuf.message.Message):
     def per_node(self) -> global___Amounts: ...
     @property
     def total(self) -> global___Amounts: ...
+    @property
+    def parameters(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
     def __init__(
         self,
         *,
@@ -284,9 +327,10 @@ class QueueRecord(google.protobuf.message.Message):
         max_walltime: builtins.float | None = ...,
         default_walltime: builtins.float | None = ...,
         interface: builtins.str = ...,
+        parameters: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_default_walltime", b"_default_walltime", "_max_walltime", b"_max_walltime", "default_walltime", b"default_walltime", "max_walltime", b"max_walltime", "per_node", b"per_node", "total", b"total"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_default_walltime", b"_default_walltime", "_max_walltime", b"_max_walltime", "default_walltime", b"default_walltime", "interface", b"interface", "max_walltime", b"max_walltime", "per_node", b"per_node", "total", b"total"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_default_walltime", b"_default_walltime", "_max_walltime", b"_max_walltime", "default_walltime", b"default_walltime", "interface", b"interface", "max_walltime", b"max_walltime", "parameters", b"parameters", "per_node", b"per_node", "total", b"total"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_default_walltime", b"_default_walltime"]) -> typing.Literal["default_walltime"] | None: ...
     @typing.overload
@@ -356,6 +400,22 @@ global___Cause = Cause
 class RequestRecord(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class AnnotationsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     FINGERPRINT_FIELD_NUMBER: builtins.int
     TEMPLATE_FIELD_NUMBER: builtins.int
     PROTOTYPE_FIELD_NUMBER: builtins.int
@@ -365,6 +425,8 @@ class RequestRecord(google.protobuf.message.Message):
     ENDING_FIELD_NUMBER: builtins.int
     HAD_SUPERVISOR_FIELD_NUMBER: builtins.int
     EMPTIED_AT_FIELD_NUMBER: builtins.int
+    PER_HOST_FIELD_NUMBER: builtins.int
+    ANNOTATIONS_FIELD_NUMBER: builtins.int
     fingerprint: builtins.str
     """Of the caller's arguments. Empty if the request was released before it arrived."""
     count: builtins.int
@@ -375,6 +437,8 @@ class RequestRecord(google.protobuf.message.Message):
     had_supervisor: builtins.bool
     emptied_at: builtins.float
     """When its last node ended. Set once no node of it is kept."""
+    per_host: builtins.int
+    """For a node set, whose id is in the prototype."""
     @property
     def template(self) -> watchbill.v1.app_pb2.Template:
         """Resolved once, so that a later change of the app leaves its nodes alone. Dropped with the last node."""
@@ -387,6 +451,8 @@ class RequestRecord(google.protobuf.message.Message):
     def ending(self) -> global___Cause:
         """Once set, all its nodes are stopped for this cause."""
 
+    @property
+    def annotations(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
     def __init__(
         self,
         *,
@@ -399,9 +465,11 @@ class RequestRecord(google.protobuf.message.Message):
         ending: global___Cause | None = ...,
         had_supervisor: builtins.bool = ...,
         emptied_at: builtins.float = ...,
+        per_host: builtins.int = ...,
+        annotations: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["ending", b"ending", "prototype", b"prototype", "template", b"template"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["count", b"count", "deadline", b"deadline", "emptied_at", b"emptied_at", "ending", b"ending", "expanded", b"expanded", "fingerprint", b"fingerprint", "had_supervisor", b"had_supervisor", "prototype", b"prototype", "template", b"template"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["annotations", b"annotations", "count", b"count", "deadline", b"deadline", "emptied_at", b"emptied_at", "ending", b"ending", "expanded", b"expanded", "fingerprint", b"fingerprint", "had_supervisor", b"had_supervisor", "per_host", b"per_host", "prototype", b"prototype", "template", b"template"]) -> None: ...
 
 global___RequestRecord = RequestRecord
 
@@ -416,7 +484,7 @@ class NodeRecord(google.protobuf.message.Message):
     WAS_READY_FIELD_NUMBER: builtins.int
     LOST_SUBMITS_FIELD_NUMBER: builtins.int
     LOG_END_FIELD_NUMBER: builtins.int
-    PORT_FIELD_NUMBER: builtins.int
+    GIVEN_ADDRESS_FIELD_NUMBER: builtins.int
     INDEX_FIELD_NUMBER: builtins.int
     job: builtins.str
     """The tag of the job that it runs in. Empty while it is pending, and once it has ended."""
@@ -428,8 +496,8 @@ class NodeRecord(google.protobuf.message.Message):
     """Submits that came to nothing, in this incarnation."""
     log_end: builtins.int
     """The offset just past its archived output."""
-    port: builtins.int
-    """The port of its last incarnation."""
+    given_address: builtins.str
+    """The {address} of its last incarnation, whether or not the node shows one."""
     index: builtins.int
     """Its place in its request."""
     @property
@@ -448,11 +516,11 @@ class NodeRecord(google.protobuf.message.Message):
         was_ready: builtins.bool = ...,
         lost_submits: builtins.int = ...,
         log_end: builtins.int = ...,
-        port: builtins.int = ...,
+        given_address: builtins.str = ...,
         index: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["concern", b"concern", "node", b"node"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["concern", b"concern", "index", b"index", "job", b"job", "log_end", b"log_end", "lost_submits", b"lost_submits", "node", b"node", "port", b"port", "runner_id", b"runner_id", "was_ready", b"was_ready"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["concern", b"concern", "given_address", b"given_address", "index", b"index", "job", b"job", "log_end", b"log_end", "lost_submits", b"lost_submits", "node", b"node", "runner_id", b"runner_id", "was_ready", b"was_ready"]) -> None: ...
 
 global___NodeRecord = NodeRecord
 

@@ -100,6 +100,7 @@ class AttachRequest(google.protobuf.message.Message):
     HELLO_FIELD_NUMBER: builtins.int
     REPORT_FIELD_NUMBER: builtins.int
     LOG_CHUNK_FIELD_NUMBER: builtins.int
+    EXEC_OUTPUT_FIELD_NUMBER: builtins.int
     @property
     def hello(self) -> global___Hello:
         """The first message of every stream."""
@@ -112,16 +113,21 @@ class AttachRequest(google.protobuf.message.Message):
     def log_chunk(self) -> global___LogChunk:
         """The answer to a ReadLog."""
 
+    @property
+    def exec_output(self) -> global___ExecOutput:
+        """The answer to an Exec."""
+
     def __init__(
         self,
         *,
         hello: global___Hello | None = ...,
         report: global___Report | None = ...,
         log_chunk: global___LogChunk | None = ...,
+        exec_output: global___ExecOutput | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["content", b"content", "hello", b"hello", "log_chunk", b"log_chunk", "report", b"report"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["content", b"content", "hello", b"hello", "log_chunk", b"log_chunk", "report", b"report"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["hello", "report", "log_chunk"] | None: ...
+    def HasField(self, field_name: typing.Literal["content", b"content", "exec_output", b"exec_output", "hello", b"hello", "log_chunk", b"log_chunk", "report", b"report"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["content", b"content", "exec_output", b"exec_output", "hello", b"hello", "log_chunk", b"log_chunk", "report", b"report"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["hello", "report", "log_chunk", "exec_output"] | None: ...
 
 global___AttachRequest = AttachRequest
 
@@ -230,6 +236,7 @@ class AttachResponse(google.protobuf.message.Message):
     ASSIGNMENT_FIELD_NUMBER: builtins.int
     DISMISSAL_FIELD_NUMBER: builtins.int
     READ_LOG_FIELD_NUMBER: builtins.int
+    EXEC_FIELD_NUMBER: builtins.int
     @property
     def servers(self) -> global___Servers:
         """Sent once the claim holds, and whenever the replicas change."""
@@ -246,6 +253,10 @@ class AttachResponse(google.protobuf.message.Message):
     def read_log(self) -> global___ReadLog:
         """Asks for output."""
 
+    @property
+    def exec(self) -> global___Exec:
+        """Starts, reads or ends a further command."""
+
     def __init__(
         self,
         *,
@@ -253,10 +264,11 @@ class AttachResponse(google.protobuf.message.Message):
         assignment: global___Assignment | None = ...,
         dismissal: global___Dismissal | None = ...,
         read_log: global___ReadLog | None = ...,
+        exec: global___Exec | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["assignment", b"assignment", "content", b"content", "dismissal", b"dismissal", "read_log", b"read_log", "servers", b"servers"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["assignment", b"assignment", "content", b"content", "dismissal", b"dismissal", "read_log", b"read_log", "servers", b"servers"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["servers", "assignment", "dismissal", "read_log"] | None: ...
+    def HasField(self, field_name: typing.Literal["assignment", b"assignment", "content", b"content", "dismissal", b"dismissal", "exec", b"exec", "read_log", b"read_log", "servers", b"servers"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["assignment", b"assignment", "content", b"content", "dismissal", b"dismissal", "exec", b"exec", "read_log", b"read_log", "servers", b"servers"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["servers", "assignment", "dismissal", "read_log", "exec"] | None: ...
 
 global___AttachResponse = AttachResponse
 
@@ -368,7 +380,9 @@ class Assignment(google.protobuf.message.Message):
 
     @property
     def placeholders(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
-        """The placeholders that the service knows. The runner adds host, port and address."""
+        """The placeholders that the service knows. The runner adds host, port and address, and gives
+        its own as leader_host and leader_port if those are missing.
+        """
 
     @property
     def walltime(self) -> google.protobuf.duration_pb2.Duration:
@@ -479,3 +493,63 @@ class LogChunk(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["data", b"data", "end", b"end", "id", b"id", "offset", b"offset"]) -> None: ...
 
 global___LogChunk = LogChunk
+
+@typing.final
+class Exec(google.protobuf.message.Message):
+    """A further command, with the running incarnation's placeholders, environment, folder and limits.
+    Its whole tree ends when it exits, when this stream ends and when the incarnation does.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    COMMAND_FIELD_NUMBER: builtins.int
+    CANCEL_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    """Names the command on this stream."""
+    cancel: builtins.bool
+    """Ends the command, and gets no answer. Every other message gets one, once there is output or
+    the command has ended. Between messages the runner reads nothing, so the command may block.
+    """
+    @property
+    def command(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """In the first message alone: the program and its arguments."""
+
+    def __init__(
+        self,
+        *,
+        id: builtins.int = ...,
+        command: collections.abc.Iterable[builtins.str] | None = ...,
+        cancel: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cancel", b"cancel", "command", b"command", "id", b"id"]) -> None: ...
+
+global___Exec = Exec
+
+@typing.final
+class ExecOutput(google.protobuf.message.Message):
+    """At most 64 KiB of a further command's output."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    DATA_FIELD_NUMBER: builtins.int
+    EXIT_CODE_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    """The Exec's id."""
+    data: builtins.bytes
+    """Standard output and error."""
+    exit_code: builtins.int
+    """Set in the last answer. 126 or 127, with the cause as data, if it could not be started."""
+    def __init__(
+        self,
+        *,
+        id: builtins.int = ...,
+        data: builtins.bytes = ...,
+        exit_code: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "data", b"data", "exit_code", b"exit_code", "id", b"id"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_exit_code", b"_exit_code"]) -> typing.Literal["exit_code"] | None: ...
+
+global___ExecOutput = ExecOutput
