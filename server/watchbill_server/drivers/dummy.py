@@ -1,6 +1,7 @@
 """A pretend cluster, for tests and planning. It starts no process, and its faults are scripted."""
 
 import asyncio
+import json
 import math
 import re
 import time
@@ -12,15 +13,18 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from watchbill._toml import Table
 from watchbill._values import parse_duration
+from watchbill_server.drivers.dummy_hosts import Hosts, Shape
 from watchbill_server.drivers.interface import (
     Capabilities,
     Driver,
     DriverError,
     Handle,
+    Host,
     Job,
     JobState,
     Observation,
     RefusedError,
+    Rendering,
     Site,
 )
 
@@ -50,6 +54,7 @@ _Every = Annotated[int, Field(ge=0)]
 class DummyOptions(Table):
     hosts: Annotated[int, Field(ge=1, le=100_000)] = 4
     slots: Annotated[int, Field(ge=1, le=100_000)] = 8
+    gpus: Annotated[int, Field(ge=0, le=100_000)] = 8
     host_pattern: _Pattern = "host-{n}"
     job_pattern: _Pattern = "job-{n}"
     submit_delay: _Delay = 0
@@ -67,16 +72,17 @@ class DummyOptions(Table):
 class _Simulated:
     handle: Handle
     number: int
-    slots: int
+    shape: Shape
     walltime: float
     submitted: float
-    host: int | None = None
+    hosts: tuple[int, ...] = ()
+    """One for each rank, once it is placed."""
     started: float = math.inf
     cancelled: float = math.inf
 
 
 class DummyDriver(Driver):
-    """Starts jobs in the order submitted, each on the first host with a free slot for each CPU."""
+    """Starts jobs in the order submitted, each once there is room for all its ranks."""
 
     Options = DummyOptions
     simulated = True
@@ -87,25 +93,38 @@ class DummyDriver(Driver):
         super().__init__(site)
         self._options: DummyOptions = site.options
         self._clock = clock
-        self._free = [self._options.slots] * self._options.hosts
+        self._hosts = Hosts(self._options.hosts, self._options.slots, self._options.gpus)
+        self._names = [_name(self._options.host_pattern, n + 1) for n in range(self._options.hosts)]
+        self._numbers = {name: n for n, name in enumerate(self._names)}
         self._last_number = 0
         self._live: dict[str, _Simulated] = {}
         self._ended: dict[str, tuple[float, Observation]] = {}
 
     def capabilities(self) -> Capabilities:
-        return Capabilities(cpu=self._options.slots)
+        return Capabilities(cpu=self._options.slots, gpus=self._options.gpus)
+
+    def render(self, job: Job) -> Rendering:
+        self._shape(job)
+        return Rendering()
+
+    async def hosts(self) -> list[Host]:
+        options, queues = self._options, tuple(self.site.queues)
+        free = zip(self._names, self._hosts.free_slots, self._hosts.free_gpus, strict=True)
+        return [
+            Host(name, queues, options.slots, slots, total_gpus=options.gpus, free_gpus=gpus)
+            for name, slots, gpus in free
+        ]
 
     async def submit(self, job: Job) -> Handle:
-        options, slots = self._options, max(math.ceil(job.cpu), 1)
+        options, shape = self._options, self._shape(job)
         number = self._last_number = self._last_number + 1
         await asyncio.sleep(options.submit_delay)
         if _picks(options.refuse_every, number):
             raise RefusedError(f"job {number} is refused (refuse_every = {options.refuse_every})")
-        if slots > options.slots:
-            raise RefusedError(f"the job needs {slots} slots, and a host has {options.slots}")
         walltime = job.walltime or math.inf
-        handle = Handle(job.tag, _name(options.job_pattern, number), f"{number} {slots} {walltime}")
-        self._live[job.tag] = _Simulated(handle, number, slots, walltime, self._clock())
+        detail = json.dumps([number, job.walltime, *shape], separators=(",", ":"))
+        handle = Handle(job.tag, _name(options.job_pattern, number), detail)
+        self._live[job.tag] = _Simulated(handle, number, shape, walltime, self._clock())
         if _picks(options.ambiguous_every, number):
             raise DriverError(
                 f"the answer for job {number} is lost (ambiguous_every = {options.ambiguous_every})"
@@ -124,8 +143,7 @@ class DummyDriver(Driver):
             if last := self._ending(job, now):
                 del self._live[job.handle.tag]
                 self._ended[job.handle.tag] = (now, last)
-                if job.host is not None:
-                    self._free[job.host] += job.slots
+                self._hosts.give_back(job.shape, job.hosts)
         self._place(now)
         return [
             *(self._observation(job, now) for job in self._live.values()),
@@ -137,24 +155,35 @@ class DummyDriver(Driver):
         if job := self._live.get(handle.tag):
             job.cancelled = min(job.cancelled, self._clock())
 
+    def _shape(self, job: Job) -> Shape:
+        wished = (self._numbers.get(name) for name in dict.fromkeys(job.preferred_hosts))
+        preferred = tuple(number for number in wished if number is not None)
+        shape = Shape(max(math.ceil(job.cpu), 1), job.gpus, job.size, job.per_host, preferred)
+        if problem := self._hosts.why_never(shape):
+            raise RefusedError(problem)
+        return shape
+
     def _adopt(self, handles: Collection[Handle]) -> None:
         """Takes on an earlier driver's jobs. They wait out no delay again; their clocks restart."""
         adopted = []
         for handle in handles:
             is_new = handle.tag not in self._live and handle.tag not in self._ended
             if is_new and handle.tag.startswith(self.site.tag_prefix):
-                number, slots, walltime = (handle.detail or "0 1 inf").split()
-                fitted = min(int(slots), self._options.slots)
-                adopted.append(_Simulated(handle, int(number), fitted, float(walltime), -math.inf))
-                self._last_number = max(self._last_number, int(number))
+                number, walltime, *fields = json.loads(handle.detail or "[0, null]")
+                shape = Shape(*fields)
+                adopted.append(_Simulated(handle, number, shape, walltime or math.inf, -math.inf))
+                self._last_number = max(self._last_number, number)
         if adopted:
             jobs = sorted([*adopted, *self._live.values()], key=lambda job: job.number)
             self._live = {job.handle.tag: job for job in jobs}
 
     def _ending(self, job: _Simulated, now: float) -> Observation | None:
         options = self._options
-        if now >= job.cancelled + (0 if job.host is None else options.stop_delay):
+        if now >= job.cancelled + (options.stop_delay if job.hosts else 0):
             return Observation(job.handle, JobState.ENDED, "Cancelled", reason="cancelled")
+        if not job.hosts and (problem := self._hosts.why_never(job.shape)):
+            # It was adopted, and the cluster has been made smaller since.
+            return Observation(job.handle, JobState.ENDED, problem, reason="host_failed")
         if now >= job.started + job.walltime:
             return Observation(job.handle, JobState.ENDED, "TimeLimit", reason="walltime")
         if self._is_doomed(job) and now >= job.started + options.fail_after:
@@ -166,23 +195,18 @@ class DummyDriver(Driver):
         return _picks(self._options.fail_every, job.number)
 
     def _place(self, now: float) -> None:
-        # Hosts only fill up during a pass, so the search for each size goes on where it stopped.
-        searched: dict[int, int] = {}
         for job in self._live.values():
-            if job.host is not None:
+            if job.hosts:
                 continue
-            host = searched.get(job.slots, 0)
-            while host < len(self._free) and self._free[host] < job.slots:
-                host += 1
-            if host == len(self._free) or now < job.submitted + self._options.start_delay:
+            if now >= job.submitted + self._options.start_delay:
+                job.hosts = self._hosts.take(job.shape)
+            if not job.hosts:
                 return
-            searched[job.slots] = job.host = host
             job.started = now
-            self._free[host] -= job.slots
 
     def _observation(self, job: _Simulated, now: float) -> Observation:
         options = self._options
-        if job.host is None:
+        if not job.hosts:
             is_delayed = now < job.submitted + options.start_delay
             reason = "start_delay has not passed" if is_delayed else "waiting for free slots"
             return Observation(job.handle, JobState.QUEUED, reason)
@@ -190,8 +214,8 @@ class DummyDriver(Driver):
             return Observation(job.handle, JobState.QUEUED, "starting")
         if _picks(options.unknown_every, job.number) and now < job.started + options.unknown_for:
             return Observation(job.handle, JobState.UNKNOWN, "SCRIPTED_UNKNOWN")
-        host = _name(options.host_pattern, job.host + 1)
-        return Observation(job.handle, JobState.RUNNING, hosts=(host,))
+        hosts = tuple(self._names[host] for host in job.hosts)
+        return Observation(job.handle, JobState.RUNNING, hosts=hosts)
 
 
 def _picks(every: int, number: int) -> bool:

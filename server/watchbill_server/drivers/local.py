@@ -23,10 +23,12 @@ from watchbill_server.drivers.interface import (
     Driver,
     DriverError,
     Handle,
+    Host,
     Job,
     JobState,
     Observation,
     RefusedError,
+    Rendering,
     Site,
 )
 
@@ -39,9 +41,10 @@ _EXIT_SECONDS = 3.0
 
 
 class LocalDriver(Driver):
-    """A job is a runner that leads a session of its own. Its id is that runner's pid."""
+    """A job is a runner, or a set's launcher, that leads a session. Its id is that pid."""
 
     host_bound = True
+    whole_cpus = False
     poll_interval = 0.5
     settle_time = 5.0
 
@@ -66,6 +69,34 @@ class LocalDriver(Driver):
     def capabilities(self) -> Capabilities:
         return self._capabilities
 
+    def render(self, job: Job) -> Rendering:
+        job.refuse("gpus", "account", "qos", "preemptible", "resources", driver="local")
+        if job.per_host and job.per_host < job.size:
+            raise RefusedError(
+                f"per_host: {job.size} ranks at {job.per_host} a host need several hosts, and the "
+                "local driver has one. Leave it out, or use another queue."
+            )
+        try:
+            cwd = os.getcwd()
+        except FileNotFoundError:
+            cwd = "/"
+        runner = (sys.executable, *local_processes.RUNNER_WORDS, job.tag)
+        ranks = ("--ranks", str(job.size)) if job.size > 1 else ()
+        return Rendering((*runner, *ranks, "--scratch", str(self._folder), "--chdir", cwd))
+
+    async def hosts(self) -> list[Host]:
+        """Nothing is reserved here, so what is free is what no program is using."""
+        cpu, memory = len(os.sched_getaffinity(0)), psutil.virtual_memory()
+        host = Host(
+            socket.gethostname(),
+            tuple(self.site.queues),
+            total_cpu=cpu,
+            free_cpu=round(max(cpu - os.getloadavg()[0], 0.0), 2),
+            total_memory_bytes=memory.total,
+            free_memory_bytes=memory.available,
+        )
+        return [host]
+
     async def submit(self, job: Job) -> Handle:
         return await self._off_loop(self._launch, job)
 
@@ -84,16 +115,12 @@ class LocalDriver(Driver):
             raise DriverError(f"this host's processes cannot be read: {error}") from error
 
     def _launch(self, job: Job) -> Handle:
-        try:
-            cwd = os.getcwd()
-        except FileNotFoundError:
-            cwd = "/"
-        command = [sys.executable, *local_processes.RUNNER_WORDS, job.tag]
+        command = self.render(job).command
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with (self._folder / f"{job.tag}.log").open("ab") as output:
                 child = subprocess.Popen(
-                    [*command, "--scratch", self._folder, "--chdir", cwd],
+                    command,
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,
