@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Collection
 from typing import NamedTuple
 
 from watchbill.runner import processes
@@ -51,12 +52,25 @@ def own_homes() -> dict[str, Home]:
         return {}
 
 
-class Cgroups:
-    """One job's cgroups. Their names follow from its mark, so any process can remove them."""
+def name_for(mark: int, rank: int) -> str:
+    """It follows from the job's mark, so any process can remove what a job has left."""
+    return f"watchbill-{mark:x}-{rank}"
 
-    def __init__(self, mark: int, homes: dict[str, Home]) -> None:
-        self._homes = homes
-        self._name = f"watchbill-{mark:x}"
+
+def remove_those_of(marks: Collection[int]) -> None:
+    homes, jobs = own_homes(), {f"watchbill-{mark:x}" for mark in marks}
+    for controller, home in homes.items():
+        with contextlib.suppress(OSError):
+            for name in os.listdir(home.folder):
+                if name.rpartition("-")[0] in jobs:
+                    Cgroups(name, {controller: home}).remove()
+
+
+class Cgroups:
+    """One rank's cgroups."""
+
+    def __init__(self, name: str, homes: dict[str, Home]) -> None:
+        self._name, self._homes = name, homes
 
     def make(self, cpu: float, memory_bytes: int) -> dict[str, str]:
         """Returns, for each limit that could be set, the file by which a process joins."""
@@ -93,13 +107,13 @@ class Cgroups:
         # Moving a single thread, which only v1 allows, spares a wait on a machine-wide lock.
         return f"{folder}/{'cgroup.procs' if home.is_v2 else 'tasks'}"
 
-    def ran_out_of_memory(self) -> bool:
+    def oom_kills(self) -> int:
         if home := self._homes.get("memory"):
             file = "memory.events" if home.is_v2 else "memory.oom_control"
             with contextlib.suppress(OSError):
                 lines = _read(f"{home.folder}/{self._name}/{file}").splitlines()
-                return any(line.startswith("oom_kill ") and line != "oom_kill 0" for line in lines)
-        return False
+                return sum(int(line.split()[1]) for line in lines if line.startswith("oom_kill "))
+        return 0
 
     def remove(self) -> None:
         """Removes them, with any that the command made inside, unless they hold processes."""
@@ -120,7 +134,7 @@ def enforceable() -> set[str]:
     if (home := homes.get("memory")) and home.is_v2:
         with contextlib.suppress(OSError):
             _step_into_leaf(home.folder)
-    trial = Cgroups(int.from_bytes(os.urandom(8), "big"), homes)
+    trial = Cgroups(f"watchbill-trial-{os.urandom(8).hex()}", homes)
     try:
         return set(trial.make(cpu=0.01, memory_bytes=2**30))
     finally:

@@ -1,6 +1,8 @@
 """Puts into words why a command ended."""
 
+import contextlib
 import signal
+import sys
 from typing import NamedTuple
 
 
@@ -33,6 +35,19 @@ def of_itself(returncode: int, *, out_of_memory: bool, memory_limit_bytes: int) 
     if returncode < 0:
         return Ending("signaled", f"the command was ended by {signal_name(-returncode)}")
     return Ending("exited", f"the command exited with code {returncode}")
+
+
+def exit_code(returncode: int) -> int:
+    """As a shell would give it."""
+    return returncode if returncode >= 0 else 128 - returncode
+
+
+def announce(cause: str) -> None:
+    # A full disk or a closed terminal must not keep the command from being stopped.
+    with contextlib.suppress(OSError):
+        # In one write, since a job's runners may share the file.
+        sys.stderr.write(f"watchbill runner: the job ends because {cause}\n")
+        sys.stderr.flush()
 
 
 def signal_name(number: int) -> str:

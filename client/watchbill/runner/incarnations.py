@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from watchbill._addresses import Address
+from watchbill._commands import fill_placeholders
 from watchbill.runner import endings, readiness
 from watchbill.runner.keeper import Keeper
 from watchbill.runner.link import Link
 from watchbill.runner.log import Log
-from watchbill.runner.preparation import Preparer, stop_grace
+from watchbill.runner.preparation import Preparer, placeholders_of, stop_grace
 from watchbill.runner.spawn import StartError
 from watchbill.runner.v1 import runner_pb2 as pb
 
@@ -61,6 +62,12 @@ class Incarnations:
     def deadline(self) -> float | None:
         return self._run.deadline if self._run else None
 
+    def fill(self, command: list[str]) -> list[str] | None:
+        """Replaces a further command's placeholders. None unless an incarnation is running."""
+        if self._run is None or self._run.ending:
+            return None
+        return fill_placeholders(command, placeholders_of(self._run.assignment, self._run.address))
+
     def assign(self, assignment: pb.Assignment) -> None:
         if self._newest is None:
             self._log.end = assignment.log_start
@@ -101,7 +108,7 @@ class Incarnations:
                 # A scheduler signals the command as well as us, and may get there first.
                 if run.ending and (was_stopped or returncode < 0):
                     ending = run.ending
-                self._ended(ending, returncode if returncode >= 0 else 128 - returncode)
+                self._ended(ending, endings.exit_code(returncode))
             case None:
                 if self._next:
                     self._next.stop = True

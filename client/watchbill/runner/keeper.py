@@ -2,62 +2,29 @@
 
 It is forked before grpcio is imported. The runner orders `start` and `stop`; the keeper answers
 each start with `failed`, or with `started` and later `ended`, once nothing of the tree is left.
+The order `beside` adds a further command to that tree, and is answered by its own pipes.
 """
 
 import contextlib
-import marshal
 import os
 import select
 import signal
 import sys
-import time
 from typing import Any
 
 from watchbill.runner import cgroups, processes, signals
+from watchbill.runner.line import Line
+from watchbill.runner.minder import NOT_RUNNING, Pipes, fork_minder
 from watchbill.runner.spawn import Launch, StartError, spawn
-
-
-class _Line:
-    """One process's ends of the two pipes."""
-
-    def __init__(self, reader: int, writer: int) -> None:
-        self._reader, self._writer = reader, writer
-
-    def fileno(self) -> int:
-        return self._reader
-
-    def send(self, *message: Any) -> None:
-        data = marshal.dumps(message)
-        with contextlib.suppress(BrokenPipeError), open(self._writer, "wb", closefd=False) as pipe:
-            pipe.write(len(data).to_bytes(4, "big") + data)
-
-    def receive(self) -> Any:
-        """Returns None once the other process has gone."""
-        try:
-            return marshal.loads(self._read(int.from_bytes(self._read(4), "big")))
-        except EOFError:
-            return None
-
-    def _read(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size:
-            if not (more := os.read(self._reader, size - len(data))):
-                raise EOFError
-            data += more
-        return data
-
-    def close(self) -> None:
-        os.close(self._reader)
-        os.close(self._writer)
+from watchbill.runner.trees import Tree
 
 
 class Keeper:
     """The runner's side. Making one forks the keeper."""
 
-    def __init__(self, mark: int, ca_file: str) -> None:
-        self._mark, self._ca_file = mark, ca_file
-        orders, answers = os.pipe(), os.pipe()
-        self.line, far_end = _Line(answers[0], orders[1]), _Line(orders[0], answers[1])
+    def __init__(self, cgroup: str, ca_file: str) -> None:
+        self._cgroup, self._ca_file = cgroup, ca_file
+        self.line, far_end = Line.pair()
         self.output, command_output = os.pipe()
         processes.become_subreaper()
         self._pid = os.fork()
@@ -65,7 +32,7 @@ class Keeper:
             try:
                 self.line.close()
                 os.close(self.output)
-                _Keeping(far_end, command_output, mark).run()
+                _Keeping(far_end, command_output, cgroup).run()
             except BaseException:
                 sys.excepthook(*sys.exc_info())
             finally:
@@ -83,9 +50,12 @@ class Keeper:
     def stop(self, grace: float | None = None) -> None:
         self._order("stop", grace)
 
-    def _order(self, *order: object) -> None:
+    def run_beside(self, command: list[str], pipes: Pipes) -> None:
+        self._order("beside", command, files=pipes)
+
+    def _order(self, *order: object, files: tuple[int, ...] = ()) -> None:
         os.kill(self._pid, signal.SIGCONT)  # Its pid is ours until `close` reaps it.
-        self.line.send(*order)
+        self.line.send(*order, files=files)
 
     def close(self) -> None:
         """Kills whatever is left, the keeper included."""
@@ -97,7 +67,7 @@ class Keeper:
 
     def _clear_up(self) -> None:
         processes.kill_descendants()
-        cgroups.Cgroups(self._mark, cgroups.own_homes()).remove()
+        cgroups.Cgroups(self._cgroup, cgroups.own_homes()).remove()
         with contextlib.suppress(OSError):
             os.unlink(self._ca_file)
 
@@ -105,8 +75,8 @@ class Keeper:
 class _Keeping:
     """The keeper's side."""
 
-    def __init__(self, line: _Line, output: int, mark: int) -> None:
-        self._line, self._output, self._mark = line, output, mark
+    def __init__(self, line: Line, output: int, cgroup: str) -> None:
+        self._line, self._output, self._cgroup = line, output, cgroup
         self._runner = processes.find(os.getppid())
         # Out of the runner's group, so that it outlives a KILL sent to that group.
         os.setpgid(0, 0)
@@ -120,6 +90,8 @@ class _Keeping:
                 match self._next_order(None):
                     case ("start", *fields):
                         self._keep(Launch(*fields))
+                    case ("beside", _):
+                        self._refuse(NOT_RUNNING)
 
     def _next_order(self, timeout: float | None) -> Any:
         """Returns None early on any signal, such as that of a child's end."""
@@ -136,44 +108,49 @@ class _Keeping:
 
     def _keep(self, launch: Launch) -> None:
         is_limited = launch.cpu_limit or launch.memory_limit_bytes
-        groups = cgroups.Cgroups(self._mark, cgroups.own_homes() if is_limited else {})
-        doors = groups.make(launch.cpu_limit, launch.memory_limit_bytes)
+        groups = cgroups.Cgroups(self._cgroup, cgroups.own_homes() if is_limited else {})
+        doors = set(groups.make(launch.cpu_limit, launch.memory_limit_bytes).values())
         try:
-            pid = spawn(launch, self._output, set(doors.values()))
+            pid = spawn(launch, self._output, doors)
         except StartError as error:
             groups.remove()
             self._line.send("failed", str(error), error.exit_code)
             return
         self._line.send("started", pid)
-        status, was_stopped = self._see_out(pid, launch.stop_grace)
-        out_of_memory = groups.ran_out_of_memory()
+        tree = Tree(pid, launch.stop_grace)
+        # A further command that is killed for memory says nothing of how the node's own ends.
+        kills_before: dict[int, int] = {}
+        kills_excused = 0
+        while tree.tend():
+            for minder in kills_before.keys() & tree.reaped.keys():
+                kills = groups.oom_kills() - kills_before.pop(minder)
+                if tree.reaped[minder] and tree.returncode is None:
+                    kills_excused = min(kills_excused + kills, groups.oom_kills())
+            match self._next_order(tree.timeout):
+                case ("stop", grace):
+                    tree.stop(grace)
+                case ("beside", _) if tree.is_ending:
+                    self._refuse(NOT_RUNNING)
+                case ("beside", command):
+                    kills = groups.oom_kills()
+                    if minder := self._mind(launch._replace(command=command), doors):
+                        kills_before[minder] = kills
+        out_of_memory = groups.oom_kills() > kills_excused
         groups.remove()
-        self._line.send("ended", os.waitstatus_to_exitcode(status), was_stopped, out_of_memory)
+        self._line.send("ended", tree.returncode, tree.was_stopped, out_of_memory)
 
-    def _see_out(self, pid: int, grace: float) -> tuple[int, bool]:
-        """Waits for the command's exit or a stop, and then ends its whole tree."""
-        status: int | None = None
-        was_stopped, kill_at, pause = False, None, 0.005
-        warned: set[tuple[int, int]] = set()
-        while True:
-            statuses, any_left = processes.reap()
-            has_just_exited = status is None and pid in statuses
-            if has_just_exited:
-                status = statuses[pid]
-            if not any_left:
-                assert status is not None
-                return status, was_stopped
-            # The command's exit is a second round, for what it started while it was stopping.
-            if has_just_exited or (was_stopped and kill_at is None):
-                kill_at = kill_at or time.monotonic() + grace
-                for process in processes.descendants():
-                    if (process.pid, process.started) not in warned:
-                        warned.add((process.pid, process.started))
-                        processes.send(process, signal.SIGTERM, signal.SIGCONT)
-            timeout = None if kill_at is None else kill_at - time.monotonic()
-            if timeout is not None and timeout <= 0:
-                for process in processes.descendants():
-                    processes.send(process, signal.SIGKILL)
-                timeout = pause = min(pause * 2, 1.0)
-            if (order := self._next_order(timeout)) and kill_at is None:
-                was_stopped, grace = True, grace if order[1] is None else order[1]
+    def _mind(self, launch: Launch, doors: set[str]) -> int:
+        """Returns the minder's pid, or 0."""
+        pipes = Pipes(*self._line.files)
+        try:
+            pid = fork_minder(launch, pipes, doors)
+        except OSError as error:
+            self._refuse(str(StartError.of_fork(error)))
+            return 0
+        pipes.close()
+        return pid
+
+    def _refuse(self, cause: str) -> None:
+        pipes = Pipes(*self._line.files)
+        pipes.refuse(cause)
+        pipes.close()

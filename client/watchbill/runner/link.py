@@ -36,9 +36,13 @@ class Received(NamedTuple):
     """Sends on the stream that the response came by, and on no later one."""
 
 
+class StreamEnded:
+    """Comes after all that a stream brought, and before anything from the next."""
+
+
 class Link:
     def __init__(
-        self, ticket: pb.Ticket, hello: pb.Hello, deliver: Callable[[Received], None]
+        self, ticket: pb.Ticket, hello: pb.Hello, deliver: Callable[[Received | StreamEnded], None]
     ) -> None:
         self._ticket, self._hello, self._deliver = ticket, hello, deliver
         self._lock = threading.Lock()
@@ -93,6 +97,7 @@ class Link:
         if self.away_since is not None:
             return 0
         self.away_since = time.monotonic()
+        self._deliver(StreamEnded())
         return self.away_since - began
 
     def _follow(self, server: str, channel: grpc.Channel, outbox: _Outbox) -> None:

@@ -4,15 +4,15 @@ import collections
 import math
 import os
 import select
-import sys
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 from watchbill.runner import endings, signals
+from watchbill.runner.execs import Execs
 from watchbill.runner.incarnations import Incarnations, Probed
 from watchbill.runner.keeper import Keeper
-from watchbill.runner.link import Link, Received
+from watchbill.runner.link import Link, Received, StreamEnded
 from watchbill.runner.log import LARGEST_CHUNK, Log
 from watchbill.runner.preparation import Preparer
 from watchbill.runner.v1 import runner_pb2 as pb
@@ -39,10 +39,11 @@ class Loop:
         keeper: Keeper,
         preparer: Preparer,
         signal_pipe: signals.SignalPipe,
+        why_signalled: Callable[[], str],
     ) -> None:
-        self._keeper, self._signals = keeper, signal_pipe
+        self._keeper, self._signals, self._why_signalled = keeper, signal_pipe, why_signalled
         self._give_up_after = ticket.give_up_after.ToNanoseconds() / 1e9 or _GIVE_UP_DEFAULT
-        self._inbox: collections.deque[Received | Probed] = collections.deque()
+        self._inbox: collections.deque[Received | StreamEnded | Probed] = collections.deque()
         self._sources = [signal_pipe.fileno(), keeper.line.fileno(), keeper.output]
         self._log = Log()
         self._readers: list[_Reader] = []
@@ -52,6 +53,7 @@ class Loop:
         self._wants_dismissal = True
         self._link = Link(ticket, hello, self._deliver)
         self._incarnations = Incarnations(keeper, preparer, self._link, self._log, self._deliver)
+        self._execs = Execs(keeper, self._incarnations.fill)
 
     def run(self) -> int:
         """Returns the runner's exit code."""
@@ -63,19 +65,23 @@ class Loop:
             self._turn(deadline)
         return self._exit_code
 
-    def _deliver(self, message: Received | Probed) -> None:
+    def _deliver(self, message: Received | StreamEnded | Probed) -> None:
         self._inbox.append(message)
         self._signals.wake()
 
     def _turn(self, deadline: float) -> None:
         timeout = max(min(deadline, self._next_deadline()) - time.monotonic(), 0)
-        readable, _, _ = select.select(self._sources, [], [], min(timeout, 3600))
+        sources = [*self._sources, *self._execs.sources()]
+        readable, _, _ = select.select(sources, [], [], min(timeout, 3600))
         for number in self._signals.take():
-            self._leave(128 + number, f"its runner received {endings.signal_name(number)}")
+            cause = self._why_signalled() or f"its runner received {endings.signal_name(number)}"
+            self._leave(128 + number, cause)
         while self._inbox:
             match self._inbox.popleft():
                 case Received(response, reply):
                     self._hear_service(response, reply)
+                case StreamEnded():
+                    self._execs.cancel_all()
                 case Probed() as probed:
                     self._incarnations.hear_probe(probed)
         if self._keeper.output in readable:
@@ -91,6 +97,7 @@ class Loop:
                 f"({self._link.last_error}); check that this host can reach that address",
             )
         self._answer_readers()
+        self._execs.answer()
         self._report()
 
     def _next_deadline(self) -> float:
@@ -119,8 +126,9 @@ class Loop:
         self._exit_code = exit_code
         self._wants_dismissal &= self._incarnations.was_assigned
         self._incarnations.shut_down(endings.terminated(cause))
-        if exit_code:
-            _say(f"the job ends because {cause}")
+        # A launcher that has given the cause has announced it too.
+        if exit_code and cause != self._why_signalled():
+            endings.announce(cause)
 
     def _hear_service(
         self, response: pb.AttachResponse, reply: Callable[[pb.AttachRequest], None]
@@ -134,6 +142,8 @@ class Loop:
             case "read_log":
                 wait = response.read_log.wait.ToNanoseconds() / 1e9
                 self._readers.append(_Reader(response.read_log, reply, time.monotonic() + wait))
+            case "exec":
+                self._execs.hear(response.exec, reply)
 
     def _hear_keeper(self) -> None:
         answer = self._keeper.line.receive()
@@ -180,10 +190,3 @@ class Loop:
         report.log_end = self._log.end
         self._reported, self._tail_due = report, time.monotonic() + _TAIL_INTERVAL
         self._link.report(report)
-
-
-def _say(message: str) -> None:
-    try:
-        print(f"watchbill runner: {message}", file=sys.stderr, flush=True)
-    except OSError:
-        return  # A full disk or a closed terminal must not keep the command from being stopped.

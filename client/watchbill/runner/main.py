@@ -8,22 +8,24 @@ import os
 import signal
 import sys
 import types
+from collections.abc import Callable
 from typing import NamedTuple
 
-from watchbill.runner import processes, signals
+from watchbill.runner import cgroups, processes, signals
 from watchbill.runner.keeper import Keeper
 
 _USAGE = """\
-usage: python -m watchbill.runner TAG [--rank N] [--job-id ID] [--ticket-file PATH]
-                                      [--scratch FOLDER] [--chdir FOLDER]
+usage: python -m watchbill.runner TAG [--rank FIRST] [--ranks COUNT] [--job-id ID]
+                                      [--ticket-file PATH] [--scratch FOLDER] [--chdir FOLDER]
 The service starts this program in each job. To start a node, use `watchbill request`."""
-_OPTIONS = {"--rank", "--job-id", "--ticket-file", "--scratch", "--chdir"}
+_OPTIONS = {"--rank", "--ranks", "--job-id", "--ticket-file", "--scratch", "--chdir"}
 _LARGEST_TICKET = 2**22
+_MOST_RANKS = 10_000
 
 
 class _Arguments(NamedTuple):
     tag: str
-    rank: int
+    ranks: range
     job_id: str
     ticket_file: str | None
     scratch: str
@@ -41,16 +43,32 @@ def main() -> int:
         os.chdir(arguments.chdir if os.access(arguments.chdir, os.X_OK) else "/")
     mark = processes.job_mark(arguments.tag, arguments.job_id)
     processes.wear_mark(mark)
-    ca_file = f"{arguments.scratch}/{arguments.tag}.{os.urandom(8).hex()}.pem"
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, exit statuses are lost.
-    keeper = Keeper(mark, ca_file)
-    try:
-        return _run(arguments, ticket, keeper, ca_file)
-    finally:
-        keeper.close()
+
+    def run_rank(rank: int, why_signalled: Callable[[], str]) -> int:
+        ca_file = f"{arguments.scratch}/{arguments.tag}.{os.urandom(8).hex()}.pem"
+        keeper = Keeper(cgroups.name_for(mark, rank), ca_file)
+        try:
+            return _run(arguments.job_id, rank, ticket, keeper, ca_file, why_signalled)
+        finally:
+            keeper.close()
+
+    if len(arguments.ranks) == 1:
+        return run_rank(arguments.ranks[0], lambda: "")
+
+    from watchbill.runner.launcher import Launcher
+
+    return Launcher().run(arguments.ranks, run_rank)
 
 
-def _run(arguments: _Arguments, ticket_bytes: bytes, keeper: Keeper, ca_file: str) -> int:
+def _run(
+    job_id: str,
+    rank: int,
+    ticket_bytes: bytes,
+    keeper: Keeper,
+    ca_file: str,
+    why_signalled: Callable[[], str],
+) -> int:
     signal_pipe = signals.SignalPipe(*signals.ENDING)
     job_env = dict(os.environ)
     _load_grpc()
@@ -69,13 +87,14 @@ def _run(arguments: _Arguments, ticket_bytes: bytes, keeper: Keeper, ca_file: st
         return _misuse("the ticket is empty or incomplete")
     hello = pb.Hello(
         runner_id=os.urandom(16).hex(),
-        rank=arguments.rank,
-        job_id=arguments.job_id,
+        rank=rank,
+        job_id=job_id,
         host=os.uname().nodename,
     )
     gc.freeze()
     gc.enable()
-    return Loop(ticket, hello, keeper, Preparer(ticket, job_env, ca_file), signal_pipe).run()
+    preparer = Preparer(ticket, job_env, ca_file)
+    return Loop(ticket, hello, keeper, preparer, signal_pipe, why_signalled).run()
 
 
 def _load_grpc() -> None:
@@ -98,11 +117,14 @@ def _parse(words: list[str]) -> _Arguments:
     if len(words) % 2 == 0 or not options.keys() <= _OPTIONS:
         raise ValueError(f"{' '.join(words[1:])!r} is not a list of options, each with its value")
     rank = options.get("--rank", "0")
-    if not rank.isdecimal() or int(rank) >= 2**31:
+    if not rank.isdecimal() or int(rank) >= 2**31 - _MOST_RANKS:
         raise ValueError(f"--rank {rank!r} is not a rank; give a whole number from 0")
+    count = options.get("--ranks", "1")
+    if not count.isdecimal() or not 1 <= int(count) <= _MOST_RANKS:
+        raise ValueError(f"--ranks {count!r} is not a count; give one from 1 to {_MOST_RANKS}")
     return _Arguments(
         tag=words[0],
-        rank=int(rank),
+        ranks=range(int(rank), int(rank) + int(count)),
         job_id=options.get("--job-id") or str(os.getpid()),
         ticket_file=options.get("--ticket-file"),
         scratch=os.path.abspath(options.get("--scratch") or os.environ.get("TMPDIR") or "/tmp"),
@@ -125,7 +147,7 @@ def _drop_inherited_files() -> None:
     while (null := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.dup2(null, 0)
-    os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+    processes.close_files_except()
 
 
 def _misuse(problem: str) -> int:

@@ -30,8 +30,7 @@ class Preparer:
         if not assignment.command:
             raise StartError("the command is empty; give a program to run")
         self._write_ca()
-        own = {"host": address.host, "port": str(address.port), "address": str(address)}
-        placeholders = {**assignment.placeholders, **own}
+        placeholders = placeholders_of(assignment, address)
         cwd = os.path.expanduser(assignment.cwd)
         if not cwd and os.access(f"{assignment.preferred_cwd}/", os.X_OK):
             cwd = assignment.preferred_cwd
@@ -71,6 +70,12 @@ class Preparer:
                 f"the service's certificate cannot be written to {self._ca_file}: "
                 f"{error.strerror}; make that folder writable, with room to spare"
             ) from None
+
+
+def placeholders_of(assignment: pb.Assignment, address: Address) -> dict[str, str]:
+    host, port = address.host, str(address.port)
+    own = {"host": host, "port": port, "address": str(address)}
+    return {"leader_host": host, "leader_port": port, **assignment.placeholders, **own}
 
 
 def stop_grace(assignment: pb.Assignment) -> float | None:

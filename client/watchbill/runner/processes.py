@@ -109,6 +109,13 @@ def kill_descendants() -> None:
         pause = min(pause * 2, 1.0)
 
 
+def close_files_except(*kept: int) -> None:
+    """Standard input, output and error stay too."""
+    for file in {int(name) for name in os.listdir("/proc/self/fd")} - {0, 1, 2, *kept}:
+        with contextlib.suppress(OSError):  # One of them was the listing's own.
+            os.close(file)
+
+
 def become_subreaper() -> None:
     """Makes orphaned descendants our children, so that none can leave our tree."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)

@@ -1,4 +1,4 @@
-"""Starts a command by fork and exec, which is safe only in the keeper: it has just one thread."""
+"""Starts a command by fork and exec, which is safe only in a process with one thread."""
 
 import errno
 import os
@@ -15,6 +15,12 @@ class StartError(Exception):
     def __init__(self, message: str, exit_code: int = 126) -> None:
         super().__init__(message)
         self.exit_code = exit_code
+
+    @classmethod
+    def of_fork(cls, error: OSError) -> "StartError":
+        return cls(
+            f"no process could be made: {error.strerror}; check the host's memory and ulimit -u"
+        )
 
 
 class Launch(NamedTuple):
@@ -44,9 +50,7 @@ def spawn(launch: Launch, output: int, cgroup_doors: Iterable[str]) -> int:
                 finally:
                     os._exit(1)
         except OSError as error:
-            raise StartError(
-                f"no process could be made: {error.strerror}; check the host's memory and ulimit -u"
-            ) from None
+            raise StartError.of_fork(error) from None
         finally:
             os.close(failure_writer)
         failure = failures.read()

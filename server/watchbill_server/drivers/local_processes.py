@@ -22,7 +22,7 @@ def find_runner(handle: Handle) -> processes.Process | None:
 
 
 def _runner_tag(pid: int) -> str | None:
-    """A runner's forks have its arguments too, but lead no session. A zombie has no arguments."""
+    """A job's forks have its arguments too, but lead no session. A zombie has no arguments."""
     try:
         if os.getsid(pid) != pid or os.stat(f"/proc/{pid}").st_uid != os.geteuid():
             return None
@@ -44,7 +44,5 @@ def clear_up_after(jobs: Collection[Handle]) -> set[Handle]:
         if mark not in has_runner:
             processes.send(process, signal.SIGKILL)
     unfinished = {mark for mark, _ in left}
-    homes = cgroups.own_homes()
-    for mark in by_mark.keys() - unfinished:
-        cgroups.Cgroups(mark, homes).remove()
+    cgroups.remove_those_of(by_mark.keys() - unfinished)
     return {by_mark[mark] for mark in unfinished}

@@ -1,0 +1,60 @@
+"""How the runner and its keeper talk."""
+
+# Not `socket`, which would add to every keeper's memory.
+import _socket
+import contextlib
+import marshal
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+_INT_BYTES = 4
+_MOST_FILES = 2
+
+
+class Line:
+    """One process's end. A message may bring open files with it."""
+
+    def __init__(self, end: _socket.socket) -> None:
+        self._end = end
+        self.files: list[int] = []
+        """Those that came with the last message. They are the receiver's to close."""
+
+    @classmethod
+    def pair(cls) -> tuple["Line", "Line"]:
+        near, far = _socket.socketpair()
+        return cls(near), cls(far)
+
+    def fileno(self) -> int:
+        return self._end.fileno()
+
+    def send(self, *message: Any, files: Sequence[int] = ()) -> None:
+        data = marshal.dumps(message)
+        numbers = b"".join(file.to_bytes(_INT_BYTES, sys.byteorder) for file in files)
+        rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, numbers)] if files else []
+        with contextlib.suppress(ConnectionError):
+            self._end.sendmsg([len(data).to_bytes(_INT_BYTES, "big")], rights)
+            self._end.sendall(data)
+
+    def receive(self) -> Any:
+        """Returns None once the other process has gone."""
+        try:
+            size, rights, _, _ = self._end.recvmsg(
+                _INT_BYTES, _socket.CMSG_SPACE(_MOST_FILES * _INT_BYTES), _socket.MSG_CMSG_CLOEXEC
+            )
+            self.files = [file for *_, numbers in rights for file in memoryview(numbers).cast("i")]
+            return marshal.loads(self._read(int.from_bytes(size, "big")))
+        except (EOFError, ConnectionError):
+            return None
+
+    def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (more := os.read(self.fileno(), size - len(data))):
+                raise EOFError
+            data += more
+        return data
+
+    def close(self) -> None:
+        self._end.close()
