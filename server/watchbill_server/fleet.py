@@ -7,11 +7,13 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
+from watchbill._addresses import parse_address
 from watchbill.runner.v1.runner_pb2 import Ticket
 from watchbill_server.access.credentials import job_token
 from watchbill_server.allocation import clusters, tags
 from watchbill_server.allocation.plan import Rules
 from watchbill_server.allocation.reconciler import Reconciler
+from watchbill_server.allocation.scout import Scout
 from watchbill_server.config import Config
 from watchbill_server.drivers import Site
 from watchbill_server.files import private_folder
@@ -43,25 +45,16 @@ class Fleet:
             )
             for name, cluster in config.clusters.items()
         }
+        self.scout = Scout(store.state, self._drivers)
         self.records = {
             name: clusters.describe(
-                tags.cluster_id(installation, name), config.clusters[name], driver.capabilities()
+                tags.cluster_id(installation, name),
+                config.clusters[name],
+                driver,
+                parse_address(ticket.servers[0]),
             )
             for name, driver in self._drivers.items()
         }
-
-    def caveats(self) -> list[str]:
-        return [
-            f"The cluster {name} does not enforce {resource}: no cgroup for it is delegated to "
-            "this account. Start the service under `systemd-run --user --scope -p Delegate=yes` "
-            "to have that."
-            for name, record in self.records.items()
-            for resource, enforced in (
-                ("cpu", record.enforces_cpu),
-                ("memory", record.enforces_memory),
-            )
-            if not enforced and not record.simulated
-        ]
 
     async def publish(self, replica: str) -> None:
         await self._store.transact_all(

@@ -105,7 +105,10 @@ async def run_replica(options: Options) -> None:
         ticket.give_up_after.FromMilliseconds(int(settings.give_up_after * 1000))
         fleet = Fleet(store, config, options.state_dir, ticket)
         identity = Identity(_describe(address), not endpoints, warnings)
-        for warning in (*warnings, *fleet.caveats()):
+        for warning in (
+            *warnings,
+            *(one for record in fleet.records.values() for one in record.warnings),
+        ):
             log.warning(warning)
 
         fingerprints = {name: record.fingerprint for name, record in fleet.records.items()}
@@ -117,7 +120,7 @@ async def run_replica(options: Options) -> None:
         await client_file.prepare(store, address, security)
 
         tasks = await stack.enter_async_context(Tasks())
-        services = Services(store, presence, settings, identity, security, tasks)
+        services = Services(store, presence, settings, identity, security, fleet.scout, tasks)
         await services.attach_to(server)
         await server.start()
         stack.push_async_callback(_stop_serving, server, services, store.state)

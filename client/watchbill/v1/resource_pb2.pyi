@@ -569,7 +569,9 @@ class CheckRequestResponse(google.protobuf.message.Message):
     message: builtins.str
     """Why. For "never", it names the field, the value and the limit."""
     script: builtins.str
-    """The script that they would be given, if any, with a marker in place of the job's credential."""
+    """The script that they would be given, if any, with a marker in place of the job's credential.
+    Empty for callers below the launch scope.
+    """
     @property
     def template(self) -> watchbill.v1.app_pb2.Template:
         """What each node would be started with, after the template, the queue's defaults and coercion."""

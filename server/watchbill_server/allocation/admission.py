@@ -2,66 +2,68 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from watchbill_server.allocation import lifecycle, queues
-from watchbill_server.allocation.nodes import template_of, write_node
-from watchbill_server.records.records_pb2 import Amounts, Cause, JobRecord, NodeRecord
+from watchbill_server.allocation import ceilings, lifecycle, queues
+from watchbill_server.allocation.nodes import write_node
+from watchbill_server.allocation.sets import ranks_a_job
+from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord, RequestRecord
 from watchbill_server.store.state import State, request_key_of
 from watchbill_server.store.tables import Change
 
 
 class Admission(NamedTuple):
-    change: Change
+    changes: list[Change]
     tag: str = ""
-    """The job that the change records, if any. It is submitted once the change is committed."""
+    """The job that the last change records, if any. It is submitted once that is committed."""
+
+
+class _Applicant(NamedTuple):
+    request: RequestRecord
+    nodes: Sequence[NodeRecord]
+    """Those that would share one job."""
 
 
 def admit(
     state: State, cluster: str, host: str, room: int, new_tag: Callable[[], str], now: float
 ) -> Iterator[Admission]:
-    """Records at most `room` jobs. Every job on record counts, whatever its state."""
-    held: dict[str, list[Amounts]] = defaultdict(list)
-    for job in state.jobs_by_cluster[cluster].values():
-        held[job.value.queue].append(job.value.amounts)
-    for name, line in _lines(state, cluster).items():
-        settings, queue = queues.settings_of(state, name)
-        used, full = queues.add(held[name]), ""
-        for record in line:
-            if not full:
-                if not room:
-                    break
-                never = (
-                    queues.why_never(record.node, template_of(state, record), settings, queue)
-                    if queue
-                    else f"The queue {name} is no longer in the service's config."
-                )
-                if never or not queue:
-                    refusal = Cause(reason="submit_refused", message=never)
-                    yield Admission(write_node(state, lifecycle.end(record, refusal, now)))
-                    continue
-                used = queues.add([used, queues.amounts_of([record.node])])
-                full = queues.over_total(used, queue)
-            if full:
-                # Nobody overtakes, or a large request could wait for ever behind small ones.
-                yield Admission(_wait_for_quota(state, record, full))
-            else:
-                room -= 1
-                yield _record_job(state, record, new_tag(), cluster, host, now)
+    """Records at most `room` jobs."""
+    used = queues.in_use(state, cluster)
+    full: dict[str, str] = {}
+    for request, nodes in _line(state, cluster):
+        name = request.template.queue
+        # Nobody overtakes, or a large request could wait for ever behind small ones.
+        if name not in full:
+            if not room or len(nodes) < ranks_a_job(request):
+                return
+            _, queue = queues.settings_of(state, name)
+            if (never := ceilings.why_never(state, request)) or not queue:
+                refusal = Cause(reason="submit_refused", message=never)
+                yield Admission([write_node(state, lifecycle.end(n, refusal, now)) for n in nodes])
+                continue
+            used[name] = queues.add([used[name], queues.amounts_of(nodes[0].node, len(nodes))])
+            if limit := queues.over_total(used[name], queue):
+                full[name] = limit
+        if name in full:
+            yield Admission([_wait_for_quota(state, record, full[name]) for record in nodes])
+        else:
+            room -= 1
+            yield _record_job(state, nodes, new_tag(), cluster, host, now)
 
 
-def _lines(state: State, cluster: str) -> dict[str, list[NodeRecord]]:
-    waiting = []
+def _line(state: State, cluster: str) -> Iterator[_Applicant]:
+    waiting = defaultdict(list)
     for row in state.live_nodes_by_cluster[cluster].values():
         if row.value.node.state == lifecycle.PENDING:
-            request = state.requests.rows[request_key_of(row.value.node)]
-            if not request.value.ending.reason:
-                waiting.append((request.created, row.value.index, row.id))
-    lines = defaultdict(list)
-    for *_, node_id in sorted(waiting):
-        lines[state.nodes[node_id].node.queue].append(state.nodes[node_id])
-    return lines
+            waiting[request_key_of(row.value.node)].append(row.value)
+    for key in sorted(waiting, key=lambda key: state.requests.rows[key].created):
+        request = state.requests[key]
+        nodes = sorted(waiting[key], key=lambda record: record.index)
+        size = ranks_a_job(request)
+        if not request.ending.reason:
+            for first in range(0, len(nodes), size):
+                yield _Applicant(request, nodes[first : first + size])
 
 
 def _wait_for_quota(state: State, record: NodeRecord, limit: str) -> Change:
@@ -74,19 +76,24 @@ def _wait_for_quota(state: State, record: NodeRecord, limit: str) -> Change:
 
 
 def _record_job(
-    state: State, record: NodeRecord, tag: str, cluster: str, host: str, now: float
+    state: State, nodes: Sequence[NodeRecord], tag: str, cluster: str, host: str, now: float
 ) -> Admission:
-    node = record.node
+    """A large set takes several transactions. The job comes last, so it never lacks a rank."""
+    waiting = Cause(reason="waiting_for_scheduler", message="Waiting for its job to start.")
+    changes = []
+    for record in nodes:
+        submitted = lifecycle.move(record, lifecycle.SUBMITTED, waiting, now)
+        submitted.job = tag
+        changes.append(write_node(state, submitted))
+    first = nodes[0].node
     job = JobRecord(
         cluster=cluster,
-        queue=node.queue,
-        app=node.app,
-        node_ids=[node.id],
-        amounts=queues.amounts_of([node]),
+        queue=first.queue,
+        app=first.app,
+        node_ids=[record.node.id for record in nodes],
+        amounts=queues.amounts_of(first, len(nodes)),
         created_at=now,
         host=host,
     )
-    waiting = Cause(reason="waiting_for_scheduler", message="Waiting for its job to start.")
-    submitted = lifecycle.move(record, lifecycle.SUBMITTED, waiting, now)
-    submitted.job = tag
-    return Admission(write_node(state, submitted).put(state.jobs, tag, job), tag)
+    changes[-1].put(state.jobs, tag, job)
+    return Admission(changes, tag)

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable, Iterator
 
-from watchbill_server.allocation import lifecycle, requests
+from watchbill_server.allocation import lifecycle, requests, sets
 from watchbill_server.allocation.nodes import find_node, write_node
+from watchbill_server.allocation.scout import Scout
 from watchbill_server.allocation.tags import random_id
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
@@ -18,16 +19,19 @@ _TAIL_IN_ERROR = 600
 
 
 class Allocator:
-    def __init__(self, store: Store, default_queue: str) -> None:
+    def __init__(self, store: Store, scout: Scout, default_queue: str) -> None:
         self._store = store
         self._state = store.state
+        self._scout = scout
         self._default_queue = default_queue
 
     async def request(self, ask: requests.Ask) -> list[NodeRecord]:
-        state, node_id = self._state, f"n-{random_id(9)}"
+        state, seed = self._state, random_id(9)
         await self._store.sync()
+        if ask.key not in state.requests.rows:
+            await self._scout.vet(requests.draft(state, ask, seed, self._default_queue))
         await self._store.transact(
-            lambda: requests.record(state, ask, node_id, self._default_queue, time.time())
+            lambda: requests.record(state, ask, seed, self._default_queue, time.time())
         )
         await self._store.transact_all(
             lambda: [requests.expand(state, ask.key, state.requests[ask.key])]
@@ -43,11 +47,24 @@ class Allocator:
         if record.node.state == lifecycle.STOPPING:
             await self.until_ended([node_id])
             record = find_node(self._state, "", node_id)
-        node = record.node
-        ran_through = node.state == lifecycle.FINISHED and node.reason == "exited"
-        if node.state == lifecycle.READY or ran_through:
+        if lifecycle.has_delivered(record):
             return record
         raise _failure(record)
+
+    async def until_set(self, key: str, *, complete: bool) -> None:
+        """Unless only its end is awaited, raises why if the set can no longer be ready."""
+        state = self._state
+
+        def settled() -> bool:
+            nodes = requests.nodes_of(state, key)
+            whole = key not in state.unexpanded_requests[key.partition("/")[0]]
+            return sets.is_complete(nodes) or (not complete and whole and sets.is_ready(nodes))
+
+        await state.notices.until(settled, state.nodes_by_request.topic(key))
+        nodes = requests.nodes_of(state, key)
+        if not (complete or sets.is_ready(nodes)):
+            undelivered = (record for record in nodes if not lifecycle.has_delivered(record))
+            raise _failure(sets.at_fault(nodes) or next(undelivered))
 
     async def release(self, node_id: str) -> None:
         def decide() -> Change | None:
@@ -58,10 +75,12 @@ class Allocator:
 
         await self._store.transact(decide)
 
-    async def release_request(self, key: str) -> None:
+    async def release_request(self, key: str) -> list[str]:
+        """Gives the ids of its nodes."""
         await self._store.transact_all(
             lambda: requests.end_request(self._state, key, lifecycle.RELEASED, time.time())
         )
+        return [record.node.id for record in requests.nodes_of(self._state, key)]
 
     async def until_ended(self, node_ids: list[str]) -> None:
         deadline = time.monotonic() + _STOP_WAIT
@@ -85,6 +104,13 @@ class Allocator:
                 return None
             key = request_key_of(record.node)
             ending = self._state.requests[key].ending
+            if record.node.node_set and has_ended(record.node):
+                raise ServiceError(
+                    Reason.NODE_SET_NOT_RUNNING,
+                    f"The node {node_id} is a rank of {record.node.node_set} that has ended, and "
+                    "a rank cannot have a job of its own. Create a new set.",
+                    node_id,
+                )
             if ending.reason or record.node.reason in lifecycle.RELEASES:
                 raise ServiceError(
                     Reason.NODE_RELEASED,
@@ -146,7 +172,8 @@ def _failure(record: NodeRecord) -> ServiceError:
     if node.reason in lifecycle.RELEASES:
         message = f"The node {node.id} is no longer wanted. {node.message} Request a new worker."
         return ServiceError(Reason.NODE_RELEASED, message, node.id)
-    message = f"The node {node.id} failed ({node.reason}). {node.message[:600]}"
+    rank = f", rank {node.rank} of {node.node_set}," if node.node_set else ""
+    message = f"The node {node.id}{rank} failed ({node.reason}). {node.message[:600]}"
     if node.log_tail.strip():
         message += f"\nThe end of its log:\n{node.log_tail[-_TAIL_IN_ERROR:].strip()}"
     reason = Reason.REQUEST_TIMED_OUT if node.reason == "timeout" else Reason.NODE_FAILED

@@ -1,16 +1,43 @@
 """Tells a runner what should be running. Nothing here does I/O."""
 
+import zlib
+from collections.abc import Iterator
+
+from watchbill._addresses import parse_address
+from watchbill._commands import placeholders_in
 from watchbill.runner.v1.runner_pb2 import Assignment
+from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.access.credentials import node_token
 from watchbill_server.allocation import lifecycle, queues
 from watchbill_server.allocation.nodes import template_of
-from watchbill_server.records.records_pb2 import NodeRecord
-from watchbill_server.store.state import State
+from watchbill_server.membership.directory import supervisor_addresses
+from watchbill_server.records.records_pb2 import Cause, NodeRecord
+from watchbill_server.store.notices import Topic
+from watchbill_server.store.state import State, request_key_of
 
 
-def assignment_for(
-    state: State, record: NodeRecord, supervisor: str, stop_grace: float
-) -> Assignment:
+def obstacle(state: State, record: NodeRecord) -> Cause | None:
+    """What the node's command must wait for, if anything."""
+    node = record.node
+    if node.node_set and node.incarnation == 1 and not _is_its_turn(state, record):
+        return Cause(reason="waiting_for_ranks", message="Waiting for the other ranks of its set.")
+    if _needs_supervisor(state, record) and not supervisor_addresses(state, node.app):
+        message = f"Its command needs {{supervisor}}, and the app {node.app} has none ready."
+        return Cause(reason="waiting_for_supervisor", message=message)
+    return None
+
+
+def obstacle_topics(state: State, record: NodeRecord) -> Iterator[Topic]:
+    node = record.node
+    if _needs_supervisor(state, record):
+        yield state.members_by_group.topic((node.app, ROLE_SUPERVISOR))
+    if node.node_set and node.rank == 0:
+        yield state.nodes_by_request.topic(request_key_of(node))
+    elif node.node_set:
+        yield state.nodes.topic(state.jobs[record.job].node_ids[0])
+
+
+def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assignment:
     node = record.node
     assignment = Assignment(
         node_id=node.id, incarnation=node.incarnation, stop=node.state == lifecycle.STOPPING
@@ -21,10 +48,11 @@ def assignment_for(
     template, job = template_of(state, record), state.jobs[record.job]
     _, queue = queues.settings_of(state, node.queue)
     token = node_token(state, node.id, node.incarnation)
+    env = {"WATCHBILL_APP": node.app, "WATCHBILL_TOKEN": token, "WATCHBILL_NODE_SET": node.node_set}
     assignment.MergeFrom(
         Assignment(
             command=template.command,
-            env={"WATCHBILL_APP": node.app, "WATCHBILL_TOKEN": token, **template.env},
+            env={**env, **template.env},
             cwd=template.cwd,
             preferred_cwd=template.preferred_cwd,
             ready=template.ready,
@@ -35,9 +63,9 @@ def assignment_for(
                 "gpus": str(node.gpus),
                 "rank": str(node.rank),
                 "size": str(len(job.node_ids)),
-                **({"supervisor": supervisor} if supervisor else {}),
+                **_meeting_points(state, record),
             },
-            port=record.port,
+            port=parse_address(record.given_address).port if record.given_address else 0,
             interface=queue.interface if queue else "",
             log_start=record.log_end,
         )
@@ -48,3 +76,37 @@ def assignment_for(
         if template.HasField("walltime"):
             assignment.walltime.CopyFrom(template.walltime)
     return assignment
+
+
+def _needs_supervisor(state: State, record: NodeRecord) -> bool:
+    return "supervisor" in placeholders_in(template_of(state, record).command)
+
+
+def _is_its_turn(state: State, record: NodeRecord) -> bool:
+    """Rank 0 starts once every rank has a runner, and the others once its address is known."""
+    if record.node.rank == 0:
+        ranks = map(state.nodes.get, state.jobs[record.job].node_ids)
+        return all(rank and rank.node.state == lifecycle.STARTING for rank in ranks)
+    leader = _leader(state, record)
+    return bool(
+        leader
+        and leader.given_address
+        and (leader.node.state == lifecycle.STARTING or lifecycle.has_delivered(leader))
+    )
+
+
+def _leader(state: State, record: NodeRecord) -> NodeRecord | None:
+    return state.nodes.get(state.jobs[record.job].node_ids[0])
+
+
+def _meeting_points(state: State, record: NodeRecord) -> dict[str, str]:
+    node, points = record.node, {}
+    if supervisors := supervisor_addresses(state, node.app):
+        # Workers spread over the supervisors, and each keeps to one.
+        points["supervisor"] = max(
+            supervisors, key=lambda one: zlib.crc32(f"{node.id}{one}".encode())
+        )
+    if node.rank and (leader := _leader(state, record)):
+        address = parse_address(leader.given_address)
+        points["leader_host"], points["leader_port"] = address.host, str(address.port)
+    return points

@@ -4,8 +4,12 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 
+from pydantic import SecretStr
+
+from watchbill._addresses import Address
+from watchbill._toml import Table
 from watchbill_server.config import ClusterConfig, QueueSettings
-from watchbill_server.drivers import Capabilities
+from watchbill_server.drivers import Driver
 from watchbill_server.records.records_pb2 import Amounts, ClusterRecord, QueueRecord
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Change
@@ -15,7 +19,10 @@ def cluster_duty(name: str) -> str:
     return f"cluster/{name}"
 
 
-def describe(cluster_id: str, config: ClusterConfig, capabilities: Capabilities) -> ClusterRecord:
+def describe(
+    cluster_id: str, config: ClusterConfig, driver: Driver, advertised: Address
+) -> ClusterRecord:
+    capabilities = driver.capabilities()
     settings = [
         config.driver_name,
         config.options.model_dump(mode="json", exclude={"driver", "queues"}, exclude_defaults=True),
@@ -28,7 +35,9 @@ def describe(cluster_id: str, config: ClusterConfig, capabilities: Capabilities)
         id=cluster_id,
         driver=config.driver_name,
         fingerprint=hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16],
-        queues={name: _queue(queue) for name, queue in config.queues.items()},
+        parameters=_shown(config.options, driver.Options),
+        warnings=[*driver.warnings(), *_caveats(driver, advertised)],
+        queues={name: _queue(queue, driver) for name, queue in config.queues.items()},
         simulated=config.driver.simulated,
         enforces_cpu=capabilities.enforces_cpu,
         enforces_memory=capabilities.enforces_memory,
@@ -83,6 +92,8 @@ def warnings(state: State) -> Iterator[str]:
     yield from disagreements(state)
     for name in sorted(state.clusters.rows):
         jobs = state.jobs_by_cluster[name].values()
+        if cluster_duty(name) in state.duties.rows:
+            yield from state.clusters[name].warnings
         if jobs and cluster_duty(name) not in state.duties.rows:
             host = next(iter(jobs)).value.host
             yield (
@@ -110,7 +121,40 @@ def _is_tied(state: State, name: str, record: ClusterRecord) -> bool:
     return bool(state.jobs_by_cluster[name]) and state.clusters[name].driver != record.driver
 
 
-def _queue(queue: QueueSettings) -> QueueRecord:
+def _caveats(driver: Driver, advertised: Address) -> Iterator[str]:
+    name, capabilities = driver.site.cluster, driver.capabilities()
+    if driver.simulated:
+        return
+    if advertised.is_loopback and not driver.host_bound:
+        yield (
+            f"The service advertises the loopback address {advertised}, which jobs of the cluster "
+            f"{name} on other hosts cannot reach. Start it with --listen 0.0.0.0:PORT, and with "
+            "--advertise HOST:PORT if they know this machine by another name."
+        )
+    enforced = {"cpu": capabilities.enforces_cpu, "memory": capabilities.enforces_memory}
+    if missing := " or ".join(resource for resource in enforced if not enforced[resource]):
+        yield (
+            f"The cluster {name} does not enforce {missing}: no cgroup for that is delegated to "
+            "this account. Start the service under `systemd-run --user --scope -p Delegate=yes` "
+            "to have one."
+        )
+
+
+def _shown(settings: Table, model: type[Table]) -> dict[str, str]:
+    """The settings that `model` declares, as text, less its secrets."""
+    public = {
+        name
+        for name, field in model.model_fields.items()
+        if field.repr and not isinstance(getattr(settings, name), SecretStr)
+    }
+    return {
+        name: value if isinstance(value, str) else json.dumps(value)
+        for name, value in settings.model_dump(mode="json", include=public).items()
+        if value not in (None, "", [], {})
+    }
+
+
+def _queue(queue: QueueSettings, driver: Driver) -> QueueRecord:
     return QueueRecord(
         per_node=Amounts(cpu=queue.max_cpu, memory_bytes=queue.max_memory, gpus=queue.max_gpus),
         total=Amounts(
@@ -122,4 +166,5 @@ def _queue(queue: QueueSettings) -> QueueRecord:
         max_walltime=queue.max_walltime,
         default_walltime=queue.default_walltime,
         interface=queue.interface,
+        parameters=_shown(queue, driver.QueueOptions),
     )

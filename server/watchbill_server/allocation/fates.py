@@ -68,7 +68,7 @@ def after_job(record: NodeRecord, fate: Fate, now: float) -> NodeRecord:
         again = lifecycle.move(record, lifecycle.PENDING, waiting, now)
         again.lost_submits += 1
         return again
-    if is_restarting_in_place(record):
+    if node.state == lifecycle.STARTING and node.reason == "restarting" and not node.node_set:
         # The restart was asked of a runner that was already dying. A new job gives what was asked.
         return lifecycle.restart(record, now, in_place=False)
     cause = fate.cause
@@ -82,5 +82,9 @@ def after_job(record: NodeRecord, fate: Fate, now: float) -> NodeRecord:
     return result
 
 
-def is_restarting_in_place(record: NodeRecord) -> bool:
-    return record.node.state == lifecycle.STARTING and record.node.reason == "restarting"
+def without_job(record: NodeRecord, now: float) -> NodeRecord:
+    """For a rank of a set whose job was never recorded, or was given up before any claim."""
+    if record.node.state == lifecycle.STOPPING:
+        return lifecycle.end(record, lifecycle.cause_of(record.node), now)
+    waiting = Cause(reason="waiting_for_driver", message="Waiting for its set to be submitted.")
+    return lifecycle.move(record, lifecycle.PENDING, waiting, now)

@@ -37,6 +37,7 @@ RELEASES = ("released", "orphaned")
 RELEASED = Cause(reason="released", message="It was released.")
 JOB_ENDED = "job_ended"
 """A reason that the scheduler may improve on."""
+TERMINATED = Cause(reason=JOB_ENDED, message="Its runner was told to end from outside watchbill.")
 
 
 class IllegalMoveError(Exception):
@@ -80,6 +81,12 @@ def restart(record: NodeRecord, now: float, *, in_place: bool) -> NodeRecord:
     fresh.node.ClearField("exit_code")
     fresh.node.log_tail = ""
     return fresh
+
+
+def has_delivered(record: NodeRecord) -> bool:
+    """Whether it is what its requester waited for: ready, or finished by itself since."""
+    node = record.node
+    return node.state == READY or (node.state == FINISHED and node.reason == "exited")
 
 
 def cause_of(node: pb.Node) -> Cause:

@@ -6,10 +6,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
 from watchbill.v1.cluster_pb2 import StreamLogsResponse
 from watchbill_server.allocation.nodes import find_node
-from watchbill_server.allocation.runners import Runners
+from watchbill_server.allocation.runners import RECONNECT_PATIENCE, Runners
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import ArchivedLog, NodeRecord
-from watchbill_server.store.holdings import runner_subject
 from watchbill_server.store.state import ARCHIVE_PREFIX, has_ended
 from watchbill_server.store.store import Store
 
@@ -17,23 +16,20 @@ Relay = Callable[[str, int], AsyncIterator[StreamLogsResponse]]
 """Reads from an offset through the replica at an address."""
 
 _LONG_POLL = 10.0
-_PATIENCE = 5.0
-"""Seconds to wait for a runner that is between replicas."""
 
 
 class Logs:
-    def __init__(self, store: Store, runners: Runners, replica: str) -> None:
+    def __init__(self, store: Store, runners: Runners) -> None:
         self._store = store
         self._state = store.state
         self._runners = runners
-        self._replica = replica
 
     async def read(
         self, node_id: str, offset: int, follow: bool, relay: Relay | None
     ) -> AsyncGenerator[StreamLogsResponse, None]:
         """With no relay, this is itself a relayed call, and gives up if the runner is elsewhere."""
         state = self._state
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + RECONNECT_PATIENCE
         topics = (state.nodes.topic(node_id), (self._runners, node_id))
         with state.notices.subscribe(*topics) as changes:
             while True:
@@ -55,9 +51,9 @@ class Logs:
                         stop_at = chunk.end if stop_at is None else stop_at
                         if not follow and (offset >= stop_at or not chunk.data):
                             return
-                    deadline = time.monotonic() + _PATIENCE
+                    deadline = time.monotonic() + RECONNECT_PATIENCE
                     await asyncio.sleep(0)
-                elif relay and (peer := self._holder(record)):
+                elif relay and (peer := self._runners.holder_elsewhere(record)):
                     async for piece in relay(peer, offset):
                         yield piece
                     return
@@ -73,15 +69,6 @@ class Logs:
         start = log.end - len(log.data)
         data = log.data[max(0, offset - start) :]
         return StreamLogsResponse(data=data, offset=max(start, offset)) if data else None
-
-    def _holder(self, record: NodeRecord) -> str:
-        """The address of the other replica that the runner last called, if any."""
-        holders = self._state.holders_by_subject[runner_subject(record.job, record.node.rank)]
-        latest = max(holders.values(), key=lambda row: row.created, default=None)
-        if latest is None or latest.value.replica == self._replica:
-            return ""
-        replica = self._state.replicas.get(latest.value.replica)
-        return replica.replica.address if replica else ""
 
 
 def unreachable(node_id: str) -> ServiceError:

@@ -4,7 +4,7 @@ from watchbill.v1 import member_pb2
 from watchbill.v1.app_pb2 import Template
 from watchbill_server.allocation import lifecycle
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.records.records_pb2 import NodeRecord
+from watchbill_server.records.records_pb2 import NodeRecord, RequestRecord
 from watchbill_server.store.member_keys import member_id, seat_of
 from watchbill_server.store.state import State, has_ended, request_key_of
 from watchbill_server.store.tables import Change
@@ -30,8 +30,12 @@ def find_node(state: State, app: str, name: str) -> NodeRecord:
     )
 
 
+def request_of(state: State, record: NodeRecord) -> RequestRecord:
+    return state.requests[request_key_of(record.node)]
+
+
 def template_of(state: State, record: NodeRecord) -> Template:
-    return state.requests[request_key_of(record.node)].template
+    return request_of(state, record).template
 
 
 def write_node(state: State, record: NodeRecord) -> Change:

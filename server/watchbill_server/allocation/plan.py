@@ -62,12 +62,16 @@ def plan(
     planner = _Planner(state, rules, evidence, stopwatch, now)
     for row in state.jobs_by_cluster[rules.cluster].values():
         planner.consider_job(row.id, row.value)
+    for node in state.live_nodes_by_cluster[rules.cluster].values():
+        if node.value.job and node.value.job not in state.jobs.rows:
+            planner.write(write_node(state, fates.without_job(node.value, now)))
     for tag, observations in evidence.poll.observed.items() if evidence.poll else ():
         if tag not in state.jobs.rows:
             planner.consider_stray(tag, observations)
     room = max(0, _MOST_SUBMITTING - len(evidence.submitting))
     for admission in admit(state, rules.cluster, rules.host, room, new_tag, now):
-        planner.write(admission.change)
+        for change in admission.changes:
+            planner.write(change)
         if admission.tag:
             planner.plan.submits.append(admission.tag)
     return planner.plan
@@ -183,8 +187,12 @@ class _Planner:
             write_node(state, fates.after_job(record, fate, self._now)).expect(state.jobs, tag)
             for record in nodes
         ] or [Change()]
-        changes[-1].delete(state.jobs, tag)
-        self.plan.changes += changes
+        if fate.never_existed:
+            # A late claim must find all ranks or none, so here the record goes first.
+            self.write(changes[0].delete(state.jobs, tag))
+        else:
+            changes[-1].delete(state.jobs, tag)
+            self.plan.changes += changes
 
     def _why_cancel(self, tag: str, job: JobRecord, nodes: Sequence[NodeRecord]) -> str:
         if not job.job_id:

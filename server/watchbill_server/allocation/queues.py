@@ -1,42 +1,31 @@
-"""What a queue allows. Nothing here does I/O."""
+"""Finds a queue, and counts against its totals. Nothing here does I/O."""
 
 import copy
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable
 
-from watchbill._values import format_duration, format_memory, suggest
+from watchbill._values import format_memory, suggest
 from watchbill.v1.app_pb2 import Template
 from watchbill.v1.node_pb2 import Node
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import Amounts, ClusterRecord, QueueRecord
 from watchbill_server.store.state import State
 
-
-class _Resource(NamedTuple):
-    field: str
-    key: str
-    """Its name in a queue's settings, after max_ or total_."""
-    show: Callable[[float], str] = "{:g}".format
+ROUNDING = 1e-6
 
 
-_RESOURCES = (
-    _Resource("nodes", "nodes"),
-    _Resource("cpu", "cpu"),
-    _Resource("memory_bytes", "memory", format_memory),
-    _Resource("gpus", "gpus"),
-)
-_ROUNDING = 1e-6
+def usable_clusters(state: State) -> list[str]:
+    """Those that some live replica can drive."""
+    driven = {name for row in state.replicas.rows.values() for name in row.value.clusters}
+    return sorted(driven & state.clusters.rows.keys())
 
 
 def usable_queues(state: State) -> list[str]:
-    """The queues of the clusters that some live replica can drive."""
-    driven = {name for row in state.replicas.rows.values() for name in row.value.clusters}
-    return sorted(
-        f"{row.id}/{queue}"
-        for row in state.clusters.rows.values()
-        if row.id in driven
-        for queue in row.value.queues
-    )
+    return [
+        f"{cluster}/{queue}"
+        for cluster in usable_clusters(state)
+        for queue in sorted(state.clusters[cluster].queues)
+    ]
 
 
 def choose_queue(state: State, asked: str, default: str) -> str:
@@ -74,11 +63,9 @@ def with_queue_defaults(template: Template, queue: QueueRecord) -> Template:
     return filled
 
 
-def amounts_of(nodes: Iterable[Node]) -> Amounts:
-    return add(
-        Amounts(nodes=1, cpu=node.cpu, memory_bytes=node.memory_bytes, gpus=node.gpus)
-        for node in nodes
-    )
+def amounts_of(node: Node, count: int) -> Amounts:
+    one = Amounts(nodes=1, cpu=node.cpu, memory_bytes=node.memory_bytes, gpus=node.gpus)
+    return add([one] * count)
 
 
 def add(parts: Iterable[Amounts]) -> Amounts:
@@ -91,37 +78,25 @@ def add(parts: Iterable[Amounts]) -> Amounts:
     return Amounts(nodes=nodes, cpu=cpu, memory_bytes=min(memory_bytes, 2**63 - 1), gpus=gpus)
 
 
+def in_use(state: State, cluster: str) -> defaultdict[str, Amounts]:
+    """By queue. Every job on record counts, whatever its state."""
+    held = defaultdict(list)
+    for job in state.jobs_by_cluster[cluster].values():
+        held[job.value.queue].append(job.value.amounts)
+    return defaultdict(Amounts, {queue: add(parts) for queue, parts in held.items()})
+
+
 def over_total(amounts: Amounts, queue: QueueRecord) -> str:
     """The total that these amounts would pass, as its setting, or nothing."""
-    for resource in _exceeded(amounts, queue.total):
-        return f"total_{resource.key} = {resource.show(getattr(queue.total, resource.field))}"
-    return ""
-
-
-def why_never(node: Node, template: Template, cluster: ClusterRecord, queue: QueueRecord) -> str:
-    """Why the node could not run even on an idle queue, or nothing."""
-    asked = amounts_of([node])
-    bounds = (
-        (queue.per_node, "max_{} of the queue " + node.queue),
-        (queue.total, "total_{} of the queue " + node.queue),
-        (cluster.largest_host, "the most that a host of " + node.queue + " has"),
-    )
-    for limit, source in bounds:
-        for resource in _exceeded(asked, limit):
-            value, most = (resource.show(getattr(one, resource.field)) for one in (asked, limit))
-            return (
-                f"{resource.key}: {value} is over the limit of {most} "
-                f"({source.format(resource.key)}). Ask for less, or use another queue."
-            )
-    walltime = template.walltime.ToMilliseconds() / 1000
-    if queue.max_walltime and walltime > queue.max_walltime:
-        return (
-            f"walltime: {format_duration(walltime)} is over the limit of "
-            f"{format_duration(queue.max_walltime)} (max_walltime of the queue {node.queue}). "
-            "Ask for less, or use another queue."
-        )
-    if queue.total.memory_bytes and not node.memory_bytes:
-        return f"memory: the queue {node.queue} rations it (total_memory). Say how much you need."
+    total = queue.total
+    if total.HasField("nodes") and amounts.nodes > total.nodes:
+        return f"total_nodes = {total.nodes}"
+    if total.HasField("cpu") and amounts.cpu > total.cpu + ROUNDING:
+        return f"total_cpu = {total.cpu:g}"
+    if total.HasField("memory_bytes") and amounts.memory_bytes > total.memory_bytes:
+        return f"total_memory = {format_memory(total.memory_bytes)}"
+    if total.HasField("gpus") and amounts.gpus > total.gpus:
+        return f"total_gpus = {total.gpus}"
     return ""
 
 
@@ -135,12 +110,3 @@ def unenforced(template: Template, cluster: ClusterRecord) -> list[str]:
         for resource, missing in asked.items()
         if missing and not cluster.simulated
     ]
-
-
-def _exceeded(amounts: Amounts, limit: Amounts) -> Iterable[_Resource]:
-    return (
-        resource
-        for resource in _RESOURCES
-        if limit.HasField(resource.field)  # type: ignore[arg-type]
-        and getattr(amounts, resource.field) > getattr(limit, resource.field) + _ROUNDING
-    )

@@ -8,9 +8,10 @@ from collections.abc import Callable
 
 from watchbill_server.allocation import tags
 from watchbill_server.allocation.evidence import Evidence, Poll
-from watchbill_server.allocation.nodes import template_of
+from watchbill_server.allocation.nodes import request_of
 from watchbill_server.allocation.plan import Cancel, Rules, is_wanted, nodes_in, plan
-from watchbill_server.drivers import Driver, DriverError, Handle, Job
+from watchbill_server.allocation.requests import job_of
+from watchbill_server.drivers import Driver, DriverError, Handle, Job, JobState
 from watchbill_server.errors import StoreError
 from watchbill_server.store.election import Term
 from watchbill_server.store.store import Store
@@ -19,7 +20,7 @@ from watchbill_server.tasks import Stopwatch, Tasks, forever
 log = logging.getLogger(__name__)
 
 _TICK = 0.5
-_IDLE_POLL_INTERVAL = 15.0
+_IDLE_POLL_INTERVAL = 60.0
 _LONGEST_BACKOFF = 30.0
 _CANCEL_INTERVAL = 3.0
 _MOST_CANCELLING = 16
@@ -141,7 +142,8 @@ class Reconciler:
                 evidence.poll = None
             evidence.poll_error, self._failed_polls = "", 0
         state.notices.publish(self)
-        await self._until_next_poll(busy=bool(observed))
+        alive = (one.state is not JobState.ENDED for seen in observed.values() for one in seen)
+        await self._until_next_poll(busy=any(alive))
 
     async def _until_next_poll(self, *, busy: bool) -> None:
         interval, jobs = self._driver.poll_interval, self._state.jobs_by_cluster
@@ -155,18 +157,8 @@ class Reconciler:
         await asyncio.sleep(min(backoff, max(interval, _LONGEST_BACKOFF)))
 
     def _job(self, tag: str) -> Job:
-        record = nodes_in(self._state, tag)[0]
-        node, template = record.node, template_of(self._state, record)
-        return Job(
-            tag=tag,
-            app=node.app,
-            queue=node.queue.partition("/")[2],
-            ticket=self._ticket(tag),
-            cpu=node.cpu,
-            memory_bytes=node.memory_bytes or None,
-            gpus=node.gpus,
-            walltime=template.walltime.ToMilliseconds() / 1000 or None,
-        )
+        request = request_of(self._state, nodes_in(self._state, tag)[0])
+        return job_of(request, tag, self._ticket(tag))
 
     def _new_tag(self) -> str:
         return tags.new_tag(self._state.installation, self._rules.cluster)

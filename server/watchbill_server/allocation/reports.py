@@ -3,7 +3,7 @@
 import copy
 
 from watchbill._addresses import parse_address
-from watchbill._commands import placeholders_in, uses_port
+from watchbill._commands import uses_port
 from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill.v1.app_pb2 import Template
 from watchbill_server import limits
@@ -64,7 +64,7 @@ def absorb(state: State, record: NodeRecord, report: pb.Report, self_at: str, no
     # A runner is ahead of its record only after a restore.
     node.incarnation, node.pid = report.incarnation, report.pid
     if report.address:
-        heard.port = parse_address(report.address).port
+        heard.given_address = str(parse_address(report.address))
         if has_address(template):
             node.address = report.address
     if node.state == lifecycle.STARTING:
@@ -88,17 +88,6 @@ def keep_last_words(state: State, record: NodeRecord, report: pb.Report) -> Chan
     return _with_log(state, copy.copy(record), report)
 
 
-def wait_for_supervisor(state: State, record: NodeRecord) -> Change:
-    waiting = copy.copy(record)
-    message = f"Its command needs {{supervisor}}, and the app {record.node.app} has none ready."
-    lifecycle.explain(waiting.node, Cause(reason="waiting_for_supervisor", message=message))
-    return write_node(state, waiting)
-
-
-def needs_supervisor(template: Template) -> bool:
-    return "supervisor" in placeholders_in(template.command)
-
-
 def has_address(template: Template) -> bool:
     if template.ready == "self":
         return False
@@ -111,8 +100,7 @@ def _ended(record: NodeRecord, report: pb.Report, now: float) -> NodeRecord:
     if record.node.state == lifecycle.STOPPING:
         cause = lifecycle.cause_of(record.node)
     elif report.reason == "terminated":
-        message = "Its runner was told to end from outside watchbill."
-        cause = Cause(reason=lifecycle.JOB_ENDED, message=message)
+        cause = lifecycle.TERMINATED
     elif report.reason == "exited" and not record.was_ready:
         message = (
             f"Its command exited with status {exit_code} before it was ready. "

@@ -14,8 +14,10 @@ from watchbill.v1.app_pb2 import Template
 from watchbill.v1.member_pb2 import ROLE_WORKER
 from watchbill.v1.node_pb2 import Node
 from watchbill_server import limits
-from watchbill_server.allocation import lifecycle, queues
+from watchbill_server.allocation import ceilings, lifecycle, queues
 from watchbill_server.allocation.nodes import write_node
+from watchbill_server.allocation.sets import ranks_a_job
+from watchbill_server.drivers import Job
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
 from watchbill_server.store.state import State, cluster_of, request_key
@@ -36,6 +38,8 @@ class Ask:
     overrides: Template
     owner: str = ""
     timeout: float | None = None
+    together: bool = False
+    per_host: int = 0
 
     @property
     def key(self) -> str:
@@ -46,11 +50,12 @@ class Ask:
         """Leaves out what a caller who rejoins may well have otherwise: its timeout and folder."""
         overrides = copy.copy(self.overrides)
         overrides.ClearField("preferred_cwd")
-        head = f"{self.count}/{self.template or DEFAULT_TEMPLATE}/{self.owner}/".encode()
+        shape = f"{self.count}x{self.per_host}" if self.together else self.count
+        head = f"{shape}/{self.template or DEFAULT_TEMPLATE}/{self.owner}/".encode()
         return hashlib.sha256(head + _canonical(overrides)).hexdigest()[:32]
 
 
-def record(state: State, ask: Ask, node_id: str, default_queue: str, now: float) -> Change | None:
+def record(state: State, ask: Ask, seed: str, default_queue: str, now: float) -> Change | None:
     """The change that records the request and its first nodes, or None if it is on record."""
     if existing := state.requests.get(ask.key):
         _check_rejoin(existing, ask)
@@ -60,46 +65,82 @@ def record(state: State, ask: Ask, node_id: str, default_queue: str, now: float)
             Reason.LIMIT_EXCEEDED,
             f"count: the service's limit is {limits.LIVE_NODES} live nodes. Release some first.",
         )
-    name, template = _resolve_template(state, ask)
-    template, prototype = place(state, template, default_queue)
-    prototype.id, prototype.app, prototype.template = node_id, ask.app, name
-    prototype.request_id, prototype.owner = ask.request_id, ask.owner
-    prototype.created_at.FromMilliseconds(int(now * 1000))
-    prototype.state_since.CopyFrom(prototype.created_at)
-    request = RequestRecord(
-        fingerprint=ask.fingerprint,
-        template=template,
-        prototype=prototype,
-        count=ask.count,
-        deadline=now + ask.timeout if ask.timeout else 0,
-    )
+    request = draft(state, ask, seed, default_queue)
+    if problem := ceilings.why_never(state, request):
+        raise ServiceError(Reason.EXCEEDS_QUEUE, problem)
+    request.fingerprint = ask.fingerprint
+    request.deadline = now + ask.timeout if ask.timeout else 0
+    request.prototype.created_at.FromMilliseconds(int(now * 1000))
+    request.prototype.state_since.CopyFrom(request.prototype.created_at)
     # A request from a template cannot slip in behind the deletion of its app.
     return expand(state, ask.key, request).expect(state.apps, ask.app)
 
 
-def place(state: State, template: Template, default_queue: str) -> tuple[Template, Node]:
-    """The template as its queue completes it, and a node of it. Raises if none could ever run."""
+def draft(state: State, ask: Ask, seed: str, default_queue: str) -> RequestRecord:
+    """The request as its template and queue complete it. `seed` makes its ids."""
+    name, template = _resolve_template(state, ask)
+    request = placed(state, template, default_queue)
+    request.count, request.per_host = ask.count, ask.per_host
+    request.prototype.MergeFrom(
+        Node(
+            id=f"n-{seed}",
+            node_set=f"s-{seed}" if ask.together else "",
+            app=ask.app,
+            template=name,
+            request_id=ask.request_id,
+            owner=ask.owner,
+        )
+    )
+    return request
+
+
+def placed(state: State, template: Template, default_queue: str) -> RequestRecord:
+    """A nameless request for one node of the template, in its queue."""
     name = queues.choose_queue(state, template.queue, default_queue)
     cluster, queue = queues.settings_of(state, name)
     assert queue is not None
-    placed = queues.with_queue_defaults(template, queue)
-    placed.queue = name
-    node = Node(
+    template = queues.with_queue_defaults(template, queue)
+    template.queue = name
+    prototype = Node(
         role=ROLE_WORKER,
         state=lifecycle.PENDING,
         incarnation=1,
         queue=name,
         reason="waiting_for_driver",
         message=f"Waiting for the replica that drives {cluster_of(name)} to submit it.",
-        cpu=placed.cpu or 1,
-        memory_bytes=placed.memory_bytes,
-        gpus=placed.gpus,
         simulated=cluster.simulated,
-        warnings=queues.unenforced(placed, cluster),
+        warnings=queues.unenforced(template, cluster),
     )
-    if problem := queues.why_never(node, placed, cluster, queue):
-        raise ServiceError(Reason.EXCEEDS_QUEUE, problem)
-    return placed, node
+    request = RequestRecord(prototype=prototype, count=1)
+    set_template(request, template)
+    return request
+
+
+def set_template(request: RequestRecord, template: Template) -> None:
+    request.template.CopyFrom(template)
+    node = request.prototype
+    node.cpu, node.memory_bytes, node.gpus = template.cpu or 1, template.memory_bytes, template.gpus
+
+
+def job_of(request: RequestRecord, tag: str, ticket: str) -> Job:
+    node, template = request.prototype, request.template
+    return Job(
+        tag=tag,
+        app=node.app,
+        queue=node.queue.partition("/")[2],
+        ticket=ticket,
+        cpu=node.cpu,
+        memory_bytes=node.memory_bytes or None,
+        gpus=node.gpus,
+        walltime=template.walltime.ToMilliseconds() / 1000 or None,
+        size=ranks_a_job(request),
+        per_host=request.per_host or None,
+        account=template.account,
+        qos=template.qos,
+        preferred_hosts=tuple(template.preferred_hosts),
+        preemptible=template.preemptible,
+        resources=dict(template.resources),
+    )
 
 
 def expand(state: State, key: str, request: RequestRecord) -> Change:
@@ -113,8 +154,10 @@ def expand(state: State, key: str, request: RequestRecord) -> Change:
     advanced.expanded = min(advanced.count, request.expanded + _NODES_A_TRANSACTION)
     for index in range(request.expanded, advanced.expanded):
         node = NodeRecord(node=request.prototype, index=index)
-        if request.count > 1:
+        if request.count > 1 or node.node.node_set:
             node.node.id += f"-{index}"
+        if node.node.node_set:
+            node.node.rank = index
         change.put(state.nodes, node.node.id, node)
     return change.put(state.requests, key, advanced)
 
@@ -174,6 +217,8 @@ def _resolve_template(state: State, ask: Ask) -> tuple[str, Template]:
         # The stored check was written for the stored command.
         template.ClearField("command")
         template.ClearField("ready")
+    if ask.overrides.preferred_hosts:
+        template.ClearField("preferred_hosts")
     if ask.overrides.HasField("walltime"):
         template.ClearField("walltime")
     template.MergeFrom(ask.overrides)

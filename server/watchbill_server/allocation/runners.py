@@ -2,84 +2,38 @@
 
 import asyncio
 import contextlib
-import itertools
+import copy
 import time
-import zlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 
 from watchbill.runner.v1 import runner_pb2 as pb
-from watchbill.v1.member_pb2 import MEMBER_STATE_READY, ROLE_SUPERVISOR, Member
-from watchbill_server.allocation import lifecycle, reports
-from watchbill_server.allocation.assignments import assignment_for
-from watchbill_server.allocation.nodes import template_of
+from watchbill.v1.member_pb2 import MEMBER_STATE_READY, Member
+from watchbill_server.allocation import assignments, lifecycle, reports
+from watchbill_server.allocation.links import Link, Send
+from watchbill_server.allocation.nodes import template_of, write_node
 from watchbill_server.errors import StoreError
-from watchbill_server.membership.directory import supervisor_addresses
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.store.holdings import Holdings, runner_subject
 from watchbill_server.store.member_keys import seat_of
-from watchbill_server.store.notices import Subscription
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change
 from watchbill_server.tasks import Tasks, first_of
 
-Send = Callable[[pb.AttachResponse], Awaitable[None]]
-
-
-class Link:
-    """One runner's stream."""
-
-    def __init__(self, tag: str, hello: pb.Hello, send: Send, changes: Subscription) -> None:
-        self.tag = tag
-        self.hello = hello
-        self.report = hello.report
-        self.send = send
-        self.changes = changes
-        self.assigned = (0, False)
-        """The incarnation last sent, and whether that was to stop it."""
-        self.assigned_at = 0
-        """The revision at which the running incarnation was sent, if that was on this stream."""
-        self.servers: list[str] = []
-        self._reads: dict[int, asyncio.Future[pb.LogChunk | None]] = {}
-        self._read_ids = itertools.count(1)
-        self._closed = False
-
-    async def listen(self, messages: AsyncIterator[pb.AttachRequest]) -> None:
-        async for message in messages:
-            if message.HasField("report"):
-                self.report = message.report
-                self.changes.mark()
-            elif (read := self._reads.get(message.log_chunk.id)) and not read.done():
-                read.set_result(message.log_chunk)
-
-    async def read_log(self, offset: int, wait: float) -> pb.LogChunk | None:
-        """None if the stream ends first."""
-        if self._closed:
-            return None
-        request = pb.ReadLog(id=next(self._read_ids), offset=offset)
-        request.wait.FromMilliseconds(int(wait * 1000))
-        read: asyncio.Future[pb.LogChunk | None] = asyncio.Future()
-        self._reads[request.id] = read
-        try:
-            await self.send(pb.AttachResponse(read_log=request))
-            return await read
-        finally:
-            del self._reads[request.id]
-
-    def close(self) -> None:
-        self._closed = True
-        for read in self._reads.values():
-            if not read.done():
-                read.set_result(None)
+RECONNECT_PATIENCE = 5.0
+"""Seconds that a call waits for a runner that is between replicas."""
 
 
 class Runners:
-    def __init__(self, store: Store, holdings: Holdings, tasks: Tasks, stop_grace: float) -> None:
+    def __init__(
+        self, store: Store, holdings: Holdings, tasks: Tasks, replica: str, stop_grace: float
+    ) -> None:
         self.links: dict[str, Link] = {}
         """By node id."""
         self._store = store
         self._state = store.state
         self._holdings = holdings
         self._tasks = tasks
+        self._replica = replica
         self._stop_grace = stop_grace
 
     async def serve(
@@ -92,14 +46,27 @@ class Runners:
         with (
             self._holdings.hold(runner_subject(tag, hello.rank)) as hold,
             state.notices.subscribe(state.replicas) as changes,
-            contextlib.closing(Link(tag, hello, send, changes)) as link,
         ):
-            job = state.jobs.get(tag)
-            direct = self._direct if job and not job.unrecorded else self._shelter
-            try:
-                await first_of(link.listen(messages), direct(link, hold))
-            except reports.DismissedError as dismissal:
-                await send(pb.AttachResponse(dismissal=pb.Dismissal(message=str(dismissal))))
+            link = Link(tag, hello, changes)
+            await first_of(link.run(messages, send), self._until_dismissed(link, hold))
+
+    def holder_elsewhere(self, record: NodeRecord) -> str:
+        """The address of the other replica that the node's runner last called, if any."""
+        holders = self._state.holders_by_subject[runner_subject(record.job, record.node.rank)]
+        latest = max(holders.values(), key=lambda row: row.created, default=None)
+        if latest is None or latest.value.replica == self._replica:
+            return ""
+        replica = self._state.replicas.get(latest.value.replica)
+        return replica.replica.address if replica else ""
+
+    async def _until_dismissed(self, link: Link, hold: Change) -> None:
+        job = self._state.jobs.get(link.tag)
+        try:
+            await (self._direct if job and not job.unrecorded else self._shelter)(link, hold)
+        except reports.DismissedError as dismissal:
+            link.send(pb.AttachResponse(dismissal=pb.Dismissal(message=str(dismissal))))
+        # The link ends once it has sent that.
+        await asyncio.Future()
 
     async def _direct(self, link: Link, hold: Change) -> None:
         state = self._state
@@ -112,13 +79,13 @@ class Runners:
         node_id = record.node.id
         link.changes.add(state.nodes.topic(node_id))
         link.changes.add(state.members_by_node.topic(node_id))
-        if reports.needs_supervisor(template_of(state, record)):
-            link.changes.add(state.members_by_group.topic((record.node.app, ROLE_SUPERVISOR)))
+        for topic in assignments.obstacle_topics(state, record):
+            link.changes.add(topic)
         self.links[node_id] = link
         state.notices.publish((self, node_id))
         try:
             while True:
-                await self._send_servers(link)
+                self._send_servers(link)
                 await self._store.transact(lambda: self._absorb(link))
                 await self._assign(link)
                 await link.changes.next()
@@ -135,7 +102,7 @@ class Runners:
         while link.report.phase in (pb.PHASE_STARTED, pb.PHASE_READY):
             if (job := jobs.get(link.tag)) and job.cancelling:
                 break
-            await self._send_servers(link)
+            self._send_servers(link)
             await link.changes.next()
         raise reports.DismissedError("This job is not on record.")
 
@@ -177,28 +144,21 @@ class Runners:
         has_it = link.report.incarnation >= node.incarnation and not stop
         if has_it or link.assigned == (node.incarnation, stop):
             return
-        supervisors = supervisor_addresses(state, node.app)
-        if not (stop or supervisors) and reports.needs_supervisor(template_of(state, record)):
-            if not await self._commit(reports.wait_for_supervisor(state, record)):
-                link.changes.mark()
+        if not stop and (obstacle := assignments.obstacle(state, record)):
+            waiting = copy.copy(record)
+            lifecycle.explain(waiting.node, obstacle)
+            if (change := write_node(state, waiting)).writes:
+                await self._store.commit(change)
             return
-        # Workers spread over the supervisors, and each keeps to one.
-        supervisor = max(
-            supervisors, key=lambda one: zlib.crc32(f"{node.id}{one}".encode()), default=""
-        )
-        link.assigned = (node.incarnation, stop)
-        link.assigned_at = state.revision
-        assignment = assignment_for(state, record, supervisor, self._stop_grace)
-        await link.send(pb.AttachResponse(assignment=assignment))
+        link.assigned, link.assigned_at = (node.incarnation, stop), state.revision
+        assignment = assignments.assignment_for(state, record, self._stop_grace)
+        link.send(pb.AttachResponse(assignment=assignment))
 
-    async def _commit(self, change: Change) -> bool:
-        return not change.writes or await self._store.commit(change)
-
-    async def _send_servers(self, link: Link) -> None:
+    def _send_servers(self, link: Link) -> None:
         servers = self._state.replica_addresses()
         if servers and servers != link.servers:
             link.servers = servers
-            await link.send(pb.AttachResponse(servers=pb.Servers(addresses=servers)))
+            link.send(pb.AttachResponse(servers=pb.Servers(addresses=servers)))
 
     async def _keep_last_words(self, node_id: str, link: Link) -> None:
         def decide() -> Change | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from watchbill._values import format_duration
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
-from watchbill_server.allocation import lifecycle, requests
+from watchbill_server.allocation import lifecycle, requests, sets
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
 from watchbill_server.store.holdings import owner_subject
@@ -36,8 +36,10 @@ def tend_requests(
         request = state.requests[key]
         if request.ending.reason:
             yield from requests.end_request(state, key, request.ending, now)
-        elif cause := _timeout(request, nodes, now) or _orphaning(
-            state, key, stopwatch, orphan_grace
+        elif cause := (
+            (sets.failure(requests.nodes_of(state, key)) if request.prototype.node_set else None)
+            or _timeout(request, nodes, now)
+            or _orphaning(state, key, stopwatch, orphan_grace)
         ):
             yield from requests.end_request(state, key, cause, now)
         elif not request.had_supervisor and _has_supervisor(state, request.prototype.app):

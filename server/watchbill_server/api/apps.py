@@ -9,7 +9,8 @@ from watchbill_server import limits
 from watchbill_server.access.credentials import Caller
 from watchbill_server.allocation import requests
 from watchbill_server.allocation.allocator import Allocator
-from watchbill_server.api import checks, paging
+from watchbill_server.allocation.scout import Scout
+from watchbill_server.api import asks, checks, paging
 from watchbill_server.api.calls import Call
 from watchbill_server.api.routing import needs
 from watchbill_server.errors import Reason, ServiceError
@@ -20,10 +21,11 @@ from watchbill_server.store.tables import Change
 
 
 class AppHandlers:
-    def __init__(self, store: Store, allocator: Allocator) -> None:
+    def __init__(self, store: Store, allocator: Allocator, scout: Scout) -> None:
         self._store = store
         self._state = store.state
         self._allocator = allocator
+        self._scout = scout
 
     @needs(SCOPE_LAUNCH)
     async def apply_app(self, request: pb.ApplyAppRequest, call: Call[Any]) -> pb.ApplyAppResponse:
@@ -37,7 +39,7 @@ class AppHandlers:
             if not template.command:
                 raise checks.invalid(f"{where}command", "it is missing; give the program to run")
             if template.queue:
-                requests.place(self._state, template, default_queue="")
+                await self._scout.vet(requests.placed(self._state, template, default_queue=""))
             record.workers[name.strip()].CopyFrom(template)
         changed = apps.get(app) != record
         await self._store.transact(
@@ -82,13 +84,10 @@ class AppHandlers:
 
     def _shown(self, name: str, caller: Caller) -> pb.App:
         state = self._state
-        app = pb.App(
+        stored = (state.apps.get(name) or AppRecord()).workers
+        return pb.App(
             name=name,
-            workers=(state.apps.get(name) or AppRecord()).workers,
+            workers={key: asks.shown_template(stored[key], caller) for key in stored},
             member_count=sum(len(state.members_by_group[name, role]) for role in directory.ROLES),
             node_count=len(state.live_nodes_by_app[name]),
         )
-        if caller.scope < SCOPE_LAUNCH:
-            for template in app.workers.values():
-                template.env.update(dict.fromkeys(template.env, ""))
-        return app

@@ -27,9 +27,13 @@ _TIME_TO_SAY_STALE = 0.5
 
 class Call(Generic[RequestT]):
     def __init__(
-        self, context: "grpc.aio.ServicerContext[bytes, bytes]", request_type: type[RequestT]
+        self,
+        context: "grpc.aio.ServicerContext[bytes, bytes]",
+        path: str,
+        request_type: type[RequestT],
     ) -> None:
         self.context = context
+        self.path = path
         self.headers = dict(context.invocation_metadata() or ())
         scheme, _, token = str(self.headers.get("authorization", "")).strip().partition(" ")
         self.token = token.strip() if scheme.lower() == "bearer" else ""

@@ -94,7 +94,7 @@ def duration(message: Any, field: str, *, least: float = 0.001, most: float = 0)
 
 def labels(given: Mapping[str, str]) -> dict[str, str]:
     within("labels", len(given), limits.LABELS, "labels")
-    within("labels", _size([*given, *given.values()]), limits.LABEL_BYTES, "bytes")
+    within("labels", size_of([*given, *given.values()]), limits.LABEL_BYTES, "bytes")
     return dict(given)
 
 
@@ -130,11 +130,28 @@ def template(source: Any, where: str = "") -> Template:
         ("preferred_cwd", [checked.preferred_cwd], limits.PATH_BYTES),
     )
     for field, words, limit in texts:
-        within(where + field, _size(words), limit, "bytes")
+        within(where + field, size_of(words), limit, "bytes")
         if any("\0" in word for word in words):
             raise invalid(where + field, "no program can be given a NUL character; remove it")
+    _check_site_settings(checked, where)
     return checked
 
 
-def _size(words: Iterable[str]) -> int:
+def _check_site_settings(checked: Template, where: str) -> None:
+    """These reach a scheduler's command line. What else it forbids is for its driver to say."""
+    checked.account, checked.qos = checked.account.strip(), checked.qos.strip()
+    checked.preferred_hosts[:] = [host.strip() for host in checked.preferred_hosts]
+    texts = {
+        "account": [checked.account],
+        "qos": [checked.qos],
+        "preferred_hosts": list(checked.preferred_hosts),
+        "resources": [*checked.resources, *checked.resources.values()],
+    }
+    for field, words in texts.items():
+        within(where + field, size_of(words), limits.SITE_SETTING_BYTES, "bytes")
+        if not all(word.isprintable() for word in words):
+            raise invalid(where + field, "it has a line break or a control character; remove it")
+
+
+def size_of(words: Iterable[str]) -> int:
     return sum(len(word.encode()) + 1 for word in words)

@@ -4,16 +4,14 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Protocol
 
-import grpc
-
 from watchbill.v1 import cluster_pb2 as pb
 from watchbill.v1.admin_pb2 import SCOPE_READ
-from watchbill.v1.cluster_pb2_grpc import ClusterServiceStub
 from watchbill_server.access.credentials import Caller
 from watchbill_server.allocation import lifecycle, logs
 from watchbill_server.allocation.nodes import find_node
 from watchbill_server.api import checks, paging
 from watchbill_server.api.calls import Call
+from watchbill_server.api.relay import Relay, may_relay
 from watchbill_server.api.routing import needs
 from watchbill_server.api.watches import Watches
 from watchbill_server.records.records_pb2 import NodeRecord
@@ -21,8 +19,6 @@ from watchbill_server.store.notices import Topic
 from watchbill_server.store.state import has_ended, request_key
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Row
-
-_RELAYED = "watchbill-relayed"
 
 
 class NodeReference(Protocol):
@@ -43,13 +39,13 @@ class NodeHandlers:
         store: Store,
         watches: Watches,
         node_logs: logs.Logs,
-        dial: Callable[[str], grpc.aio.Channel],
+        relay: Relay,
     ) -> None:
         self._store = store
         self._state = store.state
         self._watches = watches
         self._logs = node_logs
-        self._dial = dial
+        self._relay = relay
 
     @needs(SCOPE_READ)
     async def get_node(self, request: pb.GetNodeRequest, call: Call[Any]) -> pb.GetNodeResponse:
@@ -115,19 +111,13 @@ class NodeHandlers:
             raise checks.invalid("offset", "it is negative; give 0 for the start")
         node_id = (await named_node(self._store, request, call.caller)).node.id
 
-        async def relay(replica: str, offset: int) -> AsyncIterator[pb.StreamLogsResponse]:
+        def relay(replica: str, offset: int) -> AsyncIterator[pb.StreamLogsResponse]:
             onward = pb.StreamLogsRequest(node=node_id, follow=request.follow, offset=offset)
-            headers = (("authorization", f"Bearer {call.token}"), (_RELAYED, "true"))
-            try:
-                async with self._dial(replica) as channel:
-                    stub: Any = ClusterServiceStub(channel)
-                    async for piece in stub.StreamLogs(onward, metadata=headers):
-                        yield piece
-            except grpc.aio.AioRpcError:
-                raise logs.unreachable(node_id) from None
+            gone = logs.unreachable(node_id)
+            return self._relay.forward(call, replica, onward, pb.StreamLogsResponse, gone)
 
         pieces = self._logs.read(
-            node_id, request.offset, request.follow, None if _RELAYED in call.headers else relay
+            node_id, request.offset, request.follow, relay if may_relay(call) else None
         )
         async with contextlib.aclosing(pieces):
             async for piece in pieces:

@@ -59,6 +59,7 @@ def _gated(
     method: MethodDescriptor, handler: Any, calls: Calls
 ) -> Callable[[Any, Any], Awaitable[bytes | None]]:
     request_type = message_factory.GetMessageClass(method.input_type)
+    path = f"/{method.containing_service.full_name}/{method.name}"
     scope = _SCOPES[handler.__func__]
 
     async def run(call: Call[Any], data: bytes) -> bytes | None:
@@ -78,7 +79,7 @@ def _gated(
         return None
 
     async def gate(data: Any, context: Any) -> bytes | None:
-        call = Call(context, request_type)
+        call = Call(context, path, request_type)
         try:
             return await run(call, data)
         except ServiceError as refusal:

@@ -6,16 +6,21 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from watchbill.runner.v1 import runner_pb2
-from watchbill.v1 import admin_pb2, app_pb2, cluster_pb2
+from watchbill.v1 import admin_pb2, app_pb2, cluster_pb2, node_set_pb2, resource_pb2
 from watchbill_server.allocation.allocator import Allocator
+from watchbill_server.allocation.commands import Commands
 from watchbill_server.allocation.logs import Logs
 from watchbill_server.allocation.runners import Runners
+from watchbill_server.allocation.scout import Scout
 from watchbill_server.api.admin import AdminHandlers, Identity
 from watchbill_server.api.apps import AppHandlers
 from watchbill_server.api.calls import Calls
 from watchbill_server.api.members import MemberHandlers
+from watchbill_server.api.node_sets import NodeSetHandlers
 from watchbill_server.api.nodes import NodeHandlers
 from watchbill_server.api.reflection import reflection_routes
+from watchbill_server.api.relay import Relay
+from watchbill_server.api.resources import ResourceHandlers
 from watchbill_server.api.routing import route
 from watchbill_server.api.runners import RunnerHandlers
 from watchbill_server.api.watches import Watches
@@ -30,7 +35,7 @@ from watchbill_server.tasks import Tasks, running
 
 _PUBLIC = [
     service
-    for module in (cluster_pb2, app_pb2, admin_pb2)
+    for module in (cluster_pb2, app_pb2, node_set_pb2, resource_pb2, admin_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
 ]
 _RUNNER = runner_pb2.DESCRIPTOR.services_by_name["RunnerService"]
@@ -44,6 +49,7 @@ class Services:
         settings: Settings,
         identity: Identity,
         security: Security,
+        scout: Scout,
         tasks: Tasks,
     ) -> None:
         self._store = store
@@ -53,13 +59,16 @@ class Services:
         self._holdings = Holdings(store, presence)
         self._health: Any = health.aio.HealthServicer()
         watches = Watches(store, presence)
-        allocator = Allocator(store, settings.default_queue.strip())
-        runners = Runners(store, self._holdings, tasks, settings.stop_grace)
+        default_queue, relay = settings.default_queue.strip(), Relay(security.dial)
+        allocator = Allocator(store, scout, default_queue)
+        runners = Runners(store, self._holdings, tasks, presence.id, settings.stop_grace)
         self._handlers = (
             MemberHandlers(store, self._sessions, watches),
             WorkerHandlers(store, allocator, self._holdings),
-            NodeHandlers(store, watches, Logs(store, runners, presence.id), security.dial),
-            AppHandlers(store, allocator),
+            NodeHandlers(store, watches, Logs(store, runners), relay),
+            NodeSetHandlers(store, allocator, Commands(store.state, runners), relay),
+            ResourceHandlers(store, scout, relay, presence.id, default_queue),
+            AppHandlers(store, allocator, scout),
             AdminHandlers(store, watches, identity),
             RunnerHandlers(runners, presence),
         )

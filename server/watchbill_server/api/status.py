@@ -22,6 +22,8 @@ _REASONS = {
         Reason.APP_NOT_FOUND,
         Reason.TOKEN_NOT_FOUND,
         Reason.JOB_NOT_FOUND,
+        Reason.NODE_SET_NOT_FOUND,
+        Reason.CLUSTER_NOT_FOUND,
     ),
     StatusCode.ALREADY_EXISTS: (Reason.REQUEST_ID_REUSED, Reason.TOKEN_EXISTS),
     StatusCode.FAILED_PRECONDITION: (
@@ -29,6 +31,8 @@ _REASONS = {
         Reason.NODE_FAILED,
         Reason.NODE_RELEASED,
         Reason.REQUEST_ENDED,
+        Reason.NODE_SET_NOT_RUNNING,
+        Reason.SCHEDULER_FAILED,
     ),
     StatusCode.DEADLINE_EXCEEDED: (Reason.REQUEST_TIMED_OUT, Reason.SESSION_EXPIRED),
     StatusCode.ABORTED: (Reason.DISPLACED,),
@@ -42,6 +46,7 @@ _REASONS = {
         Reason.REPLICA_STOPPING,
         Reason.SESSION_MOVED,
         Reason.RUNNER_UNREACHABLE,
+        Reason.DRIVER_UNAVAILABLE,
     ),
     StatusCode.INTERNAL: (Reason.INTERNAL,),
 }

@@ -70,6 +70,7 @@ class State:
         self.unexpanded_requests = self.requests.index(
             lambda row: row.value.prototype.app if row.value.expanded < row.value.count else None
         )
+        self.requests_by_set = self.requests.index(lambda row: row.value.prototype.node_set or None)
         self.nodes_by_app = self.nodes.index(lambda row: row.value.node.app)
         self.nodes_by_request = self.nodes.index(lambda row: request_key_of(row.value.node))
         self.nodes_by_address = self.nodes.index(

@@ -1,0 +1,147 @@
+"""Asks schedulers what they could run, and judges requests by that and by our own limits."""
+
+import asyncio
+import copy
+import time
+from collections.abc import Mapping
+
+from watchbill.v1 import resource_pb2 as pb
+from watchbill_server.allocation import ceilings, lifecycle, queues, requests, tags
+from watchbill_server.allocation.packing import Survey
+from watchbill_server.allocation.sets import ranks_a_job
+from watchbill_server.drivers import Driver, DriverError, Job, RefusedError
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.records.records_pb2 import RequestRecord
+from watchbill_server.store.state import State, cluster_of
+from watchbill_server.tasks import ignore_outcome
+
+_FRESH = 1.0
+"""Seconds for which an answer is current, so that callers cannot make us flood a scheduler."""
+_USABLE = 600.0
+_VETTING_PATIENCE = 3.0
+"""A request is recorded unvetted sooner than wait longer for a scheduler that is down."""
+_MOST_VERIFYING = 2
+_NO_TICKET = "JOB-CREDENTIAL"
+
+
+class Scout:
+    def __init__(self, state: State, drivers: Mapping[str, Driver]) -> None:
+        self._state = state
+        self._drivers = drivers
+        self._surveys: dict[str, asyncio.Task[Survey]] = {}
+        self._answered_at: dict[str, float] = {}
+        self._verifying = asyncio.Semaphore(_MOST_VERIFYING)
+
+    def has_driver(self, cluster: str) -> bool:
+        return cluster in self._drivers
+
+    async def survey(self, cluster: str, newer_than: float = _FRESH) -> Survey:
+        """Raises DriverError. Callers that come together share one query."""
+        task = self._surveys.get(cluster)
+        if task is None or (
+            task.done()
+            and time.monotonic() - self._answered_at[cluster]
+            > (_FRESH if task.exception() else newer_than)
+        ):
+            task = self._surveys[cluster] = asyncio.create_task(self._ask(cluster))
+            task.add_done_callback(ignore_outcome)
+        return await asyncio.shield(task)
+
+    async def vet(self, request: RequestRecord) -> None:
+        """Raises if the request could never run. With no driver here, the submit will tell."""
+        cluster = cluster_of(request.template.queue)
+        problem = ceilings.why_never(self._state, request)
+        if not problem and (driver := self._drivers.get(cluster)):
+            job = self._job(request)
+            try:
+                driver.render(job)
+                # An old answer may let a request in, and only a fresh one may refuse it.
+                for age in (_USABLE, _FRESH) if not driver.host_bound else ():
+                    survey = await asyncio.wait_for(self.survey(cluster, age), _VETTING_PATIENCE)
+                    if not (problem := _why_never(request, job, survey)):
+                        break
+            except RefusedError as refusal:
+                problem = str(refusal)
+            except (DriverError, asyncio.TimeoutError):
+                problem = ""
+        if problem:
+            raise ServiceError(Reason.EXCEEDS_QUEUE, problem)
+
+    async def check(self, request: RequestRecord, *, coerce: bool) -> pb.CheckRequestResponse:
+        state, cluster = self._state, cluster_of(request.template.queue)
+        driver, survey, silence = self._drivers[cluster], None, ""
+        try:
+            # A driver that is bound to this host does not ration it, so only our limits count.
+            survey = None if driver.host_bound else await self.survey(cluster)
+        except DriverError as error:
+            silence = f"The scheduler does not answer, so its limits are not checked. {error}"
+        answer = pb.CheckRequestResponse(warnings=request.prototype.warnings)
+        if coerce:
+            limits = [*ceilings.of_queue(state, request)]
+            limits += survey.ceilings(self._job(request)) if survey else ()
+            fitted, adjustments = ceilings.coerce(request.template, limits)
+            request = copy.copy(request)
+            requests.set_template(request, fitted)
+            answer.adjustments.extend(adjustments)
+        answer.template.CopyFrom(request.template)
+        job = self._job(request)
+        never = ceilings.why_never(state, request) or (survey and _why_never(request, job, survey))
+        try:
+            rendering = driver.render(job)
+            answer.submit_command[:], answer.script = rendering.command, rendering.script
+            if survey and not never:
+                await self._verify(driver, job)
+        except RefusedError as refusal:
+            never = never or str(refusal)
+        later = _why_later(state, request, job, survey) or silence
+        answer.message = never or later or "There is room for it now."
+        if never:
+            answer.feasibility = pb.FEASIBILITY_NEVER
+        else:
+            answer.feasibility = pb.FEASIBILITY_LATER if later else pb.FEASIBILITY_NOW
+        return answer
+
+    async def _ask(self, cluster: str) -> Survey:
+        driver = self._drivers[cluster]
+        try:
+            return Survey(await driver.hosts(), await driver.queue_limits(), driver.whole_cpus)
+        except RefusedError as error:
+            raise DriverError(str(error)) from None
+        finally:
+            self._answered_at[cluster] = time.monotonic()
+
+    async def _verify(self, driver: Driver, job: Job) -> None:
+        """Raises only for a refusal."""
+        async with self._verifying:
+            try:
+                await driver.verify(job)
+            except RefusedError as refusal:
+                raise RefusedError(f"The scheduler would refuse it: {refusal}") from None
+            except DriverError:
+                return
+
+    def _job(self, request: RequestRecord) -> Job:
+        tag = tags.new_tag(self._state.installation, cluster_of(request.template.queue))
+        return requests.job_of(request, tag, _NO_TICKET)
+
+
+def _why_never(request: RequestRecord, job: Job, survey: Survey) -> str:
+    return ceilings.why_over(request.template, survey.ceilings(job)) or survey.why_never(job)
+
+
+def _why_later(state: State, request: RequestRecord, job: Job, survey: Survey | None) -> str:
+    name = request.template.queue
+    cluster = cluster_of(name)
+    _, queue = queues.settings_of(state, name)
+    ahead = [
+        queues.amounts_of(node, 1)
+        for row in state.live_nodes_by_cluster[cluster].values()
+        if (node := row.value.node).queue == name and node.state == lifecycle.PENDING
+    ]
+    own = queues.amounts_of(request.prototype, request.count)
+    needed = queues.add([queues.in_use(state, cluster)[name], *ahead, own])
+    if limit := queue and queues.over_total(needed, queue):
+        return f"It would wait for room in the queue {name}, which has {limit}."
+    if survey and not survey.has_room(job, request.count // ranks_a_job(request)):
+        return "It would wait in the scheduler, whose hosts have too little free."
+    return ""

@@ -1,0 +1,104 @@
+"""A node set is a request whose nodes share one job. Nothing here does I/O."""
+
+from collections.abc import Sequence
+
+from watchbill.v1 import node_set_pb2 as pb
+from watchbill_server.allocation import lifecycle
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
+from watchbill_server.store.state import State, has_ended
+from watchbill_server.store.tables import Row
+
+SET_FAILED = "set_failed"
+
+
+def ranks_a_job(request: RequestRecord) -> int:
+    return request.count if request.prototype.node_set else 1
+
+
+def find_set(state: State, app: str, set_id: str) -> Row[RequestRecord]:
+    for row in state.requests_by_set[set_id].values():
+        if app in ("", row.value.prototype.app):
+            return row
+    where = f" in the app {app!r}" if app else ""
+    raise ServiceError(
+        Reason.NODE_SET_NOT_FOUND,
+        f"There is no node set {set_id!r}{where}. `watchbill ls --all` shows those kept.",
+    )
+
+
+def is_complete(nodes: Sequence[NodeRecord]) -> bool:
+    return all(has_ended(record.node) for record in nodes)
+
+
+def is_ready(nodes: Sequence[NodeRecord]) -> bool:
+    return all(map(lifecycle.has_delivered, nodes))
+
+
+def at_fault(nodes: Sequence[NodeRecord]) -> NodeRecord | None:
+    """The rank that keeps the set from being whole, if any does."""
+    whole = all(record.was_ready for record in nodes)
+
+    def is_broken(record: NodeRecord) -> bool:
+        node = record.node
+        if node.reason in lifecycle.RELEASES:
+            return not whole
+        # Until the job has gone, it is not known why a runner was told to end.
+        stopping = node.state == lifecycle.STOPPING and node.reason != lifecycle.JOB_ENDED
+        return stopping or node.state == lifecycle.FAILED
+
+    def innocence(record: NodeRecord) -> tuple[bool, bool, int]:
+        node = record.node
+        bystander = node.message == lifecycle.TERMINATED.message
+        return node.reason == SET_FAILED, bystander, node.state_since.ToMilliseconds()
+
+    return min(filter(is_broken, nodes), key=innocence, default=None)
+
+
+def failure(nodes: Sequence[NodeRecord]) -> Cause | None:
+    """The cause for which the other ranks must go."""
+    if not (record := at_fault(nodes)):
+        return None
+    node = record.node
+    if node.reason in lifecycle.RELEASES:
+        message = f"Its set was freed, since rank {node.rank} was released before all were ready."
+        return Cause(reason=node.reason, message=message)
+    return Cause(reason=SET_FAILED, message=f"Its set was freed. {_about(record).message}")
+
+
+def shown_set(request: RequestRecord, nodes: Sequence[NodeRecord]) -> pb.NodeSet:
+    """Without its nodes, which `nodes` gives by rank."""
+    prototype = request.prototype
+    placed = request.expanded == request.count and all(record.node.host for record in nodes)
+    state = pb.NODE_SET_STATE_COMMITTED if placed else pb.NODE_SET_STATE_PENDING
+    unready = (record for record in nodes if not lifecycle.has_delivered(record))
+    telling = at_fault(nodes) or next(unready, None) or next(iter(nodes), None)
+    cause = _about(telling) if telling else Cause()
+    return pb.NodeSet(
+        id=prototype.node_set,
+        app=prototype.app,
+        state=pb.NODE_SET_STATE_COMPLETE if is_complete(nodes) else state,
+        size=request.count,
+        per_host=request.per_host,
+        queue=prototype.queue,
+        job_id=nodes[0].node.job_id if nodes else "",
+        hosts=dict.fromkeys(record.node.host for record in nodes) if placed else (),
+        reason=cause.reason,
+        message=cause.message,
+        scheduler_reason=cause.scheduler_reason,
+        annotations=request.annotations,
+        request_id=prototype.request_id,
+        created_at=prototype.created_at,
+        template=request.template,
+    )
+
+
+def _about(record: NodeRecord) -> Cause:
+    node = lifecycle.shown(record)
+    cause = lifecycle.cause_of(node)
+    of_its_own = node.state == lifecycle.STARTING or (
+        node.state in (lifecycle.STOPPING, lifecycle.FAILED) and node.reason != SET_FAILED
+    )
+    if of_its_own:
+        cause.message = f"Rank {node.rank} ({node.id}): {node.message}"
+    return cause

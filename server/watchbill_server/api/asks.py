@@ -1,0 +1,70 @@
+"""Checks a request for nodes, in whichever RPC it comes, and shows what it resolves to."""
+
+import copy
+import dataclasses
+import uuid
+from collections.abc import Iterable
+
+from watchbill.v1 import cluster_pb2 as pb
+from watchbill.v1.admin_pb2 import SCOPE_LAUNCH
+from watchbill.v1.app_pb2 import Template
+from watchbill.v1.node_pb2 import Node
+from watchbill.v1.node_set_pb2 import CreateNodeSetRequest
+from watchbill.v1.resource_pb2 import CheckRequestRequest
+from watchbill_server import limits
+from watchbill_server.access.credentials import Caller
+from watchbill_server.allocation import lifecycle
+from watchbill_server.allocation.requests import Ask
+from watchbill_server.api import checks
+from watchbill_server.records.records_pb2 import NodeRecord
+
+_LARGEST_ANSWER = 3 * 2**20
+
+
+def checked_ask(request: pb.RequestWorkerRequest | pb.RequestWorkersRequest, caller: Caller) -> Ask:
+    app = checks.app(request.app, caller)
+    if request.command or request.env or request.cwd or request.preferred_cwd:
+        caller.require(SCOPE_LAUNCH, "Giving a command, env or cwd")
+    count = 1
+    if isinstance(request, pb.RequestWorkersRequest) and request.HasField("count"):
+        count = _at_least_one("count", request.count)
+        checks.within("count", count, limits.NODES_PER_REQUEST, "nodes")
+    return Ask(
+        app=app,
+        request_id=checks.identifier("request_id", request.request_id) or uuid.uuid4().hex,
+        count=count,
+        template=checks.name("template", request.template, optional=True),
+        overrides=checks.template(request),
+        owner=checks.name("owner", request.owner, optional=True),
+        timeout=checks.duration(request, "timeout"),
+    )
+
+
+def checked_set_ask(request: CreateNodeSetRequest | CheckRequestRequest, caller: Caller) -> Ask:
+    ask = checked_ask(request.workers, caller)
+    checks.within("count", ask.count, limits.RANKS_PER_SET, "ranks")
+    per_host = _at_least_one("per_host", request.per_host) if request.HasField("per_host") else 0
+    return dataclasses.replace(ask, together=True, per_host=min(per_host, ask.count))
+
+
+def shown_template(template: Template, caller: Caller) -> Template:
+    shown = copy.copy(template)
+    if caller.scope < SCOPE_LAUNCH:
+        shown.env.update(dict.fromkeys(shown.env, ""))
+    return shown
+
+
+def in_brief(records: Iterable[NodeRecord]) -> list[Node]:
+    """All of a request's nodes must fit in one message."""
+    nodes = [lifecycle.shown(record) for record in records]
+    for node in nodes:
+        node.ClearField("log_tail")
+    if sum(node.ByteSize() for node in nodes) <= _LARGEST_ANSWER:
+        return nodes
+    return [Node(id=n.id, app=n.app, role=n.role, state=n.state, rank=n.rank) for n in nodes]
+
+
+def _at_least_one(field: str, count: int) -> int:
+    if count < 1:
+        raise checks.invalid(field, f"{count} is too few; ask for at least 1")
+    return count

@@ -1,0 +1,169 @@
+"""NodeSetService."""
+
+import contextlib
+import copy
+from collections.abc import AsyncIterator
+from typing import Any, Protocol
+
+from watchbill.v1 import node_set_pb2 as pb
+from watchbill.v1.admin_pb2 import SCOPE_ALLOCATE, SCOPE_LAUNCH, SCOPE_READ
+from watchbill.v1.app_pb2 import Template
+from watchbill_server import limits
+from watchbill_server.access.credentials import Caller
+from watchbill_server.allocation import commands, requests, sets
+from watchbill_server.allocation.allocator import Allocator
+from watchbill_server.api import asks, checks, paging
+from watchbill_server.api.calls import Call
+from watchbill_server.api.relay import Relay, may_relay
+from watchbill_server.api.routing import needs
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.store.store import Store
+from watchbill_server.store.tables import Change
+
+
+class _SetReference(Protocol):
+    app: str
+    node_set: str
+
+
+class NodeSetHandlers:
+    def __init__(
+        self, store: Store, allocator: Allocator, further: commands.Commands, relay: Relay
+    ) -> None:
+        self._store = store
+        self._state = store.state
+        self._allocator = allocator
+        self._commands = further
+        self._relay = relay
+
+    @needs(SCOPE_ALLOCATE)
+    async def create_node_set(
+        self, request: pb.CreateNodeSetRequest, call: Call[Any]
+    ) -> pb.CreateNodeSetResponse:
+        ask = asks.checked_set_ask(request, call.caller)
+        await self._allocator.request(ask)
+        return pb.CreateNodeSetResponse(node_set=self._shown(ask.key, call.caller))
+
+    @needs(SCOPE_READ)
+    async def get_node_set(
+        self, request: pb.GetNodeSetRequest, call: Call[Any]
+    ) -> pb.GetNodeSetResponse:
+        key = await self._key(request, call.caller)
+        return pb.GetNodeSetResponse(node_set=self._shown(key, call.caller))
+
+    @needs(SCOPE_READ)
+    async def list_node_sets(
+        self, request: pb.ListNodeSetsRequest, call: Call[Any]
+    ) -> pb.ListNodeSetsResponse:
+        app = checks.app(request.app, call.caller, optional=True)
+        await self._store.sync()
+        shown, token = paging.page(
+            request,
+            self._keys(app, include_ended=request.include_ended),
+            lambda key: f"{self._state.requests.rows[key].created:020}{key}",
+            lambda key: self._shown(key, call.caller, with_nodes=False),
+        )
+        return pb.ListNodeSetsResponse(node_sets=shown, next_page_token=token)
+
+    @needs(SCOPE_READ)
+    async def wait_node_set(
+        self, request: pb.WaitNodeSetRequest, call: Call[Any]
+    ) -> pb.WaitNodeSetResponse:
+        key = await self._key(request, call.caller)
+        await self._allocator.until_set(key, complete=request.until_complete)
+        return pb.WaitNodeSetResponse(node_set=self._shown(key, call.caller))
+
+    @needs(SCOPE_LAUNCH)
+    async def run_command(
+        self, request: pb.RunCommandRequest, call: Call[Any]
+    ) -> AsyncIterator[pb.RunCommandResponse]:
+        if not checks.template(Template(command=request.command)).command:
+            raise checks.invalid("command", "it is missing; give the program to run")
+        key = await self._key(request, call.caller)
+        node_set = self._shown(key, call.caller, with_nodes=False)
+        if node_set.state != pb.NODE_SET_STATE_COMMITTED:
+            raise ServiceError(
+                Reason.NODE_SET_NOT_RUNNING,
+                f"The set {node_set.id} is not running. {node_set.message} "
+                "Wait until it is ready, or create another.",
+            )
+        ranks = set(request.ranks or range(node_set.size))
+        if not ranks <= set(range(node_set.size)):
+            raise checks.invalid("ranks", f"the set has 0 to {node_set.size - 1}; give only those")
+
+        def relay(replica: str, rank: int) -> commands.Output:
+            onward = pb.RunCommandRequest(
+                node_set=node_set.id, command=request.command, ranks=[rank]
+            )
+            gone = ServiceError(Reason.RUNNER_UNREACHABLE, commands.OUT_OF_TOUCH)
+            return self._relay.forward(call, replica, onward, pb.RunCommandResponse, gone)
+
+        nodes = [one for one in requests.nodes_of(self._state, key) if one.node.rank in ranks]
+        output = self._commands.run(nodes, request.command, relay if may_relay(call) else None)
+        async with contextlib.aclosing(output):
+            async for piece in output:
+                yield piece
+
+    @needs(SCOPE_ALLOCATE)
+    async def annotate_node_set(
+        self, request: pb.AnnotateNodeSetRequest, call: Call[Any]
+    ) -> pb.AnnotateNodeSetResponse:
+        key, table = await self._key(request, call.caller), self._state.requests
+
+        def decide() -> Change | None:
+            record = copy.copy(table[key])
+            merged = {k: v for k, v in {**record.annotations, **request.annotations}.items() if v}
+            if merged == dict(record.annotations):
+                return None
+            size = checks.size_of([*merged, *merged.values()])
+            checks.within("annotations", size, limits.ANNOTATION_BYTES, "bytes")
+            record.annotations.clear()
+            record.annotations.update(merged)
+            return Change().put(table, key, record)
+
+        await self._store.transact(decide)
+        return pb.AnnotateNodeSetResponse(node_set=self._shown(key, call.caller, with_nodes=False))
+
+    @needs(SCOPE_ALLOCATE)
+    async def free_node_set(
+        self, request: pb.FreeNodeSetRequest, call: Call[Any]
+    ) -> pb.FreeNodeSetResponse:
+        if bool(request.node_set) == request.all:
+            raise checks.invalid("node_set", "give either a set's id or all")
+        if request.all:
+            app = checks.app(request.app, call.caller)
+            await self._store.sync()
+            keys = self._keys(app, include_ended=False)
+        else:
+            keys = [await self._key(request, call.caller)]
+        freed = sorted(self._state.requests[key].prototype.node_set for key in keys)
+        node_ids = []
+        for key in keys:
+            node_ids += await self._allocator.release_request(key)
+        if not request.no_wait:
+            await self._allocator.until_ended(node_ids)
+        return pb.FreeNodeSetResponse(node_sets=freed)
+
+    async def _key(self, request: _SetReference, caller: Caller) -> str:
+        app = checks.app(request.app, caller, optional=True)
+        set_id = checks.name("node_set", request.node_set)
+        await self._store.sync()
+        return sets.find_set(self._state, app, set_id).id
+
+    def _keys(self, app: str, *, include_ended: bool) -> list[str]:
+        state = self._state
+        return [
+            row.id
+            for group in state.requests_by_set.groups.values()
+            for row in group.values()
+            if app in ("", row.value.prototype.app)
+            and (include_ended or not sets.is_complete(requests.nodes_of(state, row.id)))
+        ]
+
+    def _shown(self, key: str, caller: Caller, *, with_nodes: bool = True) -> pb.NodeSet:
+        nodes = requests.nodes_of(self._state, key)
+        shown = sets.shown_set(self._state.requests[key], nodes)
+        shown.template.CopyFrom(asks.shown_template(shown.template, caller))
+        if with_nodes:
+            shown.nodes.extend(asks.in_brief(nodes))
+        return shown

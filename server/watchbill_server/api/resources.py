@@ -1,0 +1,182 @@
+"""ResourceService."""
+
+import contextlib
+import dataclasses
+from collections import Counter
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from watchbill._values import suggest
+from watchbill.v1 import resource_pb2 as pb
+from watchbill.v1.admin_pb2 import SCOPE_ALLOCATE, SCOPE_LAUNCH, SCOPE_READ
+from watchbill_server.allocation import lifecycle, queues, requests
+from watchbill_server.allocation.clusters import cluster_duty
+from watchbill_server.allocation.scout import Scout
+from watchbill_server.api import asks, checks, paging
+from watchbill_server.api.calls import Call
+from watchbill_server.api.relay import Relay, may_relay
+from watchbill_server.api.routing import needs
+from watchbill_server.drivers import DriverError, Host
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.store.state import cluster_of
+from watchbill_server.store.store import Store
+
+ResponseT = TypeVar("ResponseT", bound=Message)
+
+
+class ResourceHandlers:
+    def __init__(
+        self, store: Store, scout: Scout, relay: Relay, replica: str, default_queue: str
+    ) -> None:
+        self._store = store
+        self._state = store.state
+        self._scout = scout
+        self._relay = relay
+        self._replica = replica
+        self._default_queue = default_queue
+
+    @needs(SCOPE_READ)
+    async def list_clusters(
+        self, request: pb.ListClustersRequest, _: Call[Any]
+    ) -> pb.ListClustersResponse:
+        await self._store.sync()
+        names = queues.usable_clusters(self._state)
+        clusters, token = paging.page(request, names, str, self._cluster)
+        return pb.ListClustersResponse(clusters=clusters, next_page_token=token)
+
+    @needs(SCOPE_READ)
+    async def get_cluster(
+        self, request: pb.GetClusterRequest, _: Call[Any]
+    ) -> pb.GetClusterResponse:
+        return pb.GetClusterResponse(cluster=self._cluster(await self._named(request.cluster)))
+
+    @needs(SCOPE_READ)
+    async def list_queues(
+        self, request: pb.ListQueuesRequest, _: Call[Any]
+    ) -> pb.ListQueuesResponse:
+        await self._store.sync()
+        names = queues.usable_clusters(self._state)
+        names = [await self._named(request.cluster)] if request.cluster else names
+        every = [queue for name in names for queue in self._cluster(name).queues]
+        shown, token = paging.page(request, every, lambda queue: queue.name, lambda queue: queue)
+        return pb.ListQueuesResponse(queues=shown, next_page_token=token)
+
+    @needs(SCOPE_READ)
+    async def get_queue(self, request: pb.GetQueueRequest, _: Call[Any]) -> pb.GetQueueResponse:
+        await self._store.sync()
+        name = queues.choose_queue(self._state, request.queue.strip(), self._default_queue)
+        [queue] = [one for one in self._cluster(cluster_of(name)).queues if one.name == name]
+        return pb.GetQueueResponse(queue=queue)
+
+    @needs(SCOPE_READ)
+    async def list_hosts(
+        self, request: pb.ListHostsRequest, call: Call[Any]
+    ) -> pb.ListHostsResponse:
+        cluster = await self._named(request.cluster)
+        if answer := await self._from_its_driver(cluster, call, request, pb.ListHostsResponse):
+            return answer
+        try:
+            survey = await self._scout.survey(cluster)
+        except DriverError as error:
+            raise ServiceError(
+                Reason.SCHEDULER_FAILED,
+                f"The hosts of {cluster} cannot be listed: {error}. "
+                f"Run `watchbill doctor {cluster}` for the usual causes.",
+            ) from None
+        hosts, token = paging.page(
+            request, survey.hosts, lambda host: host.name, lambda host: _host(cluster, host)
+        )
+        return pb.ListHostsResponse(hosts=hosts, next_page_token=token)
+
+    @needs(SCOPE_ALLOCATE)
+    async def check_request(
+        self, request: pb.CheckRequestRequest, call: Call[Any]
+    ) -> pb.CheckRequestResponse:
+        if request.together:
+            ask = asks.checked_set_ask(request, call.caller)
+        elif request.HasField("per_host"):
+            raise checks.invalid("per_host", "only a node set has it; set together too")
+        else:
+            ask = asks.checked_ask(request.workers, call.caller)
+        await self._store.sync()
+        draft = requests.draft(self._state, ask, "draft", self._default_queue)
+        # Another replica may have another default queue.
+        request.workers.queue = draft.template.queue
+        cluster = cluster_of(draft.template.queue)
+        if answer := await self._from_its_driver(cluster, call, request, pb.CheckRequestResponse):
+            return answer
+        answer = await self._scout.check(draft, coerce=request.coerce)
+        answer.template.CopyFrom(asks.shown_template(answer.template, call.caller))
+        if call.caller.scope < SCOPE_LAUNCH:
+            # It holds the queue's shell lines, which may hold the site's secrets.
+            answer.ClearField("script")
+        return answer
+
+    async def _named(self, text: str) -> str:
+        name = checks.name("cluster", text)
+        await self._store.sync()
+        if name not in (known := queues.usable_clusters(self._state)):
+            raise ServiceError(
+                Reason.CLUSTER_NOT_FOUND, f"There is no cluster {name!r}; {suggest(name, known)}"
+            )
+        return name
+
+    async def _from_its_driver(
+        self, cluster: str, call: Call[Any], request: Message, response_type: type[ResponseT]
+    ) -> ResponseT | None:
+        """The answer of the replica that drives the cluster, or None if this one should answer."""
+        away = ServiceError(
+            Reason.DRIVER_UNAVAILABLE,
+            f"No replica that drives the cluster {cluster} can be reached. Try again shortly.",
+        )
+        holder = self._state.duties.get(cluster_duty(cluster))
+        peer = holder and self._state.replicas.get(holder.replica)
+        if peer and peer.replica.id != self._replica and may_relay(call):
+            answers = self._relay.forward(call, peer.replica.address, request, response_type, away)
+            [answer] = [answer async for answer in answers]
+            return answer
+        if not self._scout.has_driver(cluster):
+            raise away
+        return None
+
+    def _cluster(self, name: str) -> pb.Cluster:
+        state, record = self._state, self._state.clusters[name]
+        used, default = queues.in_use(state, name), ""
+        nodes = (row.value.node for row in state.live_nodes_by_cluster[name].values())
+        pending = Counter(node.queue for node in nodes if node.state == lifecycle.PENDING)
+        with contextlib.suppress(ServiceError):
+            default = queues.choose_queue(state, "", self._default_queue)
+        cluster = pb.Cluster(
+            name=name,
+            id=record.id,
+            driver=record.driver,
+            connection_parameters=record.parameters,
+            simulated=record.simulated,
+            warnings=record.warnings,
+        )
+        for short_name, queue in sorted(record.queues.items()):
+            full_name = f"{name}/{short_name}"
+            amounts = {"max": queue.per_node, "total": queue.total, "used": used[full_name]}
+            shown = cluster.queues.add(
+                name=full_name,
+                is_default=full_name == default,
+                pending_nodes=pending[full_name],
+                parameters=queue.parameters,
+                **{
+                    f"{prefix}_{field.name}": value
+                    for prefix, group in amounts.items()
+                    for field, value in group.ListFields()
+                },
+            )
+            if queue.max_walltime:
+                shown.max_walltime.FromMilliseconds(int(queue.max_walltime * 1000))
+            if queue.default_walltime:
+                shown.default_walltime.FromMilliseconds(int(queue.default_walltime * 1000))
+        return cluster
+
+
+def _host(cluster: str, host: Host) -> pb.Host:
+    fields = dataclasses.asdict(host)
+    fields["queues"] = [f"{cluster}/{queue}" for queue in host.queues]
+    return pb.Host(cluster=cluster, **fields)
