@@ -1,0 +1,35 @@
+import doctest
+import re
+
+from tests.systems.polyglot import manual
+from tests.systems.polyglot.programs import Program, without_proxies
+from watchbill_server.api.status import CODES
+from watchbill_server.errors import Reason
+
+
+def matches(expected, output):
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    return doctest.OutputChecker().check_output(expected, output, flags)
+
+
+def test_the_table_of_errors_is_the_servers():
+    rows = manual.table("code", "reason", "meaning", "repeat")
+    documented = sorted((reason, code) for code, reason, *_ in rows)
+    assert documented == sorted((reason.name, CODES[reason].name) for reason in Reason)
+
+
+def test_the_grpcurl_lines_print_what_the_manual_shows(own_service):
+    env = without_proxies(own_service().env)
+    [session] = manual.blocks("console")
+    steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.MULTILINE)
+    assert len(steps) == session.count("$ rpc")
+    for command, shown in steps:
+        with Program(["bash", "-ec", "".join(manual.blocks("sh")) + command], env=env) as shell:
+            expected, interrupted, _ = shown.partition("^C")
+            if not interrupted:
+                assert (shell.wait() != 0) == expected.startswith("ERROR"), shell.output
+            shell.until(lambda expected=expected: matches(expected, shell.output))
+
+
+def test_no_lock_file_names_a_registry():
+    assert '"resolved"' not in (manual.ROOT / "examples/node/package-lock.json").read_text()
