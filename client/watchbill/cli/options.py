@@ -51,7 +51,6 @@ TEXT = Parsed("text", str)
 WORD = Parsed("text", _not_blank)
 NAME = Parsed("name", _values.parse_name)
 DURATION = Parsed("duration", _values.parse_duration)
-READY_CHECK = Parsed("check", parse_ready_check)
 
 
 def whole_number(least: int) -> Parsed:
@@ -126,6 +125,12 @@ app_option = click.option(
     help="The node's app. Needed where an address is given for ID.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+ready_option = click.option(
+    "--ready",
+    type=Parsed("check", parse_ready_check),
+    help="tcp, http:/path, grpc, self or started. "
+    "Default: tcp if the command holds {port} or {address}, else started.",
+)
 server_option = click.option(
     "--server",
     metavar="HOST:PORT",

@@ -52,12 +52,7 @@ def _parse_folder(text: str) -> str:
 @click.option("--gpus", type=options.whole_number(0), help="GPUs for each.")
 @click.option("--walltime", type=options.DURATION, help="How long each may run, such as 30m.")
 @click.option("--queue", type=options.WORD, metavar="CLUSTER/QUEUE", help="Where to run.")
-@click.option(
-    "--ready",
-    type=options.READY_CHECK,
-    help="tcp, http:/path, grpc, self or started. "
-    "Default: tcp if the command holds {port} or {address}, else started.",
-)
+@options.ready_option
 @click.option(
     "--env",
     type=options.Parsed("name=value", _parse_variable),

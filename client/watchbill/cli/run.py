@@ -44,12 +44,7 @@ def _parse_own_address(text: str) -> Address:
     type=options.Parsed("host:port", _parse_own_address),
     help="Where it listens. Default: a free port, given to it as {host}, {port} and {address}.",
 )
-@click.option(
-    "--ready",
-    type=options.READY_CHECK,
-    help="tcp, http:/path, grpc, self or started. "
-    "Default: tcp if the command holds {port} or {address}, else started.",
-)
+@options.ready_option
 @click.option(
     "--ttl",
     type=options.DURATION,
