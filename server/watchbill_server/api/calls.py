@@ -14,14 +14,13 @@ from google.protobuf.message import DecodeError, Message
 from watchbill_server.access.credentials import ANYONE, Caller, identify
 from watchbill_server.config import LimitSettings
 from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.limits import BURST_SECONDS, FIRST_MESSAGE_SECONDS
 from watchbill_server.store.presence import Presence, out_of_touch
 from watchbill_server.store.store import Store
 from watchbill_server.tasks import running
 
 RequestT = TypeVar("RequestT", bound=Message)
 
-_BURST_SECONDS = 10
-_FIRST_MESSAGE_TIMEOUT = 10
 _TIME_TO_SAY_STALE = 0.5
 
 
@@ -62,9 +61,9 @@ class Call(Generic[RequestT]):
         """The first must come promptly, since a stream that says nothing holds a place."""
         silent = ServiceError(
             Reason.INVALID_ARGUMENT,
-            f"The stream said nothing for {_FIRST_MESSAGE_TIMEOUT} s. Start it with a message.",
+            f"The stream said nothing for {FIRST_MESSAGE_SECONDS} s. Start it with a message.",
         )
-        timer = asyncio.get_running_loop().call_later(_FIRST_MESSAGE_TIMEOUT, self.end, silent)
+        timer = asyncio.get_running_loop().call_later(FIRST_MESSAGE_SECONDS, self.end, silent)
         try:
             while isinstance(data := await self.context.read(), bytes):
                 timer.cancel()
@@ -73,9 +72,9 @@ class Call(Generic[RequestT]):
             timer.cancel()
 
     async def send(self, message: Message) -> None:
-        """Waits while the reader is behind. To a caller that has gone, it sends nothing."""
+        """Waits while the reader is behind. On a call that has ended, it sends nothing."""
         async with self._writing:
-            with contextlib.suppress(grpc.aio.InternalError):
+            with contextlib.suppress(grpc.aio.InternalError, grpc.aio.BaseError):
                 await self.context.write(message.SerializeToString())
 
 
@@ -98,7 +97,7 @@ class Calls:
         self._presence = presence
         self._limits = limits
         self._insecure = insecure
-        self._burst = limits.calls_per_second * _BURST_SECONDS
+        self._burst = limits.calls_per_second * BURST_SECONDS
         self._accounts: dict[str, _Account] = defaultdict(lambda: _Account(self._burst))
         self._refusal: ServiceError | None = None
 
@@ -168,7 +167,7 @@ class Calls:
         now = time.time()
         for token, account in list(self._accounts.items()):
             if not account.calls:
-                if time.monotonic() - account.refilled_at > _BURST_SECONDS:
+                if time.monotonic() - account.refilled_at > BURST_SECONDS:
                     del self._accounts[token]
             elif token and not next(iter(account.calls)).caller.job_tag:
                 try:

@@ -16,8 +16,6 @@ T = TypeVar("T")
 V = TypeVar("V")
 
 _LONGEST_DURATION = 100 * 365 * 86400
-_MOST_GPUS = 1024
-_MOST_CPUS = 100_000
 
 
 def invalid(field: str, problem: str) -> ServiceError:
@@ -28,7 +26,7 @@ def within(field: str, amount: float, limit: int, unit: str) -> None:
     if amount > limit:
         raise ServiceError(
             Reason.LIMIT_EXCEEDED,
-            f"{field}: {amount:g} {unit} is over the limit of {limit}. Use less.",
+            f"{field}: {amount:.15g} {unit} is over the limit of {limit}. Use less.",
         )
 
 
@@ -89,6 +87,8 @@ def duration(message: Any, field: str, *, least: float = 0.001, most: float = 0)
         raise invalid(
             field, f"{seconds:g} s is out of range; give {least:g} to {most:g} s, or leave it unset"
         )
+    if not 0 <= value.nanos < 1e9:
+        raise invalid(field, f"nanos is {value.nanos}; give 0 to 999999999, the rest as seconds")
     return seconds
 
 
@@ -108,11 +108,13 @@ def template(source: Any, where: str = "") -> Template:
         }
     )
     if checked.HasField("cpu"):
-        within(f"{where}cpu", parsed(f"{where}cpu", parse_amount, checked.cpu), _MOST_CPUS, "CPUs")
+        parsed(f"{where}cpu", parse_amount, checked.cpu)
+        within(f"{where}cpu", checked.cpu, limits.CPUS_PER_NODE, "CPUs")
     if checked.HasField("memory_bytes"):
         parsed(f"{where}memory_bytes", parse_memory, checked.memory_bytes)
-    if not 0 <= checked.gpus <= _MOST_GPUS:
-        raise invalid(f"{where}gpus", f"{checked.gpus} is out of range; give 0 to {_MOST_GPUS}")
+    if checked.gpus < 0:
+        raise invalid(f"{where}gpus", f"{checked.gpus} is negative; give 0 or more")
+    within(f"{where}gpus", checked.gpus, limits.GPUS_PER_NODE, "GPUs")
     duration(checked, "walltime")
     checked.queue = checked.queue.strip()
     within(f"{where}queue", len(checked.queue), 127, "characters")
