@@ -23,6 +23,7 @@ class Reason(enum.Enum):
     APP_NOT_FOUND = enum.auto()
     TOKEN_NOT_FOUND = enum.auto()
     JOB_NOT_FOUND = enum.auto()
+    SERVICE_NOT_FOUND = enum.auto()
     REQUEST_ID_REUSED = enum.auto()
     TOKEN_EXISTS = enum.auto()
     NO_TEMPLATE = enum.auto()

@@ -13,7 +13,8 @@ import psutil
 
 from watchbill._addresses import Address
 from watchbill_server import limits
-from watchbill_server.access.certificates import KeyPair, check_pair, new_server_certificate
+from watchbill_server.access import supplied
+from watchbill_server.access.certificates import KeyPair, new_server_certificate
 from watchbill_server.config import Config
 from watchbill_server.errors import StartupError
 
@@ -48,6 +49,7 @@ class Security:
     credentials: grpc.ServerCredentials | None = None
     ca: bytes = b""
     """What callers should trust. Empty for the system's roots."""
+    warnings: tuple[str, ...] = ()
 
     def dial(self, address: str) -> grpc.aio.Channel:
         """A channel to another replica."""
@@ -119,7 +121,7 @@ def own_security(authority: KeyPair, hosts: Iterable[str], lifetime: float) -> S
     return Security(_renewing(issue, lifetime / 2), authority.certificate)
 
 
-def users_security(config: Config) -> Security | None:
+def users_security(config: Config, host: str) -> Security | None:
     """The certificate under [tls], if there is one. Its files are read again as they change."""
     tls = config.settings.tls
     key, cert = tls.key, tls.cert
@@ -129,13 +131,23 @@ def users_security(config: Config) -> Security | None:
     def read() -> KeyPair:
         pair = KeyPair(config.read(key, "tls.key"), config.read(cert, "tls.cert"))
         try:
-            check_pair(pair)
+            return supplied.usable_pair(pair)
         except ValueError as error:
             raise StartupError(f"tls.cert and tls.key: {error}. Replace them.") from None
-        return pair
 
-    ca = config.read(tls.ca, "tls.ca") if tls.ca else b""
-    return Security(_renewing(read, _REREAD_FILES_EVERY), ca)
+    credentials = _renewing(read, _REREAD_FILES_EVERY)
+    try:
+        ca = supplied.certificates_in(config.read(tls.ca, "tls.ca")) if tls.ca else b""
+    except ValueError as error:
+        raise StartupError(f"tls.ca: {error}. Give the file of the CA's certificate.") from None
+    # Only a warning, since a proxy with a certificate of its own may stand at that address.
+    if problem := supplied.why_untrusted(config.path(cert), config.path(key), ca, host):
+        warning = (
+            f"Clients and jobs that dial {host} will refuse tls.cert ({problem}). "
+            "Give --advertise a name that is in the certificate, and tls.ca the CA that signed it."
+        )
+        return Security(credentials, ca, (warning,))
+    return Security(credentials, ca)
 
 
 def _renewing(obtain: Callable[[], KeyPair], interval: float) -> grpc.ServerCredentials:

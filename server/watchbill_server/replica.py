@@ -27,6 +27,7 @@ from watchbill_server.api.admin import Identity
 from watchbill_server.api.services import Services
 from watchbill_server.client_file import ClientFile
 from watchbill_server.config import Config
+from watchbill_server.files import exposures
 from watchbill_server.fleet import Fleet
 from watchbill_server.janitor import keep_house
 from watchbill_server.records.records_pb2 import Installation, ReplicaRecord
@@ -74,8 +75,11 @@ async def run_replica(options: Options) -> None:
             stack.callback(lock_state_folder(options.state_dir).release)
         client_file = ClientFile(options.state_dir)
         listen = listener.free_address(options.listen, client_file.last_port)
-        security = listener.Security() if options.insecure else listener.users_security(config)
         host = options.advertise.host if options.advertise else listener.advertised_host(listen)
+        security = (
+            listener.Security() if options.insecure else listener.users_security(config, host)
+        )
+        warnings += [*exposures(options.state_dir), *(security.warnings if security else ())]
 
         if endpoints:
             connection = outside_connection(endpoints, config)
@@ -118,7 +122,7 @@ async def run_replica(options: Options) -> None:
 
         tasks = await stack.enter_async_context(Tasks())
         services = Services(store, presence, settings, identity, security, tasks)
-        await services.attach_to(server)
+        services.attach_to(server)
         await server.start()
         stack.push_async_callback(_stop_serving, server, services, store.state)
         # These end before the streams do, so that nothing is concluded from everyone leaving.

@@ -60,19 +60,6 @@ def new_server_certificate(authority: KeyPair, hosts: Iterable[str], lifetime: f
     return _pair(key, builder.sign(signer, hashes.SHA256()))
 
 
-def check_pair(pair: KeyPair) -> None:
-    """Raises ValueError with the cause if a server could not use the pair."""
-    try:
-        certificate = x509.load_pem_x509_certificate(pair.certificate)
-        key = serialization.load_pem_private_key(pair.key, password=None)
-    except (ValueError, TypeError):
-        raise ValueError("they must be PEM files, and the key must have no password") from None
-    if certificate.public_key() != key.public_key():
-        raise ValueError("the key does not belong to the first certificate")
-    if certificate.not_valid_after_utc < datetime.datetime.now(datetime.timezone.utc):
-        raise ValueError(f"the certificate expired on {certificate.not_valid_after_utc:%Y-%m-%d}")
-
-
 def _builder(
     subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, lifetime: float
 ) -> x509.CertificateBuilder:

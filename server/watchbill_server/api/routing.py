@@ -21,10 +21,12 @@ HandlerT = TypeVar("HandlerT", bound=Callable[..., Any])
 
 A_JOB = SCOPE_UNSPECIFIED
 """In place of a scope: the caller must be a job."""
-_SCOPES: dict[Callable[..., Any], Scope.ValueType] = {}
+NO_CREDENTIAL = None
+"""In place of a scope: for health checks alone. Such calls count against no token."""
+_SCOPES: dict[Callable[..., Any], Scope.ValueType | None] = {}
 
 
-def needs(scope: Scope.ValueType) -> Callable[[HandlerT], HandlerT]:
+def needs(scope: Scope.ValueType | None) -> Callable[[HandlerT], HandlerT]:
     """Every handler has this.
 
     One with a single request takes it and the Call, and returns or yields its responses.
@@ -62,19 +64,24 @@ def _gated(
     scope = _SCOPES[handler.__func__]
 
     async def run(call: Call[Any], data: bytes) -> bytes | None:
+        if scope is None:
+            return await answer(call, data)
         await calls.authenticate(call, job=scope == A_JOB)
         if scope == A_JOB and not call.caller.job_tag:
             raise ServiceError(Reason.SCOPE_TOO_LOW, "Only a job's own runner may call this.")
         call.caller.require(scope, method.name)
         with calls.open(call):
-            if method.client_streaming:
-                await handler(call)
-            elif method.server_streaming:
-                async with contextlib.aclosing(handler(call.parse(data), call)) as responses:
-                    async for response in responses:
-                        await call.send(response)
-            else:
-                return bytes((await handler(call.parse(data), call)).SerializeToString())
+            return await answer(call, data)
+
+    async def answer(call: Call[Any], data: bytes) -> bytes | None:
+        if method.client_streaming:
+            await handler(call)
+        elif method.server_streaming:
+            async with contextlib.aclosing(handler(call.parse(data), call)) as responses:
+                async for response in responses:
+                    await call.send(response)
+        else:
+            return bytes((await handler(call.parse(data), call)).SerializeToString())
         return None
 
     async def gate(data: Any, context: Any) -> bytes | None:

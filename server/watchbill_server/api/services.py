@@ -1,15 +1,15 @@
 """Every gRPC service of a replica, with the parts that stand behind them."""
 
-from typing import Any
+import asyncio
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from watchbill.runner.v1 import runner_pb2
 from watchbill.v1 import admin_pb2, app_pb2, cluster_pb2
 from watchbill_server.allocation.allocator import Allocator
 from watchbill_server.allocation.logs import Logs
 from watchbill_server.allocation.runners import Runners
+from watchbill_server.api import health
 from watchbill_server.api.admin import AdminHandlers, Identity
 from watchbill_server.api.apps import AppHandlers
 from watchbill_server.api.calls import Calls
@@ -33,6 +33,7 @@ _PUBLIC = [
     for module in (cluster_pb2, app_pb2, admin_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
 ]
+_NAMES = [service.full_name for service in _PUBLIC]
 _RUNNER = runner_pb2.DESCRIPTOR.services_by_name["RunnerService"]
 
 
@@ -46,12 +47,12 @@ class Services:
         security: Security,
         tasks: Tasks,
     ) -> None:
-        self._store = store
-        self._presence = presence
         self._calls = Calls(store, presence, settings.limits, insecure=not security.credentials)
         self._sessions = Sessions(store, presence)
         self._holdings = Holdings(store, presence)
-        self._health: Any = health.aio.HealthServicer()
+        self._health = health.HealthHandlers(
+            _NAMES, presence, store.state.notices, settings.limits.streams
+        )
         watches = Watches(store, presence)
         allocator = Allocator(store, settings.default_queue.strip())
         runners = Runners(store, self._holdings, tasks, settings.stop_grace)
@@ -64,30 +65,19 @@ class Services:
             RunnerHandlers(runners, presence),
         )
 
-    async def attach_to(self, server: grpc.aio.Server) -> None:
-        names = [service.full_name for service in _PUBLIC]
+    def attach_to(self, server: grpc.aio.Server) -> None:
         server.add_generic_rpc_handlers(
             [
                 *(route(service, self._handlers, self._calls) for service in (*_PUBLIC, _RUNNER)),
-                *reflection_routes([*names, health.SERVICE_NAME], self._calls),
+                *reflection_routes([*_NAMES, health.SERVICE.full_name], self._calls),
+                route(health.SERVICE, [self._health], self._calls),
             ]
         )
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
-        await self._report_health()
 
     async def run(self) -> None:
         async with running(self._calls.supervise(), self._sessions.tidy(), self._holdings.tidy()):
-            with self._store.state.notices.subscribe(self._presence) as changes:
-                while True:
-                    await changes.next()
-                    await self._report_health()
+            await asyncio.Future()
 
     def close(self) -> None:
         """Sends every caller to another replica."""
         self._calls.close()
-
-    async def _report_health(self) -> None:
-        states = health_pb2.HealthCheckResponse
-        status = states.SERVING if self._presence.healthy else states.NOT_SERVING
-        for name in ("", *(service.full_name for service in _PUBLIC)):
-            await self._health.set(name, status)

@@ -22,6 +22,7 @@ _REASONS = {
         Reason.APP_NOT_FOUND,
         Reason.TOKEN_NOT_FOUND,
         Reason.JOB_NOT_FOUND,
+        Reason.SERVICE_NOT_FOUND,
     ),
     StatusCode.ALREADY_EXISTS: (Reason.REQUEST_ID_REUSED, Reason.TOKEN_EXISTS),
     StatusCode.FAILED_PRECONDITION: (

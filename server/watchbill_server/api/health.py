@@ -1,0 +1,74 @@
+"""gRPC's health checking, the one service that needs no credential.
+
+grpcio's own servicer has no limit on watches, and one that is never read holds up all the others.
+"""
+
+from collections.abc import AsyncIterator, Iterable
+from typing import Any
+
+from grpc_health.v1 import health_pb2 as pb
+
+from watchbill_server import limits
+from watchbill_server.api import checks
+from watchbill_server.api.calls import Call
+from watchbill_server.api.routing import NO_CREDENTIAL, needs
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.store.notices import Notices
+from watchbill_server.store.presence import Presence
+
+SERVICE: Any = pb.DESCRIPTOR.services_by_name["Health"]
+_Answer = pb.HealthCheckResponse
+
+
+class HealthHandlers:
+    def __init__(
+        self, services: Iterable[str], presence: Presence, notices: Notices, most_watches: int
+    ) -> None:
+        self._services = ("", *services)
+        self._presence = presence
+        self._notices = notices
+        self._most_watches = most_watches
+        self._watches = 0
+
+    @needs(NO_CREDENTIAL)
+    async def check(self, request: pb.HealthCheckRequest, call: Call[Any]) -> _Answer:
+        if request.service not in self._services:
+            raise ServiceError(
+                Reason.SERVICE_NOT_FOUND,
+                f"There is no service {request.service[:100]!r}. Leave the name empty.",
+            )
+        return self._answer(request.service)
+
+    @needs(NO_CREDENTIAL)
+    async def list(self, _: Any, call: Call[Any]) -> Any:
+        """Routed only where grpcio's protos have it."""
+        statuses = {name: self._answer(name) for name in self._services}
+        return pb.HealthListResponse(statuses=statuses)  # type: ignore[attr-defined]
+
+    @needs(NO_CREDENTIAL)
+    async def watch(
+        self, request: pb.HealthCheckRequest, call: Call[Any]
+    ) -> AsyncIterator[_Answer]:
+        checks.within("service", request.ByteSize(), limits.HEALTH_WATCH_BYTES, "bytes")
+        if self._watches >= self._most_watches:
+            raise ServiceError(
+                Reason.TOO_MANY_STREAMS,
+                f"Open health watches are at the limit of {self._most_watches}. "
+                "Close some, or raise streams under [limits].",
+            )
+        self._watches += 1
+        try:
+            with self._notices.subscribe(self._presence) as changes:
+                sent = None
+                while True:
+                    if (answer := self._answer(request.service)) != sent:
+                        sent = answer
+                        yield answer
+                    await changes.next()
+        finally:
+            self._watches -= 1
+
+    def _answer(self, service: str) -> _Answer:
+        if service not in self._services:
+            return _Answer(status=_Answer.SERVICE_UNKNOWN)
+        return _Answer(status=_Answer.SERVING if self._presence.healthy else _Answer.NOT_SERVING)
