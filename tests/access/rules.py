@@ -1,0 +1,87 @@
+"""Who may call each RPC. An RPC that is missing here fails the tests."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tests.access.world import APP, World, fresh_name
+
+ANYONE, A_JOB = "anyone", "a job"
+HIDDEN = "OK"
+"""For another app's token: the call works, and its answer does not mention the guarded app."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    scope: str
+    fields: Callable[[World], dict] = lambda world: {}
+    """Those of a request about the guarded app that succeeds. Called afresh for each success."""
+    for_other_app: str = "WRONG_APP"
+
+
+def the_app(world):
+    return {"app": APP}
+
+
+def the_node(world):
+    return {"app": APP, "node": world.node.id}
+
+
+def a_spare_node(world):
+    return {"app": APP, "node": world.pretend_node().id}
+
+
+def the_app_as_it_is(world):
+    template = world.client.get_app(APP).workers["default"]
+    workers = {"default": {"command": template.command, "env": dict(template.env)}}
+    return {"app": {"name": APP, "workers": workers}}
+
+
+RULES = {
+    "ClusterService.Register": Rule(
+        "member", lambda world: {"join": {"app": APP, "address": f"{fresh_name()}:1"}}
+    ),
+    "ClusterService.GetSupervisors": Rule("read", the_app),
+    "ClusterService.WatchSupervisors": Rule("read", the_app),
+    "ClusterService.ListMembers": Rule("read", the_app),
+    "ClusterService.WatchMembers": Rule("read", the_app),
+    "ClusterService.RequestWorker": Rule("allocate", the_app),
+    "ClusterService.RequestWorkers": Rule("allocate", the_app),
+    "ClusterService.ReleaseWorker": Rule(
+        "allocate", lambda world: {**a_spare_node(world), "no_wait": True}
+    ),
+    "ClusterService.ReconstructWorker": Rule("allocate", a_spare_node),
+    "ClusterService.HoldNodes": Rule("allocate", lambda world: {"app": APP, "owner": "someone"}),
+    "ClusterService.GetNode": Rule("read", the_node),
+    "ClusterService.ListNodes": Rule("read", the_app),
+    "ClusterService.WatchNodes": Rule("read", the_app),
+    "ClusterService.StreamLogs": Rule("read", the_node),
+    "AppService.ApplyApp": Rule("launch", the_app_as_it_is),
+    "AppService.GetApp": Rule("read", the_app),
+    "AppService.ListApps": Rule("read", for_other_app=HIDDEN),
+    "AppService.DeleteApp": Rule("launch", lambda world: {"app": "a-third-app"}),
+    "AdminService.GetStatus": Rule("read", for_other_app=HIDDEN),
+    "AdminService.CreateToken": Rule(
+        "admin", lambda world: {"app": APP, "name": fresh_name(), "scope": "SCOPE_READ"}
+    ),
+    "AdminService.ListTokens": Rule("admin", for_other_app=HIDDEN),
+    "AdminService.RevokeToken": Rule(
+        "admin",
+        lambda world: {"name": world.new_token("read", app=APP).info.name},
+        for_other_app="TOKEN_NOT_FOUND",
+    ),
+    "AdminService.ListJobs": Rule("admin", for_other_app=HIDDEN),
+    "AdminService.CancelJob": Rule(
+        "admin",
+        lambda world: {"job": world.job_of(world.pretend_node()).id},
+        for_other_app="JOB_NOT_FOUND",
+    ),
+    "RunnerService.Attach": Rule(
+        A_JOB, lambda world: {"hello": {"runner_id": "second", "job_id": "second"}}
+    ),
+    "ServerReflection.ServerReflectionInfo": Rule(
+        "read", lambda world: {"list_services": ""}, for_other_app=HIDDEN
+    ),
+    "Health.Check": Rule(ANYONE),
+    "Health.List": Rule(ANYONE),
+    "Health.Watch": Rule(ANYONE),
+}
