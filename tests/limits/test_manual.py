@@ -1,0 +1,37 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from watchbill.runner import log
+from watchbill_server import limits
+from watchbill_server.config import LimitSettings
+
+DOCS = Path(__file__).parents[2] / "docs"
+UNITS = {"KiB": 2**10, "MiB": 2**20, "hours": 3600}
+
+
+def test_the_table_has_every_limit_with_its_value():
+    """A row names its limit in a comment, or for a setting in backticks, in its last cell."""
+    row = r"^\|[^|]+\| ([\d,]+) ?(\w*)[^|]*\|.*(?:<!-- (\w+) -->|`(\w+)`) \|$"
+    stated = {
+        constant or setting: int(number.replace(",", "")) * UNITS.get(unit, 1)
+        for number, unit, constant, setting in re.findall(
+            row, (DOCS / "limits.md").read_text(), re.MULTILINE
+        )
+    }
+    fixed = {name: value for name, value in vars(limits).items() if name.isupper()}
+    assert stated == {**fixed, **LimitSettings().model_dump(), "LIVE_LOG_BYTES": log._KEPT}
+
+
+def test_the_examples_of_the_testing_page_pass(tmp_path):
+    examples = re.findall(r"```python\n(.*?)```", (DOCS / "testing.md").read_text(), re.DOTALL)
+    for number, example in enumerate(examples):
+        (tmp_path / f"test_{number}.py").write_text(example)
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'temp'}"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert f"{len(examples)} passed" in done.stdout, done.stdout + done.stderr
