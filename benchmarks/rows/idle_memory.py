@@ -24,7 +24,9 @@ def measure(bench: Bench) -> Iterator[Figure]:
             runner = psutil.Process(int(node.job_id))
             helpers = [one for one in runner.children(recursive=True) if one.pid != node.pid]
             [etcd] = [one for one in psutil.Process(service.pid).children() if one != runner]
-            runner_mb = sum(resident_mb(one.pid) for one in (runner, *helpers))
+            # A helper is a fork, and the pages that it shares with the runner count once.
+            own_mb = sum(one.memory_full_info().uss for one in helpers) / 1e6
+            runner_mb = resident_mb(runner.pid) + own_mb
             samples.append((runner_mb, resident_mb(etcd.pid)))
             return resident_mb(service.pid)
 
