@@ -139,7 +139,7 @@ class Retries:
         self.patience = connection.outage_timeout if patience is None else patience
         self._channel: Channel | None = None
         self._faults: list[errors.WatchbillError] = []
-        self._was_served = False
+        self._was_served = self._has_begun = False
         self._began = self._failing_since = time.monotonic()
         self._last_break = -math.inf
 
@@ -149,7 +149,7 @@ class Retries:
 
     def succeeded(self) -> None:
         self.rounds, self._faults = 0, []
-        self.is_resuming = self._was_served = True
+        self.is_resuming = self._was_served = self._has_begun = True
 
     async def after(self, error: errors.WatchbillError) -> None:
         """Returns when it is time to try again, or raises."""
@@ -178,7 +178,8 @@ class Retries:
 
     def _may_pass(self, error: errors.WatchbillError) -> bool:
         if isinstance(error, errors.ResourceExhaustedError):
-            return self.is_resuming and error.reason != "STORE_FULL"
+            # A full store has recorded no request, but a hold that has begun must outlast it.
+            return self._has_begun if error.reason == "STORE_FULL" else self.is_resuming
         # The client is open, so a ClosedError is about a channel that has just been replaced.
         return isinstance(
             error, errors.UnavailableError | errors.ConfigurationError | errors.ClosedError

@@ -30,12 +30,14 @@ from watchbill_server.config import Config
 from watchbill_server.files import exposures
 from watchbill_server.fleet import Fleet
 from watchbill_server.janitor import keep_house
+from watchbill_server.membership.seats import void_sessions
 from watchbill_server.records.records_pb2 import Installation, ReplicaRecord
 from watchbill_server.store.election import serve_duty
 from watchbill_server.store.embedded import embedded_etcd, lock_state_folder
 from watchbill_server.store.opening import admits_anyone, open_store
 from watchbill_server.store.outside import outside_connection
 from watchbill_server.store.presence import Presence
+from watchbill_server.store.space import keep_room, make_room
 from watchbill_server.store.state import ONLY, State
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change
@@ -84,10 +86,12 @@ async def run_replica(options: Options) -> None:
         if endpoints:
             connection = outside_connection(endpoints, config)
         else:
-            program = settings.etcd.program and config.path(settings.etcd.program)
-            connection = await stack.enter_async_context(embedded_etcd(options.state_dir, program))
+            connection = await stack.enter_async_context(embedded_etcd(options.state_dir, config))
         store = await stack.enter_async_context(open_store(connection, settings.etcd.prefix))
-        if endpoints and await admits_anyone(connection, settings.etcd.prefix):
+        if not endpoints:
+            await make_room(store.etcd, settings.etcd.quota)
+            await stack.enter_async_context(running(keep_room(store.etcd, settings.etcd.quota)))
+        elif await admits_anyone(connection, settings.etcd.prefix):
             warnings.append(_OPEN_ETCD)
         await _prepare_installation(store, after_restore=options.after_restore)
 
@@ -159,6 +163,7 @@ async def _prepare_installation(store: Store, *, after_restore: bool) -> None:
     await store.transact(first_installation)
     if after_restore:
         epoch = random_id(4)
+        await store.transact_all(lambda: void_sessions(state))
         await store.transact_all(lambda: begin_epoch(state, epoch, time.time()))
         log.warning(
             "A new epoch has begun. Jobs that the snapshot does not know are left running: "

@@ -49,7 +49,8 @@ def tend_requests(
 def forget(state: State, keep_count: int, keep_seconds: float, now: float) -> Iterator[Change]:
     """Drops the oldest ended nodes, then the bulk of their requests, and a day later the rest."""
     ended = sorted(
-        (row.value.node.state_since.seconds, row.id) for row in state.nodes_by_ended[True].values()
+        (row.value.node.state_since.ToMilliseconds() / 1000, row.id)
+        for row in state.nodes_by_ended[True].values()
     )
     for position, (ended_at, node_id) in enumerate(ended):
         surplus = position < len(ended) - keep_count and now - ended_at > _LEAST_KEPT
@@ -78,6 +79,12 @@ def begin_epoch(state: State, epoch: str, now: float) -> Iterator[Change]:
             request = copy.copy(row.value)
             request.count = request.expanded
             yield Change().put(state.requests, row.id, request)
+    # A node that the snapshot shows as on its way may have become ready before its deadline.
+    for key in {request_key_of(node.value.node) for node in state.nodes_by_ended[False].values()}:
+        request = copy.copy(state.requests[key])
+        if 0 < request.deadline <= now:
+            request.deadline = 0
+            yield Change().put(state.requests, key, request)
     for node in state.nodes_by_ended[False].values():
         if node.value.node.state == lifecycle.PENDING:
             yield write_node(state, lifecycle.end(node.value, cause, now))

@@ -49,7 +49,7 @@ class AdminHandlers:
         except StoreError as error:
             warnings.append(f"{error} The figures here may be out of date.")
         else:
-            # Newer releases of etcd give their status to root alone.
+            # Some releases of etcd give their status to root alone.
             with contextlib.suppress(StoreError):
                 etcd = await self._store.etcd.status()
                 store.version, store.size_bytes = etcd.version, etcd.dbSize

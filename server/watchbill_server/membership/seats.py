@@ -35,7 +35,7 @@ def take(state: State, claim: Claim) -> Change | None:
     if holder and holder.session_id == claim.session.session_id:
         if holder.attempt > claim.session.attempt:
             raise _moved()
-    elif holder and claim.resuming:
+    elif holder and holder.session_id and claim.resuming:
         raise _displaced(claim)
     return _write(state, claim)
 
@@ -72,6 +72,20 @@ def give_up_on_missing(state: State, stopwatch: Stopwatch) -> Iterator[Change]:
         held = any(key.revision == row.revision for key in state.members_by_seat[row.id].values())
         if not held and stopwatch.elapsed("missing", row.id, row.revision) > RETURN_WINDOW:
             yield Change().delete(state.sessions, row.id)
+
+
+def void_sessions(state: State) -> Iterator[Change]:
+    """After a restore, any seat may have been left or have passed to another session.
+
+    A session with no id gives way to whoever resumes, and keeps the list stale until then.
+    """
+    for row in state.sessions.rows.values():
+        if row.value.session_id:
+            change = Change().put(state.sessions, row.id, SessionRecord())
+            for key in state.members_by_seat[row.id].values():
+                if key.revision == row.revision:
+                    change.delete(state.members, key.id)
+            yield change
 
 
 def _write(state: State, claim: Claim) -> Change:

@@ -33,8 +33,11 @@ class Term:
         return self.held and self._presence.healthy
 
     def healthy_since(self) -> float:
-        """By the monotonic clock. No timer counts the time before it."""
-        return self._presence.recovered_at
+        """By the monotonic clock. No timer counts the time before it.
+
+        While etcd is full, runners, owners and supervisors that come back cannot be recorded.
+        """
+        return max(self._presence.recovered_at, self._store.etcd.full_at)
 
     async def commit(self, changes: Iterable[Change]) -> bool:
         """Commits in order, and stops at the first conflict.

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from watchbill_server.config import Config
 from watchbill_server.errors import StartupError
 from watchbill_server.files import private_folder
 from watchbill_server.store.etcd import Connection
@@ -49,8 +50,8 @@ _STOP_TIMEOUT = 5
 
 
 class _Child:
-    def __init__(self, program: Path, folder: Path, socket_path: str) -> None:
-        self._program = program
+    def __init__(self, program: Path, quota: int, folder: Path, socket_path: str) -> None:
+        self._command = [str(program), *_FLAGS, f"--quota-backend-bytes={quota}"]
         self._folder = folder
         self._socket_path = socket_path
         self._log = folder / "etcd.log"
@@ -87,7 +88,7 @@ class _Child:
         wrapper = [sys.executable, "-I", "-S", "-c", _DIE_WITH_PARENT, str(os.getpid())]
         with self._log.open("wb") as output:
             return subprocess.Popen(
-                [*wrapper, str(self._program), *_FLAGS],
+                [*wrapper, *self._command],
                 cwd=self._folder,
                 # A stray ETCD_* variable could open a port. etcd 3.4 runs on Arm only if told to.
                 env={"ETCD_UNSUPPORTED_ARCH": "arm64"} if os.uname().machine == "aarch64" else {},
@@ -114,16 +115,22 @@ def lock_state_folder(state_dir: Path) -> FileLock:
 
 
 @contextlib.asynccontextmanager
-async def embedded_etcd(state_dir: Path, configured: Path | None) -> AsyncIterator[Connection]:
+async def embedded_etcd(state_dir: Path, config: Config) -> AsyncIterator[Connection]:
     """The caller holds the state folder's lock."""
-    folder = state_dir / "etcd"
+    folder, settings = state_dir / "etcd", config.settings.etcd
+    if unusable := sorted(settings.model_fields_set & {"ca", "cert", "user"}):
+        raise StartupError(
+            f"etcd.{unusable[0]} is for an etcd of your own, and none is named. "
+            "Set endpoints under [etcd], or give --etcd."
+        )
+    configured = settings.program and config.path(settings.program)
     with contextlib.ExitStack() as cleanup:
         program = choose_etcd(folder / "program.json", configured)
         # A socket's path ends at 107 bytes. Through a descriptor, the folder's may be any length.
         descriptor = os.open(folder, os.O_RDONLY)
         cleanup.callback(os.close, descriptor)
         socket_path = f"/proc/self/fd/{descriptor}/{_SOCKET}"
-        child = _Child(program, folder, socket_path)
+        child = _Child(program, settings.quota, folder, socket_path)
         cleanup.callback(child.stop)
         await child.until_listening()
         async with running(forever(child.revive, pause=1)):

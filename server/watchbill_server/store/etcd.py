@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import logging
+import math
+import time
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,8 +14,13 @@ from aetcd import rpc
 
 from watchbill_server.errors import Reason, StoreError
 
+log = logging.getLogger(__name__)
+
 READ_TIMEOUT = 2.0
 WRITE_TIMEOUT = 5.0
+_SHRINK_TIMEOUT = 600.0
+_WARN_EVERY = 60.0
+_EMBEDDED = "the embedded etcd"
 _CHANNEL_OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     ("grpc.max_receive_message_length", -1),
@@ -48,7 +56,7 @@ class AccessDeniedError(StoreError):
 
 class _Endpoint:
     def __init__(self, target: str, connection: Connection) -> None:
-        self.name = "the embedded etcd" if target.startswith("unix:") else f"etcd at {target}"
+        self.name = _EMBEDDED if target.startswith("unix:") else f"etcd at {target}"
         options: list[tuple[str, Any]] = list(_CHANNEL_OPTIONS)
         if connection.tls:
             credentials = grpc.ssl_channel_credentials(
@@ -74,6 +82,9 @@ class Etcd:
         self._endpoints = [_Endpoint(target, connection) for target in connection.targets]
         self._token: str | None = None if connection.user else ""
         self._signing_in = asyncio.Lock()
+        self._warned_at = -math.inf
+        self.full_at = -math.inf
+        """When a write was last refused for lack of space, by the monotonic clock."""
 
     async def close(self) -> None:
         for endpoint in self._endpoints:
@@ -107,6 +118,20 @@ class Etcd:
     async def status(self) -> Any:
         return await self._call(lambda to: to.maintenance.Status, rpc.StatusRequest(), READ_TIMEOUT)
 
+    async def shrink(self, revision: int) -> None:
+        """Drops the history before a revision, and gives its space back."""
+        compaction = rpc.CompactionRequest(revision=revision, physical=True)
+        # It is refused if that history is gone already.
+        with contextlib.suppress(StoreError):
+            await self._call(lambda to: to.kv.Compact, compaction, _SHRINK_TIMEOUT)
+        await self._call(
+            lambda to: to.maintenance.Defragment, rpc.DefragmentRequest(), _SHRINK_TIMEOUT
+        )
+
+    async def allow_writes(self, member: int) -> None:
+        request = rpc.AlarmRequest(action="DEACTIVATE", memberID=member, alarm="NOSPACE")
+        await self._call(lambda to: to.maintenance.Alarm, request, WRITE_TIMEOUT)
+
     async def watch(self, **request: Any) -> AsyncGenerator[Any, None]:
         """Gives etcd's replies, and raises StoreError rather than end or skip anything."""
         endpoint = self._endpoints[0]
@@ -132,6 +157,10 @@ class Etcd:
         self._endpoints.append(endpoint)
         endpoint.abandoned.set()
         endpoint.abandoned = asyncio.Event()
+        # etcd leaves a call unanswered until it has caught up with the call's token, which an etcd
+        # that was restored from a snapshot may never do.
+        if self._connection.user:
+            self._token = None
 
     async def _call(self, method: Callable[[_Endpoint], Any], request: Any, timeout: float) -> Any:
         endpoint = self._endpoints[0]
@@ -176,16 +205,32 @@ class Etcd:
         except grpc.aio.AioRpcError as error:
             if error.code() in _NO_ANSWER and endpoint is self._endpoints[0]:
                 self.move_on()
-            raise _translate(endpoint.name, error) from None
+            translated = _translate(endpoint.name, error)
+            if translated.reason is Reason.STORE_FULL:
+                self.full_at = time.monotonic()
+                if self.full_at > self._warned_at + _WARN_EVERY:
+                    self._warned_at = self.full_at
+                    log.warning("%s", translated)
+            raise translated from None
 
 
 def _translate(name: str, error: grpc.aio.AioRpcError) -> StoreError:
     details = (error.details() or error.code().name).rpartition("last error: ")[2]
     if "database space exceeded" in details:
+        cure = (
+            "It is compacted now; if this lasts, raise quota under [etcd] and restart the service."
+            if name == _EMBEDDED
+            else "Compact and defragment it, then run `etcdctl alarm disarm`."
+        )
         return StoreError(
             Reason.STORE_FULL,
-            f"Nothing can be recorded, because {name} has reached its space quota. "
-            "Compact and defragment it, then run `etcdctl alarm disarm`.",
+            f"Nothing can be recorded, because {name} has reached its space quota. {cure}",
+        )
+    if "CERTIFICATE_VERIFY_FAILED" in details or "hostname verification" in details.lower():
+        return StoreError(
+            Reason.STORE_UNAVAILABLE,
+            f"The service does not trust the certificate of {name}. Set ca under [etcd] to the CA "
+            "that signed it, and check that it names that host and has not expired.",
         )
     if any(
         text in details for text in ("permission denied", "authentication failed", *_STALE_TOKEN)

@@ -87,7 +87,7 @@ def _install(spec: str, prefix: Path) -> str:
 
 
 def _same_series(version: str, last_program: str) -> Path:
-    for candidate in (shutil.which("etcd"), last_program):
+    for candidate in (last_program, shutil.which("etcd")):
         if candidate and _series(_version(Path(candidate))) == _series(version):
             return Path(candidate)
     if _series(version) == _INSTALLED_SERIES:

@@ -51,7 +51,13 @@ class Store:
 
     async def commit(self, change: Change) -> bool:
         """False if something that the change rests on has changed. The state then shows what."""
-        reply = await self.etcd.transact(self._transaction(change))
+        try:
+            reply = await self.etcd.transact(self._transaction(change))
+        except StoreError as error:
+            # etcd can apply the write that takes it past its quota, and still answer "no space".
+            if error.reason is Reason.STORE_FULL:
+                await self.sync()
+            raise
         await self._catch_up(reply.header.revision)
         return bool(reply.succeeded)
 
@@ -149,16 +155,28 @@ class Store:
         if await self.state.notices.until(arrived, _PROGRESS, timeout=0.03):
             return
         if self.watching:
-            # On a shared etcd the revision may belong to a key that we do not watch. A write of
-            # our own gives the watch something later to deliver; progress notices from etcd
-            # before 3.5.13 can overtake events, so they would prove nothing.
-            await self.etcd.transact(self._transaction(Change(writes={BARRIER_KEY: Put(b"")})))
+            await self._prompt_watch()
         if not await self.state.notices.until(arrived, _PROGRESS, timeout=_PATIENCE):
             if self.watching:
                 self.etcd.move_on()
             raise StoreError(
                 Reason.STORE_UNAVAILABLE, "This replica is behind etcd. Try again, on any replica."
             )
+
+    async def _prompt_watch(self) -> None:
+        """On a shared etcd, the latest revision may belong to a key that we do not watch.
+
+        A write of our own gives the watch something later to deliver. Progress notices from etcd
+        before 3.5.13 can overtake events, so they would prove nothing.
+        """
+        try:
+            await self.etcd.transact(self._transaction(Change(writes={BARRIER_KEY: Put(b"")})))
+        except StoreError as error:
+            if error.reason is not Reason.STORE_FULL:
+                raise
+            # A full etcd still serves reads, and a new list is as recent as any watch.
+            if self.watching:
+                self.etcd.move_on()
 
     def _transaction(self, change: Change) -> Any:
         request = rpc.TxnRequest()
@@ -182,11 +200,13 @@ class Store:
 
 
 async def _patiently(attempt: Callable[[], Awaitable[T]], deadline: float) -> T:
+    refusals = 0
     while True:
         try:
             return await attempt()
         except StoreError as error:
-            final = error.reason is Reason.STORE_FULL or isinstance(error, AccessDeniedError)
-            if final or time.monotonic() > deadline:
+            # After one refusal for lack of space, the next attempt may find its work done.
+            refusals += error.reason is Reason.STORE_FULL
+            if refusals > 1 or isinstance(error, AccessDeniedError) or time.monotonic() > deadline:
                 raise
         await asyncio.sleep(0.05)

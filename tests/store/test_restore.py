@@ -1,0 +1,43 @@
+from tests.store import manual
+from tests.store.restoring import check_restore
+from watchbill.v1.node_pb2 import Node
+from watchbill_server.allocation import lifecycle, upkeep
+from watchbill_server.records.records_pb2 import Installation, NodeRecord, RequestRecord
+from watchbill_server.store.state import ONLY, State
+from watchbill_server.tasks import Stopwatch
+
+
+def test_the_embedded_etcd_is_restored_as_the_manual_says(own_service, tmp_path):
+    service = own_service()
+    back_up, restore = manual.blocks("etcd.md", "Of the embedded etcd")
+    check_restore(
+        service,
+        lambda: manual.run(back_up, service.env, tmp_path),
+        lambda: manual.run(restore, service.env, tmp_path),
+    )
+    assert (tmp_path / "backup.db").stat().st_mode & 0o077 == 0
+
+
+def test_a_new_epoch_starts_nothing_twice_and_times_out_nothing_that_may_be_ready():
+    state = State()
+
+    def store(table, row_id, value):
+        table.store(row_id, value.SerializeToString(), 1, 1, 0)
+
+    store(state.installations, ONLY, Installation(epoch="old"))
+    for name, node_state in ("waiting", lifecycle.PENDING), ("starting", lifecycle.STARTING):
+        node = Node(id=name, app="demo", request_id=name, state=node_state, incarnation=1)
+        request = RequestRecord(prototype=node, count=1, expanded=1, deadline=100)
+        store(state.requests, f"demo/{name}", request)
+        store(state.nodes, name, NodeRecord(node=node))
+
+    for change in list(upkeep.begin_epoch(state, "new", now=200)):
+        for key, put in change.writes.items():
+            table, row_id = state.locate(key)
+            if table:
+                table.store(row_id, put.data, 1, 2, 0)
+
+    assert state.nodes["waiting"].node.reason == "restored"
+    assert state.nodes["starting"].node.state == lifecycle.STARTING
+    assert not list(upkeep.tend_requests(state, Stopwatch(), 600, now=200))
+    assert not list(upkeep.begin_epoch(state, "new", now=200))
