@@ -1,0 +1,118 @@
+"""Checks of what became of requests. Each yields its violations, as sentences."""
+
+from collections import defaultdict
+
+from tests.systems.faults import commands
+from tests.systems.faults.checks.common import (
+    every_node_seen,
+    grouped,
+    lost_their_runner,
+    node_answers,
+    nodes_in,
+    overtaken,
+    waited_in_vain,
+)
+from tests.systems.faults.rig import LIMIT
+
+# Pending and submitted are one stage, since a job that never arrived sends its node back.
+_STAGES = {"starting": 1, "ready": 2, "stopping": 3, "finished": 4, "failed": 4}
+_WAITING = ("pending", "submitted", "starting")
+_ENDED = ("finished", "failed")
+
+
+def node_reads(history):
+    def progress(call):
+        return [(node.incarnation, _STAGES.get(node.state, 0)) for node in nodes_in(call)]
+
+    for calls in grouped(node_answers(history), "request_id").values():
+        reads = [call for call in calls if call.kind == "get_nodes"]
+        for earlier, read in overtaken(calls, reads, progress):
+            yield f"a read is behind what had been acknowledged: {read} after {earlier}"
+
+
+def once(history):
+    ids = defaultdict(set)
+    for call in node_answers(history):
+        ids[call.request_id].update(node.id for node in nodes_in(call))
+    for request_id, nodes in ids.items():
+        if len(nodes) > 1:
+            yield f"{request_id} gave several nodes: {sorted(nodes)}"
+    restarts, unlucky = grouped(history("reconstruct"), "request_id"), lost_their_runner(history)
+    final = {node.request_id: node for event in history("final") for node in event.nodes}
+    for request_id, starts in grouped(history("started"), "request_id").items():
+        # A restart whose runner is killed under it is made again, in a new job.
+        allowed = 1 + len(restarts[request_id]) * (2 if request_id in unlucky else 1)
+        if request_id in final:
+            allowed = min(allowed, final[request_id].incarnation)
+        if len(starts) > allowed:
+            yield f"the command of {request_id} started {len(starts)} times, not {allowed}"
+
+
+def survival(history):
+    killed = {pid for kill in history("runner_killed") for pid in kill.pids}
+    ends = {event.pid: event.at for event in history("ended")}
+    releases, restarts = (grouped(history(k), "request_id") for k in ("release", "reconstruct"))
+    for request_id, starts in grouped(history("started"), "request_id").items():
+        for earlier, start in enumerate(s for s in starts if s.parent not in killed):
+            if commands.kind_of(request_id) == "healthy" and (end := ends.get(start.pid)):
+                released = any(call.at < end for call in releases[request_id])
+                restarted = sum(call.at < end for call in restarts[request_id]) > earlier
+                if not (released or restarted):
+                    yield f"the healthy command of {request_id} was stopped unasked at {end}"
+    unlucky = lost_their_runner(history)
+    reasons = {"doomed": "exited_before_ready", "unready": "timeout"}
+    for node in {node.id: node for node in every_node_seen(history) if _failed(node)}.values():
+        expected = reasons.get(commands.kind_of(node.request_id))
+        if node.reason != expected and node.request_id not in unlucky:
+            yield f"a node failed through no fault of its own: {node}"
+    for event in history("final"):
+        kept = {node.request_id for node in event.nodes}
+        for request_id in {call.request_id for call in history.results("record", "request")} - kept:
+            yield f"the acknowledged request {request_id} was lost"
+    yield from waited_in_vain(history, "a request to finish", "every call to be answered")
+
+
+def no_leaks(history):
+    said_gone = [call for call in history("request") if call.error == "REQUEST_TIMED_OUT"] + [
+        call
+        for call in history.results("release")
+        if all(node.state in _ENDED for node in call.result)
+    ]
+    starts = grouped(history("started"), "request_id")
+    last_seen = {event.pid: event.last_seen for event in history("ended")}
+    for call in said_gone:
+        for start in starts[call.request_id]:
+            if last_seen.get(start.pid, 0) > call.until:
+                yield f"the command of {call.request_id} ran on after this answer: {call}"
+    for _ in history("bystander_ended"):
+        yield "a job of another installation was ended"
+    yield from waited_in_vain(history, "every job to end")
+
+
+def limits(history):
+    for event in history("jobs"):
+        if len(event.ids) > LIMIT:
+            yield f"the scheduler held more than {LIMIT} jobs: {event}"
+
+
+def reasons(history):
+    for node in every_node_seen(history):
+        if (node.state in _WAITING or _failed(node)) and not (node.reason and node.message):
+            yield f"a node does not say why it is {node.state}: {node}"
+    unlucky = lost_their_runner(history)
+
+    def is_doomed(request_id):
+        return commands.kind_of(request_id) == "doomed" and request_id not in unlucky
+
+    for call in history.results("get_nodes"):
+        for node in filter(_failed, call.result if is_doomed(call.request_id) else ()):
+            if node.exit_code != commands.EXIT_CODE or commands.LAST_WORDS not in node.log_tail:
+                yield f"a failed node lacks its exit code or the end of its log: {node}"
+    for call in history("request"):
+        is_failure = call.error == "NODE_FAILED" and is_doomed(call.request_id)
+        if is_failure and commands.LAST_WORDS not in call.message:
+            yield f"a waiter was not told the end of its node's log: {call}"
+
+
+def _failed(node):
+    return node.state == "failed"

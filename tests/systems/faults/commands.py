@@ -1,0 +1,41 @@
+"""What the workers run. Each command first leaves a mark, which watchbill knows nothing of."""
+
+from typing import NamedTuple
+
+LAST_WORDS = "out of luck"
+EXIT_CODE = 3
+
+_SCRIPTS = {
+    "healthy": 'trap "sleep 0.5; exit" TERM; sleep 86400 & wait',
+    "doomed": f"echo {LAST_WORDS}; exit {EXIT_CODE}",
+    "unready": "exec sleep 86400",
+    "talking": 'n=0; while sleep 0.1; do echo "$n"; n=$((n + 1)); done',
+}
+
+
+class Mark(NamedTuple):
+    request_id: str
+    pid: int
+    parent: int
+
+
+def request(folder, request_id):
+    """The arguments of a request. Its id begins with the kind of command."""
+    kind = kind_of(request_id)
+    script = f'echo "$1 $$ $PPID" >> "$2"; {_SCRIPTS[kind]}'
+    return {
+        "request_id": request_id,
+        "command": ["sh", "-c", script, "worker", request_id, str(folder / "marks"), "{port}"],
+        "ready": "tcp" if kind in ("doomed", "unready") else "started",
+        "timeout": 3 if kind == "unready" else None,
+    }
+
+
+def kind_of(request_id):
+    return request_id.partition("-")[0]
+
+
+def marks(folder):
+    path = folder / "marks"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [Mark(name, int(pid), int(parent)) for name, pid, parent in map(str.split, lines)]

@@ -1,0 +1,133 @@
+"""Inside a replica: each function breaks the mechanism behind one promise."""
+
+import dataclasses
+import os
+import secrets
+import signal
+
+from watchbill_server.access.credentials import ANYONE
+from watchbill_server.allocation import lifecycle, queues, reports
+from watchbill_server.allocation.allocator import Allocator
+from watchbill_server.allocation.reconciler import Reconciler
+from watchbill_server.api.calls import Calls
+from watchbill_server.api.watches import Watches
+from watchbill_server.drivers import local_processes
+from watchbill_server.drivers.local import LocalDriver
+from watchbill_server.errors import ServiceError
+from watchbill_server.membership import directory
+from watchbill_server.store.store import Store
+from watchbill_server.store.tables import Change
+
+
+def unknown_reads_as_empty():
+    addresses, follow, watched = directory.supervisor_addresses, Watches.follow, []
+
+    def remembering(watches, topics):
+        watched[:] = [watches._presence]
+        return follow(watches, topics)
+
+    def while_known(*args, **options):
+        return addresses(*args, **options) if all(one.healthy for one in watched) else []
+
+    Watches.follow, Watches.stale, directory.supervisor_addresses = remembering, False, while_known
+
+
+def reads_trust_the_mirror():
+    sync = Store.sync
+
+    async def only_at_start(store):
+        if not store.state.replicas.rows:
+            await sync(store)
+
+    Store.sync = only_at_start
+
+
+def request_ids_are_ignored():
+    request = Allocator.request
+    Allocator.request = lambda allocator, ask: request(
+        allocator, dataclasses.replace(ask, request_id=secrets.token_hex(8))
+    )
+
+
+def claims_bind_nothing():
+    """A job whose submit is repeated then runs its command twice."""
+    claim, launch = reports.claim, LocalDriver._launch
+
+    def anyone(state, tag, hello, now):
+        taken = reports.node_of_rank(state, tag, hello.rank).runner_id
+        return Change() if taken else claim(state, tag, hello, now)
+
+    async def never_cancel(*_):
+        pass
+
+    reports.claim, Reconciler._cancel = anyone, never_cancel
+    reports.absorb = _first_report_only(reports.absorb)
+    LocalDriver._launch = lambda driver, job: launch(driver, job) and launch(driver, job)
+
+
+def _first_report_only(absorb):
+    return lambda state, record, *rest: (
+        Change() if record.was_ready else absorb(state, record, *rest)
+    )
+
+
+def successors_forget_jobs():
+    listing = LocalDriver._list
+
+    def own_children(driver, known):
+        return [seen for seen in listing(driver, known) if seen.handle in driver._children]
+
+    LocalDriver._list = own_children
+
+
+def releases_only_change_records():
+    stop = lifecycle.stop
+
+    def end_at_once(record, cause, now):
+        stopped = stop(record, cause, now)
+        is_stopping = stopped.node.state == lifecycle.STOPPING
+        return lifecycle.end(stopped, cause, now) if is_stopping else stopped
+
+    lifecycle.stop = end_at_once
+
+
+def any_runner_is_taken_for_ours():
+    listing = LocalDriver._list
+
+    def sweeping(driver, known):
+        for handle in local_processes.find_runners("wb-"):
+            if not handle.tag.startswith(driver.site.tag_prefix):
+                os.kill(int(handle.job_id), signal.SIGTERM)
+        return listing(driver, known)
+
+    LocalDriver._list = sweeping
+
+
+def totals_are_not_counted():
+    queues.over_total = lambda *_: ""
+
+
+def last_words_are_dropped():
+    with_log = reports._with_log
+    reports._with_log = lambda state, record, report: with_log(state, record, type(report)())
+
+
+def waits_go_unexplained():
+    explain = lifecycle.explain
+
+    def unless_waiting(node, cause):
+        explain(node, type(cause)() if cause.reason.startswith("waiting") else cause)
+
+    lifecycle.explain = unless_waiting
+
+
+def any_token_will_do():
+    authenticate = Calls.authenticate
+
+    async def lenient(calls, call, *, job):
+        try:
+            await authenticate(calls, call, job=job)
+        except ServiceError:
+            call.caller, call.token = ANYONE, ""
+
+    Calls.authenticate = lenient

@@ -1,0 +1,92 @@
+"""Random faults under traffic, and one test for each promise on the history that they leave."""
+
+import os
+from collections import Counter
+
+import pytest
+
+from tests.systems.faults.checks import members, nodes, service
+from tests.systems.faults.rig import Rig
+from tests.systems.faults.schedule import schedule
+from tests.systems.faults.schedulers import Local
+from tests.systems.faults.trial import Trial
+
+_FAULTS_A_SEED = 100
+"""A long run is many short ones, so that any of them is quick to replay."""
+
+
+def _runs():
+    faults, first = int(os.environ.get("FAULTS", 100)), int(os.environ.get("SEED", 1))
+    for seed, done in enumerate(range(0, faults, _FAULTS_A_SEED), first):
+        run = seed, min(_FAULTS_A_SEED, faults - done)
+        yield pytest.param(run, id=f"seed{seed}", marks=pytest.mark.xdist_group(f"seed{seed}"))
+
+
+@pytest.fixture(scope="module", params=list(_runs()))
+def run(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def history(run, network, tmp_path_factory):
+    seed, count = run
+    with Rig(network, tmp_path_factory.mktemp(f"seed{seed}-"), Local()) as rig:
+        trial = Trial(rig.start(), seed)
+        trial.inject(schedule(seed), count)
+        return trial.finish()
+
+
+def assert_holds(history, *checks):
+    violations = [violation for check in checks for violation in check(history)]
+    if violations:
+        pytest.fail("\n".join([f"{len(violations)} violations:", *violations[:5]]), pytrace=False)
+
+
+def test_1_watches(history):
+    assert_holds(history, members.watches)
+
+
+def test_2_reads(history):
+    assert_holds(history, members.member_reads, nodes.node_reads)
+
+
+def test_3_once(history):
+    assert_holds(history, nodes.once)
+
+
+def test_4_survival(history):
+    assert_holds(history, nodes.survival)
+
+
+def test_5_no_leaks_no_bystanders(history):
+    assert_holds(history, nodes.no_leaks)
+
+
+def test_6_limits(history):
+    assert_holds(history, nodes.limits)
+
+
+def test_9_reasons(history):
+    assert_holds(history, nodes.reasons)
+
+
+def test_10_access(history):
+    assert_holds(history, service.access)
+
+
+def test_faults_bring_no_crash_and_no_misleading_error(history):
+    assert_holds(history, service.composure)
+
+
+def test_the_run_had_its_faults_and_its_traffic(history, run):
+    faults = Counter(event.fault for event in history("fault"))
+    traffic = {
+        "requests": len(history("finished")),
+        "starts": len(history("started")),
+        "registrations": len(history.results("mark_ready")),
+        "reads": len(history.results("get_supervisors", "get_nodes")),
+        "lists": len(history("list")),
+    }
+    print(f"{faults.total()} faults: {dict(sorted(faults.items()))}\n{traffic}")
+    assert faults.total() >= run[1]
+    assert all(traffic.values())

@@ -1,0 +1,117 @@
+"""One run: traffic and faults on a rig, then calm, and all that it leaves in the history."""
+
+import contextlib
+import math
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.systems.faults import commands
+from tests.systems.faults.faults import Injector
+from tests.systems.faults.history import History, Recorder
+from tests.systems.faults.network import CLIENTS, REPLICAS
+from tests.systems.faults.observer import SECRET, Observer
+from tests.systems.faults.rig import PATIENCE, address_of, repeating
+from tests.systems.faults.traffic import MEMBERS_APP, NODES_APP
+
+ANCHOR = "anchor:1"
+"""A supervisor that is there throughout. No fault touches its process or its own network."""
+LAST_MEMBER = "last:1"
+_RESIDENTS = ("healthy-resident-0", "healthy-resident-1")
+_BURST = 10
+
+
+class Trial:
+    def __init__(self, rig, seed):
+        self.history = History(rig.folder)
+        self._rig = rig
+        self._recorder = Recorder(rig.folder, "trial")
+        self._note = self._recorder.note
+        self._client = rig.client(outage_timeout=math.inf)
+        rig.enter_context(repeating(Observer(rig, self._recorder).look, 0.1))
+        rig.enter_context(self._client.register(MEMBERS_APP, ANCHOR, state="ready"))
+        self._residents = [
+            self._client.request_worker(NODES_APP, **commands.request(rig.folder, request_id))
+            for request_id in _RESIDENTS
+        ]
+        env = {
+            "WATCHBILL_SERVER": ",".join(map(address_of, REPLICAS)),
+            "WATCHBILL_TOKEN": rig.token,
+            "WATCHBILL_CA": rig.ca,
+            "WATCHBILL_STATE_DIR": str(rig.folder / "nowhere"),
+        }
+        for name in CLIENTS:
+            program = [sys.executable, "-m", "tests.systems.faults.traffic"]
+            rig.add(name, [*program, name, rig.folder, seed], env)
+
+    def inject(self, faults, count):
+        """Between bursts the traffic must get somewhere, so a slow machine tests no less."""
+        spared = {node.job_id for node in self._residents}
+        injector = Injector(self._rig, self._recorder, spared)
+        started = []
+        with ThreadPoolExecutor(64) as pool, contextlib.ExitStack() as stack:
+            stack.callback(injector.calm.set)
+            for number, fault in enumerate(faults):
+                if injector.count >= count or (number % _BURST == 0 and not self._progress()):
+                    break
+                time.sleep(fault.pause)
+                started.append(pool.submit(injector.inject, fault))
+        for future in started:
+            future.result()
+
+    def finish(self):
+        """With every fault undone, all that was begun must end, and leave nothing."""
+        rig, history = self._rig, self.history
+        (rig.folder / "over").touch()
+        self._expect("every call to be answered", lambda: self._from_all(history("done")))
+        rig.enter_context(self._client.register(MEMBERS_APP, LAST_MEMBER, state="ready"))
+        self._expect("every watcher to catch up", self._watchers_are_current)
+        for request_id in _RESIDENTS:
+            self._note("release", call=request_id, request_id=request_id)
+            self._client.release_worker(NODES_APP, request_id=request_id)
+        self._expect(
+            "every job to end",
+            lambda: (
+                not (rig.scheduler.jobs() or self._client.list_jobs())
+                and len(history("ended")) == len(commands.marks(rig.folder))
+            ),
+        )
+        self._note("final", nodes=self._client.list_nodes(NODES_APP, include_ended=True))
+        for name in CLIENTS:
+            rig.daemons[name].kill()
+        self._note_logs()
+        return history.read()
+
+    def _progress(self):
+        before = len(self.history.read()("finished"))
+        return self._expect("a request to finish", lambda: len(self.history("finished")) > before)
+
+    def _watchers_are_current(self):
+        lists = [event for event in self.history("list") if not event.result.stale]
+        failing_over = {e.who: e.watch for e in self.history("watch") if e.fails_over}.values()
+        return self._from_all(
+            e for e in lists if e.watch in failing_over and LAST_MEMBER in e.result.addresses
+        )
+
+    @staticmethod
+    def _from_all(events):
+        return {event.who for event in events} == set(CLIENTS)
+
+    def _expect(self, what, condition):
+        deadline = time.monotonic() + PATIENCE
+        while self.history.read() and not condition():
+            if time.monotonic() > deadline:
+                self._note("waited_in_vain", what=what)
+                return False
+            time.sleep(0.1)
+        return True
+
+    def _note_logs(self):
+        for host, log in self._rig.logs().items():
+            if SECRET.search(log):
+                self._note("secret", where=f"the log of {host}")
+            if "Traceback" in log:
+                self._note("traceback", host=host, text=log[log.index("Traceback") :][:3000])
+        for replica in REPLICAS:
+            for status, said in self._rig.daemons[replica].exits:
+                self._note("exit", host=replica, status=status, had_served="Serving on" in said)
