@@ -160,6 +160,21 @@ def test_a_submit_that_came_to_nothing_is_tried_three_times_in_all():
     assert (submits, record.node.reason) == (3, "submit_refused")
 
 
+def test_a_takeover_before_the_submit_uses_up_no_try():
+    world = World()
+    world.request()
+    for _ in range(10):
+        world.take_over()
+        for _ in range(2):
+            world.poll()
+            world.reconcile()
+            world.now += RULES.settle_time + 1
+    world.take_over()
+    for _ in range(3):
+        world.settle(step=RULES.settle_time)
+    assert [record.node.state for record in world.nodes()] == [lifecycle.READY]
+
+
 def test_timers_do_not_count_a_lapse():
     stopwatch = Stopwatch()
     elapsed = []

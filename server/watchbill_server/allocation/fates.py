@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from watchbill_server import limits
 from watchbill_server.allocation import lifecycle
-from watchbill_server.drivers import Observation
+from watchbill_server.drivers import DriverError, Observation
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 
 _MOST_LOST_SUBMITS = 3
@@ -24,6 +24,8 @@ class Fate:
     cause: Cause
     never_existed: bool = False
     """If so, its nodes may have another."""
+    submit_failed: bool = False
+    """Only this uses up their tries. A job that a replica's own fault cut short does not."""
     exit_code: int | None = None
     output: str = ""
 
@@ -33,10 +35,11 @@ def refused(words: str) -> Fate:
     return Fate(Cause(reason="submit_refused", message=message, scheduler_reason=words))
 
 
-def never_arrived(words: str) -> Fate:
+def never_arrived(error: DriverError | None) -> Fate:
+    words = str(error or "")
     message = f"Its job never showed up in the scheduler after being submitted. {words}".strip()
     cause = Cause(reason="submit_refused", message=message, scheduler_reason=words)
-    return Fate(cause, never_existed=True)
+    return Fate(cause, never_existed=True, submit_failed=error is not None)
 
 
 def restored() -> Fate:
@@ -62,11 +65,12 @@ def ended(last_seen: Observation | None, *, claimed: bool) -> Fate:
 
 def after_job(record: NodeRecord, fate: Fate, now: float) -> NodeRecord:
     node = record.node
-    may_retry = fate.never_existed and record.lost_submits + 1 < _MOST_LOST_SUBMITS
+    lost_submits = record.lost_submits + fate.submit_failed
+    may_retry = fate.never_existed and lost_submits < _MOST_LOST_SUBMITS
     if node.state == lifecycle.SUBMITTED and may_retry:
         waiting = Cause(reason="waiting_for_driver", message=fate.cause.message)
         again = lifecycle.move(record, lifecycle.PENDING, waiting, now)
-        again.lost_submits += 1
+        again.lost_submits = lost_submits
         return again
     if is_restarting_in_place(record):
         # The restart was asked of a runner that was already dying. A new job gives what was asked.

@@ -174,7 +174,7 @@ class _Planner:
             return None
         if not tags.is_of_this_epoch(self._state.installation, tag):
             return fates.restored()
-        return fates.never_arrived(str(answer or ""))
+        return fates.never_arrived(answer if isinstance(answer, DriverError) else None)
 
     def _close(self, tag: str, nodes: Sequence[NodeRecord], fate: fates.Fate) -> None:
         """The job's record goes last, and with it its share of the queue's totals."""
