@@ -7,7 +7,7 @@ from typing import NamedTuple
 from watchbill._values import format_duration, format_memory, suggest
 from watchbill.v1.app_pb2 import Template
 from watchbill.v1.node_pb2 import Node
-from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.records.records_pb2 import Amounts, ClusterRecord, QueueRecord
 from watchbill_server.store.state import State
 
@@ -41,6 +41,11 @@ def usable_queues(state: State) -> list[str]:
 
 def choose_queue(state: State, asked: str, default: str) -> str:
     """`asked` is cluster/queue, or either half where that leaves no doubt."""
+    if not state.replicas.rows:
+        # Even this replica's record has gone with its lease, so no queue is known to be missing.
+        raise StoreError(
+            Reason.STORE_UNAVAILABLE, "This replica is rejoining etcd. Try again, on any replica."
+        )
     queues = usable_queues(state)
     name = asked or default
     matches = [queue for queue in queues if name in ("", queue, *queue.split("/"))]
