@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 
 from watchbill.v1.member_pb2 import Member, MemberState
-from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.membership import seats
 from watchbill_server.records.records_pb2 import SessionRecord
 from watchbill_server.store.member_keys import seat_of
@@ -45,7 +45,8 @@ class Session:
     end_stream: Callable[[ServiceError], None]
     heard_at: float
     stored: bool = False
-    broken_at: float | None = None
+    leaves_at: float | None = None
+    """Set once its stream has ended."""
     timer: asyncio.TimerHandle | None = None
 
 
@@ -72,6 +73,7 @@ class Sessions:
         claim = seats.Claim(member, record, self._presence.lease, resuming=bool(terms.session_id))
         session = Session(claim, terms, end_stream, time.monotonic())
         self._by_seat.setdefault(claim.seat, []).append(session)
+        grace = terms.reconnect_grace
         try:
             if claim.resuming and self._state.sessions.get(claim.seat):
                 # A verdict of "displaced" is final, so it must not rest on an old view.
@@ -81,9 +83,13 @@ class Sessions:
             self._state.notices.publish(self, claim.seat)
             self._check_time(session)
             yield session
+        except StoreError:
+            # The fault is ours, and sends the member looking for another replica.
+            grace = max(grace, seats.RETURN_WINDOW)
+            raise
         finally:
             if session in self._by_seat.get(claim.seat, ()):
-                session.broken_at = time.monotonic()
+                session.leaves_at = time.monotonic() + grace
                 self._check_time(session)
 
     def hear(self, session: Session) -> bool:
@@ -145,10 +151,7 @@ class Sessions:
         if session.timer:
             session.timer.cancel()
         terms = session.terms
-        if session.broken_at is None:
-            due = session.heard_at + terms.ttl
-        else:
-            due = session.broken_at + terms.reconnect_grace
+        due = session.leaves_at or session.heard_at + terms.ttl
         # While we were out of touch, the member was right to go looking for another replica.
         due = max(due, self._presence.recovered_at + seats.RETURN_WINDOW)
         remaining = due - time.monotonic() if self._presence.healthy else 1.0
