@@ -57,7 +57,9 @@ class Logs:
                             return
                     deadline = time.monotonic() + _PATIENCE
                     await asyncio.sleep(0)
-                elif relay and (peer := self._holder(record)):
+                elif peer := self._holder(record):
+                    if not relay:
+                        raise unreachable(node_id)
                     async for piece in relay(peer, offset):
                         yield piece
                     return

@@ -12,7 +12,7 @@ from watchbill.v1.member_pb2 import MEMBER_STATE_READY, ROLE_SUPERVISOR, Member
 from watchbill_server.allocation import lifecycle, reports
 from watchbill_server.allocation.assignments import assignment_for
 from watchbill_server.allocation.nodes import template_of
-from watchbill_server.errors import StoreError
+from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.membership.directory import supervisor_addresses
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.store.holdings import Holdings, runner_subject
@@ -31,6 +31,7 @@ class Link:
     def __init__(self, tag: str, hello: pb.Hello, send: Send, changes: Subscription) -> None:
         self.tag = tag
         self.hello = hello
+        self.subject = runner_subject(tag, hello.rank)
         self.report = hello.report
         self.send = send
         self.changes = changes
@@ -90,9 +91,9 @@ class Runners:
         # A dismissal is final, so it must not rest on an old view.
         await self._store.sync()
         with (
-            self._holdings.hold(runner_subject(tag, hello.rank)) as hold,
             state.notices.subscribe(state.replicas) as changes,
             contextlib.closing(Link(tag, hello, send, changes)) as link,
+            self._holdings.hold(link.subject) as hold,
         ):
             job = state.jobs.get(tag)
             direct = self._direct if job and not job.unrecorded else self._shelter
@@ -112,16 +113,20 @@ class Runners:
         node_id = record.node.id
         link.changes.add(state.nodes.topic(node_id))
         link.changes.add(state.members_by_node.topic(node_id))
+        link.changes.add(state.holders_by_subject.topic(link.subject))
         if reports.needs_supervisor(template_of(state, record)):
             link.changes.add(state.members_by_group.topic((record.node.app, ROLE_SUPERVISOR)))
         self.links[node_id] = link
         state.notices.publish((self, node_id))
         try:
-            while True:
+            while self._is_latest(link, hold):
                 await self._send_servers(link)
                 await self._store.transact(lambda: self._absorb(link))
                 await self._assign(link)
                 await link.changes.next()
+            raise ServiceError(
+                Reason.SESSION_MOVED, "The runner has opened a newer stream. Use that one."
+            )
         finally:
             if self.links.get(node_id) is link:
                 del self.links[node_id]
@@ -142,6 +147,12 @@ class Runners:
     def _is_held(self, hold: Change) -> bool:
         table, row_id = self._state.locate(next(iter(hold.writes)))
         return table is not None and row_id in table.rows
+
+    def _is_latest(self, link: Link, hold: Change) -> bool:
+        """A stream that its runner has left can look open for long, with a report that is old."""
+        holders = self._state.holders_by_subject[link.subject].values()
+        latest = max(holders, key=lambda row: row.created, default=None)
+        return latest is not None and self._state.holders.prefix + latest.id in hold.writes
 
     def _record(self, link: Link) -> NodeRecord:
         return reports.node_of_rank(self._state, link.tag, link.hello.rank)
