@@ -90,8 +90,11 @@ func borrowWorker(ctx context.Context, service *replicas) (err error) {
 	if err != nil {
 		return err
 	}
-	web := http.Client{Timeout: 30 * time.Second}
-	page, err := web.Get("http://" + worker.Node.Address)
+	get, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+worker.Node.Address, nil)
+	if err != nil {
+		return err
+	}
+	page, err := http.DefaultClient.Do(get)
 	if err != nil {
 		return err
 	}

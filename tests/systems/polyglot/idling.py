@@ -8,9 +8,9 @@ from pathlib import Path
 from tests.systems.polyglot.programs import Program, environment
 from watchbill_server.testing import Service
 
-# Each library's own trace of a keepalive ping going out.
+# Each library's own trace of a keepalive ping.
 GO_TRACE, GO_PING = {"GODEBUG": "http2debug=2"}, 'wrote PING len=8 ping="' + r"\x00" * 8
-PYTHON_TRACE, PYTHON_PING = {"GRPC_TRACE": "http_keepalive"}, "Start keepalive ping"
+PYTHON_TRACE, PYTHON_PING = {"GRPC_TRACE": "http_keepalive"}, "Finish keepalive ping"
 PYTHON_WATCH = """
 import watchbill
 for each in watchbill.Client().watch_supervisors():

@@ -14,6 +14,8 @@ from tests.systems.polyglot import manual
 
 LANGUAGES = ("go", "java", "node")
 PATIENCE = 90
+# For JVMs that live for seconds, this saves much of their CPU time.
+QUICK_JVM = {"JDK_JAVA_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
 
 
 class Program:
@@ -72,7 +74,7 @@ class Program:
         if self.process.poll() is None:
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
-        print(self.process.args, self.output[-5000:], sep="\n")
+        print(self.process.args, self.output[-2000:], sep="\n")
         self._output.unlink()
 
 
@@ -86,7 +88,8 @@ class Builds:
 
     def start(self, language, args, env):
         _, run = manual.example_commands(language)
-        return Program([*run, *args], cwd=self.folder(language), env=without_proxies(env))
+        env = without_proxies(env) | QUICK_JVM
+        return Program([*run, *args], cwd=self.folder(language), env=env)
 
     def folder(self, language):
         source, copy = (root / "examples" / language for root in (manual.ROOT, self._folder))
@@ -96,7 +99,14 @@ class Builds:
                 source, copy, ignore=shutil.ignore_patterns(*ignored), dirs_exist_ok=True
             )
             build, _ = manual.example_commands(language)
-            done = subprocess.run(build, shell=True, cwd=copy, capture_output=True, text=True)
+            done = subprocess.run(
+                build,
+                shell=True,
+                cwd=copy,
+                env=os.environ | QUICK_JVM,
+                capture_output=True,
+                text=True,
+            )
             assert done.returncode == 0, done.stdout + done.stderr
             self._built.add(language)
         return copy

@@ -1,4 +1,3 @@
-import doctest
 import re
 
 from tests.systems.polyglot import manual
@@ -8,8 +7,9 @@ from watchbill_server.errors import Reason
 
 
 def matches(expected, output):
-    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    return doctest.OutputChecker().check_output(expected, output, flags)
+    """Spacing is ignored, and "..." stands for anything."""
+    pattern = ".*".join(map(re.escape, "".join(expected.split()).split("...")))
+    return re.fullmatch(pattern, "".join(output.split()))
 
 
 def test_the_table_of_errors_is_the_servers():

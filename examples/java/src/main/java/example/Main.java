@@ -87,11 +87,19 @@ public final class Main {
       return null;
     } finally {
       // Hanging up releases nothing, so this must run even if no answer came.
-      var release =
-          ReleaseWorkerRequest.newBuilder().setApp(APP).setRequestId(request.getRequestId()).build();
-      for (var node : service.retry(stub -> stub.releaseWorker(release)).getNodesList()) {
+      release(service, request.getRequestId());
+    }
+  }
+
+  private static void release(Service service, String requestId) throws StatusException {
+    var request = ReleaseWorkerRequest.newBuilder().setApp(APP).setRequestId(requestId).build();
+    try {
+      for (var node : service.retry(stub -> stub.releaseWorker(request)).getNodesList()) {
         System.out.println("released: " + node.getId());
       }
+    } catch (InterruptedException stop) {
+      // Stopping must not leave the worker behind, and releasing twice is safe.
+      release(service, requestId);
     }
   }
 
