@@ -1,0 +1,44 @@
+import contextlib
+import socket
+import socketserver
+import threading
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """Forwards a loopback port to another, and can cut the connections that are open."""
+
+    daemon_threads = True
+
+    def __init__(self, port):
+        self._port = port
+        self._open = set()
+        super().__init__(("127.0.0.1", 0), None)
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def cut(self):
+        for connection in list(self._open):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def finish_request(self, near, _):
+        with (
+            contextlib.suppress(OSError),
+            socket.create_connection(("127.0.0.1", self._port)) as far,
+        ):
+            self._open.add(near)
+            threading.Thread(target=_copy, args=[near, far], daemon=True).start()
+            _copy(far, near)
+        self._open.discard(near)
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.cut()
+        self.server_close()
+
+
+def _copy(source, sink):
+    with contextlib.suppress(OSError):
+        while data := source.recv(2**16):
+            sink.sendall(data)
+    with contextlib.suppress(OSError):
+        sink.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,24 @@
+DISCOVERY := .envs/discovery
+DISCOVERY_GO := $(shell find tests/systems/discovery/go -type f)
+
+.PHONY: test-discovery
+
+# These tests mostly wait, for leases and timers, so there are more processes than cores.
+test-discovery: .venv/.dev $(DISCOVERY)/.built $(DISCOVERY)/etcd3/.ready
+	$(PYTEST) -n 5 --dist worksteal tests/systems/discovery
+
+# Neither Debian nor conda-forge has a current etcd, so it is built from its Go module.
+# Leaving out inlining and debug information makes that quicker.
+$(DISCOVERY)/.built: $(DISCOVERY_GO) | .venv/.dev
+	go version 2>/dev/null | grep -Eq 'go1\.(2[6-9]|[3-9][0-9])' || $(BIN)/python -c \
+		'import sys; from watchbill_server.store.etcd_program import _install; sys.exit(_install(*sys.argv[1:]) or 0)' \
+		'go-nocgo >=1.26' '$(CURDIR)/$(DISCOVERY)/go'
+	PATH="$(CURDIR)/$(DISCOVERY)/go/bin:$$PATH" CGO_ENABLED=0 go -C tests/systems/discovery/go build \
+		-buildvcs=false -gcflags='all=-l -dwarf=false' -ldflags='-s -w' -o '$(CURDIR)/$(DISCOVERY)/bin/' tool ./...
+	mv $(DISCOVERY)/bin/server $(DISCOVERY)/bin/etcd
+	touch $@
+
+$(DISCOVERY)/etcd3/.ready: examples/etcd3/requirements.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(UV) pip install --quiet --python $(@D)/bin/python --requirement $<
+	touch $@
