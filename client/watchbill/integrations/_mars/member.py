@@ -14,7 +14,7 @@ log = logging.getLogger("watchbill")
 
 _START_POLL_SECONDS = 0.05
 _STOP_POLL_SECONDS = 1.0
-RETRY_SECONDS = 10.0
+_RETRY_SECONDS = 10.0
 
 
 class MemberBackend(ClusterBackend):
@@ -33,7 +33,7 @@ class MemberBackend(ClusterBackend):
                         yield addresses
             except WatchbillError as error:
                 log.warning("watchbill cannot watch the supervisors, and will try again: %s", error)
-            await asyncio.sleep(RETRY_SECONDS)
+            await asyncio.sleep(_RETRY_SECONDS)
 
     async def _live(self) -> None:
         uploader = await self._uploader()

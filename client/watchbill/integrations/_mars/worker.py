@@ -7,9 +7,12 @@ from contextlib import aclosing
 from watchbill._results import NodeRole
 from watchbill.integrations._mars import Framework
 from watchbill.integrations._mars.member import MemberBackend, log
+from watchbill.integrations._mars.old_ports import OldPorts
 
 
 class WorkerBackend(MemberBackend):
+    _old_ports: OldPorts
+
     @classmethod
     async def join(
         cls, framework: Framework, lookup_address: str | None, address: str
@@ -23,17 +26,27 @@ class WorkerBackend(MemberBackend):
             wait_for_service=patience,
             outage_timeout=patience,
         )
+        self._old_ports = OldPorts(framework, address)
         try:
             self._registration = await self._client.register(None, address, role=NodeRole.WORKER)
-            await self._wait_for_supervisor()
+            await self._old_ports.open(await self._ready_supervisor())
         except BaseException:
             await self.close()
             raise
         self._follow(framework, address)
         return self
 
-    async def _wait_for_supervisor(self) -> None:
+    async def mark_ready(self) -> None:
+        await self._old_ports.record()
+        await super().mark_ready()
+
+    async def close(self) -> None:
+        self._old_ports.close()
+        await super().close()
+
+    async def _ready_supervisor(self) -> str:
         """A worker that starts with none calls itself ready, and never finds some of its actors."""
         async with aclosing(self.watch_supervisors()) as lists:
-            while not await anext(lists):
+            while not (supervisors := await anext(lists)):
                 log.warning("Waiting for the app %s to have a ready supervisor", self._client.app)
+        return supervisors[0]
