@@ -25,6 +25,7 @@ class Reason(enum.Enum):
     JOB_NOT_FOUND = enum.auto()
     NODE_SET_NOT_FOUND = enum.auto()
     CLUSTER_NOT_FOUND = enum.auto()
+    SERVICE_NOT_FOUND = enum.auto()
     REQUEST_ID_REUSED = enum.auto()
     TOKEN_EXISTS = enum.auto()
     NO_TEMPLATE = enum.auto()

@@ -27,14 +27,17 @@ from watchbill_server.api.admin import Identity
 from watchbill_server.api.services import Services
 from watchbill_server.client_file import ClientFile
 from watchbill_server.config import Config
+from watchbill_server.files import exposures
 from watchbill_server.fleet import Fleet
 from watchbill_server.janitor import keep_house
+from watchbill_server.membership.seats import void_sessions
 from watchbill_server.records.records_pb2 import Installation, ReplicaRecord
 from watchbill_server.store.election import serve_duty
 from watchbill_server.store.embedded import embedded_etcd, lock_state_folder
 from watchbill_server.store.opening import admits_anyone, open_store
 from watchbill_server.store.outside import outside_connection
 from watchbill_server.store.presence import Presence
+from watchbill_server.store.space import keep_room, make_room
 from watchbill_server.store.state import ONLY, State
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change
@@ -74,16 +77,21 @@ async def run_replica(options: Options) -> None:
             stack.callback(lock_state_folder(options.state_dir).release)
         client_file = ClientFile(options.state_dir)
         listen = listener.free_address(options.listen, client_file.last_port)
-        security = listener.Security() if options.insecure else listener.users_security(config)
         host = options.advertise.host if options.advertise else listener.advertised_host(listen)
+        security = (
+            listener.Security() if options.insecure else listener.users_security(config, host)
+        )
+        warnings += [*exposures(options.state_dir), *(security.warnings if security else ())]
 
         if endpoints:
             connection = outside_connection(endpoints, config)
         else:
-            program = settings.etcd.program and config.path(settings.etcd.program)
-            connection = await stack.enter_async_context(embedded_etcd(options.state_dir, program))
+            connection = await stack.enter_async_context(embedded_etcd(options.state_dir, config))
         store = await stack.enter_async_context(open_store(connection, settings.etcd.prefix))
-        if endpoints and await admits_anyone(connection, settings.etcd.prefix):
+        if not endpoints:
+            await make_room(store.etcd, settings.etcd.quota)
+            await stack.enter_async_context(running(keep_room(store.etcd, settings.etcd.quota)))
+        elif await admits_anyone(connection, settings.etcd.prefix):
             warnings.append(_OPEN_ETCD)
         await _prepare_installation(store, after_restore=options.after_restore)
 
@@ -121,7 +129,7 @@ async def run_replica(options: Options) -> None:
 
         tasks = await stack.enter_async_context(Tasks())
         services = Services(store, presence, settings, identity, security, fleet.scout, tasks)
-        await services.attach_to(server)
+        services.attach_to(server)
         await server.start()
         stack.push_async_callback(_stop_serving, server, services, store.state)
         # These end before the streams do, so that nothing is concluded from everyone leaving.
@@ -158,6 +166,7 @@ async def _prepare_installation(store: Store, *, after_restore: bool) -> None:
     await store.transact(first_installation)
     if after_restore:
         epoch = random_id(4)
+        await store.transact_all(lambda: void_sessions(state))
         await store.transact_all(lambda: begin_epoch(state, epoch, time.time()))
         log.warning(
             "A new epoch has begun. Jobs that the snapshot does not know are left running: "

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 
 from watchbill.runner.v1 import runner_pb2 as pb
+from watchbill_server.store.holdings import runner_subject
 from watchbill_server.store.notices import Subscription
 from watchbill_server.tasks import first_of
 
@@ -15,6 +16,7 @@ class Link:
     def __init__(self, tag: str, hello: pb.Hello, changes: Subscription) -> None:
         self.tag = tag
         self.hello = hello
+        self.subject = runner_subject(tag, hello.rank)
         self.report = hello.report
         self.changes = changes
         self.assigned = (0, False)

@@ -53,7 +53,9 @@ class Logs:
                             return
                     deadline = time.monotonic() + RECONNECT_PATIENCE
                     await asyncio.sleep(0)
-                elif relay and (peer := self._runners.holder_elsewhere(record)):
+                elif peer := self._runners.holder_elsewhere(record):
+                    if not relay:
+                        raise unreachable(node_id)
                     async for piece in relay(peer, offset):
                         yield piece
                     return

@@ -24,6 +24,7 @@ _REASONS = {
         Reason.JOB_NOT_FOUND,
         Reason.NODE_SET_NOT_FOUND,
         Reason.CLUSTER_NOT_FOUND,
+        Reason.SERVICE_NOT_FOUND,
     ),
     StatusCode.ALREADY_EXISTS: (Reason.REQUEST_ID_REUSED, Reason.TOKEN_EXISTS),
     StatusCode.FAILED_PRECONDITION: (
