@@ -39,6 +39,11 @@ class NodeOptions(TypedDict, total=False):
     cwd: PathText | None
     preferred_cwd: PathText | None
     ready: str | None
+    account: str | None
+    qos: str | None
+    preferred_hosts: Sequence[str] | str | None
+    preemptible: bool | None
+    resources: Mapping[str, str | float] | None
 
 
 def checked(argument: str, parse: Callable[[Any], ValueT], value: object) -> ValueT:
@@ -125,13 +130,45 @@ def text_map(value: object) -> dict[str, str]:
     return {checked("a key", text, key): checked(key, path, item) for key, item in value.items()}
 
 
-def _command(value: object) -> list[str]:
+def scalar_map(value: object) -> dict[str, str]:
+    """As text_map, but a value may be a number too."""
+    if isinstance(value, Mapping):
+        value = {key: _number_as_text(item) for key, item in value.items()}
+    return text_map(value)
+
+
+def ranks(value: object) -> list[int]:
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        raise ValueError(f"got {type(value).__name__}; give a list of ranks, such as [0, 1]")
+    if not (numbers := sorted(set(map(whole_number(0), value)))):
+        raise ValueError("it names no rank; give at least one, or None for all")
+    return numbers
+
+
+def _number_as_text(value: object) -> object:
+    return str(value) if type(value) in (int, float) else value
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{value!r} will not do; give true or false")
+    return value
+
+
+def _hosts(value: object) -> list[str]:
+    names = value.split(",") if isinstance(value, str) else value
+    if not isinstance(names, Iterable):
+        raise ValueError(f"got {type(value).__name__}; give a list of host names")
+    return [host for host in map(trimmed, names) if host]
+
+
+def command(value: object) -> list[str]:
     if isinstance(value, str | bytes | Mapping | set) or not isinstance(value, Iterable):
         raise ValueError(
             f"got one {type(value).__name__}; give a list of the program and its arguments, "
             "such as ['python3', 'worker.py'], or ['sh', '-c', LINE] for a shell line"
         )
-    words = [str(item) if type(item) in (int, float) else path(item) for item in value]
+    words = [path(_number_as_text(item)) for item in value]
     if not words or not words[0].strip():
         raise ValueError("it names no program; give one, or None to use the template's")
     return words
@@ -143,11 +180,16 @@ _NODE_OPTIONS: dict[str, Callable[[Any], object]] = {
     "gpus": whole_number(0),
     "walltime": duration,
     "queue": trimmed,
-    "command": _command,
+    "command": command,
     "env": text_map,
     "cwd": path,
     "preferred_cwd": path,
     "ready": lambda value: parse_ready_check(text(value)),
+    "account": trimmed,
+    "qos": trimmed,
+    "preferred_hosts": _hosts,
+    "preemptible": _flag,
+    "resources": scalar_map,
 }
 
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from watchbill import _arguments as arguments
+from watchbill import _clusters as clusters
+from watchbill import _node_sets as node_sets
 from watchbill import _requests as requests
 from watchbill import _results as results
 from watchbill import _streams as streams
 from watchbill._arguments import NodeOptions, PathText, Seconds, checked, optional
 from watchbill._channels import Channels
+from watchbill._clusters import AsyncBoundCluster
 from watchbill._connection import Connection, without_hiding
 from watchbill._decoding import decode
 from watchbill._errors import InvalidArgumentError
@@ -21,7 +24,7 @@ from watchbill._requests import OnChange
 from watchbill._results import MemberState, Node, NodeRole, Scope, Template
 from watchbill._settings import read_choices
 from watchbill._workers import AsyncHold, AsyncWorkers
-from watchbill.v1 import admin_pb2, app_pb2, cluster_pb2, member_pb2
+from watchbill.v1 import admin_pb2, app_pb2, cluster_pb2, member_pb2, node_set_pb2, resource_pb2
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -152,7 +155,7 @@ class AsyncClient:
     ) -> Node:
         """Starts one worker and returns it once it is ready. It outlives this client.
 
-        `options` are cpu, memory_bytes, gpus, walltime, queue, command, env, cwd and ready.
+        `options` are those of NodeOptions, such as cpu, memory_bytes, queue and command.
         `on_change` gets the node whenever it changes. Timing out or cancelling releases it.
         """
         request = cluster_pb2.RequestWorkerRequest(
@@ -296,6 +299,195 @@ class AsyncClient:
         )
         return streams.log_chunks(self._connection, request)
 
+    # Node sets
+
+    async def create_node_set(
+        self,
+        app: str | None = None,
+        count: int = 1,
+        *,
+        per_host: int | None = None,
+        template: str | None = None,
+        timeout: Seconds | None = None,
+        request_id: str | None = None,
+        owner: str | None = None,
+        **options: Unpack[NodeOptions],
+    ) -> results.NodeSet:
+        """Records a set of `count` ranks, and returns at once. It outlives this client."""
+        workers = cluster_pb2.RequestWorkersRequest(
+            count=checked("count", arguments.whole_number(1), count),
+            **self._request_fields(app, template, timeout, request_id, owner, options),
+        )
+        request = node_set_pb2.CreateNodeSetRequest(
+            workers=workers, per_host=optional("per_host", arguments.whole_number(1), per_host)
+        )
+        async with requests.released_if_abandoned(self._connection, workers):
+            return decode(results.NodeSet, (await self._connection.call(request)).node_set)
+
+    async def get_node_set(
+        self, app: str | None = None, node_set: str | None = None
+    ) -> results.NodeSet:
+        """Returns a set with its nodes. Its id needs no app, and may be given alone."""
+        return await node_sets.get(self._connection, *_node_set(app, node_set))
+
+    async def list_node_sets(
+        self, app: str | None = None, *, include_ended: bool = False
+    ) -> list[results.NodeSet]:
+        """Lists sets, oldest first, without their nodes. `app` is as for `list_nodes`."""
+        request = node_set_pb2.ListNodeSetsRequest(
+            app=self._app_filter(app), include_ended=include_ended, page_size=_PAGE_SIZE
+        )
+        response = await self._connection.all_pages(request)
+        return [decode(results.NodeSet, each) for each in response.node_sets]
+
+    async def wait_node_set(
+        self,
+        app: str | None = None,
+        node_set: str | None = None,
+        *,
+        until_complete: bool = False,
+        timeout: Seconds | None = None,
+        on_change: OnChange | None = None,
+    ) -> results.NodeSet:
+        """Returns a set once every rank is ready, or raises NodeFailedError for the rank at fault.
+
+        With `until_complete`, returns once every rank has ended, however it did. `on_change` gets
+        each node whenever it changes. Timing out or cancelling leaves the set as it is.
+        """
+        app, node_set = _node_set(app, node_set)
+        request = node_set_pb2.WaitNodeSetRequest(
+            app=app, node_set=node_set, until_complete=until_complete
+        )
+        seconds = optional("timeout", arguments.seconds, timeout)
+        return await node_sets.wait(self._connection, request, seconds, on_change)
+
+    async def run_command(
+        self,
+        app: str | None = None,
+        node_set: str | None = None,
+        *,
+        command: Sequence[PathText | int],
+        ranks: Iterable[int] | None = None,
+    ) -> list[results.CommandOutput]:
+        """Runs a further command on every rank, and returns each one's output and exit code.
+
+        It is never repeated. Cancelling ends the commands.
+        """
+        pieces = self.stream_command(app, node_set, command=command, ranks=ranks)
+        return await node_sets.whole_by_rank(pieces)
+
+    def stream_command(
+        self,
+        app: str | None = None,
+        node_set: str | None = None,
+        *,
+        command: Sequence[PathText | int],
+        ranks: Iterable[int] | None = None,
+    ) -> AsyncGenerator[results.CommandOutput, None]:
+        """As `run_command`, piece by piece. A rank's last piece has its exit code or an error."""
+        app, node_set = _node_set(app, node_set)
+        request = node_set_pb2.RunCommandRequest(
+            app=app,
+            node_set=node_set,
+            command=checked("command", arguments.command, command),
+            ranks=None if ranks is None else checked("ranks", arguments.ranks, ranks),
+        )
+        return node_sets.command_output(self._connection, request)
+
+    async def annotate_node_set(
+        self,
+        app: str | None = None,
+        node_set: str | None = None,
+        *,
+        annotations: Mapping[str, str | float],
+    ) -> results.NodeSet:
+        """Sets these keys and leaves the others. An empty value removes its key."""
+        app, node_set = _node_set(app, node_set)
+        request = node_set_pb2.AnnotateNodeSetRequest(
+            app=app,
+            node_set=node_set,
+            annotations=checked("annotations", arguments.scalar_map, annotations),
+        )
+        return decode(results.NodeSet, (await self._connection.call(request)).node_set)
+
+    async def free_node_set(
+        self,
+        app: str | None = None,
+        node_set: str | None = None,
+        *,
+        all: bool = False,
+        no_wait: bool = False,
+    ) -> list[str]:
+        """Stops a set, or `all` of an app's, and returns their ids. Freeing twice succeeds."""
+        request = node_set_pb2.FreeNodeSetRequest(all=all, no_wait=no_wait)
+        if not all:
+            request.app, request.node_set = _node_set(app, node_set)
+        elif node_set is None:
+            request.app = self._app(app)
+        else:
+            raise InvalidArgumentError("give either node_set or all, not both")
+        return list((await self._connection.call(request, slow=not no_wait)).node_sets)
+
+    # Clusters
+
+    async def cluster(self, name: str) -> AsyncBoundCluster:
+        """Finds a cluster by its name, to ask it for its queues and hosts."""
+        return AsyncBoundCluster(self._connection, await self.get_cluster(name))
+
+    async def list_clusters(self) -> list[results.Cluster]:
+        """Lists clusters by name, with their queues."""
+        response = await self._connection.all_pages(resource_pb2.ListClustersRequest())
+        return [decode(results.Cluster, each) for each in response.clusters]
+
+    async def get_cluster(self, cluster: str) -> results.Cluster:
+        """Returns one cluster, with its queues."""
+        name = checked("cluster", arguments.name, cluster)
+        response = await self._connection.call(resource_pb2.GetClusterRequest(cluster=name))
+        return decode(results.Cluster, response.cluster)
+
+    async def list_queues(self, cluster: str | None = None) -> list[results.Queue]:
+        """Lists every cluster's queues, or one's, with their limits and their use."""
+        name = optional("cluster", arguments.name, cluster) or ""
+        response = await self._connection.all_pages(resource_pb2.ListQueuesRequest(cluster=name))
+        return [decode(results.Queue, each) for each in response.queues]
+
+    async def get_queue(self, queue: str | None = None) -> results.Queue:
+        """Returns the queue named cluster/queue, or the default one."""
+        name = optional("queue", arguments.trimmed, queue) or ""
+        return await clusters.get_queue(self._connection, name)
+
+    async def list_hosts(self, cluster: str) -> list[results.Host]:
+        """Lists a cluster's hosts by name, each with its total and free resources."""
+        name = checked("cluster", arguments.name, cluster)
+        return await clusters.list_hosts(self._connection, name)
+
+    async def check_request(
+        self,
+        app: str | None = None,
+        count: int = 1,
+        *,
+        together: bool = False,
+        per_host: int | None = None,
+        coerce: bool = False,
+        template: str | None = None,
+        **options: Unpack[NodeOptions],
+    ) -> results.RequestCheck:
+        """Says whether a request could run now, later or never, and how it would be submitted.
+
+        Nothing is recorded or started. `together` checks it as a node set, and `coerce` first
+        lowers it to what the queue allows.
+        """
+        request = resource_pb2.CheckRequestRequest(
+            workers=cluster_pb2.RequestWorkersRequest(
+                count=checked("count", arguments.whole_number(1), count),
+                **self._request_fields(app, template, None, None, None, options),
+            ),
+            together=together,
+            per_host=optional("per_host", arguments.whole_number(1), per_host),
+            coerce=coerce,
+        )
+        return decode(results.RequestCheck, await self._connection.call(request))
+
     # Apps
 
     async def apply_app(
@@ -405,6 +597,14 @@ class AsyncClient:
             "request_id": optional("request_id", arguments.trimmed, request_id) or _random_id(),
             "owner": optional("owner", arguments.trimmed, owner),
         }
+
+
+def _node_set(app: str | None, node_set: str | None) -> tuple[str, str]:
+    if node_set is None:
+        app, node_set = None, app
+    if not (node_set := optional("node_set", arguments.name, node_set)):
+        raise InvalidArgumentError("node_set: none is named; give a set's id")
+    return optional("app", arguments.name, app) or "", node_set
 
 
 def _random_id() -> str:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from watchbill._arguments import PathText, Seconds
 from watchbill._async_client import AsyncClient
 from watchbill._background import has_stopped
 from watchbill._blocking import Stream, block_on
+from watchbill._clusters import AsyncBoundCluster
 from watchbill._connection import without_hiding
 from watchbill._handles import Handle
 from watchbill._registration import AsyncRegistration
@@ -117,6 +118,33 @@ class Workers(_HandleFacade[AsyncWorkers]):
         return self._inner.addresses
 
 
+class BoundCluster:
+    """One of the service's clusters. It works for as long as its client is open."""
+
+    def __init__(self, inner: AsyncBoundCluster) -> None:
+        self._inner = inner
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+    queue = _call(AsyncBoundCluster.queue)
+    hosts = _call(AsyncBoundCluster.hosts)
+
+    @property
+    def id(self) -> str:
+        """Stays the same across restarts and replicas."""
+        return self._inner.id
+
+    @property
+    def name(self) -> str:
+        return self._inner.name
+
+    @property
+    def connection_parameters(self) -> Mapping[str, str]:
+        """The driver's settings, without its secrets."""
+        return self._inner.connection_parameters
+
+
 class Client(_Facade[AsyncClient]):
     """AsyncClient for blocking code, with the same arguments and methods.
 
@@ -165,6 +193,26 @@ class Client(_Facade[AsyncClient]):
     list_nodes = _call(AsyncClient.list_nodes)
     watch_nodes = _stream(AsyncClient.watch_nodes)
     stream_logs = _stream(AsyncClient.stream_logs)
+
+    create_node_set = _call(AsyncClient.create_node_set)
+    get_node_set = _call(AsyncClient.get_node_set)
+    list_node_sets = _call(AsyncClient.list_node_sets)
+    wait_node_set = _call(AsyncClient.wait_node_set)
+    run_command = _call(AsyncClient.run_command)
+    stream_command = _stream(AsyncClient.stream_command)
+    annotate_node_set = _call(AsyncClient.annotate_node_set)
+    free_node_set = _call(AsyncClient.free_node_set)
+
+    def cluster(self, name: str) -> BoundCluster:
+        """Finds a cluster by its name, to ask it for its queues and hosts."""
+        return BoundCluster(block_on(self._inner.cluster, name))
+
+    list_clusters = _call(AsyncClient.list_clusters)
+    get_cluster = _call(AsyncClient.get_cluster)
+    list_queues = _call(AsyncClient.list_queues)
+    get_queue = _call(AsyncClient.get_queue)
+    list_hosts = _call(AsyncClient.list_hosts)
+    check_request = _call(AsyncClient.check_request)
 
     apply_app = _call(AsyncClient.apply_app)
     get_app = _call(AsyncClient.get_app)

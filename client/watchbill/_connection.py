@@ -82,6 +82,16 @@ class Connection:
         """
         return from_background(self._stream(request, endless, patience))
 
+    def stream_once(self, request: Message) -> AsyncGenerator[Any, None]:
+        """For a call that must not be repeated. It goes to the replica that last served one."""
+        return from_background(self._stream_once(request))
+
+    async def _stream_once(self, request: Message) -> AsyncGenerator[Any, None]:
+        check_size(request)
+        async with self.channels.best().open(request) as call:
+            while (response := await call.read()) is not grpc.aio.EOF:
+                yield response
+
     async def _call(self, request: Message, slow: bool, patience: float | None) -> Any:
         check_size(request)
         retries = Retries(self, patience)

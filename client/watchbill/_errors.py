@@ -43,7 +43,7 @@ class PermissionDeniedError(WatchbillError):
 
 
 class NotFoundError(WatchbillError):
-    """There is no such node, app, token or job."""
+    """There is no such node, set, app, cluster, token or job."""
 
     code = "NOT_FOUND"
 

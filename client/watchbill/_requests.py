@@ -39,45 +39,63 @@ async def ready_node(
     patience: float = math.inf,
 ) -> Node:
     """Makes a call that returns once its node is ready, and reports the node's progress."""
-    last: Node | None = None
+    progress = Progress(connection, watch, on_change)
+    node = decode(Node, (await progress.during(request, patience)).node)
+    await progress.report(node)
+    return node
 
-    async def report(node: Node) -> None:
-        nonlocal last
-        if node != last:
-            last = node
-            await notify(on_change, node)
 
-    async def follow() -> None:
-        async with contextlib.aclosing(updates(connection, watch, NodeUpdate)) as progress:
+class Progress:
+    """Gives `on_change` each watched node that differs from when it was last given."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        watch: cluster_pb2.WatchNodesRequest,
+        on_change: OnChange | None,
+    ) -> None:
+        self._connection = connection
+        self._watch = watch
+        self._on_change = on_change
+        self._last: dict[str, Node] = {}
+
+    async def report(self, node: Node) -> None:
+        if node != self._last.get(node.id):
+            self._last[node.id] = node
+            await notify(self._on_change, node)
+
+    async def during(self, request: Any, patience: float = math.inf) -> Any:
+        """Makes a call that waits for the nodes, and returns its response."""
+        call = asyncio.ensure_future(self._connection.call(request, slow=True, patience=patience))
+        try:
+            if self._on_change:
+                follower = asyncio.ensure_future(self._follow())
+                try:
+                    await asyncio.wait([call, follower], return_when=asyncio.FIRST_COMPLETED)
+                    if follower.done():
+                        follower.result()
+                finally:
+                    await stop(follower)
+            return await call
+        except errors.NodeFailedError as error:
+            with contextlib.suppress(errors.WatchbillError):
+                error.node = await get_node(self._connection, request.app, error.node_id)
+            if error.node:
+                await self.report(error.node)
+            raise
+        finally:
+            await stop(call)
+
+    async def _follow(self) -> None:
+        changes = updates(self._connection, self._watch, NodeUpdate)
+        async with contextlib.aclosing(changes):
             while True:
                 try:
-                    update = await anext(progress)
+                    update = await anext(changes)
                 except errors.WatchbillError:
                     return  # The call itself decides the outcome.
                 for node in update.nodes:
-                    await report(node)
-
-    call = asyncio.ensure_future(connection.call(request, slow=True, patience=patience))
-    try:
-        if on_change:
-            follower = asyncio.ensure_future(follow())
-            try:
-                await asyncio.wait([call, follower], return_when=asyncio.FIRST_COMPLETED)
-                if follower.done():
-                    follower.result()
-            finally:
-                await stop(follower)
-        node = decode(Node, (await call).node)
-    except errors.NodeFailedError as error:
-        with contextlib.suppress(errors.WatchbillError):
-            error.node = await get_node(connection, request.app, error.node_id)
-        if error.node:
-            await report(error.node)
-        raise
-    finally:
-        await stop(call)
-    await report(node)
-    return node
+                    await self.report(node)
 
 
 @contextlib.asynccontextmanager

@@ -47,6 +47,24 @@ class NodeState(Word):
         return self in (NodeState.FINISHED, NodeState.FAILED)
 
 
+class NodeSetState(Word):
+    """Whether a set waits for its hosts, has them, or has ended."""
+
+    UNSPECIFIED = "unspecified"
+    PENDING = "pending"
+    COMMITTED = "committed"
+    COMPLETE = "complete"
+
+
+class Feasibility(Word):
+    """When a request could start."""
+
+    UNSPECIFIED = "unspecified"
+    NOW = "now"
+    LATER = "later"
+    NEVER = "never"
+
+
 class Scope(Word):
     """What a token may do. Each scope includes those before it."""
 
@@ -173,6 +191,11 @@ class Template:
     cwd: str = ""
     preferred_cwd: str = ""
     ready: str = ""
+    account: str = ""
+    qos: str = ""
+    preferred_hosts: Sequence[str] = ()
+    preemptible: bool | None = None
+    resources: Mapping[str, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,6 +222,115 @@ class DeletedApp:
 
     released_count: int
     existed: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeSet:
+    """Nodes with the ranks 0 to size - 1, allocated all or nothing."""
+
+    id: str
+    app: str
+    state: NodeSetState
+    size: int
+    per_host: int
+    queue: str
+    job_id: str
+    hosts: tuple[str, ...]
+    reason: str
+    message: str
+    scheduler_reason: str
+    annotations: Mapping[str, str] = field(hash=False)
+    request_id: str
+    created_at: datetime | None
+    template: Template
+    nodes: tuple[Node, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandOutput:
+    """What a further command wrote on one rank. `error` says why it has no `exit_code`."""
+
+    rank: int
+    host: str
+    data: bytes
+    exit_code: int | None
+    error: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Queue:
+    """A named set of limits and site settings. A limit that is None does not apply."""
+
+    name: str
+    is_default: bool
+    max_cpu: float | None
+    max_memory_bytes: int | None
+    max_gpus: int | None
+    max_walltime: timedelta | None
+    default_walltime: timedelta | None
+    total_nodes: int | None
+    total_cpu: float | None
+    total_memory_bytes: int | None
+    total_gpus: int | None
+    used_nodes: int
+    used_cpu: float
+    used_memory_bytes: int
+    used_gpus: int
+    pending_nodes: int
+    parameters: Mapping[str, str] = field(hash=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cluster:
+    """A place where nodes run, with its queues."""
+
+    name: str
+    id: str
+    driver: str
+    connection_parameters: Mapping[str, str] = field(hash=False)
+    queues: tuple[Queue, ...]
+    simulated: bool
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Host:
+    """A machine in a cluster, as its scheduler sees it."""
+
+    name: str
+    cluster: str
+    available: bool
+    scheduler_state: str
+    queues: tuple[str, ...]
+    total_cpu: float
+    free_cpu: float
+    total_memory_bytes: int
+    free_memory_bytes: int
+    total_gpus: int
+    free_gpus: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adjustment:
+    """One value that coercion lowered, in CPUs, bytes, GPUs or seconds."""
+
+    field: str
+    asked: float
+    granted: float
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RequestCheck:
+    """What would become of a request, and how it would be submitted."""
+
+    feasibility: Feasibility
+    message: str
+    template: Template
+    adjustments: tuple[Adjustment, ...]
+    submit_command: tuple[str, ...]
+    script: str
+    warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,15 @@ import watchbill
 import watchbill.v1
 from watchbill import AbstractClusterBackend, AsyncClient, Client, ClusterBackend, NodeState
 from watchbill._decoding import decode
-from watchbill.v1 import admin_pb2, app_pb2, cluster_pb2, member_pb2, node_pb2
+from watchbill.v1 import (
+    admin_pb2,
+    app_pb2,
+    cluster_pb2,
+    member_pb2,
+    node_pb2,
+    node_set_pb2,
+    resource_pb2,
+)
 
 FILES = [
     importlib.import_module(f"watchbill.v1.{module.name}").DESCRIPTOR
@@ -21,10 +29,14 @@ FILES = [
     if module.name.endswith("_pb2")
 ]
 MESSAGES = {
+    "Adjustment": resource_pb2.Adjustment,
     "App": app_pb2.App,
     "AppliedApp": app_pb2.ApplyAppResponse,
+    "Cluster": resource_pb2.Cluster,
     "ClusterStatus": admin_pb2.ClusterStatus,
+    "CommandOutput": node_set_pb2.RunCommandResponse,
     "DeletedApp": app_pb2.DeleteAppResponse,
+    "Host": resource_pb2.Host,
     "Job": admin_pb2.Job,
     "LogChunk": cluster_pb2.StreamLogsResponse,
     "Member": member_pb2.Member,
@@ -32,8 +44,11 @@ MESSAGES = {
     "Members": cluster_pb2.ListMembersResponse,
     "NewToken": admin_pb2.CreateTokenResponse,
     "Node": node_pb2.Node,
+    "NodeSet": node_set_pb2.NodeSet,
     "NodeUpdate": cluster_pb2.WatchNodesResponse,
+    "Queue": resource_pb2.Queue,
     "Replica": admin_pb2.Replica,
+    "RequestCheck": resource_pb2.CheckRequestResponse,
     "RequestedWorkers": cluster_pb2.RequestWorkersResponse,
     "Status": admin_pb2.GetStatusResponse,
     "StoreStatus": admin_pb2.StoreStatus,
