@@ -1,9 +1,9 @@
 import pytest
 
-from tests.server.wire import cluster_stub
+from tests.server.wire import stub_of
 
 
 @pytest.fixture
 def stub(service):
-    with cluster_stub(service) as stub:
+    with stub_of(service) as stub:
         yield stub

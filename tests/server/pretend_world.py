@@ -1,11 +1,12 @@
 """The pure deciders, run against a store in memory and a scheduler that can be made to lie."""
 
+import contextlib
 import itertools
 from collections import Counter, defaultdict
 
 from watchbill.runner.v1 import runner_pb2
 from watchbill.v1.app_pb2 import Template
-from watchbill_server.allocation import lifecycle, reports, requests, tags
+from watchbill_server.allocation import lifecycle, reports, requests, tags, upkeep
 from watchbill_server.allocation.evidence import Evidence, Poll
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.allocation.plan import Rules, is_wanted, nodes_in, plan
@@ -29,7 +30,7 @@ class World:
         self.runs = Counter()
         """How often each incarnation was given to a runner."""
         self.runners = {}
-        """Job id to the node id that it runs."""
+        """Job id to the ids of the nodes that it runs."""
         self.healthy_cancelled = []
         self._numbers = itertools.count(1)
         self.take_over()
@@ -64,9 +65,9 @@ class World:
     def live_nodes(self):
         return [record for record in self.nodes() if not has_ended(record.node)]
 
-    def request(self, count=1):
+    def request(self, count=1, together=False):
         name = f"n{next(self._numbers):04}"
-        ask = requests.Ask("app", name, count, "", Template(command=["work"]))
+        ask = requests.Ask("app", name, count, "", Template(command=["work"]), together=together)
         self.commit(requests.record(self.state, ask, name, "", self.now))
         while self.state.unexpanded_requests["app"]:
             self.commit(requests.expand(self.state, ask.key, self.state.requests[ask.key]))
@@ -90,13 +91,16 @@ class World:
             self.now,
         )
 
-    def reconcile(self):
+    def reconcile(self, most_changes=None):
+        """With `most_changes`, the pass is cut short there, as by a conflict."""
+        upkeep_changes = upkeep.tend_requests(self.state, Stopwatch(), 600, self.now)
+        all(self.commit(batch) for batch in list(batches(upkeep_changes)))
         decided = self.plan()
-        all(self.commit(batch) for batch in batches(decided.changes))
+        all(self.commit(batch) for batch in batches(decided.changes[:most_changes]))
         self.evidence.submitting |= {tag for tag in decided.submits if tag in self.state.jobs.rows}
         for handle, _ in decided.cancels:
-            node = self.state.nodes.get(self.runners.get(handle.job_id, ""))
-            if node and node.job == handle.tag and node.node.state != lifecycle.STOPPING:
+            nodes = [self.state.nodes[one] for one in self.runners.get(handle.job_id, ())]
+            if is_wanted([node for node in nodes if node.job == handle.tag]):
                 self.healthy_cancelled.append(handle)
             self.end_job(handle.job_id)
 
@@ -127,21 +131,31 @@ class World:
     def start_job(self, job_id):
         handle = self.scheduler[job_id].handle
         self.scheduler[job_id] = Observation(handle, JobState.RUNNING)
-        hello = runner_pb2.Hello(runner_id=f"runner{job_id}", job_id=job_id)
-        try:
-            assert self.commit(reports.claim(self.state, handle.tag, hello, self.now))
-        except reports.DismissedError:
+        job = self.state.jobs.get(handle.tag)
+        for rank in range(len(job.node_ids) if job else 0):
+            with contextlib.suppress(reports.DismissedError):
+                self._start_rank(handle, rank)
+        if job_id not in self.runners:
             self.end_job(job_id)
-            return
-        [record] = nodes_in(self.state, handle.tag)
-        self.runners[job_id] = record.node.id
+
+    def _start_rank(self, handle, rank):
+        state, job_id = self.state, handle.job_id
+        hello = runner_pb2.Hello(runner_id=f"runner{job_id}", rank=rank, job_id=job_id)
+        assert self.commit(reports.claim(state, handle.tag, hello, self.now))
+        record = reports.node_of_rank(state, handle.tag, rank)
+        self.runners.setdefault(job_id, []).append(record.node.id)
         self.runs[record.node.id, record.node.incarnation] += 1
-        self.commit(Change().put(self.state.holders, self._holder(job_id), records.Holder()))
+        holder = f"{runner_subject(handle.tag, rank)}/{job_id}"
+        self.commit(Change().put(state.holders, holder, records.Holder()))
         report = runner_pb2.Report(incarnation=record.node.incarnation, was_ready=True)
-        self.commit(reports.absorb(self.state, record, report, "", self.now))
+        self.commit(reports.absorb(state, record, report, "", self.now))
+
+    def running_nodes(self):
+        return [self.state.nodes[one] for ids in self.runners.values() for one in ids]
 
     def silence(self, job_id):
-        self.commit(Change().delete(self.state.holders, self._holder(job_id)))
+        for holder in [one for one in self.state.holders.rows if one.endswith(f"/{job_id}")]:
+            self.commit(Change().delete(self.state.holders, holder))
 
     def end_job(self, job_id):
         if job_id in self.scheduler:
@@ -162,6 +176,3 @@ class World:
             self.poll()
             self.reconcile()
             self.now += step
-
-    def _holder(self, job_id):
-        return f"{runner_subject(self.scheduler[job_id].handle.tag, 0)}/{job_id}"

@@ -3,7 +3,7 @@ import itertools
 import grpc
 import pytest
 
-from tests.server.wire import Registration, cluster_stub, reason_of, refusal, seconds
+from tests.server.wire import Registration, reason_of, refusal, seconds, stub_of
 from tests.support import eventually
 from watchbill.v1 import cluster_pb2 as pb
 from watchbill.v1.member_pb2 import (
@@ -149,11 +149,11 @@ def test_a_bad_join_names_its_field(stub, join, field):
 
 def test_a_list_is_stale_while_members_dropped_with_a_lease_may_return(own_service):
     service = own_service()
-    with cluster_stub(service) as stub:
+    with stub_of(service) as stub:
         sessions = [ready(stub, "demo", one, ttl=LONG) for one in ("back:1", "dead:1")]
         service.kill()
     service.start()
-    with cluster_stub(service) as stub:
+    with stub_of(service) as stub:
         lists = watch(stub, "demo")
         back = ready(stub, "demo", "back:1", ttl=LONG, session_id=sessions[0].joined.session_id)
         seen = [next(lists) for _ in range(3)]

@@ -7,7 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from tests.server.pretend_world import LIMIT, RULES, World
 from watchbill.v1.node_pb2 import Node, NodeState
-from watchbill_server.allocation import lifecycle
+from watchbill_server.allocation import lifecycle, requests
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 from watchbill_server.store.state import has_ended
 from watchbill_server.tasks import Stopwatch
@@ -27,12 +27,16 @@ class AnyOrderOfEvents(RuleBasedStateMachine):
         super().__init__()
         self.world = World()
         self.slow_poll = None
-        self.world.request(2)
+        self.world.request(2, together=True)
         self.world.reconcile()
 
-    @rule(count=st.integers(1, 3))
-    def request(self, count):
-        self.world.request(count)
+    @rule(count=st.integers(1, 3), together=st.booleans())
+    def request(self, count, together):
+        self.world.request(count, together)
+
+    @rule(changes=st.integers(1, 2))
+    def reconcile_in_part(self, changes):
+        self.world.reconcile(changes)
 
     @precondition(lambda self: self.world.live_nodes())
     @rule(which=PICK)
@@ -87,15 +91,13 @@ class AnyOrderOfEvents(RuleBasedStateMachine):
 
     @invariant()
     def the_limit_holds(self):
-        assert len(self.world.state.jobs.rows) <= LIMIT
-        assert len(self.world.runners) <= LIMIT
+        assert sum(len(row.value.node_ids) for row in self.world.state.jobs.rows.values()) <= LIMIT
+        assert len(self.world.running_nodes()) <= LIMIT
 
     @invariant()
     def nothing_healthy_is_ended(self):
         assert not self.world.healthy_cancelled
-        assert not any(
-            has_ended(self.world.state.nodes[n].node) for n in self.world.runners.values()
-        )
+        assert not any(has_ended(record.node) for record in self.world.running_nodes())
 
     @invariant()
     def every_node_that_is_not_ready_says_why(self):
@@ -104,6 +106,12 @@ class AnyOrderOfEvents(RuleBasedStateMachine):
 
     def teardown(self):
         world = self.world
+        world.settle(step=RULES.settle_time)
+        for key, row in world.state.requests.rows.items():
+            if row.value.prototype.node_set:
+                ranks = requests.nodes_of(world.state, key)
+                whole = all(record.was_ready for record in ranks)
+                assert whole or len({record.node.state == lifecycle.READY for record in ranks}) == 1
         for record in world.live_nodes():
             world.release(record)
         world.settle(step=RULES.settle_time)
@@ -173,6 +181,17 @@ def test_a_takeover_before_the_submit_uses_up_no_try():
     for _ in range(3):
         world.settle(step=RULES.settle_time)
     assert [record.node.state for record in world.nodes()] == [lifecycle.READY]
+
+
+def test_a_set_whose_recording_is_cut_short_holds_nothing_and_is_recorded_again():
+    world = World(limit=300)
+    world.request(300, together=True)
+    world.reconcile(most_changes=150)
+    assert not world.state.jobs.rows
+    world.take_over()
+    world.settle()
+    assert [record.node.state for record in world.nodes()] == [lifecycle.READY] * 300
+    assert len(world.scheduler) == 1
 
 
 def test_timers_do_not_count_a_lapse():

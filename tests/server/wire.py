@@ -16,14 +16,14 @@ def seconds(amount):
 
 
 @contextlib.contextmanager
-def cluster_stub(service):
+def stub_of(service, kind=ClusterServiceStub):
     credentials = grpc.composite_channel_credentials(
         grpc.ssl_channel_credentials(service.ca.read_bytes()),
         grpc.access_token_call_credentials(service.token),
     )
     options = [("grpc.use_local_subchannel_pool", 1)]
     with grpc.secure_channel(service.address, credentials, options) as channel:
-        yield ClusterServiceStub(channel)
+        yield kind(channel)
 
 
 def reason_of(error):

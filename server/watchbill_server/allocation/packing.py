@@ -36,7 +36,7 @@ class Survey:
         room = self._room(job, idle=True)
         if room >= job.size or not self._hosts(job):
             return ""
-        layout = f", {job.per_host} a host" if job.per_host else ""
+        layout = f" ({job.per_host} a host)" if job.per_host else ""
         most_hosts = self._limits(job).max_hosts
         hosts = f"at most {most_hosts} hosts a job" if most_hosts else "all its hosts"
         return (

@@ -1,6 +1,7 @@
 """Asks schedulers what they could run, and judges requests by that and by our own limits."""
 
 import asyncio
+import contextlib
 import copy
 import time
 from collections.abc import Mapping
@@ -51,19 +52,14 @@ class Scout:
         """Raises if the request could never run. With no driver here, the submit will tell."""
         cluster = cluster_of(request.template.queue)
         problem = ceilings.why_never(self._state, request)
-        if not problem and (driver := self._drivers.get(cluster)):
-            job = self._job(request)
-            try:
-                driver.render(job)
-                # An old answer may let a request in, and only a fresh one may refuse it.
-                for age in (_USABLE, _FRESH) if not driver.host_bound else ():
-                    survey = await asyncio.wait_for(self.survey(cluster, age), _VETTING_PATIENCE)
-                    if not (problem := _why_never(request, job, survey)):
-                        break
-            except RefusedError as refusal:
-                problem = str(refusal)
-            except (DriverError, asyncio.TimeoutError):
-                problem = ""
+        if not problem and self.has_driver(cluster):
+            # An old answer may let a request in, and only a fresh one may refuse it.
+            for age in (_USABLE, _FRESH):
+                survey = None
+                with contextlib.suppress(DriverError, asyncio.TimeoutError):
+                    survey = await asyncio.wait_for(self._rationed(cluster, age), _VETTING_PATIENCE)
+                if not (problem := self._why_never(request, survey)):
+                    break
         if problem:
             raise ServiceError(Reason.EXCEEDS_QUEUE, problem)
 
@@ -71,8 +67,7 @@ class Scout:
         state, cluster = self._state, cluster_of(request.template.queue)
         driver, survey, silence = self._drivers[cluster], None, ""
         try:
-            # A driver that is bound to this host does not ration it, so only our limits count.
-            survey = None if driver.host_bound else await self.survey(cluster)
+            survey = await self._rationed(cluster, _FRESH)
         except DriverError as error:
             silence = f"The scheduler does not answer, so its limits are not checked. {error}"
         answer = pb.CheckRequestResponse(warnings=request.prototype.warnings)
@@ -85,14 +80,12 @@ class Scout:
             answer.adjustments.extend(adjustments)
         answer.template.CopyFrom(request.template)
         job = self._job(request)
-        never = ceilings.why_never(state, request) or (survey and _why_never(request, job, survey))
-        try:
+        with contextlib.suppress(RefusedError):
             rendering = driver.render(job)
             answer.submit_command[:], answer.script = rendering.command, rendering.script
-            if survey and not never:
-                await self._verify(driver, job)
-        except RefusedError as refusal:
-            never = never or str(refusal)
+        never = ceilings.why_never(state, request) or self._why_never(request, survey)
+        if survey and not never:
+            never = await self._schedulers_refusal(driver, job)
         later = _why_later(state, request, job, survey) or silence
         answer.message = never or later or "There is room for it now."
         if never:
@@ -100,6 +93,25 @@ class Scout:
         else:
             answer.feasibility = pb.FEASIBILITY_LATER if later else pb.FEASIBILITY_NOW
         return answer
+
+    async def _rationed(self, cluster: str, newer_than: float) -> Survey | None:
+        """A driver that is bound to this host does not ration it, so only our limits count."""
+        if self._drivers[cluster].host_bound:
+            return None
+        return await self.survey(cluster, newer_than)
+
+    def _why_never(self, request: RequestRecord, survey: Survey | None) -> str:
+        job = self._job(request)
+        if survey and (
+            problem := ceilings.why_over(request.template, survey.ceilings(job))
+            or survey.why_never(job)
+        ):
+            return problem
+        try:
+            self._drivers[cluster_of(request.template.queue)].render(job)
+        except RefusedError as refusal:
+            return str(refusal)
+        return ""
 
     async def _ask(self, cluster: str) -> Survey:
         driver = self._drivers[cluster]
@@ -110,23 +122,18 @@ class Scout:
         finally:
             self._answered_at[cluster] = time.monotonic()
 
-    async def _verify(self, driver: Driver, job: Job) -> None:
-        """Raises only for a refusal."""
+    async def _schedulers_refusal(self, driver: Driver, job: Job) -> str:
         async with self._verifying:
             try:
                 await driver.verify(job)
-            except RefusedError as refusal:
-                raise RefusedError(f"The scheduler would refuse it: {refusal}") from None
-            except DriverError:
-                return
+            except DriverError as error:
+                if isinstance(error, RefusedError):
+                    return f"The scheduler would refuse it: {error}"
+        return ""
 
     def _job(self, request: RequestRecord) -> Job:
         tag = tags.new_tag(self._state.installation, cluster_of(request.template.queue))
         return requests.job_of(request, tag, _NO_TICKET)
-
-
-def _why_never(request: RequestRecord, job: Job, survey: Survey) -> str:
-    return ceilings.why_over(request.template, survey.ceilings(job)) or survey.why_never(job)
 
 
 def _why_later(state: State, request: RequestRecord, job: Job, survey: Survey | None) -> str:
