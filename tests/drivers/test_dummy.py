@@ -42,6 +42,67 @@ async def test_jobs_fill_the_hosts_and_then_wait_their_turn():
     assert await cluster.states() == [ENDED, RUNNING, RUNNING, RUNNING]
 
 
+def numbers(observation):
+    return [int(host.removeprefix("host-")) for host in observation.hosts]
+
+
+@pytest.mark.parametrize(
+    ("fields", "hosts"),
+    [
+        ({"size": 5}, [1, 1, 1, 2, 2]),
+        ({"size": 3, "per_host": 1}, [1, 2, 3]),
+        ({"size": 5, "per_host": 4}, [2, 2, 2, 2, 3]),
+        ({"size": 2, "per_host": 9}, [1, 1]),
+        ({"size": 3, "gpus": 1}, [1, 1, 2]),
+        ({"size": 3, "cpu": 2, "preferred_hosts": ("nowhere", "host-3", "host-3")}, [3, 3, 1]),
+        ({"cpu": 4, "preferred_hosts": ("host-1",)}, [2]),
+        ({"account": "a", "qos": "q", "preemptible": True, "resources": {"r": "1"}}, [1]),
+    ],
+)
+async def test_where_ranks_go_before_and_after_adoption(fields, hosts):
+    before, after = (Cluster(hosts=3, slots=4, gpus=2) for _ in range(2))
+    await before.submit()
+    await before.submit(**fields)
+    after.handles = before.handles
+    assert numbers((await before.observe())[1]) == hosts
+    assert numbers((await after.observe())[1]) == hosts
+
+
+async def test_a_set_that_waits_holds_nothing():
+    cluster = Cluster(hosts=3, slots=2)
+    await cluster.submit(2, size=4)
+    assert await cluster.states() == [RUNNING, QUEUED]
+    assert [host.free_cpu for host in await cluster.driver.hosts()] == [0, 0, 2]
+    await cluster.driver.cancel(cluster.handles[0])
+    assert numbers((await cluster.observe())[1]) == [1, 1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"cpu": 2.5}, "cpu"),
+        ({"gpus": 9}, "gpus"),
+        ({"size": 7}, "count"),
+        ({"size": 4, "per_host": 1}, "count"),
+        ({"size": 3, "per_host": 3}, "per_host"),
+    ],
+)
+def test_what_could_never_be_placed_is_refused(fields, named):
+    with pytest.raises(RefusedError, match=f"^{named}: "):
+        Cluster(hosts=3, slots=2).driver.render(Job("wb-a", "app", "default", "", **fields))
+
+
+async def test_an_adopted_job_that_no_longer_fits_ends_and_blocks_no_other():
+    before, after = Cluster(hosts=4), Cluster(hosts=1)
+    await before.submit(size=2, per_host=1)
+    await before.submit(preferred_hosts=("host-4",))
+    after.handles = before.handles
+    assert [(seen.reason, seen.hosts) for seen in await after.observe()] == [
+        ("host_failed", ()),
+        ("", ("host-1",)),
+    ]
+
+
 async def test_delays_and_walltime():
     cluster = Cluster(start_delay="2s", stop_delay=3, submit_delay="0s")
     await cluster.submit(2, walltime=10)

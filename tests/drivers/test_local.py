@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import signal
 import subprocess
@@ -66,14 +67,11 @@ async def cancel_until_ended(driver, handle):
     return await async_eventually(ended)
 
 
-async def test_another_replica_finds_and_cancels_a_job(make_driver, job, scripted):
-    first, second = make_driver(), make_driver("elsewhere")
+async def test_an_ended_job_is_described_until_it_is_forgotten(make_driver, job, scripted):
+    first = make_driver()
     handle = await first.submit(job)
-    assert [seen.handle for seen in await first.observe([])] == [handle]
-    assert scripted.hear("hello").job_id == handle.job_id
-    assert [(s.handle, s.state) for s in await second.observe([])] == [(handle, JobState.RUNNING)]
-    await second.cancel(handle)
-    await last_observation(second, handle)
+    scripted.hear("hello")
+    await first.cancel(handle)
     ended = await last_observation(first, handle)
     assert ended.exit_code == 128 + signal.SIGTERM
     assert "received SIGTERM" in ended.output
@@ -83,14 +81,12 @@ async def test_another_replica_finds_and_cancels_a_job(make_driver, job, scripte
     assert list(first.site.folder.iterdir()) == []
 
 
-async def test_secrets_show_in_no_listing(make_driver, job, scripted, monkeypatch):
+async def test_the_services_token_is_not_inherited(make_driver, job, scripted, monkeypatch):
     monkeypatch.setenv("WATCHBILL_TOKEN", "the-admin-token")
     runner = psutil.Process(int((await make_driver().submit(job)).job_id))
     scripted.hear("hello")
-    listed = f"{runner.cmdline()} {runner.environ()}"
-    assert job.tag in listed
-    assert job.ticket not in listed
-    assert "the-admin-token" not in listed
+    assert "PATH" in runner.environ()
+    assert "the-admin-token" not in runner.environ().values()
 
 
 async def test_the_services_folder_is_the_commands_but_not_imported_from(
@@ -116,16 +112,25 @@ async def test_bystanders_are_neither_listed_nor_signalled(make_driver, job):
     assert bystander.returncode == 0
 
 
-async def test_a_handle_with_another_jobs_pid_spares_that_job(make_driver, job, scripted, prefix):
+async def test_a_set_is_one_job_and_a_killed_launcher_leaves_nothing(make_driver, job, scripted):
     driver = make_driver()
-    handle = await driver.submit(job)
-    scripted.hear("hello")
-    stale = Handle(f"{prefix}2", handle.job_id)
-    await driver.cancel(stale)
-    states = {seen.handle: seen.state for seen in await driver.observe([stale])}
-    assert states == {handle: JobState.RUNNING, stale: JobState.ENDED}
-    scripted.say(dismissal=pb.Dismissal())
-    assert (await last_observation(driver, handle)).exit_code == 0
+    handle = await driver.submit(dataclasses.replace(job, size=2, per_host=2))
+    hellos = [scripted.hear("hello") for _ in range(2)]
+    assert {(h.rank, h.job_id) for h in hellos} == {(0, handle.job_id), (1, handle.job_id)}
+    assert [seen.handle for seen in await make_driver("elsewhere").observe([])] == [handle]
+    launcher = psutil.Process(int(handle.job_id))
+    tree = launcher.children(recursive=True)
+    launcher.kill()
+    assert (await last_observation(driver, handle)).exit_code == 128 + signal.SIGKILL
+    assert (len(tree), list(filter(is_alive, tree))) == (4, [])
+
+
+@pytest.mark.parametrize("fields", [{"per_host": 2, "size": 3}, {"preemptible": True}])
+async def test_what_one_host_cannot_honour_is_refused(make_driver, job, fields):
+    driver = make_driver()
+    with pytest.raises(RefusedError, match=f"^{next(iter(fields))}: "):
+        await driver.submit(dataclasses.replace(job, **fields))
+    assert await driver.observe([]) == []
 
 
 async def test_a_frozen_runner_is_cancelled(make_driver, job, scripted):

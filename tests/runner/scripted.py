@@ -2,6 +2,7 @@
 faults that the real one cannot be made to produce."""
 
 import base64
+import collections
 import queue
 import subprocess
 import sys
@@ -18,7 +19,8 @@ class ScriptedService(runner_pb2_grpc.RunnerServiceServicer):
     def __init__(self, host="127.0.0.1", refusals=0):
         self.refusals = refusals
         self.heard = queue.Queue()
-        self._outbox = queue.Queue()
+        self._outboxes = collections.defaultdict(queue.Queue)
+        self._rank = 0
         self._pool = ThreadPoolExecutor(16)
         self._server = grpc.server(self._pool)
         runner_pb2_grpc.add_RunnerServiceServicer_to_server(self, self._server)
@@ -30,21 +32,22 @@ class ScriptedService(runner_pb2_grpc.RunnerServiceServicer):
             self.refusals -= 1
             context.abort(grpc.StatusCode.UNAUTHENTICATED, "not yet")
         self.metadata = dict(context.invocation_metadata())
-        outbox = self._outbox
+        first = next(requests)
+        self._rank = first.hello.rank
+        outbox = self._outboxes[self._rank]
         context.add_callback(lambda: outbox.put(None))
+        self.heard.put(first)
         self._pool.submit(lambda: [self.heard.put(request) for request in requests])
         yield pb.AttachResponse(servers=pb.Servers(addresses=[self.address]))
         yield from iter(outbox.get, None)
 
-    def say(self, **content):
-        self._outbox.put(pb.AttachResponse(**content))
+    def say(self, rank=None, **content):
+        """To the rank that called last, unless one is given."""
+        self._outboxes[self._rank if rank is None else rank].put(pb.AttachResponse(**content))
 
-    def assign(self, *command, incarnation=1, ready="started", **fields):
-        self.say(
-            assignment=pb.Assignment(
-                incarnation=incarnation, command=command, ready=ready, **fields
-            )
-        )
+    def assign(self, *command, rank=None, incarnation=1, ready="started", **fields):
+        assignment = pb.Assignment(incarnation=incarnation, command=command, ready=ready, **fields)
+        self.say(rank, assignment=assignment)
 
     def hear(self, kind, condition=lambda _: True):
         while True:

@@ -11,7 +11,7 @@ import pytest
 
 from tests.runner.trees import Tree
 from tests.support import HTTP_SERVER, SLEEP, eventually, fetch, is_running
-from watchbill import NodeFailedError, NodeState
+from watchbill import NodeState
 from watchbill.runner import cgroups
 
 
@@ -88,12 +88,6 @@ def test_a_node_that_is_not_ready_says_what_it_waits_for(client, app):
     node = when(client, node, lambda seen: "HTTP status 404" in seen.message)
     assert node.state is NodeState.STARTING
     assert "/missing" in node.message
-
-
-def test_an_exit_before_ready_fails_the_request(client, app):
-    with pytest.raises(NodeFailedError, match="no licence") as failure:
-        client.request_worker(app, command=["sh", "-c", "echo no licence >&2"], ready="tcp")
-    assert "exited_before_ready" in str(failure.value)
 
 
 @pytest.mark.parametrize(

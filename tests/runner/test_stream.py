@@ -90,6 +90,23 @@ def test_a_stop_before_any_start_is_reported(scripted, run_runner):
     assert (ended.reason, ended.log_end, ended.HasField("exit_code")) == ("stopped", 7, False)
 
 
+def test_a_rank_waits_for_its_assignment_while_the_service_is_in_touch(scripted, run_runner):
+    run_runner(scripted.ticket(give_up_after=duration(1)))
+    scripted.say(read_log=pb.ReadLog(id=1, wait=duration(1.2)))
+    scripted.hear("log_chunk")
+    scripted.assign("sleep", "600")
+    assert is_running(scripted.report(pb.PHASE_READY).pid)
+
+
+def test_the_leader_is_the_runner_itself_unless_it_is_given(scripted, run_runner):
+    run_runner(scripted.ticket())
+    command = ("sh", "-c", "echo {leader_host}:$WATCHBILL_LEADER_PORT")
+    scripted.assign(*command)
+    own = scripted.report(pb.PHASE_ENDED).address
+    scripted.assign(*command, incarnation=2, placeholders={"leader_host": "a", "leader_port": "1"})
+    assert scripted.report(pb.PHASE_ENDED, 2).log.decode() == f"{own}\na:1\n"
+
+
 def test_giving_up_stops_the_command_and_says_why(scripted, run_runner, tmp_path):
     tree = Tree(tmp_path)
     runner = run_runner(scripted.ticket(give_up_after=duration(1)))
@@ -185,6 +202,7 @@ def test_nothing_of_the_runner_leaks_into_the_command(scripted, run_runner, tmp_
         ("a", [], "not base64"),
         ("////", [], "the ticket is damaged"),
         ("", ["--rank", "-1"], "is not a rank"),
+        ("", ["--ranks", "0"], "is not a count"),
         ("", ["--rnak", "1"], "is not a list of options"),
         ("", ["--ticket-file", "/no/such/ticket"], "No such file"),
     ],
