@@ -106,7 +106,8 @@ def _timeout(request: RequestRecord, nodes: Sequence[NodeRecord], now: float) ->
             return Cause(
                 reason="timeout",
                 message=f"The request was released at its timeout of {format_duration(allowed)}, "
-                f"when {late.id} was not ready: {late.message.rstrip('.')}. Mend that, or allow more time.",
+                f"when {late.id} was not ready: {late.message.rstrip('.')}. "
+                "Mend that, or allow more time.",
                 scheduler_reason=late.scheduler_reason,
             )
     return None
