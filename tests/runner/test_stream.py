@@ -91,8 +91,8 @@ def test_a_stop_before_any_start_is_reported(scripted, run_runner):
 
 
 def test_a_rank_waits_for_its_assignment_while_the_service_is_in_touch(scripted, run_runner):
-    run_runner(scripted.ticket(give_up_after=duration(1)))
-    scripted.say(read_log=pb.ReadLog(id=1, wait=duration(1.2)))
+    run_runner(scripted.ticket(give_up_after=duration(2)))
+    scripted.say(read_log=pb.ReadLog(id=1, wait=duration(2.1)))
     scripted.hear("log_chunk")
     scripted.assign("sleep", "600")
     assert is_running(scripted.report(pb.PHASE_READY).pid)
