@@ -18,7 +18,7 @@ from watchbill_server.config import Config
 from watchbill_server.drivers import Site
 from watchbill_server.files import private_folder
 from watchbill_server.store.election import Term, serve_duty
-from watchbill_server.store.presence import Presence
+from watchbill_server.store.presence import Presence, process_space
 from watchbill_server.store.store import Store
 from watchbill_server.tasks import forever, running
 
@@ -80,9 +80,10 @@ class Fleet:
 
     def _drive(self, name: str, presence: Presence) -> Coroutine[Any, Any, None]:
         driver, settings = self._drivers[name], self._config.settings
+        here = clusters.Place(socket.gethostname(), process_space())
         rules = Rules(
             cluster=name,
-            host=socket.gethostname() if driver.host_bound else "",
+            place=here if driver.host_bound else clusters.Place(),
             simulated=driver.simulated,
             settle_time=driver.settle_time,
             lost_after=settings.lost_after,
@@ -90,7 +91,7 @@ class Fleet:
         )
 
         def eligible() -> bool:
-            return clusters.can_drive(self._store.state, name, self.records[name], rules.host)
+            return clusters.can_drive(self._store.state, name, self.records[name], rules.place)
 
         async def reconcile(term: Term) -> None:
             log.info("This replica drives the cluster %s.", name)

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from watchbill.runner.v1 import runner_pb2
 from watchbill.v1.app_pb2 import Template
 from watchbill_server.allocation import lifecycle, reports, requests, tags, upkeep
+from watchbill_server.allocation.clusters import Place
 from watchbill_server.allocation.evidence import Evidence, Poll
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.allocation.plan import Rules, is_wanted, nodes_in, plan
@@ -18,7 +19,7 @@ from watchbill_server.store.tables import Change, batches
 from watchbill_server.tasks import Stopwatch
 
 LIMIT = 3
-RULES = Rules("c", host="", simulated=False, settle_time=60, lost_after=300, stop_grace=10)
+RULES = Rules("c", place=Place(), simulated=False, settle_time=60, lost_after=300, stop_grace=10)
 
 
 class World:

@@ -8,8 +8,10 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from tests.server.pretend_world import LIMIT, RULES, World
 from watchbill.v1.node_pb2 import Node, NodeState
 from watchbill_server.allocation import lifecycle, requests
-from watchbill_server.records.records_pb2 import Cause, NodeRecord
+from watchbill_server.allocation.clusters import Place, can_drive
+from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
 from watchbill_server.store.state import has_ended
+from watchbill_server.store.tables import Change
 from watchbill_server.tasks import Stopwatch
 
 SEEDED = settings(derandomize=True, database=None, deadline=None)
@@ -192,6 +194,30 @@ def test_a_set_whose_recording_is_cut_short_holds_nothing_and_is_recorded_again(
     world.settle()
     assert [record.node.state for record in world.nodes()] == [lifecycle.READY] * 300
     assert len(world.scheduler) == 1
+
+
+@pytest.mark.parametrize(
+    ("place", "in_touch", "cancelling", "may_drive"),
+    [
+        (Place("renamed", "boot-1"), True, False, True),
+        (Place("laptop", "boot-2"), False, False, True),
+        (Place("laptop", "container"), True, False, False),
+        (Place("other", "boot-3"), False, False, False),
+        (Place("other", "boot-3"), False, True, True),
+    ],
+)
+def test_local_jobs_are_judged_only_from_where_they_can_be_seen(
+    place, in_touch, cancelling, may_drive
+):
+    world = running_world(1)
+    state = world.state
+    [(tag, row)] = state.jobs.rows.items()
+    job = JobRecord(host="laptop", process_space="boot-1", cancelling=cancelling)
+    job.MergeFrom(row.value)
+    world.commit(Change().put(state.jobs, tag, job))
+    if not in_touch:
+        world.silence(job.job_id)
+    assert can_drive(state, "c", state.clusters["c"], place) == may_drive
 
 
 def test_timers_do_not_count_a_lapse():

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from watchbill_server.allocation import ceilings, lifecycle, queues
+from watchbill_server.allocation.clusters import Place
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.allocation.sets import ranks_a_job
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord, RequestRecord
@@ -26,7 +27,7 @@ class _Applicant(NamedTuple):
 
 
 def admit(
-    state: State, cluster: str, host: str, room: int, new_tag: Callable[[], str], now: float
+    state: State, cluster: str, place: Place, room: int, new_tag: Callable[[], str], now: float
 ) -> Iterator[Admission]:
     """Records at most `room` jobs."""
     used = queues.in_use(state, cluster)
@@ -49,7 +50,7 @@ def admit(
             yield Admission([_wait_for_quota(state, record, full[name]) for record in nodes])
         else:
             room -= 1
-            yield _record_job(state, nodes, new_tag(), cluster, host, now)
+            yield _record_job(state, nodes, new_tag(), cluster, place, now)
 
 
 def _line(state: State, cluster: str) -> Iterator[_Applicant]:
@@ -76,7 +77,7 @@ def _wait_for_quota(state: State, record: NodeRecord, limit: str) -> Change:
 
 
 def _record_job(
-    state: State, nodes: Sequence[NodeRecord], tag: str, cluster: str, host: str, now: float
+    state: State, nodes: Sequence[NodeRecord], tag: str, cluster: str, place: Place, now: float
 ) -> Admission:
     """A large set takes several transactions. The job comes last, so it never lacks a rank."""
     waiting = Cause(reason="waiting_for_scheduler", message="Waiting for its job to start.")
@@ -93,7 +94,8 @@ def _record_job(
         node_ids=[record.node.id for record in nodes],
         amounts=queues.amounts_of(first, len(nodes)),
         created_at=now,
-        host=host,
+        host=place.host,
+        process_space=place.process_space,
     )
     changes[-1].put(state.jobs, tag, job)
     return Admission(changes, tag)

@@ -144,7 +144,13 @@ class Allocator:
         ids = {node.id for node in live}
         jobs = {row.id for row in state.jobs_by_app[app].values() if ids & {*row.value.node_ids}}
         await state.notices.until(
-            lambda: jobs.isdisjoint(state.jobs_by_app[app]), state.jobs_by_app.topic(app)
+            lambda: ids.isdisjoint(state.live_nodes_by_app[app]), state.live_nodes_by_app.topic(app)
+        )
+        # All that is left of these jobs is their records, which wait for the scheduler's word.
+        await state.notices.until(
+            lambda: jobs.isdisjoint(state.jobs_by_app[app]),
+            state.jobs_by_app.topic(app),
+            timeout=_STOP_WAIT,
         )
         return sum(node.state != lifecycle.STOPPING for node in live)
 

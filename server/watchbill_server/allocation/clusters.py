@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from pydantic import SecretStr
 
@@ -10,9 +11,17 @@ from watchbill._addresses import Address
 from watchbill._toml import Table
 from watchbill_server.config import ClusterConfig, QueueSettings
 from watchbill_server.drivers import Driver
-from watchbill_server.records.records_pb2 import Amounts, ClusterRecord, QueueRecord
+from watchbill_server.records.records_pb2 import Amounts, ClusterRecord, JobRecord, QueueRecord
+from watchbill_server.store.holdings import runner_subject
 from watchbill_server.store.state import State
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Change, Row
+
+
+class Place(NamedTuple):
+    """Where a replica runs. Empty for a cluster whose jobs are not bound to that."""
+
+    host: str = ""
+    process_space: str = ""
 
 
 def cluster_duty(name: str) -> str:
@@ -65,14 +74,14 @@ def publish(state: State, replica: str, ours: Mapping[str, ClusterRecord]) -> It
             yield Change().put(state.clusters, name, record)
 
 
-def can_drive(state: State, name: str, ours: ClusterRecord, host: str) -> bool:
+def can_drive(state: State, name: str, ours: ClusterRecord, place: Place) -> bool:
     """A cluster that is bound to a host stays there for as long as it has jobs."""
     stored = state.clusters.get(name)
     return (
         stored is not None
         and stored.driver == ours.driver
         and stored.queues.keys() <= ours.queues.keys()
-        and all(row.value.host == host for row in state.jobs_by_cluster[name].values())
+        and all(_can_judge(state, row, place) for row in state.jobs_by_cluster[name].values())
     )
 
 
@@ -96,15 +105,28 @@ def warnings(state: State) -> Iterator[str]:
             yield from state.clusters[name].warnings
         if jobs and cluster_duty(name) not in state.duties.rows:
             host = next(iter(jobs)).value.host
+            where = f" on the host {host}, or if that is gone, use `watchbill jobs cancel` on each"
             yield (
                 f"No replica drives the cluster {name}, which has {len(jobs)} jobs. "
-                f"Start one that has it in its config{f', on the host {host}' if host else ''}."
+                f"Start one that has it in its config{where if host else ''}."
             )
         if count := sum(job.value.unrecorded for job in jobs):
             yield (
                 f"The cluster {name} has {count} jobs that are not on record. "
                 "See `watchbill jobs --unrecorded`."
             )
+
+
+def _can_judge(state: State, row: Row[JobRecord], place: Place) -> bool:
+    """Whether a job that is not seen from this place may be taken for gone."""
+    job = row.value
+    if job.process_space == place.process_space:
+        return True
+    ranks = range(len(job.node_ids) or 1)
+    if any(state.holders_by_subject[runner_subject(row.id, rank)] for rank in ranks):
+        return False
+    # Its host has started afresh, or an operator has given it up.
+    return job.host == place.host or job.cancelling
 
 
 def _holders(state: State, name: str) -> list[str]:

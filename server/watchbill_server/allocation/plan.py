@@ -8,6 +8,7 @@ from typing import NamedTuple
 from watchbill._values import format_duration
 from watchbill_server.allocation import fates, lifecycle, tags
 from watchbill_server.allocation.admission import admit
+from watchbill_server.allocation.clusters import Place
 from watchbill_server.allocation.evidence import Evidence
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.allocation.simulation import simulate
@@ -29,8 +30,7 @@ _CROWD = 3
 @dataclass(frozen=True)
 class Rules:
     cluster: str
-    host: str
-    """Empty unless the cluster's jobs are bound to the host that submits them."""
+    place: Place
     simulated: bool
     settle_time: float
     lost_after: float
@@ -69,7 +69,7 @@ def plan(
         if tag not in state.jobs.rows:
             planner.consider_stray(tag, observations)
     room = max(0, _MOST_SUBMITTING - len(evidence.submitting))
-    for admission in admit(state, rules.cluster, rules.host, room, new_tag, now):
+    for admission in admit(state, rules.cluster, rules.place, room, new_tag, now):
         for change in admission.changes:
             planner.write(change)
         if admission.tag:
@@ -143,7 +143,8 @@ class _Planner:
                 created_at=self._now,
                 job_id=alive[0].handle.job_id,
                 detail=alive[0].handle.detail,
-                host=self._rules.host,
+                host=self._rules.place.host,
+                process_space=self._rules.place.process_space,
                 unrecorded=True,
             )
             self.write(Change().put(self._state.jobs, tag, job))

@@ -542,6 +542,7 @@ class JobRecord(google.protobuf.message.Message):
     HOST_FIELD_NUMBER: builtins.int
     UNRECORDED_FIELD_NUMBER: builtins.int
     CANCELLING_FIELD_NUMBER: builtins.int
+    PROCESS_SPACE_FIELD_NUMBER: builtins.int
     cluster: builtins.str
     queue: builtins.str
     app: builtins.str
@@ -557,6 +558,8 @@ class JobRecord(google.protobuf.message.Message):
     """Found after a restore."""
     cancelling: builtins.bool
     """Set by an operator."""
+    process_space: builtins.str
+    """With host: the process_space of the replicas that can see it."""
     @property
     def node_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """By rank."""
@@ -580,9 +583,10 @@ class JobRecord(google.protobuf.message.Message):
         host: builtins.str = ...,
         unrecorded: builtins.bool = ...,
         cancelling: builtins.bool = ...,
+        process_space: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["amounts", b"amounts"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["amounts", b"amounts", "app", b"app", "cancelling", b"cancelling", "claimed", b"claimed", "cluster", b"cluster", "created_at", b"created_at", "detail", b"detail", "host", b"host", "job_id", b"job_id", "node_ids", b"node_ids", "queue", b"queue", "unrecorded", b"unrecorded"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["amounts", b"amounts", "app", b"app", "cancelling", b"cancelling", "claimed", b"claimed", "cluster", b"cluster", "created_at", b"created_at", "detail", b"detail", "host", b"host", "job_id", b"job_id", "node_ids", b"node_ids", "process_space", b"process_space", "queue", b"queue", "unrecorded", b"unrecorded"]) -> None: ...
 
 global___JobRecord = JobRecord
 

@@ -33,7 +33,7 @@ class Presence:
         self._store = store
         self._record = record
         self._confirmed_at = -math.inf
-        record.process_space = _process_space()
+        record.process_space = process_space()
         record.process_start = _process_start(os.getpid())
 
     @property
@@ -120,7 +120,8 @@ def out_of_touch() -> StoreError:
     )
 
 
-def _process_space() -> str:
+def process_space() -> str:
+    """Equal for processes that can see and signal the same processes."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return f"{boot}/{os.readlink('/proc/self/ns/pid')}/{os.getuid()}"
 
