@@ -155,7 +155,7 @@ def _flag(value: object) -> bool:
     return value
 
 
-def _hosts(value: object) -> list[str]:
+def host_names(value: object) -> list[str]:
     names = value.split(",") if isinstance(value, str) else value
     if not isinstance(names, Iterable):
         raise ValueError(f"got {type(value).__name__}; give a list of host names")
@@ -187,7 +187,7 @@ _NODE_OPTIONS: dict[str, Callable[[Any], object]] = {
     "ready": lambda value: parse_ready_check(text(value)),
     "account": trimmed,
     "qos": trimmed,
-    "preferred_hosts": _hosts,
+    "preferred_hosts": host_names,
     "preemptible": _flag,
     "resources": scalar_map,
 }

@@ -1,11 +1,14 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
 from tests.support import eventually
+from watchbill.cli import main
 
 WATCHBILL = [sys.executable, "-m", "watchbill"]
 
@@ -97,3 +100,22 @@ def cli_alone(cli_for, tmp_path):
     """The command line with no service to find."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("WATCHBILL_")}
     return cli_for(env | {"WATCHBILL_STATE_DIR": str(tmp_path / "no-state")})
+
+
+@pytest.fixture
+def call(service):
+    """The command line inside this process, where a process of its own would prove no more."""
+
+    def call(*args, status=0, env=service.env):
+        ours = {name: env.get(name) for name in {*os.environ, *env} if "WATCHBILL_" in name}
+        result = CliRunner().invoke(main, args, env=ours, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    yield call
+    signal.signal(signal.SIGTERM, on_sigterm)
+
+
+def objects(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from watchbill._arguments import whole_number
+from watchbill._arguments import host_names, whole_number
 from watchbill._commands import parse_ready_check
 from watchbill._toml import Amount, Memory, Name, Seconds, Table, TypedFloat, check_table, read_toml
 
@@ -16,11 +16,6 @@ _UNSUPPORTED_KEYS = {
     "init": 'put its lines in the command, as ["sh", "-c", "LINES && exec PROGRAM"]',
     "setup": 'put its lines in the command, as ["sh", "-c", "LINES && exec PROGRAM"]',
     "image": "remove it, and start the container in the command",
-    "account": "remove it, and choose a queue that has the account",
-    "qos": "remove it, and choose a queue that has the QOS",
-    "preferred_hosts": "remove it, and choose a queue that has those hosts",
-    "preemptible": "remove it, and choose a queue of that kind",
-    "resources": "remove it, and use cpu, memory, gpus and queue",
 }
 
 
@@ -75,6 +70,11 @@ class Worker(Table):
     ready: Annotated[str, AfterValidator(parse_ready_check)] = ""
     env: dict[str, _Text] = Field({})
     cwd: str = ""
+    account: _Text = ""
+    qos: _Text = ""
+    preferred_hosts: Annotated[list[str], BeforeValidator(host_names)] = Field([])
+    preemptible: bool | None = None
+    resources: dict[str, _Text] = Field({})
     count: Annotated[_WholeNumber, AfterValidator(_refuse_count)] = 0
 
     @model_validator(mode="before")
@@ -109,7 +109,7 @@ class AppFile(Table):
                 raise ValueError(f"{key!r} belongs to a template; move it under [worker]")
             if (
                 isinstance(named, dict)
-                and key != "env"
+                and key not in ("env", "resources")
                 and not isinstance(named.get(key, {}), dict)
             ):
                 raise ValueError("[workers] has no name; write [worker], or [workers.NAME]")

@@ -14,10 +14,13 @@ from watchbill.cli.output import printable
 
 # Each command's name, and the module in this package that defines it under that name.
 _BUILT_IN = {
+    "clusters": "clusters",
     "describe": "inspection",
     "down": "apps",
+    "exec": "execution",
+    "hosts": "clusters",
     "jobs": "jobs",
-    "logs": "inspection",
+    "logs": "logs",
     "ls": "inspection",
     "reconstruct": "lifecycle",
     "release": "lifecycle",

@@ -1,23 +1,11 @@
-"""`watchbill ls`, `describe` and `logs`."""
-
-import codecs
-import sys
-from collections.abc import Callable
+"""`watchbill ls` and `describe`."""
 
 import click
 
 from watchbill._client import Client
-from watchbill._results import LogChunk
 from watchbill.cli import options
-from watchbill.cli.node_views import show_node_in_full, show_nodes
-from watchbill.cli.output import counted, printable, remark, show_json
-
-_node_argument = click.argument(
-    "node",
-    metavar="ID",
-    type=options.WORD,
-    shell_complete=options.complete_nodes(include_ended=True),
-)
+from watchbill.cli.node_views import show_node_in_full, show_nodes, show_set_in_full
+from watchbill.cli.output import remark, show_json
 
 
 @click.command()
@@ -49,12 +37,12 @@ def ls(app: str | None, include_ended: bool, as_json: bool, server: str | None) 
 
 
 @click.command()
-@_node_argument
+@options.id_argument
 @options.app_option
 @options.json_option
 @options.server_option
-def describe(node: str, app: str | None, as_json: bool, server: str | None) -> None:
-    """Show all that is known of a node.
+def describe(name: str, app: str | None, as_json: bool, server: str | None) -> None:
+    """Show all that is known of a node or a set.
 
     That includes what it waits for, or why it ended and the end of its log.
 
@@ -64,47 +52,13 @@ def describe(node: str, app: str | None, as_json: bool, server: str | None) -> N
       watchbill describe 127.0.0.1:20417 --app demo
     """
     with Client(server) as client:
-        found = options.find_node(client, app, node)
-    (show_json if as_json else show_node_in_full)(found)
-
-
-@click.command()
-@_node_argument
-@click.option("-f", "--follow", is_flag=True, help="Keep printing until the node ends.")
-@options.app_option
-@options.json_option
-@options.server_option
-def logs(node: str, follow: bool, app: str | None, as_json: bool, server: str | None) -> None:
-    """Print a node's standard output and error.
-
-    A pipe or a file gets the very bytes. On a terminal, control characters are spelled out.
-
-    \b
-    Example:
-      watchbill logs NODE_ID -f
-    """
-    write = _log_writer(as_json)
-    offset = 0
-    with Client(server) as client:
-        found = options.find_node(client, app, node)
-        with client.stream_logs(found.app, found.id, follow=follow) as chunks:
-            for chunk in chunks:
-                if chunk.offset > offset:
-                    remark(f"[{counted(chunk.offset - offset, 'byte')} no longer kept]")
-                offset = chunk.offset + len(chunk.data)
-                write(chunk)
-
-
-def _log_writer(as_json: bool) -> Callable[[LogChunk], None]:
-    decode = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace").decode
-    is_terminal = sys.stdout.isatty()
-
-    def write(chunk: LogChunk) -> None:
+        if not options.is_set_id(name):
+            (show_json if as_json else show_node_in_full)(options.find_node(client, app, name))
+            return
+        node_set = client.get_node_set(app, name)
         if as_json:
-            show_json({"data": decode(chunk.data), "offset": chunk.offset})
-        elif is_terminal:
-            print(printable(decode(chunk.data), keep="\n\t\r"), end="", flush=True)
-        else:
-            click.echo(chunk.data, nl=False)
-
-    return write
+            show_json(node_set)
+            return
+        # A set's own copies of its nodes have no log tails.
+        nodes = client.list_nodes(node_set.app, request_id=node_set.request_id, include_ended=True)
+    show_set_in_full(node_set, sorted(nodes, key=lambda node: node.rank))

@@ -1,9 +1,11 @@
 """`watchbill wait`, `release` and `reconstruct`."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Iterable, Sequence
 
 import click
 
+from watchbill._async_client import AsyncClient
 from watchbill._client import Client
 from watchbill._errors import NodeFailedError
 from watchbill._results import Node, NodeState
@@ -12,6 +14,7 @@ from watchbill.cli.following import until_ended
 from watchbill.cli.node_views import explain_endings, show_nodes
 from watchbill.cli.output import counted, remark
 from watchbill.cli.progress import Progress
+from watchbill.cli.rank_output import name_ranks
 
 _nodes_argument = click.argument(
     "names",
@@ -19,7 +22,7 @@ _nodes_argument = click.argument(
     type=options.WORD,
     nargs=-1,
     required=True,
-    shell_complete=options.complete_nodes(include_ended=False),
+    shell_complete=options.complete_ids(include_ended=False),
 )
 
 
@@ -29,7 +32,7 @@ _nodes_argument = click.argument(
 @options.json_option
 @options.server_option
 def wait(names: Sequence[str], app: str | None, as_json: bool, server: str | None) -> None:
-    """Wait until nodes end.
+    """Wait until nodes or sets end.
 
     The exit status is 0 only if every one's command exited with 0. Ctrl-C leaves them running.
 
@@ -38,7 +41,7 @@ def wait(names: Sequence[str], app: str | None, as_json: bool, server: str | Non
       watchbill wait NODE_ID OTHER_ID
     """
     with Client(server) as client:
-        nodes = _find_all(client, app, names)
+        nodes = _distinct(options.find_nodes(client, app, name) for name in names)
         nodes = until_ended(client, nodes, f"Waiting for {counted(len(nodes), 'node')} to end")
     show_nodes(nodes, as_json=as_json)
     if failed := [n for n in nodes if n.state is NodeState.FAILED or n.exit_code != 0]:
@@ -51,7 +54,7 @@ def wait(names: Sequence[str], app: str | None, as_json: bool, server: str | Non
 @options.json_option
 @options.server_option
 def release(names: Sequence[str], app: str | None, as_json: bool, server: str | None) -> None:
-    """Stop nodes, and wait until they have ended.
+    """Stop nodes or sets, and wait until they have ended.
 
     If any ID is unknown, none is released. Releasing a node twice does no harm.
 
@@ -61,64 +64,77 @@ def release(names: Sequence[str], app: str | None, as_json: bool, server: str | 
       watchbill release 127.0.0.1:20417 --app demo
     """
     with Client(server) as client:
-        nodes = _find_all(client, app, names)
+        found = {name: options.find_nodes(client, app, name) for name in names}
+        nodes = _distinct(found.values())
         recorded = 0
         try:
-            for node in nodes:
-                client.release_worker(node.app, node.id, no_wait=True)
+            for name, (node, *_) in found.items():
+                if options.is_set_id(name):
+                    client.free_node_set(node.app, name, no_wait=True)
+                else:
+                    client.release_worker(node.app, node.id, no_wait=True)
                 recorded += 1
             nodes = until_ended(client, nodes, f"Stopping {counted(len(nodes), 'node')}")
         except BaseException:
-            if recorded == len(nodes):
+            if recorded == len(found):
                 remark("The release is recorded, and goes on without this command.")
             elif recorded:
-                remark(f"Only the first {recorded} of {len(nodes)} were released; run this again.")
+                remark(f"Only the first {recorded} of {len(found)} were released; run this again.")
             raise
     show_nodes(nodes, as_json=as_json)
 
 
 @click.command()
-@click.argument(
-    "name",
-    metavar="ID",
-    type=options.WORD,
-    shell_complete=options.complete_nodes(include_ended=True),
-)
+@options.id_argument
 @options.app_option
 @options.json_option
 @options.server_option
 def reconstruct(name: str, app: str | None, as_json: bool, server: str | None) -> None:
-    """Give a live or failed node a fresh process.
+    """Give a live or failed node, or every rank of a set, a fresh process.
 
-    It keeps its id, and its address wherever the host can be kept. This waits until it is ready.
+    Each keeps its id, and its address wherever the host can be kept. This waits until all are
+    ready.
 
     \b
     Example:
       watchbill reconstruct NODE_ID
     """
     with Client(server) as client:
-        before = options.find_node(client, app, name)
-        try:
-            with Progress(f"Restarting {before.id}") as progress:
-
-                def report(node: Node) -> None:
-                    if node != before:
-                        progress.update([node])
-
-                after = client.reconstruct_worker(before.app, before.id, on_change=report)
-        except NodeFailedError as error:
-            if error.node is None or error.node.incarnation == before.incarnation:
-                raise
-            show_nodes([error.node], as_json=as_json)
-            raise click.ClickException(explain_endings([error.node])) from None
-        except KeyboardInterrupt:
-            remark(
-                f"The restart goes on without this command; see `watchbill describe {before.id}`."
-            )
+        before = {node.id: node for node in options.find_nodes(client, app, name)}
+    ended = [node.rank for node in before.values() if node.state.ended]
+    if ended and options.is_set_id(name):
+        raise click.ClickException(
+            f"{name_ranks(ended)} of {name} ended, and a rank cannot have a job of its own, so "
+            "none was restarted; request a new set"
+        )
+    try:
+        with Progress(f"Restarting {name}") as progress:
+            after = asyncio.run(_restart(server, list(before.values()), progress))
+    except NodeFailedError as error:
+        if error.node is None or error.node.incarnation == before[error.node.id].incarnation:
             raise
-    show_nodes([after], as_json=as_json)
+        show_nodes([error.node], as_json=as_json)
+        raise click.ClickException(explain_endings([error.node])) from None
+    except KeyboardInterrupt:
+        remark(f"The restart goes on without this command; see `watchbill describe {name}`.")
+        raise
+    show_nodes(after, as_json=as_json)
 
 
-def _find_all(client: Client, app: str | None, names: Sequence[str]) -> list[Node]:
-    nodes = (options.find_node(client, app, name) for name in names)
-    return list({node.id: node for node in nodes}.values())
+async def _restart(server: str | None, nodes: Sequence[Node], progress: Progress) -> list[Node]:
+    """All at once, since one rank may not be ready until it has met the others."""
+    changed: dict[str, Node] = {}
+    before = set(nodes)
+
+    def report(node: Node) -> None:
+        if node not in before:
+            changed[node.id] = node
+            progress.update(list(changed.values()))
+
+    async with AsyncClient(server) as client:
+        restarts = (client.reconstruct_worker(n.app, n.id, on_change=report) for n in nodes)
+        return await asyncio.gather(*restarts)
+
+
+def _distinct(groups: Iterable[Sequence[Node]]) -> list[Node]:
+    return list({node.id: node for nodes in groups for node in nodes}.values())

@@ -104,20 +104,27 @@ def _completer(candidates: Callable[[Client, click.Context], Iterable[str]]) -> 
     return complete
 
 
-def complete_nodes(*, include_ended: bool) -> Any:
+def complete_ids(*, include_ended: bool) -> Any:
     return _completer(
-        lambda client, ctx: (
-            node.id
+        lambda client, ctx: dict.fromkeys(
+            name
             for node in client.list_nodes(ctx.params.get("app"), include_ended=include_ended)
+            for name in (node.id, node.node_set)
+            if name
         )
     )
 
 
 complete_apps = _completer(lambda client, _: (app.name for app in client.list_apps()))
+complete_sets = _completer(lambda client, _: (each.id for each in client.list_node_sets()))
+complete_clusters = _completer(lambda client, _: (each.name for each in client.list_clusters()))
 complete_tokens = _completer(lambda client, _: (token.name for token in client.list_tokens()))
 complete_jobs = _completer(lambda client, _: (job.id for job in client.list_jobs()))
 
 app_argument = click.argument("app", type=NAME, shell_complete=complete_apps)
+id_argument = click.argument(
+    "name", metavar="ID", type=WORD, shell_complete=complete_ids(include_ended=True)
+)
 app_option = click.option(
     "--app",
     type=NAME,
@@ -136,6 +143,19 @@ server_option = click.option(
     metavar="HOST:PORT",
     help="The service, if not the one in WATCHBILL_SERVER or on this machine.",
 )
+
+
+def is_set_id(name: str) -> bool:
+    return name.startswith("s-") and ":" not in name
+
+
+def find_nodes(client: Client, app: str | None, name: str) -> list[Node]:
+    """A node, or a set's nodes by rank."""
+    if not is_set_id(name):
+        return [find_node(client, app, name)]
+    if nodes := client.get_node_set(app, name).nodes:
+        return list(nodes)
+    raise click.ClickException(f"the set {name} has ended, and its nodes are no longer kept")
 
 
 def find_node(client: Client, app: str | None, node: str) -> Node:

@@ -3,32 +3,35 @@
 import functools
 import os
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import click
 
 from watchbill._client import Client
 from watchbill._errors import WatchbillError
-from watchbill._results import Node, NodeState
+from watchbill._results import Feasibility, Node, NodeState
 from watchbill._values import parse_amount, parse_memory
 from watchbill.cli import options
-from watchbill.cli.exits import interrupt_on_sigterm
+from watchbill.cli.dry_run import fitted_values, show_check
+from watchbill.cli.exits import Misuse, interrupt_on_sigterm
 from watchbill.cli.following import follow, until_ended
-from watchbill.cli.node_views import explain_endings, show_nodes
-from watchbill.cli.output import counted, remark
+from watchbill.cli.node_views import at_fault, explain_endings, show_nodes
+from watchbill.cli.output import counted, remark, show
 from watchbill.cli.progress import Progress
 
 # With no check to pass, a command is ready for a moment even if it fails at once.
 _SECOND_LOOK_AFTER = 0.5
 
 
-def _parse_variable(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not (name.strip() and equals):
-        # The text is not shown, since it may be a secret.
-        raise ValueError("write NAME=VALUE, such as OMP_NUM_THREADS=1")
-    return name.strip(), value
+def _pair(example: str) -> options.Parsed:
+    def parse(text: str) -> tuple[str, str]:
+        name, equals, value = text.partition("=")
+        if not (name.strip() and equals):
+            # The text is not shown, since it may be a secret.
+            raise ValueError(f"write NAME=VALUE, such as {example}")
+        return name.strip(), value
+
+    return options.Parsed("name=value", parse)
 
 
 def _parse_folder(text: str) -> str:
@@ -41,6 +44,10 @@ def _parse_folder(text: str) -> str:
 @click.option(
     "-n", "--count", type=options.whole_number(1), default="1", help="How many workers. Default: 1."
 )
+@click.option("--together", is_flag=True, help="Make them a node set: one job, all or nothing.")
+@click.option(
+    "--per-host", type=options.whole_number(1), help="With --together, how many share a host."
+)
 @click.option("--template", type=options.NAME, help="The stored template, if not the default one.")
 @click.option("--cpu", type=options.Parsed("x", parse_amount), help="CPUs for each, such as 0.5.")
 @click.option(
@@ -52,10 +59,32 @@ def _parse_folder(text: str) -> str:
 @click.option("--gpus", type=options.whole_number(0), help="GPUs for each.")
 @click.option("--walltime", type=options.DURATION, help="How long each may run, such as 30m.")
 @click.option("--queue", type=options.WORD, metavar="CLUSTER/QUEUE", help="Where to run.")
+@click.option("--account", type=options.WORD, help="The account that the scheduler charges.")
+@click.option("--qos", type=options.WORD, help="The scheduler's quality of service.")
+@click.option(
+    "--prefer-host",
+    "preferred_hosts",
+    type=options.WORD,
+    multiple=True,
+    metavar="HOST",
+    help="A host to run on if it has room. May be repeated.",
+)
+@click.option(
+    "--preemptible/--no-preemptible",
+    default=None,
+    help="Whether the scheduler may end them for other work.",
+)
+@click.option(
+    "--resource",
+    "resources",
+    type=_pair("constraint=avx512"),
+    multiple=True,
+    help="A further need, from those that the queue allows. May be repeated.",
+)
 @options.ready_option
 @click.option(
     "--env",
-    type=options.Parsed("name=value", _parse_variable),
+    type=_pair("OMP_NUM_THREADS=1"),
     multiple=True,
     help="A variable for the command. May be repeated.",
 )
@@ -76,60 +105,110 @@ def _parse_folder(text: str) -> str:
     help="Release them all unless they are ready by then, queueing included.",
 )
 @click.option("--no-wait", is_flag=True, help="Return once the request is recorded.")
+@click.option("--coerce", is_flag=True, help="Lower what is asked for to the queue's limits.")
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Start nothing. Say whether it could run, and how it would be submitted.",
+)
 @options.json_option
 @options.server_option
 def request(
     app: str,
-    command: list[str],
-    env: Sequence[tuple[str, str]],
+    together: bool,
     request_id: str | None,
+    timeout: float | None,
     no_wait: bool,
+    coerce: bool,
+    dry_run: bool,
     as_json: bool,
     server: str | None,
-    **settings: Any,
+    **flags: Any,
 ) -> None:
     """Start workers, and wait until they are ready.
 
     They run the command that follows --, or else that of the app's template, and keep running
-    until they are released. If one fails first, or on Ctrl-C, all are released.
+    until they are released. If one fails first, or on Ctrl-C, all are released. With --together
+    it prints the set's id.
 
     \b
     Example:
       watchbill request demo -n 3 -- python3 -m http.server {port} --bind {host}
       watchbill request demo --template gpu --memory 4GiB --timeout 10m
+      watchbill request demo -n 8 --together --per-host 4 --dry-run -- ./solver {rank}
     """
-    request_id = request_id or os.urandom(12).hex()
-    settings["command"] = [options.TEXT(word) for word in command] or None
-    settings["env"] = dict(env)
+    settings = _settings(flags, together)
     interrupt_on_sigterm()
     with Client(server) as client:
+        if coerce or dry_run:
+            check = client.check_request(app, together=together, coerce=coerce, **settings)
+            settings |= fitted_values(check)
+            if dry_run:
+                show_check(check, as_json=as_json)
+                raise click.exceptions.Exit(1 if check.feasibility is Feasibility.NEVER else 0)
+        request_id = request_id or os.urandom(12).hex()
+        settings |= {"request_id": request_id, "timeout": timeout}
         try:
-            nodes = list(client.request_workers(app, request_id=request_id, **settings).nodes)
+            node_set = client.create_node_set(app, **settings) if together else None
+            nodes = list((node_set or client.request_workers(app, **settings)).nodes)
             # A repeated request may have failed long ago, and its other workers be in use.
             had_failed = any(map(_has_failed, nodes))
             if not no_wait:
-                nodes = _wait(client, nodes, settings["timeout"], settings["ready"])
+                nodes = _wait(client, nodes, timeout, settings["ready"])
         except KeyboardInterrupt:
             remark(f"Interrupted; releasing request {request_id}.")
             released = _release(client, app, request_id)
             remark(f"Released {counted(len(released), 'worker')}; none is left running.")
             raise
-        failed = [node for node in nodes if _has_failed(node)]
-        others = [node for node in nodes if not node.state.ended]
-        if not failed:
-            show_nodes(nodes, as_json=as_json)
-            return
-        remark(f"Error: {explain_endings(failed)}")
-        if others and had_failed:
-            remark(
-                f"That was before this call, so {counted(len(others), 'other worker')} "
-                "will keep running; stop them with `watchbill release ID...`."
-            )
-        elif others:
-            nodes = _release(client, app, request_id)
-            remark(f"Released {counted(len(others), 'other worker')}; none is left running.")
+        has_failed = any(map(_has_failed, nodes))
+        if node_set and any(node.state is NodeState.FAILED for node in nodes):
+            nodes = _explain_failed_set(client, node_set.id, nodes)
+        elif has_failed:
+            nodes = _explain_and_release(client, request_id, nodes, had_failed)
+    if node_set and not as_json:
+        show(node_set.id)
+    else:
         show_nodes(nodes, as_json=as_json)
+    if has_failed:
         raise click.exceptions.Exit(1)
+
+
+def _settings(flags: dict[str, Any], together: bool) -> dict[str, Any]:
+    """The flags as arguments of the client."""
+    settings = flags | {
+        "command": [options.TEXT(word) for word in flags["command"]] or None,
+        "env": dict(flags["env"]),
+        "resources": dict(flags["resources"]),
+        "preferred_hosts": ",".join(flags["preferred_hosts"]),
+    }
+    if not together and settings.pop("per_host"):
+        raise Misuse("--per-host places the ranks of a set; add --together")
+    return settings
+
+
+def _explain_failed_set(client: Client, set_id: str, nodes: list[Node]) -> list[Node]:
+    """The service frees the other ranks by itself."""
+    nodes = until_ended(client, nodes, f"Stopping the ranks of {set_id}")
+    culprits = at_fault(client.get_node_set(set_id), nodes)
+    remark(f"Error: {explain_endings(culprits or [n for n in nodes if _has_failed(n)])}")
+    remark(f"The set {set_id} was freed; no rank is left running.")
+    return nodes
+
+
+def _explain_and_release(
+    client: Client, request_id: str, nodes: list[Node], had_failed: bool
+) -> list[Node]:
+    remark(f"Error: {explain_endings([node for node in nodes if _has_failed(node)])}")
+    others = [node for node in nodes if not node.state.ended]
+    if others and had_failed:
+        remark(
+            f"That was before this call, so {counted(len(others), 'other worker')} "
+            "will keep running; stop them with `watchbill release ID...`."
+        )
+    elif others:
+        nodes = _release(client, nodes[0].app, request_id)
+        remark(f"Released {counted(len(others), 'other worker')}; none is left running.")
+    return nodes
 
 
 def _wait(
