@@ -1,0 +1,51 @@
+"""The part of `watchbill doctor` that needs a config and no service."""
+
+import asyncio
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from watchbill._values import suggest
+from watchbill_server.commands import diagnosis
+from watchbill_server.commands.diagnosis import Finding
+from watchbill_server.config import Config, load_config
+from watchbill_server.drivers import DriverError, Site
+from watchbill_server.errors import StartupError
+
+
+def read(path: Path) -> tuple[Config | None, Finding]:
+    try:
+        config = load_config(path)
+        for section in ("tls", "etcd"):
+            for key, value in getattr(config.settings, section):
+                if isinstance(value, Path) and key != "program":
+                    config.read(value, f"{section}.{key}")
+    except (ValueError, StartupError) as error:
+        return None, Finding("config", str(path), "failed", "config_invalid", str(error))
+    message = f"It is valid, and has {', '.join(queues(config))}."
+    return config, Finding("config", str(path), "ok", "", message)
+
+
+def queues(config: Config) -> list[str]:
+    return [f"{name}/{queue}" for name, each in config.clusters.items() for queue in each.queues]
+
+
+def ask_schedulers(config: Config, only: str | None) -> Iterator[Finding]:
+    """Each driver gets a folder and a tag of its own, so it sees no service's jobs."""
+    if only and only not in config.clusters:
+        cure = suggest(only, config.clusters)
+        raise click.ClickException(f"the config has no cluster {only!r}; {cure}")
+    for name in [only] if only else config.clusters:
+        cluster = config.clusters[name]
+        with tempfile.TemporaryDirectory() as folder:
+            site = Site(name, "doctor-", Path(folder), cluster.options, cluster.queues)
+            driver = cluster.driver(site)
+            yield from diagnosis.of_cluster_warnings(name, driver.warnings())
+            try:
+                hosts = asyncio.run(driver.hosts())
+            except DriverError as error:
+                yield diagnosis.of_silent_scheduler(name, str(error))
+            else:
+                yield diagnosis.of_hosts(name, [host.available for host in hosts])

@@ -1,0 +1,206 @@
+"""`watchbill doctor`. Only --config needs the server extra."""
+
+import contextlib
+import os
+import textwrap
+import time
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from watchbill import (
+    Client,
+    Cluster,
+    Feasibility,
+    Node,
+    NodeOptions,
+    Queue,
+    Status,
+    WatchbillError,
+)
+from watchbill.cli import options
+from watchbill.cli.exits import interrupt_on_sigterm
+from watchbill.cli.output import counted, remark, show, show_json
+from watchbill_server.commands import diagnosis
+from watchbill_server.commands.diagnosis import Finding, Surroundings
+
+if TYPE_CHECKING:
+    from watchbill_server.config import Config
+
+_LOOK_EVERY = 0.2
+# Short enough for a scheduler to fit it in between other jobs.
+_WALLTIME = 300
+_MEMORY = 2**29
+_TIMEOUT_MARGIN = 15
+
+
+@dataclass
+class _Probe:
+    """One queue's job."""
+
+    around: Surroundings
+    request_id: str
+    deadline: float = 0.0
+    node_id: str = ""
+    has_run: bool = False
+
+
+@click.command()
+@click.argument(
+    "cluster", type=options.NAME, required=False, shell_complete=options.complete_clusters
+)
+@click.option(
+    "--config",
+    "config_path",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    help="First check this config for `serve`. No service needs to be running.",
+)
+@click.option(
+    "--timeout",
+    type=options.DURATION,
+    default="30s",
+    help="How long a job may take to start, and then to call back. Default: 30s.",
+)
+@options.json_option
+@options.server_option
+def doctor(
+    cluster: str | None, config_path: Path | None, timeout: float, as_json: bool, server: str | None
+) -> None:
+    """Check the service and its clusters, and name the cure for what is wrong.
+
+    It sends each queue one tiny job, which must call back, and releases it afterwards. The exit
+    status is 1 if a check failed; warnings leave it at 0.
+
+    \b
+    Example:
+      watchbill doctor
+      watchbill doctor hpc --config watchbill.toml --timeout 5m
+    """
+    # gRPC's own lines would only repeat, less clearly, what we report.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    interrupt_on_sigterm()
+    failures = 0
+    with (
+        Client(server) as client,
+        contextlib.closing(_examine(client, cluster, config_path, timeout)) as findings,
+    ):
+        for finding in findings:
+            (show_json if as_json else _show_finding)(finding)
+            failures += finding.outcome == "failed"
+    if failures:
+        raise click.ClickException(f"{counted(failures, 'check')} failed")
+
+
+def _show_finding(finding: Finding) -> None:
+    about = f"{finding.check} {finding.subject}".rstrip()
+    text = f"{about}: {finding.message}" + (f"\nCure: {finding.cure}" if finding.cure else "")
+    show(f"{finding.outcome:9}{textwrap.indent(text, ' ' * 9).lstrip()}")
+
+
+def _examine(
+    client: Client, only: str | None, config_path: Path | None, timeout: float
+) -> Generator[Finding, None, None]:
+    config: Config | None = None
+    if config_path:
+        from watchbill_server.commands import config_checks
+
+        config, finding = config_checks.read(config_path)
+        yield finding
+    try:
+        status = client.get_status()
+    except WatchbillError as error:
+        yield diagnosis.of_unreachable_service(error, is_optional=config_path is not None)
+        if config:
+            yield from config_checks.ask_schedulers(config, only)
+        return
+    yield from diagnosis.of_service(status)
+    if not status.store.healthy:
+        return
+    clusters = client.list_clusters()
+    yield from diagnosis.of_service_warnings(status, clusters)
+    if config:
+        yield from diagnosis.of_drift(config_checks.queues(config), clusters)
+    probes: list[_Probe] = []
+    try:
+        for cluster in [client.get_cluster(only)] if only else clusters:
+            yield from _examine_cluster(client, cluster, status, probes, timeout)
+        yield from _await_calls(client, [probe for probe in probes if probe.node_id], timeout)
+    finally:
+        _release(client, probes)
+
+
+def _examine_cluster(
+    client: Client, cluster: Cluster, status: Status, probes: list[_Probe], timeout: float
+) -> Iterator[Finding]:
+    """Adds each job to `probes` before sending it, so that an interrupt cannot lose one."""
+    yield from diagnosis.of_cluster_warnings(cluster.name, cluster.warnings)
+    try:
+        hosts = client.list_hosts(cluster.name)
+    except WatchbillError as error:
+        yield diagnosis.of_silent_scheduler(cluster.name, str(error))
+        return
+    yield diagnosis.of_hosts(cluster.name, [host.available for host in hosts])
+    for queue in cluster.queues:
+        try:
+            check = client.check_request(_app(client), coerce=True, **_tiny_job(queue))
+            if check.feasibility is Feasibility.NEVER:
+                yield diagnosis.of_refusal(queue.name, check.message)
+                continue
+            probe = _Probe(diagnosis.surroundings(queue, status, hosts), os.urandom(12).hex())
+            probes.append(probe)
+            fitted = check.template
+            [node] = client.request_workers(
+                _app(client),
+                request_id=probe.request_id,
+                # With this the service releases the job even if this process is killed.
+                timeout=2 * timeout + _TIMEOUT_MARGIN,
+                command=fitted.command,
+                queue=fitted.queue,
+                cpu=fitted.cpu,
+                memory_bytes=fitted.memory_bytes,
+                walltime=fitted.walltime,
+            ).nodes
+            probe.node_id, probe.deadline = node.id, time.monotonic() + timeout
+        except WatchbillError as error:
+            yield diagnosis.of_unsent_job(queue.name, error)
+
+
+def _tiny_job(queue: Queue) -> NodeOptions:
+    """It names no memory unless it must, since a small limit would test the limit instead."""
+    memory = _MEMORY if queue.total_memory_bytes else None
+    return NodeOptions(command=["true"], queue=queue.name, walltime=_WALLTIME, memory_bytes=memory)
+
+
+def _await_calls(client: Client, waiting: list[_Probe], timeout: float) -> Iterator[Finding]:
+    if waiting:
+        remark(f"Waiting for {counted(len(waiting), 'job')} to call back.")
+    while waiting:
+        time.sleep(_LOOK_EVERY)
+        for probe in list(waiting):
+            node = client.get_node(probe.node_id)
+            if diagnosis.is_running_unheard(node) and not probe.has_run:
+                probe.has_run, probe.deadline = True, time.monotonic() + timeout
+            if diagnosis.is_settled(node) or time.monotonic() > probe.deadline:
+                waiting.remove(probe)
+                yield diagnosis.of_job(node, probe.around)
+
+
+def _release(client: Client, probes: Sequence[_Probe]) -> None:
+    """Records every release before it waits for any, in case of a second interrupt."""
+    nodes: list[Node] = []
+    for probe in probes:
+        nodes += client.release_worker(_app(client), request_id=probe.request_id, no_wait=True)
+    for node in nodes:
+        if not (node.state.ended or client.release_worker(node.id)[0].state.ended):
+            remark(
+                f"The job in {node.queue} is released, and its scheduler has not ended it yet; "
+                f"see `watchbill describe {node.id}`."
+            )
+
+
+def _app(client: Client) -> str:
+    return client.app or "doctor"
