@@ -27,11 +27,8 @@ def out_of_time(walltime: float) -> Ending:
 def of_itself(returncode: int, *, out_of_memory: bool, memory_limit_bytes: int) -> Ending:
     """`returncode` is negative for a signal. A command that copes with an OOM kill may exit 0."""
     if out_of_memory and returncode != 0:
-        return Ending(
-            "out_of_memory",
-            f"the command ran out of memory, with a limit of {memory_limit_bytes / 2**20:.0f} MiB; "
-            "ask for more memory",
-        )
+        limit = f", with a limit of {memory_limit_bytes / 2**20:.0f} MiB" * bool(memory_limit_bytes)
+        return Ending("out_of_memory", f"the command ran out of memory{limit}; ask for more memory")
     if returncode < 0:
         return Ending("signaled", f"the command was ended by {signal_name(-returncode)}")
     return Ending("exited", f"the command exited with code {returncode}")

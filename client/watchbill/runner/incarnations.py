@@ -15,6 +15,9 @@ from watchbill.runner.preparation import Preparer, placeholders_of, stop_grace
 from watchbill.runner.spawn import StartError
 from watchbill.runner.v1 import runner_pb2 as pb
 
+_SETTLE_SECONDS = 0.5
+"""How long a command with no check must last, so that one that fails at once is never ready."""
+
 
 class Probed(NamedTuple):
     incarnation: int
@@ -119,7 +122,7 @@ class Incarnations:
         if run is None or run.ending or run.assignment.incarnation != probed.incarnation:
             return
         if probed.obstacle is None:
-            self._mark_ready()
+            self.report.phase, self.report.was_ready, self.report.message = pb.PHASE_READY, True, ""
         else:
             awaited = readiness.awaited(run.assignment.ready, run.address)
             self.report.message = f"{awaited} (last try: {probed.obstacle})"
@@ -152,14 +155,15 @@ class Incarnations:
         self.report.phase, self.report.pid = pb.PHASE_STARTED, pid
         check = run.assignment.ready or "started"
         if check == "started":
-            self._mark_ready()
+            threading.Thread(target=self._settle, args=(run,), daemon=True).start()
             return
         self.report.message = readiness.awaited(check, run.address)
         if check != "self":
             threading.Thread(target=self._probe_until_ready, args=(run,), daemon=True).start()
 
-    def _mark_ready(self) -> None:
-        self.report.phase, self.report.was_ready, self.report.message = pb.PHASE_READY, True, ""
+    def _settle(self, run: _Run) -> None:
+        if not run.is_over.wait(_SETTLE_SECONDS):
+            self._deliver(Probed(run.assignment.incarnation, None))
 
     def _probe_until_ready(self, run: _Run) -> None:
         began = time.monotonic()
@@ -178,6 +182,8 @@ class Incarnations:
         report, run, self._run = self.report, self._run, None
         if run:
             run.is_over.set()
+            # With no check to pass, a command that has run at all has not ended too soon.
+            report.was_ready |= bool(report.pid) and run.assignment.ready in ("", "started")
         report.phase, report.reason, report.message = pb.PHASE_ENDED, *ending
         if exit_code is not None:
             report.exit_code = exit_code

@@ -107,8 +107,11 @@ class _Keeping:
         return order
 
     def _keep(self, launch: Launch) -> None:
-        is_limited = launch.cpu_limit or launch.memory_limit_bytes
-        groups = cgroups.Cgroups(self._cgroup, cgroups.own_homes() if is_limited else {})
+        is_limited, homes = launch.cpu_limit or launch.memory_limit_bytes, cgroups.own_homes()
+        groups = cgroups.Cgroups(self._cgroup, homes if is_limited else {})
+        # Under a scheduler, the memory limit is on the cgroup that we are in ourselves.
+        ours = cgroups.Cgroups("", {} if launch.memory_limit_bytes else homes)
+        kills_around = ours.oom_kills()
         doors = set(groups.make(launch.cpu_limit, launch.memory_limit_bytes).values())
         try:
             pid = spawn(launch, self._output, doors)
@@ -135,7 +138,10 @@ class _Keeping:
                     kills = groups.oom_kills()
                     if minder := self._mind(launch._replace(command=command), doors):
                         kills_before[minder] = kills
-        out_of_memory = groups.oom_kills() > kills_excused
+        was_killed = tree.returncode in (-signal.SIGKILL, 128 + signal.SIGKILL)
+        out_of_memory = groups.oom_kills() > kills_excused or (
+            was_killed and ours.oom_kills() > kills_around
+        )
         groups.remove()
         self._line.send("ended", tree.returncode, tree.was_stopped, out_of_memory)
 

@@ -62,7 +62,10 @@ def spawn(launch: Launch, output: int, cgroup_doors: Iterable[str]) -> int:
 
 def _become(launch: Launch, output: int, cgroup_doors: Iterable[str]) -> None:
     signal.set_wakeup_fd(-1)
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+    # Grid Engine warns every process with USR1 and USR2. Where the job's script has them ignored,
+    # they stay so, or the command would die of the warning before its TERM.
+    kept = {signal.SIGKILL, signal.SIGSTOP, signal.SIGUSR1, signal.SIGUSR2}
+    for number in signal.valid_signals() - kept:
         signal.signal(number, signal.SIG_DFL)
     os.setpgid(0, 0)
     processes.die_with_parent()

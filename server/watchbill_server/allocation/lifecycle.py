@@ -37,7 +37,8 @@ RELEASES = ("released", "orphaned")
 RELEASED = Cause(reason="released", message="It was released.")
 JOB_ENDED = "job_ended"
 """A reason that the scheduler may improve on."""
-TERMINATED = Cause(reason=JOB_ENDED, message="Its runner was told to end from outside watchbill.")
+TERMINATED = "Its job was ended from outside"
+"""Starts the message of a node whose runner lived to report that."""
 
 
 class IllegalMoveError(Exception):

@@ -74,7 +74,7 @@ def absorb(state: State, record: NodeRecord, report: pb.Report, self_at: str, no
         elif report.was_ready or report.phase == pb.PHASE_READY:
             heard = lifecycle.move(heard, lifecycle.READY, Cause(), now)
         else:
-            message = report.message[:_LONGEST_WORDS] or "Waiting for its readiness check to pass."
+            message = _sentence(report.message or "waiting for its readiness check to pass")
             lifecycle.explain(node, Cause(reason="waiting_for_ready", message=message))
     if report.phase != pb.PHASE_ENDED:
         return write_node(state, heard)
@@ -96,11 +96,11 @@ def has_address(template: Template) -> bool:
 
 def _ended(record: NodeRecord, report: pb.Report, now: float) -> NodeRecord:
     exit_code = report.exit_code if report.HasField("exit_code") else None
-    message = report.message[:_LONGEST_WORDS]
+    message = _sentence(report.message)
     if record.node.state == lifecycle.STOPPING:
         cause = lifecycle.cause_of(record.node)
     elif report.reason == "terminated":
-        cause = lifecycle.TERMINATED
+        cause = Cause(reason=lifecycle.JOB_ENDED, message=f"{lifecycle.TERMINATED}. {message}")
     elif report.reason == "exited" and not record.was_ready:
         message = (
             f"Its command exited with status {exit_code} before it was ready. "
@@ -116,6 +116,10 @@ def _ended(record: NodeRecord, report: pb.Report, now: float) -> NodeRecord:
     if exit_code is not None:
         stopping.node.exit_code = exit_code
     return stopping
+
+
+def _sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:_LONGEST_WORDS]}."
 
 
 def _with_log(state: State, record: NodeRecord, report: pb.Report) -> Change:

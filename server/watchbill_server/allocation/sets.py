@@ -49,7 +49,7 @@ def at_fault(nodes: Sequence[NodeRecord]) -> NodeRecord | None:
 
     def innocence(record: NodeRecord) -> tuple[bool, bool, int]:
         node = record.node
-        bystander = node.message == lifecycle.TERMINATED.message
+        bystander = node.message.startswith(lifecycle.TERMINATED)
         return node.reason == SET_FAILED, bystander, node.state_since.ToMilliseconds()
 
     return min(filter(is_broken, nodes), key=innocence, default=None)
