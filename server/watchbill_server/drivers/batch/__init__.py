@@ -1,0 +1,1 @@
+"""What the drivers of batch schedulers share. They work through the site's own commands."""

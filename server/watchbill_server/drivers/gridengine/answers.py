@@ -1,0 +1,181 @@
+"""Reads what Grid Engine's commands print. Nothing here does I/O."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from watchbill_server.drivers.interface import DriverError, Handle, Host, JobState, Observation
+
+Fields = Mapping[str, str]
+
+_UNITS = {"k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+# Codes of qacct's `failed`, from sge_status(5).
+_OVER_A_LIMIT = "37"
+_HOST_FAILED = {"18", "19", "21"}
+_CLOCK_SLACK = 2
+
+
+class JobRow(NamedTuple):
+    job_id: str
+    name: str
+    state: str
+
+
+class QueueView(NamedTuple):
+    """What one of the site's queues is in Grid Engine."""
+
+    partition: str
+    memory_resource: str
+    gpu_resource: str
+
+
+def submitted(tag: str, said: str) -> Handle | None:
+    ids = re.findall(r"(?m)^(\d+)\s*$", said)
+    return Handle(tag, ids[0]) if len(ids) == 1 else None
+
+
+def job_rows(said: str) -> list[JobRow]:
+    return [
+        JobRow(*(job.findtext(name, "") for name in ("JB_job_number", "JB_name", "state")))
+        for job in _xml("qstat", said, "job_info").iter("job_list")
+    ]
+
+
+def records(said: str, id_field: str) -> dict[str, Fields]:
+    """The jobs that `qstat -j` or `qacct -j` prints, by id. Of several, the last counts."""
+    found: dict[str, Fields] = {}
+    for block in re.split(r"(?m)^=+$", said):
+        pairs = re.findall(
+            r"(?m)^(error reason|scheduling info|\w+)(?: +\d+:|:|) +(.*(?:\n .*)*)", block
+        )
+        fields = {name: "; ".join(re.split(r"\s*\n\s*", text.strip())) for name, text in pairs}
+        if id_field in fields:
+            found[fields[id_field]] = fields
+    return found
+
+
+def has_tag(details: Fields, tag: str) -> bool:
+    return f"watchbill={tag}" in details.get("context", "").split(",")
+
+
+def observation(handle: Handle, state: str, details: Fields) -> Observation:
+    if re.fullmatch("d?E?h?R?(qw|wq|q)", state):
+        why = details.get("error reason" if "E" in state else "scheduling info", "")
+        if "h" in state and "E" not in state:
+            why = "it is on hold"
+        return Observation(handle, JobState.QUEUED, f"{state}: {why[:500]}" if why else state)
+    if re.fullmatch("h?R?[rt]|d[hRrtsST]+", state):
+        return Observation(handle, JobState.RUNNING)
+    return Observation(handle, JobState.UNKNOWN, state)
+
+
+def ending(handle: Handle, notes: str, account: Fields | None) -> Observation | None:
+    """From the notes of the job's script, and qacct's record. None if only that can tell."""
+    noted = dict(re.findall(r"(?m)^(\w+)=(.*)$", notes))
+    if "status" in noted and "warned" not in noted:
+        return Observation(handle, JobState.ENDED, exit_code=int(_amount(noted["status"])))
+    if 0 < _amount(noted.get("walltime")) <= _amount(noted.get("warned")) + _CLOCK_SLACK:
+        return Observation(handle, JobState.ENDED, "h_rt was reached", "walltime")
+    if account is None:
+        return None
+    failed = " ".join(account.get("failed", "").split())
+    code, reason = failed.partition(" ")[0], ""
+    if code == _OVER_A_LIMIT:
+        too_large = 0 < _amount(noted.get("h_vmem")) <= _amount(account.get("maxvmem"))
+        reason = "out_of_memory" if too_large else "walltime"
+    elif code in _HOST_FAILED:
+        reason = "host_failed"
+    elif "warned" in noted and (account or not _amount(noted.get("h_vmem"))):
+        reason = "cancelled"
+    return Observation(
+        handle, JobState.ENDED, f"failed {failed}" if code.strip("0") else "", reason
+    )
+
+
+def hosts(said: str, queues: Mapping[str, QueueView], stocks: Mapping[str, str]) -> list[Host]:
+    """From qhost. `stocks` has what `qconf -se` says of each host that has GPUs."""
+    found = (_host(one, queues, stocks) for one in _xml("qhost", said, "qhost").iter("host"))
+    return [host for host in found if host]
+
+
+def hosts_with(said: str, resources: set[str]) -> list[str]:
+    return [
+        host.get("name", "")
+        for host in _xml("qhost", said, "qhost").iter("host")
+        if host.get("name") != "global" and resources & _values(host, "resourcevalue").keys()
+    ]
+
+
+def longest_walltime(said: str) -> float | None:
+    """From `qconf -sq`, where some hosts may have a limit of their own."""
+    match = re.search(r"(?m)^h_rt\s+((?:.*\\\n)*.*)", said)
+    if not match or "INFINITY" in match[1].upper():
+        return None
+    clocks = re.findall(r"(?:^|=)(\d[\d:]*)", match[1])
+    parts = (reversed(clock.split(":")) for clock in clocks)
+    return max((sum(int(n or 0) * 60**i for i, n in enumerate(p)) for p in parts), default=None)
+
+
+def _host(
+    element: ElementTree.Element, queues: Mapping[str, QueueView], stocks: Mapping[str, str]
+) -> Host | None:
+    name = element.get("name", "")
+    instances = {one.get("name", ""): _values(one, "queuevalue") for one in element.iter("queue")}
+    views = {q: v for q, v in queues.items() if instances and v.partition in ("", *instances)}
+    if not views:
+        return None
+    partitions = {view.partition for view in views.values()}
+    ours = [one for queue, one in instances.items() if partitions & {"", queue}]
+    # In the state `a` a host is only too busy.
+    open_ones = [one for one in ours if not one.get("state_string")]
+    left = {key: _amount(text) for key, text in _values(element, "resourcevalue").items()}
+    facts = _values(element, "hostvalue")
+    free_slots = max((_free_slots(one) for one in open_ones), default=0)
+    memory = _amount(facts.get("mem_total"))
+    memory_left = [left[v.memory_resource] for v in views.values() if v.memory_resource in left]
+    free_memory = min(memory_left, default=max(memory - _amount(facts.get("mem_used")), 0))
+    gpu = next((v.gpu_resource for v in views.values() if v.gpu_resource in left), "")
+    stock = re.search(rf"[\s,]{re.escape(gpu)}=(\d+)", stocks.get(name, "")) if gpu else None
+    free_gpus = math.floor(left.get(gpu, 0) + 1e-4)
+    return Host(
+        name=name,
+        queues=tuple(sorted(views)),
+        total_cpu=max(_amount(one.get("slots")) for one in ours),
+        free_cpu=min(free_slots, left.get("slots", math.inf)),
+        total_memory_bytes=int(max(memory, free_memory)),
+        free_memory_bytes=int(free_memory) if open_ones else 0,
+        total_gpus=max(int(stock[1]) if stock else 0, free_gpus),
+        free_gpus=free_gpus if open_ones else 0,
+        available=any(one.get("state_string", "") in ("", "a") for one in ours),
+        scheduler_state=",".join(sorted({one.get("state_string", "") for one in ours} - {""})),
+    )
+
+
+def _free_slots(instance: Fields) -> float:
+    taken = _amount(instance.get("slots_used")) + _amount(instance.get("slots_resv"))
+    return max(_amount(instance.get("slots")) - taken, 0)
+
+
+def _values(element: ElementTree.Element, kind: str) -> dict[str, str]:
+    return {one.get("name", ""): (one.text or "").strip() for one in element.findall(kind)}
+
+
+def _amount(text: str | None) -> float:
+    """0 for anything but a number, with or without its unit."""
+    match = re.fullmatch(r"(\d+\.?\d*)([kmgtKMGT]?)B?", text or "")
+    return float(match[1]) * _UNITS.get(match[2], 1) if match else 0
+
+
+def _xml(program: str, said: str, root: str) -> ElementTree.Element:
+    try:
+        # Some releases print control characters as they are.
+        tree = ElementTree.fromstring(
+            re.sub(r"[\0-\10\13-\37]", "", said[max(said.find("<"), 0) :])
+        )
+    except ElementTree.ParseError:
+        tree = None
+    if tree is None or tree.tag != root:
+        raise DriverError(f"{program} did not print its whole list: {said.strip()[:200]!r}")
+    return tree

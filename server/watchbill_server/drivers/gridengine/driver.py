@@ -1,0 +1,205 @@
+"""Drives Grid Engine through qsub, qstat, qdel, qhost, qconf and qacct."""
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import pwd
+import re
+import time
+from collections.abc import Collection, Mapping, Sequence
+
+from watchbill_server.drivers.batch.driver import BatchDriver, Key, key_of
+from watchbill_server.drivers.gridengine import answers, script
+from watchbill_server.drivers.interface import (
+    DriverError,
+    Handle,
+    Host,
+    Job,
+    JobState,
+    Observation,
+    QueueLimits,
+    Rendering,
+    Site,
+)
+
+_ALREADY_GONE = re.compile("do(es)? not exist|already in deletion")
+_POLLS_A_REASON = 12
+"""Why jobs wait is a further and dearer query, so it is asked only once in this many polls."""
+_MOST_DETAILS = 500
+_ACCOUNTING_LAG = 20.0
+"""By default, qmaster writes its accounting file every 15 s."""
+
+
+class GridEngineDriver(BatchDriver):
+    """A job has its tag as its name, and in its context."""
+
+    QueueOptions = script.GridEngineQueueOptions
+
+    programs = ("qsub", "qstat", "qdel", "qhost", "qconf", "qacct")
+    unwanted_variables = re.compile(
+        r"SGE_(?!(ROOT|CELL|CLUSTER_NAME|QMASTER_PORT|EXECD_PORT|CERTFILE|KEYFILE)$).*|QRSH_.*"
+        r"|JOB_(ID|NAME|SCRIPT)|N(SLOTS|HOSTS|QUEUES)|PE|PE_HOSTFILE|QUEUE|REQUEST|REQNAME"
+        r"|RESTARTED|ARC"
+    )
+    no_answer = re.compile(
+        r"commlib|unable to (send|contact)|failed receiving|timed? ?out|connect|qmaster|gdi",
+        re.IGNORECASE,
+    )
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._details: dict[str, answers.Fields] = {}
+        self._polls_since_details = _POLLS_A_REASON
+        self._foretold: dict[Key, Observation] = {}
+        self._missing_since: dict[Key, float] = {}
+
+    def render(self, job: Job) -> Rendering:
+        return script.render(job, self.site.queues[job.queue], self._places)
+
+    async def verify(self, job: Job) -> None:
+        rendering = self.render(dataclasses.replace(job, preferred_hosts=()))
+        if "\n#$ -w e\n" in rendering.script:
+            await self._check(rendering, "-w", "v")
+
+    async def hosts(self) -> list[Host]:
+        views = {
+            name: answers.QueueView(
+                queue.partition_for(name), queue.memory_resource, queue.gpu_resource
+            )
+            for name, queue in self.site.queues.items()
+        }
+        gpus = {view.gpu_resource for view in views.values()} - {""}
+        wanted = {"slots", *gpus, *(view.memory_resource for view in views.values())} - {""}
+        said = await self._commands.output("qhost", "-xml", "-q", "-F", ",".join(sorted(wanted)))
+        # qhost has only what is left of a resource.
+        names = answers.hosts_with(said, gpus)
+        stocks = await asyncio.gather(*(self._commands.output("qconf", "-se", n) for n in names))
+        return answers.hosts(said, views, dict(zip(names, stocks, strict=True)))
+
+    async def queue_limits(self) -> Mapping[str, QueueLimits]:
+        limits = {}
+        for queue, partition in self._partitions().items():
+            answer = await self._commands.run("qconf", "-sq", partition) if partition else None
+            if answer and not answer.status:
+                limits[queue] = QueueLimits(max_walltime=answers.longest_walltime(answer.out))
+        return limits
+
+    async def cancel(self, handle: Handle) -> None:
+        if not handle.tag.startswith(self.site.tag_prefix) or not handle.job_id.isdecimal():
+            return
+        # qdel has no filter, so the id is looked up first: it may be another job's by now.
+        details = (await self._describe([handle.job_id])).get(handle.job_id, {})
+        if answers.has_tag(details, handle.tag) or details.get("job_name") == handle.tag:
+            answer = await self._commands.run("qdel", handle.job_id)
+            if answer.status and not _ALREADY_GONE.search(answer.out + answer.err):
+                raise DriverError(answer.words)
+            cancelled = Observation(handle, JobState.ENDED, reason="cancelled")
+            self._foretold.setdefault(key_of(handle), cancelled)
+
+    def _handle(self, tag: str, said: str) -> Handle | None:
+        return answers.submitted(tag, said)
+
+    def _files_for(self, job: Job, rendering: Rendering) -> dict[str, str]:
+        env = script.exports(self._commands.env)
+        return {
+            "ticket": job.ticket,
+            "env": env,
+            **({"sh": rendering.script} if job.size > 1 else {}),
+        }
+
+    async def _is_listed(self, tag: str) -> bool:
+        return any(row.name == tag for row in await self._rows())
+
+    async def _list(self, expected: Mapping[Key, Handle]) -> list[Observation]:
+        tags = {job_id: tag for tag, job_id in expected}
+        rows = [
+            row
+            for row in await self._rows()
+            if row.name.startswith(self.site.tag_prefix) or row.job_id in tags
+        ]
+        await self._update_details(rows, expected)
+        found = {}
+        for row in rows:
+            details = self._details.get(row.job_id, {})
+            # Anyone can copy a name. Once a job is known, it may lose its name or its context.
+            for tag in {row.name, tags.get(row.job_id, row.name)}:
+                is_known = tag == row.name and (tag, row.job_id) in expected
+                if is_known or (
+                    tag.startswith(self.site.tag_prefix) and answers.has_tag(details, tag)
+                ):
+                    handle = Handle(tag, row.job_id)
+                    found[handle] = answers.observation(handle, row.state, details)
+                    if "E" in row.state:
+                        await self._remove_parked(found[handle])
+        self._foretold = {key: self._foretold[key] for key in self._foretold.keys() & expected}
+        return list(found.values())
+
+    async def _update_details(self, rows: Sequence[answers.JobRow], known: Collection[Key]) -> None:
+        details = {row.job_id: self._details.get(row.job_id, {}) for row in rows}
+        doubtful = [r for r in rows if (r.name, r.job_id) not in known and not details[r.job_id]]
+        doubtful += [r for r in rows if "E" in r.state and "error reason" not in details[r.job_id]]
+        asked = [row.job_id for row in doubtful]
+        # A job that waits at two polls in a row has been looked at by the scheduler.
+        waiting = [row.job_id for row in rows if row.state == "qw" and row.job_id in self._details]
+        is_new = any("scheduling info" not in details[job_id] for job_id in waiting[:_MOST_DETAILS])
+        self._polls_since_details += 1
+        if waiting and self._polls_since_details >= (3 if is_new else _POLLS_A_REASON):
+            asked, self._polls_since_details = asked + waiting[:_MOST_DETAILS], 0
+        for first in range(0, len(asked), _MOST_DETAILS):
+            described = await self._describe(asked[first : first + _MOST_DETAILS])
+            details.update({i: {"scheduling info": "", **one} for i, one in described.items()})
+        self._details = details
+
+    async def _remove_parked(self, seen: Observation) -> None:
+        """A job in the error state would wait for ever."""
+        failed = Observation(seen.handle, JobState.ENDED, seen.scheduler_reason)
+        self._foretold[key_of(seen.handle)] = failed
+        with contextlib.suppress(DriverError):  # The next poll tries again.
+            await self.cancel(seen.handle)
+
+    async def _explain(self, missing: Sequence[Handle]) -> list[Observation]:
+        """A job counts as running while the accounting file may yet say why it was killed."""
+        told = [self._foretold[key_of(one)] for one in missing if key_of(one) in self._foretold]
+        others = [one for one in missing if key_of(one) not in self._foretold]
+        traces = await asyncio.to_thread(lambda: {one: self._traces(one) for one in others})
+        now, before = time.monotonic(), self._missing_since
+        self._missing_since = {key: before.get(key, now) for key in map(key_of, others)}
+        accounts = None
+        for handle, (notes, ending) in traces.items():
+            if not ending:
+                accounts = await self._accounts() if accounts is None else accounts
+                is_overdue = now - self._missing_since[key_of(handle)] > _ACCOUNTING_LAG
+                account = accounts.get(handle.job_id, {} if is_overdue else None)
+                ending = answers.ending(handle, notes, account)
+            told.append(ending or Observation(handle, JobState.RUNNING))
+        return told
+
+    def _traces(self, handle: Handle) -> tuple[str, Observation | None]:
+        """The notes of the job's script, and its ending if its files are enough to tell."""
+        if self._files.tail(handle.tag, "log") is None:
+            # Only qdel takes a waiting job away. But with no ticket here, its log is elsewhere.
+            reason = "cancelled" if self._files.tail(handle.tag, "ticket") else ""
+            return "", Observation(handle, JobState.ENDED, reason=reason)
+        notes = self._files.tail(handle.tag, "notes") or ""
+        return notes, answers.ending(handle, notes, None)
+
+    async def _rows(self) -> list[answers.JobRow]:
+        user = pwd.getpwuid(os.getuid()).pw_name
+        return answers.job_rows(
+            await self._commands.output("qstat", "-xml", "-s", "prs", "-u", user)
+        )
+
+    async def _describe(self, job_ids: Sequence[str]) -> dict[str, answers.Fields]:
+        answer = await self._commands.run("qstat", "-j", ",".join(job_ids))
+        if answer.status and not _ALREADY_GONE.search(answer.out + answer.err):
+            raise DriverError(answer.words)
+        return answers.records(answer.out, "job_number")
+
+    async def _accounts(self) -> dict[str, answers.Fields]:
+        """Of the last day. Not every site lets a login node read them."""
+        with contextlib.suppress(DriverError):
+            pattern = f"{self.site.tag_prefix}*"
+            answer = await self._commands.run("qacct", "-E", "-d", "1", "-j", pattern)
+            return answers.records(answer.out, "jobnumber")
+        return {}

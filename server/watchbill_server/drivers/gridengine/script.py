@@ -1,0 +1,160 @@
+"""How a job is put to qsub. Nothing here does I/O."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import Field, model_validator
+
+from watchbill_server.drivers.batch import scripts
+from watchbill_server.drivers.batch.options import BatchQueueOptions, Plain
+from watchbill_server.drivers.interface import Job, RefusedError, Rendering
+
+# A comma would start another resource.
+_RESOURCE_VALUE = re.compile(r"[\w*][\w.:+@/|*-]*", re.ASCII)
+_EXPORTABLE = re.compile(r"(?!(_|E?UID|PPID|SHLVL|SECONDS|SHELLOPTS|BASH\w*)$)[A-Za-z_]\w*", re.A)
+
+# With -notify, every process gets USR1 before a suspension and USR2 before KILL. Only this shell
+# heeds them, and turns USR2 into TERM. Status 99 would run the job again, and 100 would park it.
+_SUPERVISION = """\
+wb_note() {{ [ -n "$wb_first" ] || printf '%s\\n' "$@" >>{notes}; }}
+wb_start() {{ trap '' USR2; exec "$@"; }}
+wb_finish() {{
+  status=$?
+  trap '' USR2 TERM
+  kill $(jobs -p) 2>/dev/null
+  wait
+  wb_note "status=$status"
+  exit $((status == 99 || status == 100 ? 1 : status))
+}}
+trap '' USR1
+trap 'wb_note "warned=$SECONDS" {walltime} "$(grep -s ^h_vmem= "$SGE_JOB_SPOOL_DIR/config")"
+  exit 143' USR2
+trap 'exit 143' TERM
+trap wb_finish EXIT"""
+
+# The first host is this one. Each of the others runs a copy of this script, told its ranks.
+_SPREADING = """\
+if [ -n "$wb_first" ]; then
+  wb_start {runner} --rank "$wb_first" --ranks "$wb_count" &
+  wait $!
+  exit
+fi
+rank=0 parts=0
+while read -r host slots _; do
+  count=$((slots / {cpus} < {size} - rank ? slots / {cpus} : {size} - rank))
+  [ $count -gt 0 ] || continue
+  if [ $rank -gt 0 ]; then
+    wb_start qrsh -inherit -nostdin "$host" /bin/bash {copy} $rank $count &
+  else
+    wb_start {runner} --ranks $count &
+  fi
+  rank=$((rank + count)) parts=$((parts + 1))
+done <"$PE_HOSTFILE"
+if [ $rank -lt {size} ]; then
+  echo "watchbill: the slots of the parallel environment $PE hold $rank of {size} ranks" >&2
+  exit 1
+fi
+for ((; parts > 0; parts--)); do wait -n || exit; done"""
+
+
+class GridEngineQueueOptions(BatchQueueOptions):
+    directive_names = ("verify", "partition", "account", "qos", "cpu", "memory", "gpus", "walltime")
+    reserved_flags = ("-N", "-t", "-sync", "-r", "-b", "-o", "-e", "-wd", "-cwd", "-sc", "-verify")
+
+    parallel_environment: Plain = "smp"
+    spread_environment: Plain = ""
+    per_host_environments: dict[Annotated[int, Field(gt=0)], Plain] = Field(default_factory=dict)
+    memory_resource: Plain = "h_rss"
+    gpu_resource: Plain = ""
+
+    @model_validator(mode="after")
+    def _check_qos(self) -> "GridEngineQueueOptions":
+        if self.qos and not self.directives.get("qos"):
+            raise ValueError('Grid Engine has no qos; set directives.qos, such as "-P {qos}"')
+        return self
+
+
+def render(job: Job, queue: GridEngineQueueOptions, places: scripts.Places) -> Rendering:
+    slots, is_spread = _slots(job, queue)
+    directives = scripts.directives(job, queue, _usual(job, queue, slots), _RESOURCE_VALUE)
+    if wished := scripts.wished_hosts(job):
+        directives.append(f"-soft -l hostname={'|'.join(wished)} -hard")
+    command = (
+        *("qsub", *queue.submit_args, "-terse", "-r", "n", "-b", "n", "-notify", "-S", "/bin/bash"),
+        *("-N", job.tag, "-ac", f"watchbill={job.tag}"),
+        *("-wd", str(places.folder), "-j", "y", "-o", f"{job.tag}.log"),
+    )
+    runner = scripts.runner_line(job, queue, places, "JOB_ID")
+    if is_spread:
+        launch = _SPREADING.format(
+            runner=runner,
+            size=job.size,
+            cpus=scripts.Shape.of(job).cpus,
+            # qrsh gives its words to another shell.
+            copy=shlex.quote(places.file(job.tag, "sh")),
+        )
+    else:
+        launch = f"wb_start {runner} --ranks {job.size} &\nwait $!"
+    lines = [
+        "#!/bin/bash",
+        *(f"#$ {directive}" for directive in directives),
+        "wb_first=${1-} wb_count=${2-}",
+        _SUPERVISION.format(
+            notes=places.file(job.tag, "notes"), walltime=f"walltime={job.walltime or 0:.0f}"
+        ),
+        f". {places.file(job.tag, 'env')} || exit",
+        *scripts.setup_lines(queue),
+        launch,
+    ]
+    return Rendering(command, "\n".join(lines) + "\n")
+
+
+def exports(env: Mapping[str, str]) -> str:
+    """For a private file. With qsub -V, every user could read the values in qstat."""
+    names = filter(_EXPORTABLE.fullmatch, env)
+    return "".join(f"export {name}={shlex.quote(env[name])}\n" for name in names)
+
+
+def _slots(job: Job, queue: GridEngineQueueOptions) -> tuple[str, bool]:
+    """The directive that asks for the job's slots, and whether they may be on several hosts."""
+    shape = scripts.Shape.of(job)
+    if shape.per_host and shape.hosts and shape.hosts > 1:
+        each = shape.per_host * shape.cpus
+        if not (name := queue.per_host_environments.get(each)):
+            raise RefusedError(
+                f"per_host: the queue {job.queue} has no parallel environment with {each} slots a "
+                "host. Leave it out, or name one in the queue's per_host_environments."
+            )
+        return f"-pe {name} {each * shape.hosts}", True
+    if not shape.hosts and shape.cpus == 1 and queue.spread_environment:
+        return f"-pe {queue.spread_environment} {{total_cpus}}", True
+    if shape.cpus * job.size == 1:
+        return "", False
+    if not queue.parallel_environment:
+        raise RefusedError(
+            f"cpu: the queue {job.queue} gives a job one slot. "
+            "Ask for one CPU and one rank, or set the queue's parallel_environment."
+        )
+    return f"-pe {queue.parallel_environment} {{total_cpus}}", False
+
+
+def _usual(job: Job, queue: GridEngineQueueOptions, slots: str) -> dict[str, str]:
+    values, memory, gpu = scripts.values_for(job, queue), queue.memory_resource, queue.gpu_resource
+    if job.gpus and not (gpu or queue.directives.get("gpus")):
+        raise RefusedError(
+            f"gpus: the queue {job.queue} does not say what the site calls them. "
+            "Leave them out, or set the queue's gpu_resource."
+        )
+    needs = {
+        "verify": (True, "-w e"),
+        "partition": ("partition" in values, "-q {partition}"),
+        "account": ("account" in values, "-A {account}"),
+        "qos": ("qos" in values, ""),
+        "cpu": (bool(slots), slots),
+        "memory": ("memory_mb" in values, memory and f"-l {memory}={{memory_mb_per_cpu}}M"),
+        "gpus": ("gpus" in values, f"-l {gpu}={{gpus_per_cpu}}"),
+        "walltime": ("seconds" in values, "-l h_rt={seconds}"),
+    }
+    return {name: template for name, (needed, template) in needs.items() if needed}

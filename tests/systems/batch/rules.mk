@@ -1,0 +1,11 @@
+# What test-slurm and test-gridengine share. ONLY is a pytest -k expression.
+BATCH_BOXES ?= 4
+BATCH_BOX := tests/systems/batch/box $(BIN)/python
+
+# The tests mostly wait for their scheduler, so several run at once, each in a box with its own.
+test_scheduler = GRPC_VERBOSITY=NONE SCHEDULER=$(1) $(BATCH_BOX) -m pytest \
+  tests/systems/$(1) tests/systems/batch -p tests.systems.batch.fixtures -k '$(ONLY)' \
+  --timeout=900 --basetemp=/run/pytest --dist=worksteal --tx '$(BATCH_BOXES)*popen//python=$(BATCH_BOX)'
+
+install_scheduler = tests/systems/batch/install iproute2 nftables tini $(1) && \
+  $(BIN)/python -c 'from watchbill_server.store.etcd_program import installed_etcd; installed_etcd()'
