@@ -486,7 +486,7 @@ class AsyncClient:
             per_host=optional("per_host", arguments.whole_number(1), per_host),
             coerce=coerce,
         )
-        return decode(results.RequestCheck, await self._connection.call(request))
+        return decode(results.RequestCheck, await self._connection.call(request, slow=True))
 
     # Apps
 

@@ -53,5 +53,6 @@ async def get_queue(connection: Connection, name: str) -> Queue:
 
 
 async def list_hosts(connection: Connection, cluster: str) -> list[Host]:
-    response = await connection.all_pages(resource_pb2.ListHostsRequest(cluster=cluster))
+    request = resource_pb2.ListHostsRequest(cluster=cluster)
+    response = await connection.all_pages(request, slow=True)
     return [decode(Host, each) for each in response.hosts]

@@ -61,15 +61,15 @@ class Connection:
     async def call(
         self, request: Message, *, slow: bool = False, patience: float | None = None
     ) -> Any:
-        """A `slow` call may wait for nodes. `patience` replaces `outage_timeout`."""
+        """A `slow` call may wait for nodes or a scheduler. `patience` replaces `outage_timeout`."""
         return await in_background(self._call(request, slow, patience))
 
-    async def all_pages(self, request: Any) -> Any:
+    async def all_pages(self, request: Any, *, slow: bool = False) -> Any:
         """Returns the pages merged into one."""
-        whole = page = await self.call(request)
+        whole = page = await self.call(request, slow=slow)
         while page.next_page_token:
             request.page_token = page.next_page_token
-            page = await self.call(request)
+            page = await self.call(request, slow=slow)
             whole.MergeFrom(page)
         return whole
 

@@ -3,6 +3,7 @@ import functools
 import pytest
 
 from tests.cli.conftest import objects
+from tests.support import eventually
 from watchbill_server.testing import Service
 
 CONFIG = """
@@ -40,8 +41,9 @@ def test_queues_and_hosts_show_their_use(hpc):
     assert words(hpc("clusters").stdout)[1] == "hpc/main (default) dummy 2/3 6 0 0 0 4 CPU, 1 hour"
     [cluster] = objects(hpc("clusters", "--json"))
     assert (cluster["queues"][0]["max_walltime"], cluster["queues"][0]["max_gpus"]) == (3600, None)
+    # The service may answer with what the scheduler said a second ago.
+    eventually(lambda: [h["free_cpu"] for h in objects(hpc("hosts", "hpc", "--json"))] == [5, 5])
     assert words(hpc("hosts", "hpc").stdout)[1] == "host-1 available 5/8 - 8/8 hpc/main"
-    assert [host["free_cpu"] for host in objects(hpc("hosts", "hpc", "--json"))] == [5, 5]
     assert "did you mean 'hpc'" in hpc("hosts", "hcp", status=1).stderr
 
 
@@ -49,7 +51,7 @@ def test_a_dry_run_says_when_and_starts_nothing(hpc):
     def check(*flags, status=0):
         return objects(hpc("request", "a", "--dry-run", "--json", *flags, "--", "x", status=status))
 
-    assert check()[0]["feasibility"] == "now"
+    eventually(lambda: check()[0]["feasibility"] == "now")
     assert check("-n", "4")[0]["feasibility"] == "later"
     [never] = check("-n", "4", "--together", status=1)
     assert never["feasibility"] == "never"

@@ -6,9 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 from google.protobuf import message_factory
 
-from watchbill.v1 import cluster_pb2
+from watchbill.v1 import cluster_pb2, node_set_pb2
 
-SERVICE = cluster_pb2.DESCRIPTOR.services_by_name["ClusterService"]
+METHODS = {
+    method.name: method
+    for module in (cluster_pb2, node_set_pb2)
+    for service in module.DESCRIPTOR.services_by_name.values()
+    for method in service.methods
+}
 
 
 class ScriptedReplica:
@@ -16,10 +21,11 @@ class ScriptedReplica:
 
     def __init__(self, host="127.0.0.1", **handlers):
         self._server = grpc.server(ThreadPoolExecutor(8), options=[("grpc.so_reuseport", 0)])
-        methods = {name: _method(name, handler) for name, handler in handlers.items()}
-        self._server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(SERVICE.full_name, methods)]
-        )
+        for name, handler in handlers.items():
+            service, methods = METHODS[name].containing_service, {name: _method(name, handler)}
+            self._server.add_generic_rpc_handlers(
+                [grpc.method_handlers_generic_handler(service.full_name, methods)]
+            )
         self.address = f"{host}:{self._server.add_insecure_port(f'{host}:0')}"
 
     def __enter__(self):
@@ -48,9 +54,9 @@ def hang(context):
 def _method(name, handler):
     if name == "Register":
         wrap = grpc.stream_stream_rpc_method_handler
-    elif name.startswith(("Watch", "Stream", "Hold")):
+    elif name.startswith(("Watch", "Stream", "Hold", "Run")):
         wrap = grpc.unary_stream_rpc_method_handler
     else:
         wrap = grpc.unary_unary_rpc_method_handler
-    request = message_factory.GetMessageClass(SERVICE.methods_by_name[name].input_type)
+    request = message_factory.GetMessageClass(METHODS[name].input_type)
     return wrap(handler, request.FromString, lambda response: response.SerializeToString())

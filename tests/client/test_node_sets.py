@@ -2,14 +2,18 @@ import sys
 
 import pytest
 
+from tests.client.scripted import ScriptedReplica, refuse
 from tests.support import HTTP_SERVER, eventually, is_running
 from watchbill import (
+    Client,
     FailedPreconditionError,
     InvalidArgumentError,
     NodeFailedError,
     NotFoundError,
     TimedOutError,
+    UnavailableError,
 )
+from watchbill.v1 import node_set_pb2 as pb
 
 
 def test_a_set_from_its_creation_to_its_end(client, app):
@@ -56,6 +60,30 @@ async def test_a_set_that_fails_names_its_rank(service, app):
         with pytest.raises(NodeFailedError, match=f"rank 1 of {created.id}") as raised:
             await client.wait_node_set(created.id, timeout=120)
     assert (raised.value.node.rank, raised.value.node.log_tail) == (1, "no luck\n")
+
+
+@pytest.mark.parametrize("pieces", [0, 1])
+def test_a_command_finds_a_replica_that_serves_and_is_never_repeated(pieces):
+    runs = []
+
+    def stopping(request, context):
+        refuse(context, "UNAVAILABLE", "REPLICA_STOPPING")
+
+    def run(request, context):
+        runs.append(request)
+        yield from pieces * [pb.RunCommandResponse(data=b"half")]
+        stopping(request, context)
+
+    serving = {"GetNodeSet": lambda *_: pb.GetNodeSetResponse(), "RunCommand": run}
+    with (
+        ScriptedReplica(GetNodeSet=stopping) as first,
+        ScriptedReplica(**serving) as second,
+        ScriptedReplica(**serving) as third,
+        Client([first.address, second.address, third.address], insecure=True) as client,
+        pytest.raises(UnavailableError, match="may have run, in part or whole"),
+    ):
+        client.run_command("s-1", command=["true"])
+    assert len(runs) == 1
 
 
 def test_a_cluster_is_bound_by_name(client):
