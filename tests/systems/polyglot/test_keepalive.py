@@ -6,12 +6,14 @@ PINGS = 5
 
 def test_idle_watches_that_ping_are_not_dropped_on_either_hop(idling):
     go, python, service = idling.go, idling.python, idling.service
-    go.until(lambda: go.output.count(GO_PING) >= PINGS)
-    python.until(lambda: python.output.count(PYTHON_PING) >= PINGS)
 
+    def have_pinged_enough():
+        for output in (go.output, python.output, service.log()):
+            assert "too_many_pings" not in output
+        return min(go.output.count(GO_PING), python.output.count(PYTHON_PING)) >= PINGS
+
+    go.until(have_pinged_enough)
     assert idling.sockets() == idling.first_sockets
-    for output in (go.output, python.output, service.log()):
-        assert "too_many_pings" not in output
     assert not go.said("retrying")
 
     with service.client() as client, client.register("idle", "127.0.0.1:9000", state="ready"):
