@@ -49,7 +49,7 @@ class EtcdSettings(Table):
     password_file: Path | None = None
     prefix: Annotated[str, AfterValidator(_folder_prefix)] = "watchbill/"
     program: Path | None = None
-    quota: Annotated[Memory, Field(ge=2**20)] = 2 * 2**30
+    quota: Memory = 2 * 2**30
 
     @model_validator(mode="after")
     def _check_pairs(self) -> "EtcdSettings":

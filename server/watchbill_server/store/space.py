@@ -20,13 +20,14 @@ _REST = 60.0
 async def make_room(etcd: Etcd, quota: int) -> bool:
     """False if what must be kept fills the quota."""
     status = await etcd.status()
-    if not any("NOSPACE" in error for error in status.errors):
+    alarmed = any("NOSPACE" in error for error in status.errors)
+    if not alarmed and status.dbSize <= _MOST_FILLED * quota:
         return True
     await etcd.shrink(status.header.revision)
     if (await etcd.status()).dbSize > _MOST_FILLED * quota:
         return False
     await etcd.allow_writes(status.header.member_id)
-    log.info("The embedded etcd had reached its quota, and has room again.")
+    log.info("The embedded etcd was short of space, and has room again.")
     return True
 
 
