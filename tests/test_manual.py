@@ -1,0 +1,63 @@
+"""The README and the page on running the service say what is so."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from watchbill_server.config import QueueSettings, Settings
+
+ROOT = Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text()
+SERVICE = (ROOT / "docs/service.md").read_text()
+
+
+def block(page, language):
+    [text] = re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
+    return text
+
+
+@pytest.mark.parametrize(
+    ("language", "program", "expected"),
+    [("python", [sys.executable, "-c"], " 200\n"), ("sh", ["bash", "-ec"], " ready ")],
+)
+def test_the_readmes_examples_run(service, client, app, tmp_path, language, program, expected):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    ran = subprocess.run(
+        [*program, block(README, language).replace("demo", app)],
+        env={**service.env, "PATH": path, "no_proxy": "*"},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert ran.returncode == 0, ran.stderr
+    assert ran.stdout.count(expected) >= 3
+    assert client.list_nodes(app) == []
+
+
+def test_the_example_config_serves(own_service):
+    with own_service(config=block(SERVICE, "toml")).client() as client:
+        assert client.request_worker("demo", command=["true"]).queue == "here/small"
+
+
+def test_every_config_key_is_described():
+    keys = [*Settings.model_fields, *QueueSettings.model_fields]
+    assert [key for key in keys if f"`{key}`" not in SERVICE] == []
+
+
+def test_every_reason_that_the_service_gives_a_node_is_described():
+    sources = (ROOT / "server/watchbill_server").rglob("*.py")
+    reasons = {one for path in sources for one in re.findall(r'reason="(\w+)"', path.read_text())}
+    assert len(reasons) > 15
+    assert [reason for reason in sorted(reasons) if f"`{reason}`" not in SERVICE] == []
+
+
+def test_the_readme_lists_every_page_and_no_link_is_dead():
+    pages = sorted((ROOT / "docs").rglob("*.md"))
+    assert [page for page in pages if f"({page.relative_to(ROOT)})" not in README] == []
+    for page in [ROOT / "README.md", *pages]:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
