@@ -59,8 +59,7 @@ def serve(
     Example:
       watchbill serve --listen 127.0.0.1:7400
     """
-    # gRPC's own lines would only repeat, less clearly, what we report.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    _quieten_grpc()
     from watchbill_server.config import load_config
     from watchbill_server.replica import Options
     from watchbill_server.store.outside import parse_endpoints
@@ -96,6 +95,17 @@ def serve(
             after_restore=after_restore,
         )
     )
+
+
+def _quieten_grpc() -> None:
+    """Its lines would only repeat, less clearly, what we report. Nodes do not inherit this."""
+    if "GRPC_VERBOSITY" not in os.environ:
+        os.environ["GRPC_VERBOSITY"] = "NONE"
+        import grpc
+
+        # It reads the variable once, when its first channel is made.
+        grpc.insecure_channel("unix:unused").close()
+        del os.environ["GRPC_VERBOSITY"]
 
 
 def _run(options: "Options") -> None:
