@@ -1,5 +1,7 @@
 import { readFileSync, readdirSync } from "node:fs";
+import { isIP } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
+import { checkServerIdentity } from "node:tls";
 import { fileURLToPath } from "node:url";
 
 import grpc from "@grpc/grpc-js";
@@ -14,20 +16,27 @@ const { ClusterService } = grpc.loadPackageDefinition(definition).watchbill.v1;
 
 const headers = new grpc.Metadata();
 headers.set("authorization", `Bearer ${WATCHBILL_TOKEN.trim()}`);
-const credentials = grpc.credentials.combineChannelCredentials(
-  grpc.credentials.createSsl(WATCHBILL_CA ? readFileSync(WATCHBILL_CA) : null),
-  grpc.credentials.createFromMetadataGenerator((_, done) => done(null, headers)),
-);
-const replicas = WATCHBILL_SERVER.split(",").map(
-  (address) =>
-    new ClusterService(address.trim(), credentials, {
-      "grpc.keepalive_time_ms": 10_000,
-      "grpc.keepalive_timeout_ms": 5_000,
-      // By default, a channel waits up to two minutes before it tries again.
-      "grpc.max_reconnect_backoff_ms": 1_000,
-    }),
-);
+const ca = WATCHBILL_CA ? readFileSync(WATCHBILL_CA) : null;
+const replicas = WATCHBILL_SERVER.split(",").map((address) => dial(address.trim()));
 let current = 0;
+
+function dial(address) {
+  const host = address.replace(/:\d+$/, "").replace(/[[\]]/g, "");
+  const credentials = grpc.credentials.combineChannelCredentials(
+    grpc.credentials.createSsl(ca, null, null, {
+      checkServerIdentity: (_, certificate) => checkServerIdentity(host, certificate),
+    }),
+    grpc.credentials.createFromMetadataGenerator((_, done) => done(null, headers)),
+  );
+  return new ClusterService(address, credentials, {
+    // Newer Node.js refuses to send an IP address as a TLS name. The check above uses the real one.
+    "grpc.ssl_target_name_override": isIP(host) ? "watchbill" : host,
+    "grpc.keepalive_time_ms": 10_000,
+    "grpc.keepalive_timeout_ms": 5_000,
+    // By default, a channel waits up to two minutes before it tries again.
+    "grpc.max_reconnect_backoff_ms": 1_000,
+  });
+}
 
 /** Makes a call on one replica after another, until it succeeds or fails for good. */
 export async function retry(attempt, signal) {

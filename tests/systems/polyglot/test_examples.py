@@ -25,6 +25,8 @@ def test_it_does_the_whole_job_and_says_goodbye(language, service, client, app, 
     # Without the goodbye, its reconnect_grace would keep it listed.
     assert not client.get_supervisors(app).addresses
     assert not example.said("failed")
+    # What Node.js 20 only warns of, such as an IP address for a TLS name, later ones refuse.
+    assert "DeprecationWarning" not in example.output
 
 
 def test_it_stops_when_displaced(language, service, client, app, examples):
