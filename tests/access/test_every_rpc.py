@@ -48,10 +48,10 @@ def test_every_rpc_with_every_credential(world, wire, rpc):
     assert seen == expected
 
 
-def test_the_rules_cover_all_that_the_service_offers(wire):
+def test_the_descriptors_cover_all_that_the_service_offers(wire):
     answer = wire.ask("ServerReflection.ServerReflectionInfo", list_services="")
     offered = {service.name for service in answer.list_services_response.service}
-    assert offered <= {RPCS[rpc].containing_service.full_name for rpc in RULES}
+    assert offered <= {method.containing_service.full_name for method in RPCS.values()}
 
 
 def test_reflection_is_guarded_under_its_newer_name_too(world, wire):

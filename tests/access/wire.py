@@ -27,7 +27,21 @@ RPCS = {
 
 
 def request_of(rpc, **fields):
-    return message_factory.GetMessageClass(RPCS[rpc].input_type)(**fields)
+    return _message(RPCS[rpc].input_type, fields)
+
+
+def _message(descriptor, fields):
+    """Older protobuf takes no dict for a message in a map, so those are made here."""
+    made = dict(fields)
+    for name, value in fields.items():
+        inner = descriptor.fields_by_name[name].message_type
+        if not isinstance(value, dict):
+            continue
+        if not inner.GetOptions().map_entry:
+            made[name] = _message(inner, value)
+        elif entry := inner.fields_by_name["value"].message_type:
+            made[name] = {key: _message(entry, one) for key, one in value.items()}
+    return message_factory.GetMessageClass(descriptor)(**made)
 
 
 class Stream:
