@@ -53,7 +53,7 @@ def test_a_watcher_that_never_reads_is_owed_one_update_and_no_queue(world, wire)
         updates = []
         while sum(updates) < len(members):
             updates.append(len(resumed.read().members))
-        assert len(updates) < rounds / 2
+        assert updates[-1] > len(members) / 2
 
         prompt.call.cancel()
         world.client.revoke_token(reader.info.name)
