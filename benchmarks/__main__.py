@@ -4,6 +4,7 @@ import importlib
 import os
 import pkgutil
 import platform
+import signal
 import subprocess
 import sys
 import tempfile
@@ -29,6 +30,7 @@ def main(names: tuple[str, ...], runs: int | None) -> None:
     # Users have bytecode caches, so every process that a row starts gets them too.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that rows clean up.
     click.echo(
         f"{len(os.sched_getaffinity(0))} cores, {platform.machine()}, load {os.getloadavg()[0]:.1f}"
         f", Python {platform.python_version()}, grpcio {version('grpcio')}"
