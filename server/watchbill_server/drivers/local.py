@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -91,10 +92,16 @@ class LocalDriver(Driver):
         command = [sys.executable, *local_processes.RUNNER_WORDS, job.tag]
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with (self._folder / f"{job.tag}.log").open("ab") as output:
+            with (
+                (self._folder / f"{job.tag}.log").open("ab") as output,
+                # A file with no name. Unlike a pipe, it is whole even if we die during the launch.
+                tempfile.TemporaryFile(dir=self._folder) as ticket,
+            ):
+                ticket.write(job.ticket.encode())
+                ticket.seek(0)
                 child = subprocess.Popen(
                     [*command, "--scratch", self._folder, "--chdir", cwd],
-                    stdin=subprocess.PIPE,
+                    stdin=ticket,
                     stdout=output,
                     stderr=output,
                     # Python imports from the folder that it starts in, and this one has no code.
@@ -106,9 +113,6 @@ class LocalDriver(Driver):
             raise RefusedError(f"the runner could not be started: {error}") from error
         handle = Handle(job.tag, str(child.pid))
         self._children[handle] = child
-        assert child.stdin
-        with contextlib.suppress(BrokenPipeError), child.stdin as ticket:
-            ticket.write(job.ticket.encode())
         return handle
 
     def _list(self, known: set[Handle]) -> list[Observation]:
