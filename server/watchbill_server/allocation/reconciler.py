@@ -43,6 +43,7 @@ class Reconciler:
         self._tasks = Tasks()
         self._cancelling: set[Handle] = set()
         self._cancel_slots = asyncio.Semaphore(_MOST_CANCELLING)
+        self._submit_slots = asyncio.Semaphore(driver.parallel_submits)
         self._failed_polls = 0
 
     async def run(self) -> None:
@@ -88,9 +89,10 @@ class Reconciler:
     async def _submit(self, tag: str) -> None:
         answer: Handle | DriverError | None = None
         try:
-            if self._term.active and is_wanted(nodes_in(self._state, tag)):
-                answer = await self._driver.submit(self._job(tag))
-                log.info("Submitted %s as job %s", tag, answer.job_id)
+            async with self._submit_slots:
+                if self._term.active and is_wanted(nodes_in(self._state, tag)):
+                    answer = await self._driver.submit(self._job(tag))
+                    log.info("Submitted %s as job %s", tag, answer.job_id)
         except Exception as error:
             answer = _as_driver_error(error)
             log.warning("Submitting %s failed: %r", tag, str(answer))

@@ -111,6 +111,9 @@ class Driver(ABC):
     """Seconds between calls of `observe` while there are jobs."""
     settle_time: float = 60.0
     """Seconds after which a job whose submit had no answer would have shown up."""
+    parallel_submits: int = 32
+    """How many submits it can begin at once. The others wait outside it, where a replica that has
+    been deposed meanwhile calls them off."""
 
     def __init__(self, site: Site) -> None:
         self.site = site

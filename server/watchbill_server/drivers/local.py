@@ -45,6 +45,7 @@ class LocalDriver(Driver):
     host_bound = True
     poll_interval = 0.5
     settle_time = 5.0
+    parallel_submits = 1
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
