@@ -10,13 +10,18 @@ def network():
     return Network()
 
 
+@pytest.fixture(scope="session")
+def scheduler():
+    return Local()
+
+
 @pytest.fixture
-def start_rig(network, tmp_path):
+def start_rig(network, scheduler, tmp_path):
     """Starts this test's one rig. Takes the arguments of Rig."""
     rigs = []
 
     def start(**options):
-        rigs.append(Rig(network, tmp_path, Local(), **options))
+        rigs.append(Rig(network, tmp_path, scheduler, **options))
         return rigs[0].start()
 
     yield start

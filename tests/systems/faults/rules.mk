@@ -9,7 +9,7 @@ FAULT_FILES ?= build/faults
 test-faults: .venv/.dev .envs/faults/.ready
 	mkdir -p $(dir $(FAULT_FILES))
 	GRPC_VERBOSITY=NONE FAULTS=$(FAULTS) SEED=$(SEED) $(PYTEST) tests/systems/faults \
-	  -k '$(ONLY)' -rfEP --timeout=1800 --basetemp=$(FAULT_FILES) --dist=loadgroup \
+	  -k '$(ONLY)' -rfEP --timeout=600 --basetemp=$(FAULT_FILES) --dist=loadgroup \
 	  --tx '$(BOXES)*popen//python=tests/systems/faults/box $(BIN)/python'
 
 .envs/faults/.ready: | .venv/.dev

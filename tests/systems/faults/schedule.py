@@ -4,12 +4,11 @@ import random
 from typing import NamedTuple
 
 from tests.systems.faults.network import CLIENTS, ETCD, HOSTS, REPLICAS, WORKERS
-from tests.systems.faults.traps import WRITES
+from tests.systems.faults.traps import STEPS, WRITES
 
 _MEAN_PAUSE = 0.7
 _PAST_A_LEASE = 13
 _LONG_ONES = 0.15
-_STEPS = (*WRITES, "submit", "assign")
 
 
 class Fault(NamedTuple):
@@ -43,6 +42,11 @@ def _split(choices):
     return side, tuple(host for host in HOSTS if host not in side)
 
 
+def _outage(choices):
+    """etcd loses its quorum, or every replica loses etcd."""
+    return choices.choice([ETCD, REPLICAS]), ETCD
+
+
 def _replies(choices):
     replica = (choices.choice(REPLICAS),)
     return choices.choice([(ETCD, replica), (replica, CLIENTS), (replica, (WORKERS,))])
@@ -66,13 +70,14 @@ _MENU = [
     (6, "partition", _link),
     (2, "partition", _isolation),
     (2, "partition", _split),
+    (2, "partition", _outage),
     (6, "cut_one_way", _link),
     (5, "reset", _link),
     (6, "lose_replies", _replies),
     (5, "compact", _one_of()),
     (2, "end_lease", _one_of(range(3))),
-    (8, "crash_after", _one_of(_STEPS)),
-    (3, "freeze_after", _one_of(_STEPS)),
+    (8, "crash_after", _one_of(STEPS)),
+    (3, "freeze_after", _one_of(STEPS)),
     (3, "freeze_before", _one_of((*WRITES, "assign"))),
     (8, "lose_answer", _one_of((*WRITES, "submit"))),
     (5, "land_late", _one_of(WRITES)),

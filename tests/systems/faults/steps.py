@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import subprocess
 
 from tests.systems.faults.traps import Traps
 from watchbill.runner.v1.runner_pb2 import AttachResponse
@@ -33,7 +34,7 @@ def watch_for_traps(folder, replica):
 
     async def trapped_send(call, message):
         starts = isinstance(message, AttachResponse) and message.assignment.command
-        action = starts and traps.take("assign", replica)
+        action = traps.take("assign", replica) if starts else None
         await _spring(action, lambda: send(call, message), None)
 
     def trapped_term(reconciler, store, term, driver, *rest):
@@ -47,6 +48,13 @@ def watch_for_traps(folder, replica):
         driver.submit = submit
         begin_term(reconciler, store, term, driver, *rest)
 
+    class TrappedProcess(subprocess.Popen):
+        def __init__(self, command, **options):
+            super().__init__(command, **options)
+            if "watchbill.runner" in command:
+                _strike_after(traps.take("spawn", replica))
+
+    subprocess.Popen = TrappedProcess
     Store.commit, Call.send, Reconciler.__init__ = trapped_commit, trapped_send, trapped_term
 
 
@@ -62,13 +70,15 @@ async def _spring(action, do, no_answer):
     try:
         result = await do()
     finally:
-        if action == "crash_after":
-            os.kill(os.getpid(), signal.SIGKILL)
-        if action == "freeze_after":
-            os.kill(os.getpid(), signal.SIGSTOP)
+        _strike_after(action)
     if action == "lose_answer":
         raise no_answer
     return result
+
+
+def _strike_after(action):
+    if number := {"crash_after": signal.SIGKILL, "freeze_after": signal.SIGSTOP}.get(action):
+        os.kill(os.getpid(), number)
 
 
 async def _later(do):

@@ -13,25 +13,26 @@ _MOST_FAULTS = 60
 _CALM = [Fault("compact", (), 0, pause=2)]
 _CUT_OFF = [Fault("partition", ((replica,), ETCD), 6, pause=4) for replica in REPLICAS]
 _KILLS = [Fault("kill", (replica,), 0, pause=3) for replica in REPLICAS]
+_CASES = [
+    ("unknown_reads_as_empty", _CUT_OFF, members.watches, "lacks a member that never left"),
+    ("reads_trust_the_mirror", _CUT_OFF, members.member_reads, "a read"),
+    ("reads_trust_the_mirror", _CUT_OFF, nodes.node_reads, "is behind"),
+    ("request_ids_are_ignored", _CALM, nodes.once, "several nodes"),
+    ("claims_bind_nothing", _CALM, nodes.once, "started 2 times"),
+    ("successors_forget_jobs", _KILLS, nodes.survival, "stopped unasked"),
+    ("releases_only_change_records", _CALM, nodes.no_leaks, "ran on"),
+    ("any_runner_is_taken_for_ours", _CALM, nodes.no_leaks, "another installation"),
+    ("totals_are_not_counted", _CALM, nodes.limits, "more than"),
+    ("waits_go_unexplained", _CALM, nodes.reasons, "does not say why"),
+    ("last_words_are_dropped", _CALM, nodes.reasons, "log"),
+    ("any_token_will_do", _CALM, service.access, "was answered"),
+]
 
 
 @pytest.mark.parametrize(
     ("sabotage", "faults", "check", "words"),
-    [
-        ("unknown_reads_as_empty", _CUT_OFF, members.watches, "lacks a member that never left"),
-        ("reads_trust_the_mirror", _CUT_OFF, members.member_reads, "a read"),
-        ("reads_trust_the_mirror", _CUT_OFF, nodes.node_reads, "is behind"),
-        ("request_ids_are_ignored", _CALM, nodes.once, "several nodes"),
-        ("claims_bind_nothing", _CALM, nodes.once, "started 2 times"),
-        ("successors_forget_jobs", _KILLS, nodes.survival, "stopped unasked"),
-        ("releases_only_change_records", _CALM, nodes.no_leaks, "ran on"),
-        ("any_runner_is_taken_for_ours", _CALM, nodes.no_leaks, "another installation"),
-        ("totals_are_not_counted", _CALM, nodes.limits, "more than"),
-        ("waits_go_unexplained", _CALM, nodes.reasons, "does not say why"),
-        ("last_words_are_dropped", _CALM, nodes.reasons, "log"),
-        ("any_token_will_do", _CALM, service.access, "was answered"),
-    ],
-    ids=lambda value: value if isinstance(value, str) and "_" in value else "",
+    _CASES,
+    ids=[f"{check.__name__}-{sabotage}" for sabotage, _, check, _ in _CASES],
 )
 def test_a_check_catches(start_rig, sabotage, faults, check, words):
     trial = Trial(start_rig(sabotage=sabotage), seed=1)

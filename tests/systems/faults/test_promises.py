@@ -8,8 +8,9 @@ import pytest
 from tests.systems.faults.checks import members, nodes, service
 from tests.systems.faults.rig import Rig
 from tests.systems.faults.schedule import schedule
-from tests.systems.faults.schedulers import Local
 from tests.systems.faults.trial import Trial
+
+pytestmark = pytest.mark.timeout(1800)
 
 _FAULTS_A_SEED = 100
 """A long run is many short ones, so that any of them is quick to replay."""
@@ -28,9 +29,9 @@ def run(request):
 
 
 @pytest.fixture(scope="module")
-def history(run, network, tmp_path_factory):
+def history(run, network, scheduler, tmp_path_factory):
     seed, count = run
-    with Rig(network, tmp_path_factory.mktemp(f"seed{seed}-"), Local()) as rig:
+    with Rig(network, tmp_path_factory.mktemp(f"seed{seed}-"), scheduler) as rig:
         trial = Trial(rig.start(), seed)
         trial.inject(schedule(seed), count)
         return trial.finish()
@@ -43,7 +44,7 @@ def assert_holds(history, *checks):
 
 
 def test_1_watches(history):
-    assert_holds(history, members.watches)
+    assert_holds(history, members.watches, nodes.node_watches)
 
 
 def test_2_reads(history):

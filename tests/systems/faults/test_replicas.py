@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import is_running
+from tests.systems.faults import commands
 from tests.systems.faults.checks.nodes import limits
 from tests.systems.faults.history import History, Recorder
 from tests.systems.faults.network import ETCD, REPLICAS, WORKERS, both_ways
@@ -22,6 +23,7 @@ from tests.systems.faults.scenes import (
     starts,
     until,
 )
+from tests.systems.faults.traps import STEPS
 from watchbill import AuthenticationError
 
 
@@ -113,15 +115,36 @@ def test_a_job_that_a_deposed_replica_submits_late_runs_nothing(rig):
     assert_untouched(rig, client, [node])
 
 
-def test_a_request_outlasts_any_number_of_crashes_before_its_submit(rig):
+@pytest.mark.parametrize("action", ["crash_after", "freeze_after"])
+def test_a_replica_stopped_amid_its_submits_spoils_no_job_and_adds_none(rig, action):
+    stopped = rig.driver()
+    client = rig.client(*others(stopped))
+    rig.traps.set("spawn", action)
+    with repeating(Observer(rig, Recorder(rig.folder, "observer")).look, 0.02):
+        client.request_workers(APP, 3, **commands.request(rig.folder, "healthy-0"))
+        until(lambda: len(starts(rig, "healthy-0")) == 3)
+        rig.daemons[stopped].thaw()
+        start_worker(rig, rig.client(stopped), "healthy-1")
+    seen = {job for event in History(rig.folder).read()("jobs") for job in event.ids}
+    assert rig.traps.caught("spawn") == stopped
+    assert seen <= {node.job_id for node in client.list_nodes(APP)}
+
+
+def test_a_command_starts_once_through_a_crash_at_every_step(rig):
+    for step in STEPS:
+        rig.traps.set(step, "crash_after")
     client = rig.client()
-    rig.traps.set("job", "crash_after")
-    node_id = record_worker(rig, client, "healthy-0")
-    for _ in range(3):
-        until(lambda: rig.traps.caught("job") or client.get_node(node_id).state == "failed")
-        rig.traps.set("job", "crash_after")
-    rig.traps.remove("job")
-    assert_untouched(rig, client, [start_worker(rig, client, "healthy-0")])
+    with client.register(APP, "head:1"):
+        node = start_worker(rig, client, "healthy-0")
+        assert_untouched(rig, client, [node])
+        fresh = client.reconstruct_worker(APP, node.id)
+        until(lambda: fresh.pid in starts(rig, node.request_id))
+        client.release_worker(APP, node.id)
+    assert starts(rig, node.request_id) == [node.pid, fresh.pid]
+    # A replica that crashed on spawning the job never finished submitting it.
+    assert_untouched(rig, client, [last := start_worker(rig, client, "healthy-1")])
+    assert all(map(rig.traps.caught, STEPS))
+    until(lambda: [*rig.scheduler.jobs()] == [last.job_id])
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])

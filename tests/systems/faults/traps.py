@@ -3,7 +3,8 @@
 import contextlib
 
 WRITES = ("member", "request", "job", "claim", "report", "restart", "release")
-"""Steps that are a write to etcd. The others are "submit" and "assign"."""
+"""The steps that are a write to etcd."""
+STEPS = (*WRITES, "spawn", "submit", "assign")
 
 
 class Traps:

@@ -20,9 +20,18 @@ _WAITING = ("pending", "submitted", "starting")
 _ENDED = ("finished", "failed")
 
 
+def node_watches(history):
+    for updates in grouped(history("nodes"), "who").values():
+        told = {}
+        for node in (node for update in updates for node in update.result.nodes):
+            if _progress(node) < _progress(told.get(node.id, node)):
+                yield f"a watch went back in time, from {told[node.id]} to {node}"
+            told[node.id] = node
+
+
 def node_reads(history):
     def progress(call):
-        return [(node.incarnation, _STAGES.get(node.state, 0)) for node in nodes_in(call)]
+        return [_progress(node) for node in nodes_in(call)]
 
     for calls in grouped(node_answers(history), "request_id").values():
         reads = [call for call in calls if call.kind == "get_nodes"]
@@ -112,6 +121,10 @@ def reasons(history):
         is_failure = call.error == "NODE_FAILED" and is_doomed(call.request_id)
         if is_failure and commands.LAST_WORDS not in call.message:
             yield f"a waiter was not told the end of its node's log: {call}"
+
+
+def _progress(node):
+    return node.incarnation, _STAGES.get(node.state, 0)
 
 
 def _failed(node):
