@@ -1,6 +1,7 @@
 """A real etcd on loopback, as a deployment would bring for `watchbill serve --etcd`."""
 
 import json
+import os
 import socket
 import subprocess
 from pathlib import Path
@@ -17,6 +18,7 @@ class EtcdServer:
     """One member, in a folder of its own. As a context manager it starts and ends with the block.
 
     With `tls` it serves https, and with `client_certificates` it also demands one of each client.
+    Another `program` needs an etcdctl beside it.
     """
 
     def __init__(self, folder, *, program=None, flags=(), tls=False, client_certificates=False):
@@ -29,9 +31,13 @@ class EtcdServer:
         self.ca = self.folder / "ca.pem"
         self.flags = list(flags)
         self.process = None
-        self.env = {"ETCDCTL_ENDPOINTS": self.url, "ETCDCTL_COMMAND_TIMEOUT": "30s"}
+        self.env = {
+            "PATH": f"{self.program.parent}{os.pathsep}{os.environ['PATH']}",
+            "ETCDCTL_ENDPOINTS": self.url,
+            "ETCDCTL_COMMAND_TIMEOUT": "30s",
+            "ETCDCTL_DIAL_TIMEOUT": "30s",
+        }
         """The variables with which etcdctl acts as this etcd's administrator."""
-        self.env["ETCDCTL_DIAL_TIMEOUT"] = "30s"
         if self.tls:
             self._authority = trustme.CA()
             self._authority.cert_pem.write_to_path(self.ca)
@@ -86,7 +92,7 @@ class EtcdServer:
     def ctl(self, *args, check=True, env=None, **options):
         """Runs etcdctl, as the administrator unless `env` says otherwise."""
         done = subprocess.run(
-            [installed_etcd().with_name("etcdctl"), *args],
+            [self.program.with_name("etcdctl"), *args],
             **{"env": self.env | (env or {}), "capture_output": True, "text": True, **options},
         )
         assert not check or done.returncode == 0, done.stderr

@@ -1,11 +1,8 @@
 """Runs the manual's commands as they are written."""
 
-import os
 import re
 import subprocess
 from pathlib import Path
-
-from watchbill_server.store.etcd_program import installed_etcd
 
 ROOT = Path(__file__).parents[2]
 
@@ -17,9 +14,8 @@ def blocks(page, heading, language="sh"):
 
 
 def shell(script, env):
-    """The arguments of a subprocess that runs the script, with etcdctl on its PATH."""
-    path = os.pathsep.join([str(installed_etcd().parent), env.get("PATH", os.environ["PATH"])])
-    return {"args": ["bash", "-e", "-o", "pipefail", "-c", script], "env": env | {"PATH": path}}
+    """The arguments of a subprocess that runs the script."""
+    return {"args": ["bash", "-e", "-o", "pipefail", "-c", script], "env": env}
 
 
 def run(script, env, cwd=None):

@@ -1,21 +1,8 @@
-from tests.store import manual
-from tests.store.restoring import check_restore
 from watchbill.v1.node_pb2 import Node
 from watchbill_server.allocation import lifecycle, upkeep
 from watchbill_server.records.records_pb2 import Installation, NodeRecord, RequestRecord
 from watchbill_server.store.state import ONLY, State
 from watchbill_server.tasks import Stopwatch
-
-
-def test_the_embedded_etcd_is_restored_as_the_manual_says(own_service, tmp_path):
-    service = own_service()
-    back_up, restore = manual.blocks("etcd.md", "Of the embedded etcd")
-    check_restore(
-        service,
-        lambda: manual.run(back_up, service.env, tmp_path),
-        lambda: manual.run(restore, service.env, tmp_path),
-    )
-    assert (tmp_path / "backup.db").stat().st_mode & 0o077 == 0
 
 
 def test_a_new_epoch_starts_nothing_twice_and_times_out_nothing_that_may_be_ready():

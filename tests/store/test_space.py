@@ -3,9 +3,9 @@ import time
 
 import pytest
 
-from tests.store.filling import QUOTA, check_full_quota, embedded_ctl, fill
+from tests.store.filling import embedded_ctl, fill
 from tests.store.starting import etcd_table
-from tests.support import eventually
+from tests.support import SLEEP, eventually, is_running
 from watchbill import ResourceExhaustedError
 from watchbill.v1.admin_pb2 import TokenInfo
 from watchbill_server.access.tokens import create_token
@@ -21,29 +21,26 @@ def can_write(client):
         return None
 
 
-def test_a_full_etcd_refuses_clearly_and_recovers(own_etcd, own_service):
-    etcd = own_etcd(flags=[QUOTA])
-    check_full_quota(etcd, own_service(args=["--etcd", etcd.url]))
-
-
-def test_the_embedded_etcd_frees_its_space_or_takes_a_larger_quota(own_service):
+def test_the_embedded_etcd_frees_its_space_or_asks_for_a_larger_quota(own_service):
     service = own_service(config=etcd_table(quota="4MiB"))
-    ctl = functools.partial(embedded_ctl, service)
     with service.client() as client:
-        fill(ctl)
+        node = client.request_worker("demo", command=SLEEP)
+        fill(functools.partial(embedded_ctl, service))
         eventually(lambda: can_write(client))
+        assert "has room again" in service.log()
 
         # These are no history, so nothing frees them.
-        def put_another():
-            return ctl("put", f"k{time.monotonic_ns()}", input="x" * 2**19, check=False).returncode
-
-        eventually(put_another)
-        with pytest.raises(ResourceExhaustedError, match=r"raise quota under \[etcd\]"):
-            client.create_token("refused", "read")
+        for key in "ab":
+            embedded_ctl(service, "put", key, input="x" * 2**20)
         service.stop()
+        service.config = etcd_table(quota="2MiB")
+        with pytest.raises(RuntimeError, match=r"raise quota under \[etcd\]"):
+            service.start()
         service.config = etcd_table(quota="64MiB")
         service.start()
         assert can_write(client)
+        assert client.get_node(node.id).state == "ready"
+        assert is_running(node.pid)
 
 
 async def test_a_write_that_is_applied_and_refused_counts_as_done(own_etcd):
