@@ -30,6 +30,18 @@ def a_spare_node(world):
     return {"app": APP, "node": world.pretend_node().id}
 
 
+def the_set(world):
+    return {"app": APP, "node_set": world.node_set.id}
+
+
+def workers_for_the_app(world):
+    return {"workers": {"app": APP}}
+
+
+def the_cluster(world):
+    return {"cluster": "pretend"}
+
+
 def the_app_as_it_is(world):
     template = world.client.get_app(APP).workers["default"]
     workers = {"default": {"command": template.command, "env": dict(template.env)}}
@@ -59,6 +71,23 @@ RULES = {
     "AppService.GetApp": Rule("read", the_app),
     "AppService.ListApps": Rule("read", for_other_app=HIDDEN),
     "AppService.DeleteApp": Rule("launch", lambda world: {"app": "a-third-app"}),
+    "NodeSetService.CreateNodeSet": Rule("allocate", workers_for_the_app),
+    "NodeSetService.GetNodeSet": Rule("read", the_set),
+    "NodeSetService.ListNodeSets": Rule("read", the_app),
+    "NodeSetService.WaitNodeSet": Rule("read", the_set),
+    "NodeSetService.RunCommand": Rule(
+        "launch", lambda world: {**the_set(world), "command": ["true"]}
+    ),
+    "NodeSetService.AnnotateNodeSet": Rule("allocate", the_set),
+    "NodeSetService.FreeNodeSet": Rule(
+        "allocate", lambda world: {"app": APP, "node_set": world.pretend_set().id, "no_wait": True}
+    ),
+    "ResourceService.ListClusters": Rule("read", for_other_app=HIDDEN),
+    "ResourceService.GetCluster": Rule("read", the_cluster, for_other_app=HIDDEN),
+    "ResourceService.ListQueues": Rule("read", for_other_app=HIDDEN),
+    "ResourceService.GetQueue": Rule("read", for_other_app=HIDDEN),
+    "ResourceService.ListHosts": Rule("read", the_cluster, for_other_app=HIDDEN),
+    "ResourceService.CheckRequest": Rule("allocate", workers_for_the_app),
     "AdminService.GetStatus": Rule("read", for_other_app=HIDDEN),
     "AdminService.CreateToken": Rule(
         "admin", lambda world: {"app": APP, "name": fresh_name(), "scope": "SCOPE_READ"}

@@ -59,6 +59,7 @@ class World:
         client.revoke_token(revoked.info.name)
         self.tokens["revoked"] = revoked.token
         self.node, self.tokens["node"] = self.real_node()
+        self.node_set = self.pretend_set()
         self.tokens["job"] = self.job_credential(self.node)
 
     def new_token(self, scope, **options):
@@ -66,6 +67,9 @@ class World:
 
     def pretend_node(self):
         return self.client.request_worker(APP)
+
+    def pretend_set(self):
+        return self.client.wait_node_set(self.client.create_node_set(APP, 2).id)
 
     def real_node(self):
         """A running process, and the token that it was given."""

@@ -1,9 +1,11 @@
 """What the replica that drives a cluster has learnt from its scheduler."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from watchbill_server.drivers import DriverError, Handle, Observation
+from watchbill_server.drivers import Driver, DriverError, Handle, JobState, Observation
+from watchbill_server.store.state import State
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,26 @@ class Poll:
     """The job id of each tag confirmed before the query. Only their absence says anything."""
     observed: Mapping[str, Sequence[Observation]]
     """By tag. A scheduler can hold several jobs with one tag."""
+
+    def live_tags(self) -> set[str]:
+        return {
+            tag
+            for tag, observations in self.observed.items()
+            if any(one.state is not JobState.ENDED for one in observations)
+        }
+
+
+async def take_poll(state: State, driver: Driver) -> Poll:
+    started = time.monotonic()
+    known = [
+        Handle(row.id, row.value.job_id, row.value.detail)
+        for row in state.jobs_by_cluster[driver.site.cluster].values()
+        if row.value.job_id
+    ]
+    observed: dict[str, list[Observation]] = {}
+    for observation in await driver.observe(known):
+        observed.setdefault(observation.handle.tag, []).append(observation)
+    return Poll(started, {handle.tag: handle.job_id for handle in known}, observed)
 
 
 @dataclass

@@ -19,8 +19,8 @@ from watchbill_server.store.state import State
 from watchbill_server.store.tables import Change
 from watchbill_server.tasks import Stopwatch
 
-_MOST_SUBMITTING = 32
-"""Few, since a job that is recorded and not yet submitted costs a successor its settle time."""
+_FEW_SUBMITTING = 32
+_SHARE_SUBMITTING = 8
 _STOP_MARGIN = 5.0
 _WORTH_MENTIONING = 3.0
 """Seconds that a passing trouble must last before it is written into its nodes."""
@@ -68,7 +68,10 @@ def plan(
     for tag, observations in evidence.poll.observed.items() if evidence.poll else ():
         if tag not in state.jobs.rows:
             planner.consider_stray(tag, observations)
-    room = max(0, _MOST_SUBMITTING - len(evidence.submitting))
+    # Few at once, since a job that is recorded and not yet submitted costs a successor its settle
+    # time. But each pass reads every node, so a large cluster must not need ever more passes.
+    live = len(state.live_nodes_by_cluster[rules.cluster])
+    room = max(0, max(_FEW_SUBMITTING, live // _SHARE_SUBMITTING) - len(evidence.submitting))
     for admission in admit(state, rules.cluster, rules.place, room, new_tag, now):
         for change in admission.changes:
             planner.write(change)

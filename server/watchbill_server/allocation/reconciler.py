@@ -3,15 +3,14 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Callable
 
 from watchbill_server.allocation import tags
-from watchbill_server.allocation.evidence import Evidence, Poll
+from watchbill_server.allocation.evidence import Evidence, take_poll
 from watchbill_server.allocation.nodes import request_of
 from watchbill_server.allocation.plan import Cancel, Rules, is_wanted, nodes_in, plan
 from watchbill_server.allocation.requests import job_of
-from watchbill_server.drivers import Driver, DriverError, Handle, Job, JobState
+from watchbill_server.drivers import Driver, DriverError, Handle, Job
 from watchbill_server.errors import StoreError
 from watchbill_server.store.election import Term
 from watchbill_server.store.store import Store
@@ -115,37 +114,27 @@ class Reconciler:
         self._cancelling.discard(handle)
 
     async def _poll(self) -> None:
-        state, evidence, cluster = self._state, self._evidence, self._rules.cluster
-        started = time.monotonic()
-        known = [
-            Handle(row.id, row.value.job_id, row.value.detail)
-            for row in state.jobs_by_cluster[cluster].values()
-            if row.value.job_id
-        ]
-        observed = defaultdict(list)
+        state, evidence = self._state, self._evidence
         try:
-            for observation in await self._driver.observe(known):
-                observed[observation.handle.tag].append(observation)
+            poll = await take_poll(state, self._driver)
         except Exception as error:
             words = str(_as_driver_error(error))
             if not self._failed_polls:
-                log.warning("The cluster %s does not answer: %r", cluster, words)
+                log.warning("The cluster %s does not answer: %r", self._rules.cluster, words)
             evidence.poll, evidence.poll_error = None, words
             self._failed_polls += 1
         else:
             try:
                 # A job is recorded before it is submitted. So after this, one that was observed
                 # and has no record really has none, even if we were deposed meanwhile.
-                if not observed.keys() <= state.jobs.rows.keys():
+                if not poll.live_tags() <= state.jobs.rows.keys():
                     await self._store.sync()
-                expected = {handle.tag: handle.job_id for handle in known}
-                evidence.poll = Poll(started, expected, dict(observed))
+                evidence.poll = poll
             except StoreError:
                 evidence.poll = None
             evidence.poll_error, self._failed_polls = "", 0
         state.notices.publish(self)
-        alive = (one.state is not JobState.ENDED for seen in observed.values() for one in seen)
-        await self._until_next_poll(busy=any(alive))
+        await self._until_next_poll(busy=bool(evidence.poll and evidence.poll.live_tags()))
 
     async def _until_next_poll(self, *, busy: bool) -> None:
         interval, jobs = self._driver.poll_interval, self._state.jobs_by_cluster
