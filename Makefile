@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 PYTEST := $(BIN)/python -m pytest
+CONDA_INSTALL := $(BIN)/python scripts/install_from_conda.py
 GENERATED := client/watchbill/v1 client/watchbill/runner/v1 server/watchbill_server/records
 
-.PHONY: demo test lint protos check-protos clean
+.PHONY: demo test lint protos check-protos etcd clean
 
 demo: .venv/.server
 	$(BIN)/watchbill demo
@@ -47,6 +48,14 @@ $(UV):
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python .envs/protos
 	$(UV) pip install --quiet --python .envs/protos/bin/python --group protos
 	touch $@
+
+.envs/python3.%/.ready: | .venv/.server
+	$(CONDA_INSTALL) $(@D) 'python 3.$*.*'
+	touch $@
+
+# For tests that run where nothing can be fetched.
+etcd: .venv/.server
+	$(BIN)/python -c 'from watchbill_server.store import etcd_program; etcd_program.installed_etcd()'
 
 # Each system's tests bring their own target, test-<system>.
 include $(wildcard tests/systems/*/rules.mk benchmarks/rules.mk)

@@ -43,6 +43,13 @@ CASES = [
     ("env", "ENV_BYTES", REQUEST, lambda n: request(env={"K": text(n - 3)})),
     ("cwd", "PATH_BYTES", REQUEST, lambda n: request(cwd=text(n - 1))),
     ("request_id", "REQUEST_ID_BYTES", REQUEST, lambda n: request(request_id=text(n))),
+    ("account", "SITE_SETTING_BYTES", REQUEST, lambda n: request(account=text(n - 1))),
+    (
+        "count",
+        "RANKS_PER_SET",
+        "ResourceService.CheckRequest",
+        lambda n: {"workers": request(count=n), "together": True},
+    ),
     ("workers", "TEMPLATES_PER_APP", "AppService.ApplyApp", templates),
     ("workers.t.env", "ENV_BYTES", "AppService.ApplyApp", lambda n: stored(env={"K": text(n - 3)})),
     ("workers.t.cpu", "CPUS_PER_NODE", "AppService.ApplyApp", lambda n: stored(cpu=n)),
@@ -59,6 +66,15 @@ def test_a_limit_is_reached_and_not_passed(wire, field, name, rpc, fields):
         assert refused.message.startswith(f"{field}: {amount} ")
         assert f"limit of {limit}" in refused.message
     assert wire.outcome(rpc, **fields(limit)) == "OK"
+
+
+def test_annotations_stop_at_their_limit_and_keep_what_was_there(world):
+    client, node_set = world.client, world.pretend_set()
+    most = {"k": text(limits.ANNOTATION_BYTES - 3)}
+    client.annotate_node_set(node_set.id, annotations=most)
+    with pytest.raises(InvalidArgumentError, match=f"limit of {limits.ANNOTATION_BYTES}"):
+        client.annotate_node_set(node_set.id, annotations={"one": "more"})
+    assert client.get_node_set(node_set.id).annotations == most
 
 
 @pytest.mark.parametrize("count", [limits.NODES_PER_REQUEST + 1, 2**31 - 1])

@@ -10,9 +10,8 @@ test-discovery: .venv/.dev $(DISCOVERY)/.built $(DISCOVERY)/etcd3/.ready
 # Neither Debian nor conda-forge has a current etcd, so it is built from its Go module.
 # Leaving out inlining and debug information makes that quicker.
 $(DISCOVERY)/.built: $(DISCOVERY_GO) | .venv/.dev
-	go version 2>/dev/null | grep -Eq 'go1\.(2[6-9]|[3-9][0-9])' || $(BIN)/python -c \
-		'import sys; from watchbill_server.store.etcd_program import _install; sys.exit(_install(*sys.argv[1:]) or 0)' \
-		'go-nocgo >=1.26' '$(CURDIR)/$(DISCOVERY)/go'
+	go version 2>/dev/null | grep -Eq 'go1\.(2[6-9]|[3-9][0-9])' || \
+		$(CONDA_INSTALL) $(DISCOVERY)/go 'go-nocgo >=1.26'
 	PATH="$(CURDIR)/$(DISCOVERY)/go/bin:$$PATH" CGO_ENABLED=0 go -C tests/systems/discovery/go build \
 		-buildvcs=false -gcflags='all=-l -dwarf=false' -ldflags='-s -w' -o '$(CURDIR)/$(DISCOVERY)/bin/' tool ./...
 	mv $(DISCOVERY)/bin/server $(DISCOVERY)/bin/etcd

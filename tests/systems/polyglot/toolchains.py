@@ -1,13 +1,10 @@
 """Installs from conda-forge, into the folder given, the tools that PATH lacks or has too old."""
 
-import asyncio
 import os
 import re
 import shutil
 import subprocess
 import sys
-
-import rattler
 
 # The command that prints a version, the oldest that will do, and the packages that bring it.
 TOOLS = [
@@ -33,22 +30,15 @@ def missing():
     return sorted({spec for *tool, specs in TOOLS if not is_usable(*tool) for spec in specs})
 
 
-async def install(specs, prefix):
-    records = await rattler.solve(
-        ["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()
-    )
-    await rattler.install(records, prefix, show_progress=False)
-
-
 def main(prefix):
     # Installing replaces all that the folder holds, so it is asked for all that the machine lacks.
     specs = missing()
     os.environ["PATH"] = f"{prefix}/bin{os.pathsep}{os.environ['PATH']}"
     if specs and missing():
         print(f"Installing {', '.join(specs)} into {prefix}", flush=True)
-        asyncio.run(install(specs, prefix))
-        # rattler's threads can crash an interpreter that is shutting down.
-        os._exit(0)
+        subprocess.run(
+            [sys.executable, "scripts/install_from_conda.py", prefix, *specs], check=True
+        )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Installs one of conda-forge's Pythons: install_python.py VERSION FOLDER."""
+"""Makes a folder hold these packages of conda-forge: install_from_conda.py FOLDER SPEC..."""
 
 import asyncio
 import os
@@ -7,9 +7,8 @@ import sys
 import rattler
 
 
-async def install(version: str, prefix: str) -> None:
+async def install(prefix: str, *specs: str) -> None:
     machine = rattler.VirtualPackage.detect()
-    specs = [f"python {version}.*"]
     packages = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
     await rattler.install(packages, os.path.abspath(prefix), show_progress=False)
     os._exit(0)  # Its threads can crash an interpreter that is shutting down.
