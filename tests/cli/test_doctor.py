@@ -106,6 +106,7 @@ def test_each_etcd_is_told_its_own_faults():
         ("failed", "submit_refused", "Invalid account", {}, "wrong_account"),
         ("failed", "submit_refused", "hpc/projects is closed", {}, "refused"),
         ("submitted", "waiting_for_scheduler", "AccountNotAllowed", {}, "wrong_account"),
+        ("submitted", "waiting_for_scheduler", "Job's account not known", {}, "wrong_account"),
         ("submitted", "waiting_for_scheduler", "MaxJobsPerAccount", {}, "queue_full"),
         ("submitted", "waiting_for_scheduler", "", {"has_hosts": False}, "no_hosts"),
         ("submitted", "scheduler_unreachable", "", {}, "scheduler_failed"),

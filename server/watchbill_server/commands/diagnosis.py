@@ -11,7 +11,9 @@ from watchbill_server.commands import etcd_fixes
 
 _ABOUT_ACCOUNTS = re.compile(r"account|project|qos", re.IGNORECASE)
 # A scheduler may take a job and hold it for good. Other reasons that name an account are quotas.
-_HELD_FOR_ACCOUNT = re.compile(r"invalid ?(account|qos)|(account|qos)notallowed", re.IGNORECASE)
+_HELD_FOR_ACCOUNT = re.compile(
+    r"invalid ?(account|qos)|(account|qos) ?not ?(allowed|known|permitted)", re.IGNORECASE
+)
 _ASK_SCHEDULER = (
     "Check that the scheduler's commands are on the service's PATH, and that they work for its "
     "account on its machine."
