@@ -9,8 +9,25 @@ from click.testing import CliRunner
 
 from tests.support import eventually
 from watchbill.cli import main
+from watchbill_server.testing import Service
 
 WATCHBILL = [sys.executable, "-m", "watchbill"]
+PRETEND_CLUSTERS = """
+default_queue = "hpc/main"
+[clusters.hpc]
+driver = "dummy"
+hosts = 2
+[clusters.hpc.queues.main]
+max_cpu = 4
+max_walltime = "1h"
+total_nodes = 3
+[clusters.slow]
+driver = "dummy"
+start_delay = "1h"
+[clusters.strict]
+driver = "dummy"
+refuse_every = 1
+"""
 
 
 class Background(subprocess.Popen):
@@ -100,6 +117,12 @@ def cli_alone(cli_for, tmp_path):
     """The command line with no service to find."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("WATCHBILL_")}
     return cli_for(env | {"WATCHBILL_STATE_DIR": str(tmp_path / "no-state")})
+
+
+@pytest.fixture(scope="session")
+def pretend(tmp_path_factory):
+    with Service(tmp_path_factory.mktemp("pretend"), config=PRETEND_CLUSTERS) as service:
+        yield service
 
 
 @pytest.fixture

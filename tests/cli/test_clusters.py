@@ -4,29 +4,12 @@ import pytest
 
 from tests.cli.conftest import objects
 from tests.support import eventually
-from watchbill_server.testing import Service
-
-CONFIG = """
-[clusters.hpc]
-driver = "dummy"
-hosts = 2
-[clusters.hpc.queues.main]
-max_cpu = 4
-max_walltime = "1h"
-total_nodes = 3
-"""
-
-
-@pytest.fixture(scope="module")
-def hpc_service(tmp_path_factory):
-    with Service(tmp_path_factory.mktemp("hpc"), config=CONFIG) as service:
-        yield service
 
 
 @pytest.fixture
-def hpc(call, hpc_service):
-    yield functools.partial(call, env=hpc_service.env)
-    with hpc_service.client() as client:
+def hpc(call, pretend):
+    yield functools.partial(call, env=pretend.env)
+    with pretend.client() as client:
         client.delete_app("a")
 
 
@@ -39,7 +22,7 @@ def test_queues_and_hosts_show_their_use(hpc):
     nodes = objects(hpc("request", "a", *flags, "--", "true"))
     assert [node["host"] for node in nodes] == ["host-1", "host-2"]
     assert words(hpc("clusters").stdout)[1] == "hpc/main (default) dummy 2/3 6 0 0 0 4 CPU, 1 hour"
-    [cluster] = objects(hpc("clusters", "--json"))
+    cluster = objects(hpc("clusters", "--json"))[0]
     assert (cluster["queues"][0]["max_walltime"], cluster["queues"][0]["max_gpus"]) == (3600, None)
     # The service may answer with what the scheduler said a second ago.
     eventually(lambda: [h["free_cpu"] for h in objects(hpc("hosts", "hpc", "--json"))] == [5, 5])

@@ -10,22 +10,6 @@ from watchbill._decoding import decode
 from watchbill.v1 import node_pb2
 from watchbill_server.commands import diagnosis
 from watchbill_server.commands.etcd_fixes import RECOMMENDED, unfixed_faults
-from watchbill_server.testing import Service
-
-CONFIG = """
-[clusters.slow]
-driver = "dummy"
-start_delay = "1h"
-[clusters.strict]
-driver = "dummy"
-refuse_every = 1
-"""
-
-
-@pytest.fixture(scope="module")
-def troubled(tmp_path_factory):
-    with Service(tmp_path_factory.mktemp("troubled"), config=CONFIG) as service:
-        yield service
 
 
 def causes(result, check):
@@ -45,19 +29,19 @@ def test_a_token_that_may_not_send_a_job_is_no_failure(call, service, client, ap
     assert causes(call("doctor", "--json", env=env), "job") == [("warning", "not_permitted")]
 
 
-def test_a_full_queue_warns_and_a_refusal_fails(call, troubled):
-    slow = call("doctor", "slow", "--timeout", "2", "--json", env=troubled.env)
+def test_a_full_queue_warns_and_a_refusal_fails(call, pretend):
+    slow = call("doctor", "slow", "--timeout", "2", "--json", env=pretend.env)
     assert causes(slow, "job") == [("warning", "queue_full")]
-    strict = call("doctor", "strict", env=troubled.env, status=1)
+    strict = call("doctor", "strict", env=pretend.env, status=1)
     assert "failed   job strict/default: The scheduler refused" in strict.stdout
     assert "refuse_every = 1" in strict.stdout
-    with troubled.client() as client:
+    with pretend.client() as client:
         assert client.list_nodes() == []
 
 
-def test_an_interrupt_leaves_nothing_behind(cli_for, troubled):
-    with troubled.client() as client:
-        doctor = cli_for(troubled.env).start("doctor", "slow", "--timeout", "1h")
+def test_an_interrupt_leaves_nothing_behind(cli_for, pretend):
+    with pretend.client() as client:
+        doctor = cli_for(pretend.env).start("doctor", "slow", "--timeout", "1h")
         doctor.says("Waiting for 1 job")
         eventually(client.list_jobs)
         doctor.send_signal(signal.SIGINT)
@@ -65,24 +49,26 @@ def test_an_interrupt_leaves_nothing_behind(cli_for, troubled):
         assert client.list_nodes() == client.list_jobs() == []
 
 
-def test_a_config_is_checked_with_no_service(call, cli_alone, tmp_path):
+def test_a_config_is_checked_with_no_service(call, cli_alone, pretend, tmp_path):
     def check(text, status):
         (tmp_path / "config.toml").write_text(text)
         flags = ["--config", str(tmp_path / "config.toml"), "--json"]
         return call("doctor", *flags, env=cli_alone.env, status=status)
 
-    sound = check(CONFIG, 0)
+    sound = check(pretend.config, 0)
     assert causes(sound, "service") == [("warning", "service_not_running")]
-    assert causes(sound, "hosts") == 2 * [("ok", "")]
-    assert "did you mean 'start_delay'" in check(CONFIG.replace("_delay", "_dlay"), 1).stdout
+    assert causes(sound, "hosts") == 3 * [("ok", "")]
+    assert (
+        "did you mean 'start_delay'" in check(pretend.config.replace("_delay", "_dlay"), 1).stdout
+    )
     assert "tls.cert: cannot read" in check('[tls]\ncert = "no.pem"\nkey = "no.key"', 1).stdout
     assert "watchbill serve" in call("doctor", env=cli_alone.env, status=1).stdout
 
 
-def test_a_config_that_is_not_in_use_is_noticed(call, troubled, tmp_path):
+def test_a_config_that_is_not_in_use_is_noticed(call, pretend, tmp_path):
     (tmp_path / "config.toml").write_text("")
     flags = ["strict", "--config", str(tmp_path / "config.toml"), "--json"]
-    result = call("doctor", *flags, env=troubled.env, status=1)
+    result = call("doctor", *flags, env=pretend.env, status=1)
     assert causes(result, "config") == [("ok", ""), ("warning", "config_not_in_use")]
 
 
