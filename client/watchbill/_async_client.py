@@ -236,13 +236,21 @@ class AsyncClient:
         return [decode(Node, each) for each in response.nodes]
 
     async def reconstruct_worker(
-        self, app: str | None = None, node: str | None = None, *, on_change: OnChange | None = None
+        self,
+        app: str | None = None,
+        node: str | None = None,
+        *,
+        whole_set: bool = False,
+        on_change: OnChange | None = None,
     ) -> Node:
-        """Gives a live or failed node a fresh process, and returns the node once that is ready."""
+        """Gives a live or failed node a fresh process, and returns the node once that is ready.
+
+        With `whole_set`, every rank of its set is restarted together with it.
+        """
         # Naming the incarnation keeps a repeated call from restarting it again.
         before = await self.get_node(app, node)
         request = cluster_pb2.ReconstructWorkerRequest(
-            app=before.app, node=before.id, incarnation=before.incarnation
+            app=before.app, node=before.id, incarnation=before.incarnation, whole_set=whole_set
         )
         watch = cluster_pb2.WatchNodesRequest(app=before.app, node=before.id)
         return await requests.ready_node(self._connection, request, watch, on_change)

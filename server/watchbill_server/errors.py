@@ -45,6 +45,7 @@ class Reason(enum.Enum):
     SESSION_MOVED = enum.auto()
     RUNNER_UNREACHABLE = enum.auto()
     DRIVER_UNAVAILABLE = enum.auto()
+    WATCH_BEHIND = enum.auto()
     INTERNAL = enum.auto()
 
 

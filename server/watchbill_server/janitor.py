@@ -21,7 +21,7 @@ _REST_FACTOR = 20
 
 
 async def keep_house(state: State, settings: Settings, term: Term) -> None:
-    request_watch, session_watch = Stopwatch(), Stopwatch()
+    request_watch, sweep_watch = Stopwatch(), Stopwatch()
     kept = settings.limits
 
     async def repeat(stopwatch: Stopwatch, decide: Decide, pause: float) -> None:
@@ -39,8 +39,9 @@ async def keep_house(state: State, settings: Settings, term: Term) -> None:
         return upkeep.tend_requests(state, request_watch, settings.orphan_grace, now)
 
     def sweep(now: float) -> Iterator[Change]:
-        yield from give_up_on_missing(state, session_watch)
+        yield from give_up_on_missing(state, sweep_watch)
+        yield from upkeep.explain_undriven(state, sweep_watch)
         yield from upkeep.forget(state, kept.ended_nodes, kept.keep_ended, now)
 
-    async with running(repeat(session_watch, sweep, _SWEEP_EVERY)):
+    async with running(repeat(sweep_watch, sweep, _SWEEP_EVERY)):
         await repeat(request_watch, tend, _TEND_EVERY)

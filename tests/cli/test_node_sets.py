@@ -43,7 +43,7 @@ def test_a_sets_id_stands_for_all_its_ranks(call, client, app):
     assert [(node["id"], node["incarnation"]) for node in after] == [(n.id, 2) for n in before]
     released = objects(call("release", set_id, "--json"))
     assert [node["state"] for node in released] == ["finished", "finished"]
-    assert "none was restarted" in call("reconstruct", set_id, status=1).stderr
+    assert "nothing was restarted" in call("reconstruct", set_id, status=1).stderr
     assert "is not running" in call("exec", set_id, "--", "true", status=1).stderr
     assert "[1] hello from 1" in call("logs", set_id, "-f").stdout
 

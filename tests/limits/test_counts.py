@@ -45,6 +45,14 @@ def test_call_rate(tight, tight_wire):
     eventually(lambda: wire.outcome(GET, token, app=APP) == "OK")
 
 
+def test_releases_of_unknown_requests(tight):
+    limit = LOWERED["FORESTALLED_REQUESTS"]
+    for _ in range(limit):
+        assert tight.client.release_worker(APP, request_id=fresh_name()) == []
+    with pytest.raises(InvalidArgumentError, match=f"limit of {limit}"):
+        tight.client.release_worker(APP, request_id=fresh_name())
+
+
 def test_nodes_in_a_request_and_in_all(tight):
     client, app = tight.client, fresh_name()
     in_one, in_all = LOWERED["NODES_PER_REQUEST"], LOWERED["LIVE_NODES"]

@@ -14,7 +14,7 @@ from watchbill_server.allocation.plan import Rules, is_wanted, nodes_in, plan
 from watchbill_server.drivers import DriverError, Handle, JobState, Observation, RefusedError
 from watchbill_server.records import records_pb2 as records
 from watchbill_server.store.holdings import runner_subject
-from watchbill_server.store.state import ONLY, State, has_ended
+from watchbill_server.store.state import ONLY, State, has_ended, request_key_of
 from watchbill_server.store.tables import Change, batches
 from watchbill_server.tasks import Stopwatch
 
@@ -74,7 +74,14 @@ class World:
             self.commit(requests.expand(self.state, ask.key, self.state.requests[ask.key]))
 
     def release(self, record):
-        self.commit(write_node(self.state, lifecycle.stop(record, lifecycle.RELEASED, self.now)))
+        state, cause = self.state, lifecycle.RELEASED
+        if record.node.node_set:
+            changes = list(
+                requests.end_request(state, request_key_of(record.node), cause, self.now)
+            )
+        else:
+            changes = [write_node(state, lifecycle.stop(record, cause, self.now))]
+        assert all(map(self.commit, changes))
 
     def take_over(self):
         """A new replica drives the cluster, and knows only what is stored."""

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import pytest
 
+from tests.etcd_server import EtcdServer
 from tests.server.wire import reason_of, refusal, seconds, stub_of
 from tests.support import HTTP_SERVER, SLEEP, eventually, is_running
 from watchbill import FailedPreconditionError
@@ -105,6 +106,17 @@ def test_sets_are_annotated_listed_and_freed_together(sets, client, app):
     assert [node.id for node in client.list_nodes(app)] == [alone.id]
     late = sets.RunCommand(pb.RunCommandRequest(node_set=first.id, command=["true"]))
     assert reason_of(refusal(next, late)) == "NODE_SET_NOT_RUNNING"
+
+
+def test_a_further_command_reaches_ranks_whose_runners_call_another_replica(own_service, tmp_path):
+    with EtcdServer(tmp_path / "etcd") as etcd:
+        first = own_service(args=[f"--etcd={etcd.url}"])
+        with first.client() as client:
+            node_set = client.wait_node_set(client.create_node_set("demo", 3, command=SLEEP).id)
+        with own_service(args=[f"--etcd={etcd.url}"]).client() as client:
+            pieces = list(client.run_command(node_set.id, command=["sh", "-c", "exit {rank}"]))
+            assert sorted((one.rank, one.exit_code) for one in pieces) == [(0, 0), (1, 1), (2, 2)]
+            assert [host.cluster for host in client.list_hosts("local")] == ["local"]
 
 
 def test_a_local_queue_of_one_runs_requests_one_after_another(own_service, tmp_path):

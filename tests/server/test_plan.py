@@ -7,8 +7,9 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from tests.server.pretend_world import LIMIT, RULES, World
 from watchbill.v1.node_pb2 import Node, NodeState
-from watchbill_server.allocation import lifecycle, requests
+from watchbill_server.allocation import lifecycle, requests, upkeep
 from watchbill_server.allocation.clusters import Place, can_drive
+from watchbill_server.allocation.nodes import write_node
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
 from watchbill_server.store.state import has_ended
 from watchbill_server.store.tables import Change
@@ -218,6 +219,15 @@ def test_local_jobs_are_judged_only_from_where_they_can_be_seen(
     if not in_touch:
         world.silence(job.job_id)
     assert can_drive(state, "c", state.clusters["c"], place) == may_drive
+
+
+def test_the_ended_ranks_of_a_live_set_are_not_forgotten():
+    world = World()
+    world.request(2, together=True)
+    world.settle()
+    leader = world.nodes()[0]
+    world.commit(write_node(world.state, lifecycle.end(leader, Cause(reason="exited"), 0, 0)))
+    assert list(upkeep.forget(world.state, keep_count=1, keep_seconds=1, now=world.now)) == []
 
 
 def test_timers_do_not_count_a_lapse():

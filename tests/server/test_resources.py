@@ -25,6 +25,8 @@ max_memory = "64GiB"
 max_walltime = "30m"
 [clusters.hpc.queues.six]
 total_nodes = 6
+[clusters.hpc.queues.thin]
+total_cpu = 4
 [clusters.laptop]
 driver = "local"
 """
@@ -81,7 +83,7 @@ def test_clusters_show_their_settings_and_what_their_queues_hold(site):
     hpc, laptop = site.resources.ListClusters(pb.ListClustersRequest()).clusters
     assert (hpc.name, hpc.driver, hpc.connection_parameters["hosts"]) == ("hpc", "dummy", "3")
     assert hpc.id != laptop.id
-    main, six = hpc.queues
+    main, six, _ = hpc.queues
     assert (main.is_default, main.max_walltime.seconds) == (True, 1800)
     assert (six.total_nodes, six.used_nodes, six.used_cpu) == (6, 2, 6)
     assert site.resources.GetQueue(pb.GetQueueRequest()).queue == main
@@ -107,6 +109,7 @@ def test_hosts_show_what_is_free_and_a_set_gives_its_hosts(site):
         ({"walltime": seconds(3600)}, "walltime: 1 hour is over the limit of 30 minutes"),
         ({"cpu": 9}, "cpu: 9 is over the limit of 8"),
         ({"count": 7, "queue": "hpc/six"}, "count: a set of 7 is over the limit of 6"),
+        ({"count": 6, "queue": "hpc/thin", "cpu": 0.666667}, "is over the limit of 0.666 "),
         ({"count": 25}, "count: 25 is over the limit of 24"),
         ({"count": 4, "per_host": 1}, "count: 4 is over the limit of 3"),
         ({"count": 4, "per_host": 2, "cpu": 5}, "cpu: 5 is over the limit of 4"),
@@ -145,6 +148,37 @@ def test_sets_that_wait_for_quota_hold_nothing_and_start_in_order(site):
             assert not current(site, behind).hosts
         assert site.resources.GetQueue(pb.GetQueueRequest(queue="hpc/six")).queue.used_nodes == 4
         free(site, node_set)
+
+
+def test_releasing_one_rank_frees_its_set_and_ends_the_wait_for_it(site):
+    whole = ready(site, create(site, count=3))
+    assert [node.state for node in site.client.release_worker(whole.nodes[2].id)] == [
+        "finished"
+    ] * 3
+    assert reason_of(refusal(ready, site, whole)) == "NODE_RELEASED"
+
+
+def test_every_rank_may_annotate_at_once(site):
+    node_set = create(site, count=1)
+    calls = [
+        site.sets.AnnotateNodeSet.future(
+            set_pb.AnnotateNodeSetRequest(node_set=node_set.id, annotations={f"rank/{n}": "up"})
+        )
+        for n in range(100)
+    ]
+    assert all(call.result().node_set.id == node_set.id for call in calls)
+    assert len(current(site, node_set).annotations) == 100
+
+
+def test_nodes_of_a_cluster_that_nobody_drives_say_so(own_service):
+    service = own_service(config="[clusters.old]\ndriver='dummy'\nstart_delay='1h'")
+    with service.client() as client:
+        [node] = client.request_workers("demo", command=SLEEP).nodes
+        service.stop()
+        service.config = "[clusters.new]\ndriver='dummy'"
+        service.start()
+        eventually(lambda: "No replica drives the cluster old" in client.get_node(node.id).message)
+        assert any("cluster old" in warning for warning in client.get_status().warnings)
 
 
 def test_a_clusters_id_outlasts_a_restart(own_service):

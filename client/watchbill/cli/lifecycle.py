@@ -1,11 +1,9 @@
 """`watchbill wait`, `release` and `reconstruct`."""
 
-import asyncio
 from collections.abc import Iterable, Sequence
 
 import click
 
-from watchbill._async_client import AsyncClient
 from watchbill._client import Client
 from watchbill._errors import NodeFailedError
 from watchbill._results import Node, NodeState
@@ -14,7 +12,6 @@ from watchbill.cli.following import until_ended
 from watchbill.cli.node_views import explain_endings, show_nodes
 from watchbill.cli.output import counted, remark
 from watchbill.cli.progress import Progress
-from watchbill.cli.rank_output import name_ranks
 
 _nodes_argument = click.argument(
     "names",
@@ -101,39 +98,25 @@ def reconstruct(name: str, app: str | None, as_json: bool, server: str | None) -
     """
     with Client(server) as client:
         before = {node.id: node for node in options.find_nodes(client, app, name)}
-    ended = [node.rank for node in before.values() if node.state.ended]
-    if ended and options.is_set_id(name):
-        raise click.ClickException(
-            f"{name_ranks(ended)} of {name} ended, and a rank cannot have a job of its own, so "
-            "none was restarted; request a new set"
-        )
-    try:
-        with Progress(f"Restarting {name}") as progress:
-            after = asyncio.run(_restart(server, list(before.values()), progress))
-    except NodeFailedError as error:
-        if error.node is None or error.node.incarnation == before[error.node.id].incarnation:
+        first = next(iter(before.values()))
+        try:
+            with Progress(f"Restarting {name}") as progress:
+                client.reconstruct_worker(
+                    first.app,
+                    first.id,
+                    whole_set=options.is_set_id(name),
+                    on_change=lambda node: progress.update([] if node == first else [node]),
+                )
+        except NodeFailedError as error:
+            if error.node is None or error.node.incarnation == before[error.node.id].incarnation:
+                raise
+            show_nodes([error.node], as_json=as_json)
+            raise click.ClickException(explain_endings([error.node])) from None
+        except KeyboardInterrupt:
+            remark(f"The restart goes on without this command; see `watchbill describe {name}`.")
             raise
-        show_nodes([error.node], as_json=as_json)
-        raise click.ClickException(explain_endings([error.node])) from None
-    except KeyboardInterrupt:
-        remark(f"The restart goes on without this command; see `watchbill describe {name}`.")
-        raise
+        after = options.find_nodes(client, app, name if options.is_set_id(name) else first.id)
     show_nodes(after, as_json=as_json)
-
-
-async def _restart(server: str | None, nodes: Sequence[Node], progress: Progress) -> list[Node]:
-    """All at once, since one rank may not be ready until it has met the others."""
-    changed: dict[str, Node] = {}
-    before = set(nodes)
-
-    def report(node: Node) -> None:
-        if node not in before:
-            changed[node.id] = node
-            progress.update(list(changed.values()))
-
-    async with AsyncClient(server) as client:
-        restarts = (client.reconstruct_worker(n.app, n.id, on_change=report) for n in nodes)
-        return await asyncio.gather(*restarts)
 
 
 def _distinct(groups: Iterable[Sequence[Node]]) -> list[Node]:

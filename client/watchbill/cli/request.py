@@ -1,6 +1,5 @@
 """`watchbill request`."""
 
-import functools
 import os
 import time
 from typing import Any
@@ -18,9 +17,6 @@ from watchbill.cli.following import follow, until_ended
 from watchbill.cli.node_views import at_fault, explain_endings, show_nodes
 from watchbill.cli.output import counted, remark, show
 from watchbill.cli.progress import Progress
-
-# With no check to pass, a command is ready for a moment even if it fails at once.
-_SECOND_LOOK_AFTER = 0.5
 
 
 def _pair(example: str) -> options.Parsed:
@@ -154,7 +150,7 @@ def request(
             # A repeated request may have failed long ago, and its other workers be in use.
             had_failed = any(map(_has_failed, nodes))
             if not no_wait:
-                nodes = _wait(client, nodes, timeout, settings["ready"])
+                nodes = _wait(client, nodes, timeout)
         except KeyboardInterrupt:
             remark(f"Interrupted; releasing request {request_id}.")
             released = _release(client, app, request_id)
@@ -211,25 +207,17 @@ def _explain_and_release(
     return nodes
 
 
-def _wait(
-    client: Client, nodes: list[Node], timeout: float | None, ready: str | None
-) -> list[Node]:
-    until_ready = functools.partial(
-        follow,
-        client,
-        is_done=lambda node: node.state is NodeState.READY or node.state.ended,
-        ends_all=_has_failed,
-        outage_deadline=timeout and time.monotonic() + timeout,
-    )
+def _wait(client: Client, nodes: list[Node], timeout: float | None) -> list[Node]:
     try:
         with Progress(f"Waiting for {counted(len(nodes), 'worker')}") as progress:
-            nodes = until_ready(nodes, progress)
-            running = [node for node in nodes if node.state is NodeState.READY]
-            is_unchecked = any(ready == "started" or not node.address for node in running)
-            if is_unchecked and not any(map(_has_failed, nodes)):
-                time.sleep(_SECOND_LOOK_AFTER)
-                nodes = until_ready(nodes, progress)
-            return nodes
+            return follow(
+                client,
+                nodes,
+                progress,
+                is_done=lambda node: node.state is NodeState.READY or node.state.ended,
+                ends_all=_has_failed,
+                outage_deadline=timeout and time.monotonic() + timeout,
+            )
     except WatchbillError as error:
         raise click.ClickException(f"{error}\n{_not_released(nodes[0].app)}") from None
 

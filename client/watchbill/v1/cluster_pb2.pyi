@@ -821,20 +821,26 @@ class ReconstructWorkerRequest(google.protobuf.message.Message):
     APP_FIELD_NUMBER: builtins.int
     NODE_FIELD_NUMBER: builtins.int
     INCARNATION_FIELD_NUMBER: builtins.int
+    WHOLE_SET_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app. May be left out with a node's id."""
     node: builtins.str
     """The node's id or address."""
     incarnation: builtins.int
     """Makes the call safe to repeat: restarts the node only if this is still its incarnation."""
+    whole_set: builtins.bool
+    """Restarts every rank of the node's set together, and returns once all are ready. Restarted one by
+    one, a rank that exits when its peer does would fail the set.
+    """
     def __init__(
         self,
         *,
         app: builtins.str = ...,
         node: builtins.str = ...,
         incarnation: builtins.int = ...,
+        whole_set: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["app", b"app", "incarnation", b"incarnation", "node", b"node"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app", "incarnation", b"incarnation", "node", b"node", "whole_set", b"whole_set"]) -> None: ...
 
 global___ReconstructWorkerRequest = ReconstructWorkerRequest
 

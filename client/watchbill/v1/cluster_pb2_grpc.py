@@ -150,7 +150,8 @@ class ClusterServiceServicer(object):
 
     def ReleaseWorker(self, request, context):
         """Stops a node's whole process tree, or every node of a request. Returns once they have ended,
-        or after a minute with them still stopping. Releasing twice succeeds.
+        or after a minute with them still stopping. Releasing twice succeeds. Releasing a live rank of
+        a node set frees the whole set.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

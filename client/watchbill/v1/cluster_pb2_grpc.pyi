@@ -73,7 +73,8 @@ class ClusterServiceStub:
         watchbill.v1.cluster_pb2.ReleaseWorkerResponse,
     ]
     """Stops a node's whole process tree, or every node of a request. Returns once they have ended,
-    or after a minute with them still stopping. Releasing twice succeeds.
+    or after a minute with them still stopping. Releasing twice succeeds. Releasing a live rank of
+    a node set frees the whole set.
     """
 
     ReconstructWorker: grpc.UnaryUnaryMultiCallable[
@@ -171,7 +172,8 @@ class ClusterServiceAsyncStub:
         watchbill.v1.cluster_pb2.ReleaseWorkerResponse,
     ]
     """Stops a node's whole process tree, or every node of a request. Returns once they have ended,
-    or after a minute with them still stopping. Releasing twice succeeds.
+    or after a minute with them still stopping. Releasing twice succeeds. Releasing a live rank of
+    a node set frees the whole set.
     """
 
     ReconstructWorker: grpc.aio.UnaryUnaryMultiCallable[
@@ -285,7 +287,8 @@ class ClusterServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[watchbill.v1.cluster_pb2.ReleaseWorkerResponse, collections.abc.Awaitable[watchbill.v1.cluster_pb2.ReleaseWorkerResponse]]:
         """Stops a node's whole process tree, or every node of a request. Returns once they have ended,
-        or after a minute with them still stopping. Releasing twice succeeds.
+        or after a minute with them still stopping. Releasing twice succeeds. Releasing a live rank of
+        a node set frees the whole set.
         """
 
     @abc.abstractmethod

@@ -1,7 +1,8 @@
 """What a bearer token opens.
 
 Users' tokens are random, and stored as hashes. Those of jobs and nodes are signed and not stored:
-each is good for as long as its job or incarnation is.
+a node's ends with its incarnation. A job's only ever opens that job, and outlasts its record
+so that a late runner can be told to go.
 """
 
 import hashlib

@@ -1,7 +1,8 @@
 """Carries out callers' requests, releases and restarts. Any replica may."""
 
+import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from watchbill_server.allocation import lifecycle, requests, sets
 from watchbill_server.allocation.nodes import find_node, write_node
@@ -9,7 +10,7 @@ from watchbill_server.allocation.scout import Scout
 from watchbill_server.allocation.tags import random_id
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
-from watchbill_server.store.state import has_ended, request_key_of
+from watchbill_server.store.state import State, has_ended, request_key_of
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change
 
@@ -43,7 +44,11 @@ class Allocator:
     async def until_ready(self, node_id: str) -> NodeRecord:
         """Raises why, once it is gone, if the node ends without having been ready."""
         waiting = (lifecycle.PENDING, lifecycle.SUBMITTED, lifecycle.STARTING)
-        record = await self._until(node_id, lambda record: record.node.state not in waiting)
+        await self._state.notices.until(
+            lambda: find_node(self._state, "", node_id).node.state not in waiting,
+            self._state.nodes.topic(node_id),
+        )
+        record = find_node(self._state, "", node_id)
         if record.node.state == lifecycle.STOPPING:
             await self.until_ended([node_id])
             record = find_node(self._state, "", node_id)
@@ -57,23 +62,31 @@ class Allocator:
 
         def settled() -> bool:
             nodes = requests.nodes_of(state, key)
+            if complete:
+                return sets.is_complete(nodes)
             whole = key not in state.unexpanded_requests[key.partition("/")[0]]
-            return sets.is_complete(nodes) or (not complete and whole and sets.is_ready(nodes))
+            return (whole and sets.is_ready(nodes)) or any(map(_is_leaving, nodes))
 
         await state.notices.until(settled, state.nodes_by_request.topic(key))
         nodes = requests.nodes_of(state, key)
         if not (complete or sets.is_ready(nodes)):
-            undelivered = (record for record in nodes if not lifecycle.has_delivered(record))
-            raise _failure(sets.at_fault(nodes) or next(undelivered))
+            await self.until_ended([record.node.id for record in nodes])
+            nodes = requests.nodes_of(state, key) or nodes
+            raise _failure(sets.at_fault(nodes) or next(filter(_is_leaving, nodes), nodes[0]))
 
-    async def release(self, node_id: str) -> None:
+    async def release(self, seen: NodeRecord) -> list[str]:
+        """Gives the ids of the nodes that go. A set is all or nothing, so a rank takes the rest."""
+        if seen.node.node_set and not has_ended(seen.node):
+            return await self.release_request(request_key_of(seen.node))
+
         def decide() -> Change | None:
-            record = self._state.nodes.get(node_id)
+            record = self._state.nodes.get(seen.node.id)
             return record and write_node(
                 self._state, lifecycle.stop(record, lifecycle.RELEASED, time.time())
             )
 
         await self._store.transact(decide)
+        return [seen.node.id]
 
     async def release_request(self, key: str) -> list[str]:
         """Gives the ids of its nodes."""
@@ -84,47 +97,29 @@ class Allocator:
 
     async def until_ended(self, node_ids: list[str]) -> None:
         deadline = time.monotonic() + _STOP_WAIT
+        state = self._state
         for node_id in node_ids:
-            await self._until(
-                node_id, lambda record: has_ended(record.node), deadline - time.monotonic()
+            await state.notices.until(
+                functools.partial(_is_gone, state, node_id),
+                state.nodes.topic(node_id),
+                timeout=deadline - time.monotonic(),
             )
 
-    async def reconstruct(self, seen: NodeRecord, incarnation: int) -> NodeRecord:
+    async def reconstruct(self, seen: NodeRecord, incarnation: int, whole_set: bool) -> NodeRecord:
         """Restarts the node unless it has left `incarnation`, or is about to start anyway."""
-        node_id = seen.node.id
-        if not incarnation and _is_fresh(seen):
-            return await self.until_ready(node_id)
-        incarnation = incarnation or seen.node.incarnation
-        if seen.node.state == lifecycle.STOPPING:
-            await self.until_ended([node_id])
-
-        def decide() -> Change | None:
-            record = find_node(self._state, "", node_id)
-            if record.node.incarnation != incarnation or _is_fresh(record):
-                return None
-            key = request_key_of(record.node)
-            ending = self._state.requests[key].ending
-            if record.node.node_set and has_ended(record.node):
-                raise ServiceError(
-                    Reason.NODE_SET_NOT_RUNNING,
-                    f"The node {node_id} is a rank of {record.node.node_set} that has ended, and "
-                    "a rank cannot have a job of its own. Create a new set.",
-                    node_id,
-                )
-            if ending.reason or record.node.reason in lifecycle.RELEASES:
-                raise ServiceError(
-                    Reason.NODE_RELEASED,
-                    f"The node {node_id} was released, so it cannot be reconstructed. "
-                    "Request a new worker.",
-                    node_id,
-                )
-            if record.node.state == lifecycle.STOPPING:
-                raise _failure(record)
-            fresh = lifecycle.restart(record, time.time(), in_place=not has_ended(record.node))
-            return write_node(self._state, fresh).expect(self._state.requests, key)
-
-        await self._store.transact(decide)
-        return await self.until_ready(node_id)
+        state, node = self._state, seen.node
+        key, together = request_key_of(node), whole_set and bool(node.node_set)
+        if incarnation in (0, node.incarnation) and not _is_fresh(seen):
+            others = [one.node for one in requests.nodes_of(state, key) if together and one != seen]
+            if node.state == lifecycle.STOPPING:
+                await self.until_ended([node.id])
+            # The named node comes last, so that a repeated call finishes what was cut short.
+            await self._store.transact_all(
+                lambda: (_restart(state, one.id, one.incarnation) for one in (*others, node))
+            )
+        if together:
+            await self.until_set(key, complete=False)
+        return await self.until_ready(node.id)
 
     async def delete_app(self, app: str) -> int:
         """Gives how many nodes it released, once their jobs are gone too."""
@@ -154,15 +149,42 @@ class Allocator:
         )
         return sum(node.state != lifecycle.STOPPING for node in live)
 
-    async def _until(
-        self, node_id: str, reached: Callable[[NodeRecord], bool], timeout: float | None = None
-    ) -> NodeRecord:
-        await self._state.notices.until(
-            lambda: reached(find_node(self._state, "", node_id)),
-            self._state.nodes.topic(node_id),
-            timeout=timeout,
+
+def _restart(state: State, node_id: str, incarnation: int) -> Change:
+    record = find_node(state, "", node_id)
+    node, key = record.node, request_key_of(record.node)
+    if node.incarnation != incarnation or _is_fresh(record):
+        return Change()
+    if node.node_set and has_ended(node):
+        raise ServiceError(
+            Reason.NODE_SET_NOT_RUNNING,
+            f"Rank {node.rank} of {node.node_set} has ended, and a rank cannot have a job of its "
+            "own, so nothing was restarted. Create a new set.",
+            node_id,
         )
-        return find_node(self._state, "", node_id)
+    if state.requests[key].ending.reason or node.reason in lifecycle.RELEASES:
+        raise ServiceError(
+            Reason.NODE_RELEASED,
+            f"The node {node_id} was released, so it cannot be reconstructed. "
+            "Request a new worker.",
+            node_id,
+        )
+    if node.state == lifecycle.STOPPING:
+        raise _failure(record)
+    fresh = lifecycle.restart(record, time.time(), in_place=not has_ended(node))
+    return write_node(state, fresh).expect(state.requests, key)
+
+
+def _is_gone(state: State, node_id: str) -> bool:
+    return node_id not in state.nodes_by_ended[False]
+
+
+def _is_leaving(record: NodeRecord) -> bool:
+    """Whether it will not be what its requester waited for."""
+    node = record.node
+    return (node.state == lifecycle.STOPPING or has_ended(node)) and not lifecycle.has_delivered(
+        record
+    )
 
 
 def _is_fresh(record: NodeRecord) -> bool:

@@ -1,6 +1,7 @@
 """The most that one node may ask for, and what follows for a request. Nothing here does I/O."""
 
 import copy
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -68,7 +69,12 @@ def why_never(state: State, request: RequestRecord) -> str:
         )
     if queue.total.memory_bytes and not request.template.memory_bytes:
         return f"memory: the queue {name} rations it (total_memory). Say how much you need."
-    return why_over(request.template, of_queue(state, request))
+    if problem := why_over(request.template, of_queue(state, request)):
+        return problem
+    # Admission's own test has the last word, or a rounding error could block the line for good.
+    if limit := queues.over_total(queues.amounts_of(request.prototype, ranks), queue):
+        return f"count: a set of {ranks} such nodes is over {limit} of the queue {name}. {_CURE}"
+    return ""
 
 
 def coerce(template: Template, ceilings: Iterable[Ceiling]) -> tuple[Template, list[Adjustment]]:
@@ -108,4 +114,6 @@ def _of_amounts(amounts: Amounts, shared_by: int, source: str) -> Iterator[Ceili
     for field, limit in amounts.ListFields():
         if field.name in _SHOW:
             key = field.name.removesuffix("_bytes")
-            yield Ceiling(field.name, limit / shared_by, source.format(key))
+            # To three places and down, so that asking for the limit as it is shown succeeds.
+            share = limit if shared_by == 1 else math.floor(limit * 1000 / shared_by) / 1000
+            yield Ceiling(field.name, share, source.format(key))

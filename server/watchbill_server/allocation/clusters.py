@@ -103,11 +103,11 @@ def warnings(state: State) -> Iterator[str]:
         jobs = state.jobs_by_cluster[name].values()
         if cluster_duty(name) in state.duties.rows:
             yield from state.clusters[name].warnings
-        if jobs and cluster_duty(name) not in state.duties.rows:
-            host = next(iter(jobs)).value.host
-            where = f" on the host {host}, or if that is gone, use `watchbill jobs cancel` on each"
+        elif jobs or state.live_nodes_by_cluster[name]:
+            host = next((job.value.host for job in jobs), "")
+            where = f" on the host {host}, or if that is gone, use `watchbill jobs cancel`"
             yield (
-                f"No replica drives the cluster {name}, which has {len(jobs)} jobs. "
+                f"No replica drives the cluster {name}, which has nodes or jobs. "
                 f"Start one that has it in its config{where if host else ''}."
             )
         if count := sum(job.value.unrecorded for job in jobs):

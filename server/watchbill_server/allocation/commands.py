@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Sequence
 
+from watchbill.v1.node_pb2 import Node
 from watchbill.v1.node_set_pb2 import RunCommandResponse
 from watchbill_server.allocation import lifecycle
 from watchbill_server.allocation.links import Link
@@ -16,8 +18,8 @@ from watchbill_server.store.state import State
 from watchbill_server.tasks import Tasks
 
 Output = AsyncGenerator[RunCommandResponse, None]
-Relay = Callable[[str, int], Output]
-"""Runs the command on one rank, through the replica at an address."""
+Relay = Callable[[str, list[int]], Output]
+"""Runs the command on some ranks, through the replica at an address."""
 
 OUT_OF_TOUCH = "Its runner went out of touch, which ends the command. It may have run in part."
 
@@ -28,67 +30,92 @@ class Commands:
         self._runners = runners
 
     async def run(
-        self, nodes: Sequence[NodeRecord], command: Sequence[str], relay: Relay | None
+        self, node_ids: Sequence[str], command: Sequence[str], relay: Relay | None
     ) -> Output:
         """Nothing is tried twice. A slow reader holds the commands back, and costs no memory."""
         pieces: asyncio.Queue[RunCommandResponse] = asyncio.Queue(maxsize=1)
-
-        async def follow(record: NodeRecord) -> None:
-            node, error = record.node, OUT_OF_TOUCH
-            try:
-                async with contextlib.aclosing(self._on_rank(node.id, command, relay)) as output:
-                    async for piece in output:
-                        piece.rank, piece.host = node.rank, node.host
-                        await pieces.put(piece)
-                        if _is_last(piece):
-                            return
-            except ServiceError as refusal:
-                error = str(refusal)
-            await pieces.put(RunCommandResponse(rank=node.rank, host=node.host, error=error))
-
+        records = await self._once_reachable(node_ids, may_relay=relay is not None)
+        refusals, elsewhere = [], defaultdict(list)
         async with Tasks() as tasks:
-            for record in nodes:
-                tasks.start(follow(record))
-            unfinished = len(nodes)
+            for record in records:
+                node = record.node
+                if obstacle := self._obstacle(record, may_relay=relay is not None):
+                    refusals.append(_last_words(node, obstacle))
+                elif link := self._runners.links.get(node.id):
+                    tasks.start(_collect([node], _through(link, node, command), pieces))
+                else:
+                    elsewhere[self._runners.holder_elsewhere(record)].append(node)
+            for replica, nodes in elsewhere.items():
+                assert relay
+                tasks.start(_collect(nodes, relay(replica, [node.rank for node in nodes]), pieces))
+            for refusal in refusals:
+                yield refusal
+            unfinished = len(records) - len(refusals)
             while unfinished:
                 piece = await pieces.get()
                 unfinished -= _is_last(piece)
                 yield piece
 
-    async def _on_rank(self, node_id: str, command: Sequence[str], relay: Relay | None) -> Output:
+    async def _once_reachable(
+        self, node_ids: Sequence[str], *, may_relay: bool
+    ) -> list[NodeRecord]:
+        """Gives runners that are starting, or between replicas, a moment."""
         deadline = time.monotonic() + RECONNECT_PATIENCE
         while True:
-            record = find_node(self._state, "", node_id)
-            node, link = record.node, self._runners.links.get(node_id)
-            if node.state not in (lifecycle.STARTING, lifecycle.READY):
-                yield RunCommandResponse(error=f"Its node is no longer running. {node.message}")
-                return
-            if node.simulated:
-                yield RunCommandResponse(error="Its node is simulated, so nothing can run there.")
-                return
-            if node.pid and link:
-                output = _through(link, command)
-                break
-            if node.pid and relay and (peer := self._runners.holder_elsewhere(record)):
-                output = relay(peer, node.rank)
-                break
-            if time.monotonic() > deadline:
-                why = (
-                    "Its runner is not in touch" if node.pid else "Its own command has not started"
-                )
-                yield RunCommandResponse(error=f"{why}, so nothing was run. Try again.")
-                return
-            await asyncio.sleep(0.05)
-        async with contextlib.aclosing(output):
-            async for piece in output:
-                yield piece
+            records = [find_node(self._state, "", node_id) for node_id in node_ids]
+            running = (record for record in records if _runs(record.node))
+            awaited = any(self._obstacle(record, may_relay=may_relay) for record in running)
+            if not awaited or time.monotonic() > deadline:
+                return records
+            await asyncio.sleep(0.1)
+
+    def _obstacle(self, record: NodeRecord, *, may_relay: bool) -> str:
+        node = record.node
+        if node.simulated:
+            return "Its node is simulated, so nothing can run there."
+        if not _runs(node):
+            return f"Its node is no longer running. {node.message}"
+        if not node.pid:
+            return "Its own command has not started, so nothing was run. Try again."
+        if node.id in self._runners.links or (may_relay and self._runners.holder_elsewhere(record)):
+            return ""
+        return "Its runner is not in touch, so nothing was run. Try again."
 
 
-async def _through(link: Link, command: Sequence[str]) -> Output:
+async def _through(link: Link, node: Node, command: Sequence[str]) -> Output:
     async with contextlib.aclosing(link.execute(command)) as answers:
         async for answer in answers:
-            exit_code = answer.exit_code if answer.HasField("exit_code") else None
-            yield RunCommandResponse(data=answer.data, exit_code=exit_code)
+            yield RunCommandResponse(
+                rank=node.rank,
+                host=node.host,
+                data=answer.data,
+                exit_code=answer.exit_code if answer.HasField("exit_code") else None,
+            )
+
+
+async def _collect(
+    nodes: Sequence[Node], output: Output, pieces: "asyncio.Queue[RunCommandResponse]"
+) -> None:
+    """However the output ends, each of the nodes gets one last piece."""
+    unfinished, error = {node.rank: node for node in nodes}, OUT_OF_TOUCH
+    try:
+        async with contextlib.aclosing(output):
+            async for piece in output:
+                if _is_last(piece):
+                    del unfinished[piece.rank]
+                await pieces.put(piece)
+    except ServiceError as refusal:
+        error = str(refusal)
+    for node in unfinished.values():
+        await pieces.put(_last_words(node, error))
+
+
+def _runs(node: Node) -> bool:
+    return node.state in (lifecycle.STARTING, lifecycle.READY) and not node.simulated
+
+
+def _last_words(node: Node, error: str) -> RunCommandResponse:
+    return RunCommandResponse(rank=node.rank, host=node.host, error=error)
 
 
 def _is_last(piece: RunCommandResponse) -> bool:

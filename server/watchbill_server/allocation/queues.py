@@ -15,9 +15,14 @@ ROUNDING = 1e-6
 
 
 def usable_clusters(state: State) -> list[str]:
-    """Those that some live replica can drive."""
+    """Those that a live replica can drive, or that have nodes and so should be driven again."""
+    if not state.replicas.rows:
+        # Even this replica's record has gone with its lease, so nothing is known to be missing.
+        raise StoreError(
+            Reason.STORE_UNAVAILABLE, "This replica is rejoining etcd. Try again, on any replica."
+        )
     driven = {name for row in state.replicas.rows.values() for name in row.value.clusters}
-    return sorted(driven & state.clusters.rows.keys())
+    return sorted((driven | state.live_nodes_by_cluster.groups.keys()) & state.clusters.rows.keys())
 
 
 def usable_queues(state: State) -> list[str]:
@@ -30,11 +35,6 @@ def usable_queues(state: State) -> list[str]:
 
 def choose_queue(state: State, asked: str, default: str) -> str:
     """`asked` is cluster/queue, or either half where that leaves no doubt."""
-    if not state.replicas.rows:
-        # Even this replica's record has gone with its lease, so no queue is known to be missing.
-        raise StoreError(
-            Reason.STORE_UNAVAILABLE, "This replica is rejoining etcd. Try again, on any replica."
-        )
     queues = usable_queues(state)
     name = asked or default
     matches = [queue for queue in queues if name in ("", queue, *queue.split("/"))]

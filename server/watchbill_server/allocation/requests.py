@@ -166,6 +166,12 @@ def end_request(state: State, key: str, cause: Cause, now: float) -> Iterator[Ch
     """Marks the request first, so that whoever finds it half released can finish the job."""
     request = state.requests.get(key)
     if request is None:
+        if len(state.forestalled_requests[True]) >= limits.FORESTALLED_REQUESTS:
+            raise ServiceError(
+                Reason.LIMIT_EXCEEDED,
+                "request_id: there is no such request, and releases of unknown ones are at their "
+                f"limit of {limits.FORESTALLED_REQUESTS}. Check the id, or try again later.",
+            )
         # It may still be on its way here, and must then be refused.
         yield Change().put(state.requests, key, RequestRecord(ending=cause, emptied_at=now))
         return

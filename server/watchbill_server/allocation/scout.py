@@ -33,8 +33,11 @@ class Scout:
         self._answered_at: dict[str, float] = {}
         self._verifying = asyncio.Semaphore(_MOST_VERIFYING)
 
-    def has_driver(self, cluster: str) -> bool:
-        return cluster in self._drivers
+    def knows(self, place: str) -> bool:
+        """Whether this replica's config has a cluster, or a cluster/queue."""
+        cluster, _, queue = place.partition("/")
+        driver = self._drivers.get(cluster)
+        return driver is not None and (not queue or queue in driver.site.queues)
 
     async def survey(self, cluster: str, newer_than: float = _FRESH) -> Survey:
         """Raises DriverError. Callers that come together share one query."""
@@ -52,7 +55,7 @@ class Scout:
         """Raises if the request could never run. With no driver here, the submit will tell."""
         cluster = cluster_of(request.template.queue)
         problem = ceilings.why_never(self._state, request)
-        if not problem and self.has_driver(cluster):
+        if not problem and self.knows(request.template.queue):
             # An old answer may let a request in, and only a fresh one may refuse it.
             for age in (_USABLE, _FRESH):
                 survey = None

@@ -37,15 +37,13 @@ def is_ready(nodes: Sequence[NodeRecord]) -> bool:
 
 def at_fault(nodes: Sequence[NodeRecord]) -> NodeRecord | None:
     """The rank that keeps the set from being whole, if any does."""
-    whole = all(record.was_ready for record in nodes)
 
     def is_broken(record: NodeRecord) -> bool:
         node = record.node
-        if node.reason in lifecycle.RELEASES:
-            return not whole
-        # Until the job has gone, it is not known why a runner was told to end.
-        stopping = node.state == lifecycle.STOPPING and node.reason != lifecycle.JOB_ENDED
-        return stopping or node.state == lifecycle.FAILED
+        if node.state == lifecycle.STOPPING:
+            # Until the job has gone, it is not known why a runner was told to end.
+            return node.reason not in (*lifecycle.RELEASES, lifecycle.JOB_ENDED)
+        return node.state == lifecycle.FAILED
 
     def innocence(record: NodeRecord) -> tuple[bool, bool, int]:
         node = record.node
@@ -59,15 +57,11 @@ def failure(nodes: Sequence[NodeRecord]) -> Cause | None:
     """The cause for which the other ranks must go."""
     if not (record := at_fault(nodes)):
         return None
-    node = record.node
-    if node.reason in lifecycle.RELEASES:
-        message = f"Its set was freed, since rank {node.rank} was released before all were ready."
-        return Cause(reason=node.reason, message=message)
     return Cause(reason=SET_FAILED, message=f"Its set was freed. {_about(record).message}")
 
 
 def shown_set(request: RequestRecord, nodes: Sequence[NodeRecord]) -> pb.NodeSet:
-    """Without its nodes, which `nodes` gives by rank."""
+    """Without its annotations, or its nodes, which `nodes` gives by rank."""
     prototype = request.prototype
     placed = request.expanded == request.count and all(record.node.host for record in nodes)
     state = pb.NODE_SET_STATE_COMMITTED if placed else pb.NODE_SET_STATE_PENDING
@@ -86,7 +80,6 @@ def shown_set(request: RequestRecord, nodes: Sequence[NodeRecord]) -> pb.NodeSet
         reason=cause.reason,
         message=cause.message,
         scheduler_reason=cause.scheduler_reason,
-        annotations=request.annotations,
         request_id=prototype.request_id,
         created_at=prototype.created_at,
         template=request.template,

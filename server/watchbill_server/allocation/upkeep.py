@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from watchbill._values import format_duration
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.allocation import lifecycle, requests, sets
+from watchbill_server.allocation.annotations import forget_annotations
+from watchbill_server.allocation.clusters import cluster_duty
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
 from watchbill_server.store.holdings import owner_subject
@@ -15,6 +17,8 @@ from watchbill_server.store.tables import Change
 from watchbill_server.tasks import Stopwatch
 
 _REQUEST_MEMORY = 86400
+_FORESTALLED_MEMORY = 600
+_UNDRIVEN_PATIENCE = 3
 _LEAST_KEPT = 5
 """Seconds for which no count pushes out an ended node, so that its waiters learn how it ended."""
 
@@ -50,9 +54,11 @@ def tend_requests(
 
 def forget(state: State, keep_count: int, keep_seconds: float, now: float) -> Iterator[Change]:
     """Drops the oldest ended nodes, then the bulk of their requests, and a day later the rest."""
+    live_sets = {row.value.node.node_set for row in state.nodes_by_ended[False].values()} - {""}
     ended = sorted(
         (row.value.node.state_since.ToMilliseconds() / 1000, row.id)
         for row in state.nodes_by_ended[True].values()
+        if row.value.node.node_set not in live_sets
     )
     for position, (ended_at, node_id) in enumerate(ended):
         surplus = position < len(ended) - keep_count and now - ended_at > _LEAST_KEPT
@@ -62,11 +68,28 @@ def forget(state: State, keep_count: int, keep_seconds: float, now: float) -> It
     for key in state.requests.rows.keys() - state.nodes_by_request.groups.keys():
         request = state.requests[key]
         if request.emptied_at:
-            if now - request.emptied_at > _REQUEST_MEMORY:
+            memory = _REQUEST_MEMORY if request.fingerprint else _FORESTALLED_MEMORY
+            if now - request.emptied_at > memory:
                 yield Change().delete(state.requests, key)
         elif request.expanded == request.count:
             marker = RequestRecord(fingerprint=request.fingerprint, emptied_at=now)
             yield Change().put(state.requests, key, marker)
+    yield from forget_annotations(state)
+
+
+def explain_undriven(state: State, stopwatch: Stopwatch) -> Iterator[Change]:
+    """Only its reconciler says what a node waits for, so say when there is none."""
+    for cluster, rows in state.live_nodes_by_cluster.groups.items():
+        if cluster_duty(cluster) in state.duties.rows:
+            continue
+        if stopwatch.elapsed("undriven", cluster) < _UNDRIVEN_PATIENCE:
+            continue
+        message = f"No replica drives the cluster {cluster}. See `watchbill status` for the cure."
+        for row in rows.values():
+            if row.value.node.state not in (lifecycle.STARTING, lifecycle.READY):
+                record = copy.copy(row.value)
+                record.concern.CopyFrom(Cause(reason="waiting_for_driver", message=message))
+                yield write_node(state, record)
 
 
 def begin_epoch(state: State, epoch: str, now: float) -> Iterator[Change]:

@@ -1,7 +1,6 @@
 """NodeSetService."""
 
 import contextlib
-import copy
 from collections.abc import AsyncIterator
 from typing import Any, Protocol
 
@@ -12,13 +11,13 @@ from watchbill_server import limits
 from watchbill_server.access.credentials import Caller
 from watchbill_server.allocation import commands, requests, sets
 from watchbill_server.allocation.allocator import Allocator
+from watchbill_server.allocation.annotations import annotate, annotations_of
 from watchbill_server.api import asks, checks, paging
 from watchbill_server.api.calls import Call
 from watchbill_server.api.relay import Relay, may_relay
 from watchbill_server.api.routing import needs
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.store.store import Store
-from watchbill_server.store.tables import Change
 
 
 class _SetReference(Protocol):
@@ -91,15 +90,15 @@ class NodeSetHandlers:
         if not ranks <= set(range(node_set.size)):
             raise checks.invalid("ranks", f"the set has 0 to {node_set.size - 1}; give only those")
 
-        def relay(replica: str, rank: int) -> commands.Output:
+        def relay(replica: str, its_ranks: list[int]) -> commands.Output:
             onward = pb.RunCommandRequest(
-                node_set=node_set.id, command=request.command, ranks=[rank]
+                node_set=node_set.id, command=request.command, ranks=its_ranks
             )
             gone = ServiceError(Reason.RUNNER_UNREACHABLE, commands.OUT_OF_TOUCH)
             return self._relay.forward(call, replica, onward, pb.RunCommandResponse, gone)
 
-        nodes = [one for one in requests.nodes_of(self._state, key) if one.node.rank in ranks]
-        output = self._commands.run(nodes, request.command, relay if may_relay(call) else None)
+        ids = [one.node.id for one in requests.nodes_of(self._state, key) if one.node.rank in ranks]
+        output = self._commands.run(ids, request.command, relay if may_relay(call) else None)
         async with contextlib.aclosing(output):
             async for piece in output:
                 yield piece
@@ -108,20 +107,13 @@ class NodeSetHandlers:
     async def annotate_node_set(
         self, request: pb.AnnotateNodeSetRequest, call: Call[Any]
     ) -> pb.AnnotateNodeSetResponse:
-        key, table = await self._key(request, call.caller), self._state.requests
-
-        def decide() -> Change | None:
-            record = copy.copy(table[key])
-            merged = {k: v for k, v in {**record.annotations, **request.annotations}.items() if v}
-            if merged == dict(record.annotations):
-                return None
-            size = checks.size_of([*merged, *merged.values()])
-            checks.within("annotations", size, limits.ANNOTATION_BYTES, "bytes")
-            record.annotations.clear()
-            record.annotations.update(merged)
-            return Change().put(table, key, record)
-
-        await self._store.transact(decide)
+        key, state = await self._key(request, call.caller), self._state
+        set_id = state.requests[key].prototype.node_set
+        merged = {**annotations_of(state, set_id), **request.annotations}
+        kept = [text for pair in merged.items() if pair[1] for text in pair]
+        checks.within("annotations", len(kept) // 2, limits.ANNOTATIONS, "annotations")
+        checks.within("annotations", checks.size_of(kept), limits.ANNOTATION_BYTES, "bytes")
+        await self._store.transact_all(lambda: annotate(state, set_id, request.annotations))
         return pb.AnnotateNodeSetResponse(node_set=self._shown(key, call.caller, with_nodes=False))
 
     @needs(SCOPE_ALLOCATE)
@@ -164,6 +156,7 @@ class NodeSetHandlers:
         nodes = requests.nodes_of(self._state, key)
         shown = sets.shown_set(self._state.requests[key], nodes)
         shown.template.CopyFrom(asks.shown_template(shown.template, caller))
+        shown.annotations.update(annotations_of(self._state, shown.id))
         if with_nodes:
             shown.nodes.extend(asks.in_brief(nodes))
         return shown

@@ -103,8 +103,8 @@ class ResourceHandlers:
         draft = requests.draft(self._state, ask, "draft", self._default_queue)
         # Another replica may have another default queue.
         request.workers.queue = draft.template.queue
-        cluster = cluster_of(draft.template.queue)
-        if answer := await self._from_its_driver(cluster, call, request, pb.CheckRequestResponse):
+        queue = draft.template.queue
+        if answer := await self._from_its_driver(queue, call, request, pb.CheckRequestResponse):
             return answer
         answer = await self._scout.check(draft, coerce=request.coerce)
         answer.template.CopyFrom(asks.shown_template(answer.template, call.caller))
@@ -123,9 +123,10 @@ class ResourceHandlers:
         return name
 
     async def _from_its_driver(
-        self, cluster: str, call: Call[Any], request: Message, response_type: type[ResponseT]
+        self, place: str, call: Call[Any], request: Message, response_type: type[ResponseT]
     ) -> ResponseT | None:
         """The answer of the replica that drives the cluster, or None if this one should answer."""
+        cluster = cluster_of(place)
         away = ServiceError(
             Reason.DRIVER_UNAVAILABLE,
             f"No replica that drives the cluster {cluster} can be reached. Try again shortly.",
@@ -136,7 +137,7 @@ class ResourceHandlers:
             answers = self._relay.forward(call, peer.replica.address, request, response_type, away)
             [answer] = [answer async for answer in answers]
             return answer
-        if not self._scout.has_driver(cluster):
+        if not self._scout.knows(place):
             raise away
         return None
 

@@ -48,6 +48,7 @@ _REASONS = {
         Reason.SESSION_MOVED,
         Reason.RUNNER_UNREACHABLE,
         Reason.DRIVER_UNAVAILABLE,
+        Reason.WATCH_BEHIND,
     ),
     StatusCode.INTERNAL: (Reason.INTERNAL,),
 }

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Iterable
 
+from watchbill_server import limits
+from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.store.notices import Topic
 from watchbill_server.store.presence import Presence
 from watchbill_server.store.store import Store
@@ -35,9 +37,17 @@ class Watches:
         self.count += 1
         try:
             with self._store.state.notices.subscribe(self._presence, *topics) as changes:
+                changes.most = limits.WATCH_BACKLOG
                 yield None
                 while True:
-                    yield await changes.next()
+                    changed = await changes.next()
+                    if changes.overflowed:
+                        raise ServiceError(
+                            Reason.WATCH_BEHIND,
+                            f"The watch fell over {limits.WATCH_BACKLOG} changes behind. "
+                            "Open a new one, and keep reading it.",
+                        )
+                    yield changed
                     await asyncio.sleep(_COALESCE)
         finally:
             self.count -= 1

@@ -48,8 +48,7 @@ class WorkerHandlers:
         if bool(request.node) == bool(request.request_id):
             raise checks.invalid("node", "give either a node or a request_id")
         if request.node:
-            ids = [(await named_node(self._store, request, call.caller)).node.id]
-            await self._allocator.release(ids[0])
+            ids = await self._allocator.release(await named_node(self._store, request, call.caller))
         else:
             app = checks.app(request.app, call.caller)
             key = request_key(app, checks.identifier("request_id", request.request_id))
@@ -68,7 +67,7 @@ class WorkerHandlers:
             raise checks.invalid(
                 "incarnation", f"the node is at {record.node.incarnation}; give that, or 0"
             )
-        ready = await self._allocator.reconstruct(record, request.incarnation)
+        ready = await self._allocator.reconstruct(record, request.incarnation, request.whole_set)
         return pb.ReconstructWorkerResponse(node=lifecycle.shown(ready))
 
     @needs(SCOPE_ALLOCATE)

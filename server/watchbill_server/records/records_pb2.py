@@ -17,7 +17,7 @@ from watchbill.v1 import app_pb2 as watchbill_dot_v1_dot_app__pb2
 from watchbill.v1 import node_pb2 as watchbill_dot_v1_dot_node__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&watchbill_server/records/records.proto\x12\x18watchbill_server.records\x1a\x18watchbill/v1/admin.proto\x1a\x16watchbill/v1/app.proto\x1a\x17watchbill/v1/node.proto\"f\n\x0cInstallation\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\t\x12\x16\n\x0e\x63\x61_certificate\x18\x03 \x01(\x0c\x12\x0e\n\x06\x63\x61_key\x18\x04 \x01(\x0c\x12\x13\n\x0bsigning_key\x18\x05 \x01(\x0c\"\xdf\x01\n\rReplicaRecord\x12&\n\x07replica\x18\x01 \x01(\x0b\x32\x15.watchbill.v1.Replica\x12\x15\n\rprocess_space\x18\x02 \x01(\t\x12\x15\n\rprocess_start\x18\x03 \x01(\x03\x12G\n\x08\x63lusters\x18\x04 \x03(\x0b\x32\x35.watchbill_server.records.ReplicaRecord.ClustersEntry\x1a/\n\rClustersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"-\n\x06Holder\x12\x0f\n\x07replica\x18\x01 \x01(\t\x12\x12\n\nattachment\x18\x02 \x01(\t\"H\n\rSessionRecord\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x12\n\nattachment\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x05\"D\n\x0bTokenRecord\x12%\n\x04info\x18\x01 \x01(\x0b\x32\x17.watchbill.v1.TokenInfo\x12\x0e\n\x06sha256\x18\x02 \x01(\t\"\x96\x01\n\tAppRecord\x12\x41\n\x07workers\x18\x01 \x03(\x0b\x32\x30.watchbill_server.records.AppRecord.WorkersEntry\x1a\x46\n\x0cWorkersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.watchbill.v1.Template:\x02\x38\x01\"\xe8\x03\n\rClusterRecord\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x64river\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\x43\n\x06queues\x18\x04 \x03(\x0b\x32\x33.watchbill_server.records.ClusterRecord.QueuesEntry\x12\x11\n\tsimulated\x18\x05 \x01(\x08\x12\x14\n\x0c\x65nforces_cpu\x18\x06 \x01(\x08\x12\x17\n\x0f\x65nforces_memory\x18\x07 \x01(\x08\x12\x37\n\x0clargest_host\x18\x08 \x01(\x0b\x32!.watchbill_server.records.Amounts\x12K\n\nparameters\x18\t \x03(\x0b\x32\x37.watchbill_server.records.ClusterRecord.ParametersEntry\x12\x10\n\x08warnings\x18\n \x03(\t\x1aT\n\x0bQueuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x34\n\x05value\x18\x02 \x01(\x0b\x32%.watchbill_server.records.QueueRecord:\x02\x38\x01\x1a\x31\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe5\x02\n\x0bQueueRecord\x12\x33\n\x08per_node\x18\x01 \x01(\x0b\x32!.watchbill_server.records.Amounts\x12\x30\n\x05total\x18\x02 \x01(\x0b\x32!.watchbill_server.records.Amounts\x12\x19\n\x0cmax_walltime\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1d\n\x10\x64\x65\x66\x61ult_walltime\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x11\n\tinterface\x18\x05 \x01(\t\x12I\n\nparameters\x18\x06 \x03(\x0b\x32\x35.watchbill_server.records.QueueRecord.ParametersEntry\x1a\x31\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0f\n\r_max_walltimeB\x13\n\x11_default_walltime\"\x89\x01\n\x07\x41mounts\x12\x10\n\x03\x63pu\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x0cmemory_bytes\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12\x11\n\x04gpus\x18\x03 \x01(\x05H\x02\x88\x01\x01\x12\x12\n\x05nodes\x18\x04 \x01(\x05H\x03\x88\x01\x01\x42\x06\n\x04_cpuB\x0f\n\r_memory_bytesB\x07\n\x05_gpusB\x08\n\x06_nodes\"B\n\x05\x43\x61use\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x18\n\x10scheduler_reason\x18\x03 \x01(\t\"\x9a\x03\n\rRequestRecord\x12\x13\n\x0b\x66ingerprint\x18\x01 \x01(\t\x12(\n\x08template\x18\x02 \x01(\x0b\x32\x16.watchbill.v1.Template\x12%\n\tprototype\x18\x03 \x01(\x0b\x32\x12.watchbill.v1.Node\x12\r\n\x05\x63ount\x18\x04 \x01(\x05\x12\x10\n\x08\x65xpanded\x18\x05 \x01(\x05\x12\x10\n\x08\x64\x65\x61\x64line\x18\x06 \x01(\x01\x12/\n\x06\x65nding\x18\x07 \x01(\x0b\x32\x1f.watchbill_server.records.Cause\x12\x16\n\x0ehad_supervisor\x18\x08 \x01(\x08\x12\x12\n\nemptied_at\x18\t \x01(\x01\x12\x10\n\x08per_host\x18\n \x01(\x05\x12M\n\x0b\x61nnotations\x18\x0b \x03(\x0b\x32\x38.watchbill_server.records.RequestRecord.AnnotationsEntry\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe0\x01\n\nNodeRecord\x12 \n\x04node\x18\x01 \x01(\x0b\x32\x12.watchbill.v1.Node\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x11\n\trunner_id\x18\x03 \x01(\t\x12\x30\n\x07\x63oncern\x18\x04 \x01(\x0b\x32\x1f.watchbill_server.records.Cause\x12\x11\n\twas_ready\x18\x05 \x01(\x08\x12\x14\n\x0clost_submits\x18\x06 \x01(\x05\x12\x0f\n\x07log_end\x18\x07 \x01(\x03\x12\x15\n\rgiven_address\x18\x08 \x01(\t\x12\r\n\x05index\x18\t \x01(\x05\"\x90\x02\n\tJobRecord\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x0b\n\x03\x61pp\x18\x03 \x01(\t\x12\x10\n\x08node_ids\x18\x04 \x03(\t\x12\x32\n\x07\x61mounts\x18\x05 \x01(\x0b\x32!.watchbill_server.records.Amounts\x12\x12\n\ncreated_at\x18\x06 \x01(\x01\x12\x0e\n\x06job_id\x18\x07 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x08 \x01(\t\x12\x0f\n\x07\x63laimed\x18\t \x01(\x08\x12\x0c\n\x04host\x18\n \x01(\t\x12\x12\n\nunrecorded\x18\x0b \x01(\x08\x12\x12\n\ncancelling\x18\x0c \x01(\x08\x12\x15\n\rprocess_space\x18\r \x01(\t\"(\n\x0b\x41rchivedLog\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&watchbill_server/records/records.proto\x12\x18watchbill_server.records\x1a\x18watchbill/v1/admin.proto\x1a\x16watchbill/v1/app.proto\x1a\x17watchbill/v1/node.proto\"f\n\x0cInstallation\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\t\x12\x16\n\x0e\x63\x61_certificate\x18\x03 \x01(\x0c\x12\x0e\n\x06\x63\x61_key\x18\x04 \x01(\x0c\x12\x13\n\x0bsigning_key\x18\x05 \x01(\x0c\"\xdf\x01\n\rReplicaRecord\x12&\n\x07replica\x18\x01 \x01(\x0b\x32\x15.watchbill.v1.Replica\x12\x15\n\rprocess_space\x18\x02 \x01(\t\x12\x15\n\rprocess_start\x18\x03 \x01(\x03\x12G\n\x08\x63lusters\x18\x04 \x03(\x0b\x32\x35.watchbill_server.records.ReplicaRecord.ClustersEntry\x1a/\n\rClustersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x19\n\x06Holder\x12\x0f\n\x07replica\x18\x01 \x01(\t\"H\n\rSessionRecord\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x12\n\nattachment\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x05\"D\n\x0bTokenRecord\x12%\n\x04info\x18\x01 \x01(\x0b\x32\x17.watchbill.v1.TokenInfo\x12\x0e\n\x06sha256\x18\x02 \x01(\t\"\x96\x01\n\tAppRecord\x12\x41\n\x07workers\x18\x01 \x03(\x0b\x32\x30.watchbill_server.records.AppRecord.WorkersEntry\x1a\x46\n\x0cWorkersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.watchbill.v1.Template:\x02\x38\x01\"\xe8\x03\n\rClusterRecord\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x64river\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\x43\n\x06queues\x18\x04 \x03(\x0b\x32\x33.watchbill_server.records.ClusterRecord.QueuesEntry\x12\x11\n\tsimulated\x18\x05 \x01(\x08\x12\x14\n\x0c\x65nforces_cpu\x18\x06 \x01(\x08\x12\x17\n\x0f\x65nforces_memory\x18\x07 \x01(\x08\x12\x37\n\x0clargest_host\x18\x08 \x01(\x0b\x32!.watchbill_server.records.Amounts\x12K\n\nparameters\x18\t \x03(\x0b\x32\x37.watchbill_server.records.ClusterRecord.ParametersEntry\x12\x10\n\x08warnings\x18\n \x03(\t\x1aT\n\x0bQueuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x34\n\x05value\x18\x02 \x01(\x0b\x32%.watchbill_server.records.QueueRecord:\x02\x38\x01\x1a\x31\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe5\x02\n\x0bQueueRecord\x12\x33\n\x08per_node\x18\x01 \x01(\x0b\x32!.watchbill_server.records.Amounts\x12\x30\n\x05total\x18\x02 \x01(\x0b\x32!.watchbill_server.records.Amounts\x12\x19\n\x0cmax_walltime\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1d\n\x10\x64\x65\x66\x61ult_walltime\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x11\n\tinterface\x18\x05 \x01(\t\x12I\n\nparameters\x18\x06 \x03(\x0b\x32\x35.watchbill_server.records.QueueRecord.ParametersEntry\x1a\x31\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0f\n\r_max_walltimeB\x13\n\x11_default_walltime\"\x89\x01\n\x07\x41mounts\x12\x10\n\x03\x63pu\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x0cmemory_bytes\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12\x11\n\x04gpus\x18\x03 \x01(\x05H\x02\x88\x01\x01\x12\x12\n\x05nodes\x18\x04 \x01(\x05H\x03\x88\x01\x01\x42\x06\n\x04_cpuB\x0f\n\r_memory_bytesB\x07\n\x05_gpusB\x08\n\x06_nodes\"B\n\x05\x43\x61use\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x18\n\x10scheduler_reason\x18\x03 \x01(\t\"\x97\x02\n\rRequestRecord\x12\x13\n\x0b\x66ingerprint\x18\x01 \x01(\t\x12(\n\x08template\x18\x02 \x01(\x0b\x32\x16.watchbill.v1.Template\x12%\n\tprototype\x18\x03 \x01(\x0b\x32\x12.watchbill.v1.Node\x12\r\n\x05\x63ount\x18\x04 \x01(\x05\x12\x10\n\x08\x65xpanded\x18\x05 \x01(\x05\x12\x10\n\x08\x64\x65\x61\x64line\x18\x06 \x01(\x01\x12/\n\x06\x65nding\x18\x07 \x01(\x0b\x32\x1f.watchbill_server.records.Cause\x12\x16\n\x0ehad_supervisor\x18\x08 \x01(\x08\x12\x12\n\nemptied_at\x18\t \x01(\x01\x12\x10\n\x08per_host\x18\n \x01(\x05\"(\n\nAnnotation\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"\xe0\x01\n\nNodeRecord\x12 \n\x04node\x18\x01 \x01(\x0b\x32\x12.watchbill.v1.Node\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x11\n\trunner_id\x18\x03 \x01(\t\x12\x30\n\x07\x63oncern\x18\x04 \x01(\x0b\x32\x1f.watchbill_server.records.Cause\x12\x11\n\twas_ready\x18\x05 \x01(\x08\x12\x14\n\x0clost_submits\x18\x06 \x01(\x05\x12\x0f\n\x07log_end\x18\x07 \x01(\x03\x12\x15\n\rgiven_address\x18\x08 \x01(\t\x12\r\n\x05index\x18\t \x01(\x05\"\x90\x02\n\tJobRecord\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x0b\n\x03\x61pp\x18\x03 \x01(\t\x12\x10\n\x08node_ids\x18\x04 \x03(\t\x12\x32\n\x07\x61mounts\x18\x05 \x01(\x0b\x32!.watchbill_server.records.Amounts\x12\x12\n\ncreated_at\x18\x06 \x01(\x01\x12\x0e\n\x06job_id\x18\x07 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x08 \x01(\t\x12\x0f\n\x07\x63laimed\x18\t \x01(\x08\x12\x0c\n\x04host\x18\n \x01(\t\x12\x12\n\nunrecorded\x18\x0b \x01(\x08\x12\x12\n\ncancelling\x18\x0c \x01(\x08\x12\x15\n\rprocess_space\x18\r \x01(\t\"(\n\x0b\x41rchivedLog\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,8 +34,6 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_CLUSTERRECORD_PARAMETERSENTRY']._serialized_options = b'8\001'
   _globals['_QUEUERECORD_PARAMETERSENTRY']._options = None
   _globals['_QUEUERECORD_PARAMETERSENTRY']._serialized_options = b'8\001'
-  _globals['_REQUESTRECORD_ANNOTATIONSENTRY']._options = None
-  _globals['_REQUESTRECORD_ANNOTATIONSENTRY']._serialized_options = b'8\001'
   _globals['_INSTALLATION']._serialized_start=143
   _globals['_INSTALLATION']._serialized_end=245
   _globals['_REPLICARECORD']._serialized_start=248
@@ -43,37 +41,37 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_REPLICARECORD_CLUSTERSENTRY']._serialized_start=424
   _globals['_REPLICARECORD_CLUSTERSENTRY']._serialized_end=471
   _globals['_HOLDER']._serialized_start=473
-  _globals['_HOLDER']._serialized_end=518
-  _globals['_SESSIONRECORD']._serialized_start=520
-  _globals['_SESSIONRECORD']._serialized_end=592
-  _globals['_TOKENRECORD']._serialized_start=594
-  _globals['_TOKENRECORD']._serialized_end=662
-  _globals['_APPRECORD']._serialized_start=665
-  _globals['_APPRECORD']._serialized_end=815
-  _globals['_APPRECORD_WORKERSENTRY']._serialized_start=745
-  _globals['_APPRECORD_WORKERSENTRY']._serialized_end=815
-  _globals['_CLUSTERRECORD']._serialized_start=818
-  _globals['_CLUSTERRECORD']._serialized_end=1306
-  _globals['_CLUSTERRECORD_QUEUESENTRY']._serialized_start=1171
-  _globals['_CLUSTERRECORD_QUEUESENTRY']._serialized_end=1255
-  _globals['_CLUSTERRECORD_PARAMETERSENTRY']._serialized_start=1257
-  _globals['_CLUSTERRECORD_PARAMETERSENTRY']._serialized_end=1306
-  _globals['_QUEUERECORD']._serialized_start=1309
-  _globals['_QUEUERECORD']._serialized_end=1666
-  _globals['_QUEUERECORD_PARAMETERSENTRY']._serialized_start=1257
-  _globals['_QUEUERECORD_PARAMETERSENTRY']._serialized_end=1306
-  _globals['_AMOUNTS']._serialized_start=1669
-  _globals['_AMOUNTS']._serialized_end=1806
-  _globals['_CAUSE']._serialized_start=1808
-  _globals['_CAUSE']._serialized_end=1874
-  _globals['_REQUESTRECORD']._serialized_start=1877
-  _globals['_REQUESTRECORD']._serialized_end=2287
-  _globals['_REQUESTRECORD_ANNOTATIONSENTRY']._serialized_start=2237
-  _globals['_REQUESTRECORD_ANNOTATIONSENTRY']._serialized_end=2287
-  _globals['_NODERECORD']._serialized_start=2290
-  _globals['_NODERECORD']._serialized_end=2514
-  _globals['_JOBRECORD']._serialized_start=2517
-  _globals['_JOBRECORD']._serialized_end=2789
-  _globals['_ARCHIVEDLOG']._serialized_start=2791
-  _globals['_ARCHIVEDLOG']._serialized_end=2831
+  _globals['_HOLDER']._serialized_end=498
+  _globals['_SESSIONRECORD']._serialized_start=500
+  _globals['_SESSIONRECORD']._serialized_end=572
+  _globals['_TOKENRECORD']._serialized_start=574
+  _globals['_TOKENRECORD']._serialized_end=642
+  _globals['_APPRECORD']._serialized_start=645
+  _globals['_APPRECORD']._serialized_end=795
+  _globals['_APPRECORD_WORKERSENTRY']._serialized_start=725
+  _globals['_APPRECORD_WORKERSENTRY']._serialized_end=795
+  _globals['_CLUSTERRECORD']._serialized_start=798
+  _globals['_CLUSTERRECORD']._serialized_end=1286
+  _globals['_CLUSTERRECORD_QUEUESENTRY']._serialized_start=1151
+  _globals['_CLUSTERRECORD_QUEUESENTRY']._serialized_end=1235
+  _globals['_CLUSTERRECORD_PARAMETERSENTRY']._serialized_start=1237
+  _globals['_CLUSTERRECORD_PARAMETERSENTRY']._serialized_end=1286
+  _globals['_QUEUERECORD']._serialized_start=1289
+  _globals['_QUEUERECORD']._serialized_end=1646
+  _globals['_QUEUERECORD_PARAMETERSENTRY']._serialized_start=1237
+  _globals['_QUEUERECORD_PARAMETERSENTRY']._serialized_end=1286
+  _globals['_AMOUNTS']._serialized_start=1649
+  _globals['_AMOUNTS']._serialized_end=1786
+  _globals['_CAUSE']._serialized_start=1788
+  _globals['_CAUSE']._serialized_end=1854
+  _globals['_REQUESTRECORD']._serialized_start=1857
+  _globals['_REQUESTRECORD']._serialized_end=2136
+  _globals['_ANNOTATION']._serialized_start=2138
+  _globals['_ANNOTATION']._serialized_end=2178
+  _globals['_NODERECORD']._serialized_start=2181
+  _globals['_NODERECORD']._serialized_end=2405
+  _globals['_JOBRECORD']._serialized_start=2408
+  _globals['_JOBRECORD']._serialized_end=2680
+  _globals['_ARCHIVEDLOG']._serialized_start=2682
+  _globals['_ARCHIVEDLOG']._serialized_end=2722
 # @@protoc_insertion_point(module_scope)

@@ -108,17 +108,13 @@ class Holder(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     REPLICA_FIELD_NUMBER: builtins.int
-    ATTACHMENT_FIELD_NUMBER: builtins.int
     replica: builtins.str
-    attachment: builtins.str
-    """Tells one stream from another on that replica."""
     def __init__(
         self,
         *,
         replica: builtins.str = ...,
-        attachment: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["attachment", b"attachment", "replica", b"replica"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["replica", b"replica"]) -> None: ...
 
 global___Holder = Holder
 
@@ -400,22 +396,6 @@ global___Cause = Cause
 class RequestRecord(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    @typing.final
-    class AnnotationsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.str
-        def __init__(
-            self,
-            *,
-            key: builtins.str = ...,
-            value: builtins.str = ...,
-        ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
-
     FINGERPRINT_FIELD_NUMBER: builtins.int
     TEMPLATE_FIELD_NUMBER: builtins.int
     PROTOTYPE_FIELD_NUMBER: builtins.int
@@ -426,7 +406,6 @@ class RequestRecord(google.protobuf.message.Message):
     HAD_SUPERVISOR_FIELD_NUMBER: builtins.int
     EMPTIED_AT_FIELD_NUMBER: builtins.int
     PER_HOST_FIELD_NUMBER: builtins.int
-    ANNOTATIONS_FIELD_NUMBER: builtins.int
     fingerprint: builtins.str
     """Of the caller's arguments. Empty if the request was released before it arrived."""
     count: builtins.int
@@ -451,8 +430,6 @@ class RequestRecord(google.protobuf.message.Message):
     def ending(self) -> global___Cause:
         """Once set, all its nodes are stopped for this cause."""
 
-    @property
-    def annotations(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
     def __init__(
         self,
         *,
@@ -466,12 +443,31 @@ class RequestRecord(google.protobuf.message.Message):
         had_supervisor: builtins.bool = ...,
         emptied_at: builtins.float = ...,
         per_host: builtins.int = ...,
-        annotations: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["ending", b"ending", "prototype", b"prototype", "template", b"template"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["annotations", b"annotations", "count", b"count", "deadline", b"deadline", "emptied_at", b"emptied_at", "ending", b"ending", "expanded", b"expanded", "fingerprint", b"fingerprint", "had_supervisor", b"had_supervisor", "per_host", b"per_host", "prototype", b"prototype", "template", b"template"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count", "deadline", b"deadline", "emptied_at", b"emptied_at", "ending", b"ending", "expanded", b"expanded", "fingerprint", b"fingerprint", "had_supervisor", b"had_supervisor", "per_host", b"per_host", "prototype", b"prototype", "template", b"template"]) -> None: ...
 
 global___RequestRecord = RequestRecord
+
+@typing.final
+class Annotation(google.protobuf.message.Message):
+    """One of a node set's."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: builtins.int
+    VALUE_FIELD_NUMBER: builtins.int
+    key: builtins.str
+    value: builtins.str
+    def __init__(
+        self,
+        *,
+        key: builtins.str = ...,
+        value: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+global___Annotation = Annotation
 
 @typing.final
 class NodeRecord(google.protobuf.message.Message):

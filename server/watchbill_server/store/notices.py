@@ -1,6 +1,7 @@
 """Tells waiting tasks which records have changed."""
 
 import asyncio
+import math
 from collections.abc import Callable, Hashable
 from typing import TypeVar
 
@@ -42,6 +43,9 @@ class Subscription:
         self._topics: set[Topic] = set()
         self._changed: set[str] = set()
         self._woken = asyncio.Event()
+        self.most = math.inf
+        """Past so many changed ids, it drops them and sets `overflowed`."""
+        self.overflowed = False
 
     def add(self, topic: Topic) -> None:
         self._topics.add(topic)
@@ -51,6 +55,8 @@ class Subscription:
         """Wakes the reader. An empty item names no record."""
         if item:
             self._changed.add(item)
+            if len(self._changed) > self.most:
+                self._changed, self.overflowed = set(), True
         self._woken.set()
 
     async def next(self, timeout: float | None = None) -> set[str]:

@@ -56,6 +56,7 @@ class State:
         self.apps = self._private("apps", records.AppRecord)
         self.clusters = self._private("clusters", records.ClusterRecord)
         self.requests = self._private("requests", records.RequestRecord)
+        self.annotations = self._private("annotations", records.Annotation)
         self.nodes = self._private("nodes", records.NodeRecord)
         self.jobs = self._private("jobs", records.JobRecord)
 
@@ -71,6 +72,11 @@ class State:
             lambda row: row.value.prototype.app if row.value.expanded < row.value.count else None
         )
         self.requests_by_set = self.requests.index(lambda row: row.value.prototype.node_set or None)
+        self.forestalled_requests = self.requests.index(
+            lambda row: not row.value.fingerprint or None
+        )
+        """Under True, those that were released before they arrived."""
+        self.annotations_by_set = self.annotations.index(lambda row: row.id.partition("/")[0])
         self.nodes_by_app = self.nodes.index(lambda row: row.value.node.app)
         self.nodes_by_request = self.nodes.index(lambda row: request_key_of(row.value.node))
         self.nodes_by_address = self.nodes.index(
