@@ -1,3 +1,5 @@
+include tests/systems/batch/shared.mk
+
 .PHONY: install-gridengine test-gridengine
 
 test-gridengine: install-gridengine

@@ -1,3 +1,5 @@
+include tests/systems/batch/shared.mk
+
 .PHONY: install-slurm test-slurm
 
 test-slurm: install-slurm
@@ -5,3 +7,8 @@ test-slurm: install-slurm
 
 install-slurm: .venv/.dev
 	$(call install_scheduler,munge slurm-client slurmctld slurmd)
+
+# The benchmark's baseline.
+.envs/psij/.ready: | $(UV)
+	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --target $(@D) psij-python==0.9.11
+	touch $@
