@@ -113,7 +113,7 @@ def longest_walltime(said: str) -> float | None:
     match = re.search(r"(?m)^h_rt\s+((?:.*\\\n)*.*)", said)
     if not match or "INFINITY" in match[1].upper():
         return None
-    clocks = re.findall(r"(?:^|=)(\d[\d:]*)", match[1])
+    clocks = re.findall(r"(?:^|=)[\s\\]*(\d[\d:]*)", match[1])
     parts = (reversed(clock.split(":")) for clock in clocks)
     return max((sum(int(n or 0) * 60**i for i, n in enumerate(p)) for p in parts), default=None)
 
