@@ -10,6 +10,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import platformdirs
+
 from watchbill_server.store.etcd_program import installed_etcd
 
 ROOT = Path("/run/site")
@@ -38,6 +40,9 @@ def prepare_login_host():
         shutil.copy(installed_etcd().with_name(name), ROOT / "bin")
     HOME.mkdir()
     os.chown(HOME, UID, UID)
+    # The box has no way out, so what was downloaded must be found from the new home too.
+    (cache := HOME / ".cache" / "watchbill").mkdir(parents=True)
+    subprocess.run(["mount", "--bind", platformdirs.user_cache_dir("watchbill"), cache], check=True)
     _replace("passwd", Path("/etc/passwd").read_text(), f"{USER}:x:{UID}:{UID}::{HOME}:/bin/sh\n")
     _replace("group", Path("/etc/group").read_text(), f"{USER}:x:{UID}:\n")
     _replace("hosts", f"127.0.0.1 localhost\n{LOGIN_IP} {LOGIN}\n")

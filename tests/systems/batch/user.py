@@ -67,6 +67,12 @@ class User:
 
         return until(matching)
 
+    def until_queued(self, node):
+        """Until a status query has shown its job waiting."""
+        return until(
+            lambda: (n := self.until(node, reason="waiting_for_scheduler")).scheduler_reason and n
+        )
+
     def until_ended(self, node):
         return until(lambda: (seen := self.now(node)).state in ("finished", "failed") and seen)
 

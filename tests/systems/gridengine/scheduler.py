@@ -23,6 +23,8 @@ class GridEngine(Scheduler):
     driver = "gridengine"
     submit_command, list_command, cancel_command = "qsub", "qstat", "qdel"
     job_id_variable = "JOB_ID"
+    hold_flag, short_walltime = "-h", "12s"
+    no_room, unknown_licence = "is full", 'unknown resource "solver"'
     queue_settings = """
         gpu_resource = "gpu"
         per_host_environments = { 1 = "one", 2 = "two" }
@@ -76,6 +78,12 @@ class GridEngine(Scheduler):
 
     def cancel(self, *job_ids):
         self.administer("qdel", *job_ids, check=False)
+
+    def rename(self, job_id, name):
+        self.run("qalter", "-N", name, job_id)
+
+    def hasten_walltime(self, job_id):
+        """It is short enough to wait for."""
 
     def all_that_is_shown(self, job_id):
         return self.run("qstat", "-j", job_id) + self.run("qstat", "-xml", "-j", job_id)

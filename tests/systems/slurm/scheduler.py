@@ -28,7 +28,7 @@ DefMemPerCPU=200
 GresTypes=gpu
 Licenses=solver:2
 SlurmdParameters=config_overrides
-ReturnToService=2
+ReturnToService=1
 KillWait=10
 MessageTimeout=5
 PreemptType=preempt/partition_prio
@@ -44,6 +44,8 @@ class Slurm(Scheduler):
     driver = "slurm"
     submit_command, list_command, cancel_command = "sbatch", "squeue", "scancel"
     job_id_variable = "SLURM_JOB_ID"
+    hold_flag, short_walltime = "--hold", "1m"
+    no_room, unknown_licence = "Resources", "Invalid license specification"
     queue_settings = """
         preemptible = true
         resources = { fast = "--constraint=fast", licenses = "--licenses={value}" }
@@ -122,6 +124,13 @@ class Slurm(Scheduler):
 
     def cancel(self, *job_ids):
         self.administer("scancel", *job_ids)
+
+    def rename(self, job_id, name):
+        self.run("scontrol", "update", f"JobId={job_id}", f"JobName={name}")
+
+    def hasten_walltime(self, job_id):
+        """The least that can be asked for is a minute. Slurm still looks only every 30 s."""
+        self.run("scontrol", "update", f"JobId={job_id}", "EndTime=now+2")
 
     def all_that_is_shown(self, job_id):
         return self.run("scontrol", "--details", "show", "job", job_id) + self.run(

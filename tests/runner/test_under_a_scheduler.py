@@ -1,0 +1,31 @@
+"""A scheduler puts limits and signals on the whole job, the runner included."""
+
+import os
+import signal
+import sys
+
+from watchbill.runner import cgroups
+from watchbill.runner.v1 import runner_pb2 as pb
+
+
+def test_a_warning_that_the_job_ignores_does_not_end_the_command(scripted, run_runner):
+    run_runner(scripted.ticket(), preexec_fn=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN))
+    scripted.assign("sh", "-c", "kill -USR2 $$; exit 3")
+    assert scripted.report(pb.PHASE_ENDED).exit_code == 3
+
+
+def test_a_kill_for_the_jobs_memory_is_told_from_another_where_there_are_cgroups(
+    scripted, run_runner
+):
+    job = cgroups.Cgroups(f"watchbill-test-{os.urandom(4).hex()}", cgroups.own_homes())
+    door = job.make(cpu=0, memory_bytes=2**28).get("memory")
+    runner = run_runner(scripted.ticket(), preexec_fn=lambda: door and cgroups.join(door))
+    try:
+        scripted.assign(sys.executable, "-c", "b'x' * 2**29")
+        assert scripted.report(pb.PHASE_ENDED).reason == ("out_of_memory" if door else "exited")
+        scripted.assign("sh", "-c", "kill -9 $$", incarnation=2)
+        assert scripted.report(pb.PHASE_ENDED, incarnation=2).reason == "signaled"
+    finally:
+        runner.terminate()
+        runner.wait()
+        job.remove()

@@ -1,0 +1,58 @@
+"""A short run of the fault suite, with the scheduler's own list as its evidence."""
+
+import os
+
+from tests.systems.batch import machines
+from tests.systems.batch.user import config_for
+from tests.systems.faults.checks import members, nodes, service
+from tests.systems.faults.network import WORKERS, Network, ip_of
+from tests.systems.faults.rig import Rig
+from tests.systems.faults.schedule import schedule
+from tests.systems.faults.schedulers import command_lines
+from tests.systems.faults.trial import Trial
+
+_CHECKS = (
+    *(members.watches, members.member_reads, service.access, service.composure),
+    *(nodes.node_reads, nodes.once, nodes.survival, nodes.no_leaks, nodes.limits, nodes.reasons),
+)
+
+
+class Batch:
+    """What the fault suite needs to know of a scheduler."""
+
+    def __init__(self, scheduler):
+        self._scheduler, self._bystander, self._listed = scheduler, None, {}
+
+    def config(self, limit):
+        shared = f'folder = "{self._scheduler.folder}"'
+        return config_for(self._scheduler, cluster=shared, main=f"total_nodes = {limit}")
+
+    def jobs(self):
+        self._listed = listed = self._scheduler.jobs()
+        runners = {}
+        for pid, words in sorted(command_lines().items(), reverse=True):
+            if words[1:3] == ["-m", "watchbill.runner"]:
+                # Of a runner and its keeper, the runner came first.
+                runners[words[words.index("--job-id") + 1]] = pid
+        return {job: runners.get(job) for job in listed if job != self._bystander}
+
+    def start_bystander(self, folder):
+        name = "wb-elsewhere2-25bf8e-2222-2222222222"
+        self._bystander = self._scheduler.submit(name, script="exec sleep 3000")
+        return lambda: self._bystander in self._listed
+
+
+def test_the_promises_hold_under_random_faults(scheduler_class, tmp_path):
+    seed, count = int(os.environ.get("SEED", 1)), int(os.environ.get("FAULTS", 15))
+    with machines.as_root():
+        network, host = Network(), machines.Machine(WORKERS, ip_of(WORKERS), WORKERS)
+        machines.name_host(host.ip, host.name)
+        machines.name_host(host.ip.removesuffix(".2") + ".1", machines.LOGIN)
+        scheduler = scheduler_class(machines.ROOT / "faults", [host], 21000).start()
+        with Rig(network, tmp_path, Batch(scheduler)) as rig:
+            trial = Trial(rig.start(), seed)
+            trial.inject(schedule(seed), count)
+            history = trial.finish()
+        scheduler.stop_controller()
+    assert not [violation for check in _CHECKS for violation in check(history)][:5]
+    assert len(history("fault")) >= count and history("finished")
