@@ -144,12 +144,34 @@ def load_config(path: Path | None) -> Config:
     tables: Mapping[str, dict[str, Any]] = settings.clusters or _DEFAULT_CLUSTERS
     clusters = {name: _check_cluster(name, table) for name, table in tables.items()}
     queues = [f"{name}/{queue}" for name in clusters for queue in clusters[name].queues]
-    if settings.default_queue and settings.default_queue.strip() not in queues:
+    default = settings.default_queue.strip()
+    if default and sum(default in (queue, *queue.split("/")) for queue in queues) != 1:
         raise ValueError(
             f"default_queue: there is no queue {settings.default_queue!r}; "
             + suggest(settings.default_queue, queues)
         )
     return Config(settings, clusters, path.absolute().parent if path else Path.cwd())
+
+
+def _refuse_misplaced_keys(
+    name: str, table: dict[str, Any], driver_name: str, driver: type[Driver]
+) -> None:
+    """For keys that exist, but not here, the nearest spelling would be no help."""
+    queue_keys = {*QueueSettings.model_fields, *driver.QueueOptions.model_fields}
+    places = [(f"clusters.{name}", table, {*driver.Options.model_fields, "driver", "queues"})]
+    if isinstance(queues := table.get("queues"), dict):
+        places += [(f"clusters.{name}.queues.{one}", queues[one], queue_keys) for one in queues]
+    for where, keys, allowed in places:
+        for key in sorted(keys.keys() - allowed) if isinstance(keys, dict) else ():
+            if key in Settings.model_fields:
+                raise ValueError(f"{where}.{key}: move it to the top of the file, above any table")
+            if key in queue_keys:
+                raise ValueError(f"{where}.{key}: move it under [clusters.{name}.queues.NAME]")
+            others = (entry.load() for entry in entry_points(group="watchbill.drivers"))
+            if any(key in other.QueueOptions.model_fields for other in others):
+                raise ValueError(
+                    f"{where}.{key}: the {driver_name} driver cannot honour it; remove it"
+                )
 
 
 def _check_cluster(name: str, table: dict[str, Any]) -> ClusterConfig:
@@ -162,6 +184,7 @@ def _check_cluster(name: str, table: dict[str, Any]) -> ClusterConfig:
             f"clusters.{name}.driver: {problem}; {suggest(driver_name, drivers.names)}"
         )
     driver: type[Driver] = drivers[driver_name].load()
+    _refuse_misplaced_keys(name, table, driver_name, driver)
     cluster_model: Any = type("Cluster", (_ClusterKeys, driver.Options), {})
     queue_model: Any = type("Queue", (QueueSettings, driver.QueueOptions), {})
     options = check_table(cluster_model, table, *where)

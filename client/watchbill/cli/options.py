@@ -19,6 +19,9 @@ _COMPLETION_SECONDS = 2.0
 # Commands say in their own words whatever the client would log.
 logging.getLogger("watchbill").addHandler(logging.NullHandler())
 
+READ_PATIENCE = 2
+"""Seconds for which a mere look is repeated. Whoever asks would rather hear of an outage."""
+
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
     """A value read by a function that raises ValueError with the cure."""

@@ -71,15 +71,14 @@ def run(
       watchbill run demo --address 127.0.0.1:8786 --ready tcp -- dask scheduler
     """
     check = ready or default_ready_check(command)
-    _validate(command, address, check, ttl)
+    _validate(command, check, ttl)
     with contextlib.closing(Guard()) as guard:
         status = asyncio.run(_run(guard, app, command, role, address, check, ttl, server))
     raise click.exceptions.Exit(status)
 
 
-def _validate(command: list[str], address: Address | None, check: str, ttl: float | None) -> None:
-    used = placeholders_in(command)
-    if unknown := used - _OWN_PLACEHOLDERS - {"supervisor"}:
+def _validate(command: list[str], check: str, ttl: float | None) -> None:
+    if unknown := placeholders_in(command) - _OWN_PLACEHOLDERS - {"supervisor"}:
         name = min(unknown)
         raise Misuse(
             f"{{{name}}} has a value only in a node that watchbill starts; "
@@ -87,11 +86,6 @@ def _validate(command: list[str], address: Address | None, check: str, ttl: floa
         )
     if check == "self" and ttl:
         raise Misuse("--ttl has no effect where the program registers itself; leave it out")
-    if not (address or used or check == "self"):
-        raise Misuse(
-            "there is no address to register; give --address HOST:PORT, "
-            "or put {port} or {address} in the command to have one picked"
-        )
     # Registering displaces whoever holds the address, so it is not done for a mere typing error.
     if not shutil.which(program := command[0]):
         exists = "/" in program and os.path.exists(program)

@@ -37,7 +37,7 @@ def host_of_interface(name: str) -> str:
     if name not in hosts:
         real = ", ".join(f"{interface} ({host})" for interface, host in sorted(hosts.items()))
         raise StartError(
-            f"{os.uname().nodename} has no network interface {name!r} with an address; "
+            f"the host {os.uname().nodename} has no network interface {name!r} with an address; "
             f"set the queue's interface to one of {real}"
         )
     return hosts[name]

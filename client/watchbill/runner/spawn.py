@@ -76,7 +76,7 @@ def _become(launch: Launch, output: int, cgroup_doors: Iterable[str]) -> None:
         os.chdir(launch.cwd or ".")
     except OSError as error:
         raise StartError(
-            f"cwd {launch.cwd[:300]!r} cannot be entered on {os.uname().nodename}: "
+            f"the cwd {launch.cwd[:300]!r} cannot be entered on {os.uname().nodename}: "
             f"{error.strerror}; create that folder there, or correct cwd"
         ) from None
     for door in cgroup_doors:

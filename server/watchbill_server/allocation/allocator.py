@@ -198,7 +198,8 @@ def _is_fresh(record: NodeRecord) -> bool:
 def _failure(record: NodeRecord) -> ServiceError:
     node = record.node
     if node.reason in lifecycle.RELEASES:
-        message = f"The node {node.id} is no longer wanted. {node.message} Request a new worker."
+        what = f"set {node.node_set}" if node.node_set else f"node {node.id}"
+        message = f"The {what} is no longer wanted. {node.message} Request another."
         return ServiceError(Reason.NODE_RELEASED, message, node.id)
     rank = f", rank {node.rank} of {node.node_set}," if node.node_set else ""
     message = f"The node {node.id}{rank} failed ({node.reason}). {node.message[:600]}"

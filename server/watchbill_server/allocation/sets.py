@@ -66,7 +66,9 @@ def shown_set(request: RequestRecord, nodes: Sequence[NodeRecord]) -> pb.NodeSet
     placed = request.expanded == request.count and all(record.node.host for record in nodes)
     state = pb.NODE_SET_STATE_COMMITTED if placed else pb.NODE_SET_STATE_PENDING
     unready = (record for record in nodes if not lifecycle.has_delivered(record))
-    telling = at_fault(nodes) or next(unready, None) or next(iter(nodes), None)
+    telling = at_fault(nodes) or next(unready, None)
+    if not telling and nodes and is_complete(nodes):
+        telling = nodes[0]
     cause = _about(telling) if telling else Cause()
     return pb.NodeSet(
         id=prototype.node_set,
