@@ -15,7 +15,7 @@ AUTOSCALE = {
     "min_workers": 1,
     "max_workers": 2,
     "scheduler_backlog_timeout": 1,
-    "worker_idle_timeout": 3,
+    "worker_idle_timeout": 8,
 }
 FAILURE = "watchbill could not start a worker"
 
@@ -40,9 +40,15 @@ def only_worker(cluster):
     return node
 
 
-def assert_a_new_worker_helps_and_is_released(cluster, tasks):
-    """Mars at times moves no task to a new worker, and asks for another. So any may be the one."""
-    cluster.until(lambda: len(tasks.places()) >= 2)
+def next_worker(cluster, first):
+    return cluster.until(
+        lambda: [node for node in cluster.client.list_nodes() if node.pid and node.id != first.id]
+    )[0]
+
+
+def assert_helps_and_one_is_released(cluster, node, tasks):
+    cluster.until(lambda: cluster.client.get_node(node.id).address in tasks.places())
+    assert len(tasks.places()) >= 2
     tasks.finish()
     kept = only_worker(cluster)
     for address in tasks.places().keys() - {kept.address}:
@@ -66,23 +72,22 @@ def test_requests_that_cannot_be_met_say_why_and_slow_down(cluster):
 
 
 def test_a_backlog_gets_a_worker_that_is_released_when_idle(cluster, tmp_path):
-    only_worker(cluster)
-    assert_a_new_worker_helps_and_is_released(cluster, Tasks(cluster, tmp_path))
+    first = only_worker(cluster)
+    tasks = Tasks(cluster, tmp_path)
+    assert_helps_and_one_is_released(cluster, next_worker(cluster, first), tasks)
 
 
 def test_a_killed_service_loses_neither_the_computation_nor_the_loops(cluster, tmp_path):
     first = only_worker(cluster)
     tasks = Tasks(cluster, tmp_path)
-    [second] = cluster.until(
-        lambda: [node for node in cluster.client.list_nodes() if node.pid and node.id != first.id]
-    )
+    second = next_worker(cluster, first)
     cluster.service.kill()
     # A worker calls the service as soon as it listens.
     cluster.until(lambda: listening_addresses(second.pid))
     assert first.address in cluster.call("workers")
     cluster.service.start()
 
-    assert_a_new_worker_helps_and_is_released(cluster, tasks)
+    assert_helps_and_one_is_released(cluster, second, tasks)
     survivor = cluster.client.get_node(second.id)
     assert survivor.pid == second.pid
     assert f"Requested new worker {survivor.address}" in cluster.log()

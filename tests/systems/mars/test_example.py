@@ -18,7 +18,7 @@ EXAMPLE = ROOT / "examples" / "mars"
 def test_the_example_computes_on_loopback_and_leaves_nothing(tmp_path):
     before, hosts = set(psutil.pids()), set()
     with (tmp_path / "output").open("w+") as output:
-        env = os.environ | {"TMPDIR": str(tmp_path), "MAKEFLAGS": "--old-file=pyproject.toml"}
+        env = os.environ | {"TMPDIR": str(tmp_path)}
         example = subprocess.Popen(
             EXAMPLE / "run", stdout=output, stderr=output, env=env, start_new_session=True
         )

@@ -13,8 +13,8 @@ from watchbill._errors import TimedOutError, UnavailableError, WatchbillError
 from watchbill._results import NodeRole
 from watchbill._workers import AsyncWorkers
 from watchbill.integrations._mars import Framework
-from watchbill.integrations._mars.departures import report_departures
 from watchbill.integrations._mars.member import MemberBackend, log
+from watchbill.integrations._mars.news import report_nodes
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 _FIRST_REMINDER, _LONGEST_REMINDER = 10.0, 600.0
@@ -96,9 +96,7 @@ class SupervisorBackend(MemberBackend):
         return sorted({*addresses, self._address})
 
     async def _while_ready(self, uploader: Any) -> None:
-        reporter = asyncio.create_task(
-            report_departures(self._client, self._framework, self._address)
-        )
+        reporter = asyncio.create_task(report_nodes(self._client, self._framework, self._address))
         try:
             await super()._while_ready(uploader)
         finally:

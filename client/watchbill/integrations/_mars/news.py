@@ -1,0 +1,56 @@
+"""Tells Mars when a worker comes or goes. By itself it may take minutes to act on either."""
+
+from contextlib import aclosing, suppress
+
+from watchbill._async_client import AsyncClient
+from watchbill._errors import WatchbillError
+from watchbill._results import Node, NodeState
+from watchbill.integrations._mars import Framework
+from watchbill.integrations._mars.member import log
+
+
+async def report_nodes(client: AsyncClient, framework: Framework, supervisor: str) -> None:
+    """Follows nodes and not members, since a member may merely be cut off from the service."""
+    cluster = framework.cluster
+    api = await cluster.ClusterAPI.create(supervisor)
+    role, status = cluster.NodeRole.WORKER, cluster.core.NodeStatus
+    address_of_node: dict[str, str] = {}
+    departed: set[str] = set()
+
+    async def hear(node: Node) -> None:
+        if node.state is not NodeState.READY:
+            if (address := address_of_node.pop(node.id, "")) and await api.get_nodes_info(
+                [address]
+            ):
+                departed.add(address)
+                await api.set_node_status(address, role, status.STOPPED)
+        elif node.id not in address_of_node:
+            address_of_node[node.id] = node.address
+            # News of a restart may have come after the new process had reported in.
+            if node.address in departed:
+                departed.remove(node.address)
+                await api.set_node_status(node.address, role, status.READY)
+            await _share_backlogs(framework, supervisor)
+
+    try:
+        async with aclosing(client.watch_nodes(include_ended=True)) as updates:
+            async for update in updates:
+                for node in update.nodes:
+                    await hear(node)
+    except WatchbillError as error:
+        log.warning("watchbill no longer tells Mars which workers come and go: %s", error)
+
+
+async def _share_backlogs(framework: Framework, supervisor: str) -> None:
+    """Mars shares out a session's queue when a worker joins, but often before its assigner has
+    heard of that worker, which then stays idle.
+    """
+    oscar = framework.oscar
+    sessions = await oscar.actor_ref("SessionManagerActor", address=supervisor)
+    for session in await sessions.get_sessions():
+        with suppress(oscar.ActorNotExist):  # The session is starting or ending.
+            uid = f"{session.session_id}_subtask_queueing"
+            queue = await oscar.actor_ref(uid, address=supervisor)
+            if not await queue.all_bands_busy():
+                await queue.balance_queued_subtasks()
+                await queue.submit_subtasks()
