@@ -37,6 +37,7 @@ class Call(Generic[RequestT]):
         self._request_type = request_type
         self._task = asyncio.current_task()
         self._writing = asyncio.Lock()
+        self._last_write: asyncio.Task[None] | None = None
 
     def end(self, error: ServiceError) -> None:
         """Interrupts the handler, wherever it waits, and gives the caller this error."""
@@ -74,8 +75,21 @@ class Call(Generic[RequestT]):
     async def send(self, message: Message) -> None:
         """Waits while the reader is behind. On a call that has ended, it sends nothing."""
         async with self._writing:
-            with contextlib.suppress(grpc.aio.InternalError, grpc.aio.BaseError):
-                await self.context.write(message.SerializeToString())
+            await self.flush()
+            self._last_write = asyncio.create_task(self._write(message.SerializeToString()))
+            await self.flush()
+
+    async def flush(self) -> None:
+        """Waits for a write whose sender was interrupted.
+
+        gRPC goes on with a cancelled write, and meanwhile refuses the next one or the status.
+        """
+        if self._last_write and not self._last_write.done():
+            await asyncio.shield(self._last_write)
+
+    async def _write(self, data: bytes) -> None:
+        with contextlib.suppress(grpc.aio.InternalError, grpc.aio.BaseError):
+            await self.context.write(data)
 
 
 @dataclass

@@ -101,6 +101,7 @@ def _gated(
             )
         finally:
             call.finish()
+        await call.flush()
         with contextlib.suppress(grpc.aio.InternalError):
             await abort(context, error)
         return None
