@@ -5,12 +5,15 @@ PYTEST := $(BIN)/python -m pytest
 CONDA_INSTALL := $(BIN)/python scripts/install_from_conda.py
 GENERATED := client/watchbill/v1 client/watchbill/runner/v1 server/watchbill_server/records
 
+# The tests start thousands of Python processes, which would each compile the source afresh.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint protos check-protos etcd clean
 
 demo: .venv/.server
 	$(BIN)/watchbill demo
 
-test: .venv/.dev
+test: .venv/.dev etcd
 	$(PYTEST) -n 3
 
 lint: .venv/.dev
@@ -53,7 +56,7 @@ $(UV):
 	$(CONDA_INSTALL) $(@D) 'python 3.$*.*'
 	touch $@
 
-# For tests that run where nothing can be fetched.
+# Ahead of the tests, since some run where nothing can be fetched.
 etcd: .venv/.server
 	$(BIN)/python -c 'from watchbill_server.store import etcd_program; etcd_program.installed_etcd()'
 

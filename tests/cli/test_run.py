@@ -137,3 +137,7 @@ def test_a_script_with_windows_line_ends_is_explained(cli, client, app, tmp_path
     (tmp_path / "script").chmod(0o755)
     assert "line ends" in cli("run", app, "--", "./script", "{port}", status=127).stderr
     assert states(client, app) == []
+
+
+def test_a_command_with_no_placeholder_gets_a_port_through_its_environment(cli, app):
+    assert cli("run", app, "--", "sh", "-c", "echo $WATCHBILL_PORT").stdout.strip().isdigit()

@@ -112,7 +112,7 @@ def warnings(state: State) -> Iterator[str]:
             )
         if count := sum(job.value.unrecorded for job in jobs):
             yield (
-                f"The cluster {name} has {count} jobs that are not on record. "
+                f"Jobs in the cluster {name} that are not on record: {count}. "
                 "See `watchbill jobs --unrecorded`."
             )
 
