@@ -5,7 +5,7 @@ import os
 from tests.systems.batch import machines
 from tests.systems.batch.user import config_for
 from tests.systems.faults.checks import members, nodes, service
-from tests.systems.faults.network import WORKERS, Network, ip_of
+from tests.systems.faults.network import REPLICAS, WORKERS, Network, ip_of
 from tests.systems.faults.rig import Rig
 from tests.systems.faults.schedule import schedule
 from tests.systems.faults.schedulers import command_lines
@@ -47,7 +47,9 @@ def test_the_promises_hold_under_random_faults(scheduler_class, tmp_path):
     with machines.as_root():
         network, host = Network(), machines.Machine(WORKERS, ip_of(WORKERS), WORKERS)
         machines.name_host(host.ip, host.name)
-        machines.name_host(host.ip.removesuffix(".2") + ".1", machines.LOGIN)
+        # Grid Engine takes calls only from hosts that it knows by name.
+        for ip in (host.ip.removesuffix(".2") + ".1", *map(ip_of, REPLICAS)):
+            machines.name_host(ip, machines.LOGIN)
         scheduler = scheduler_class(machines.ROOT / "faults", [host], 21000).start()
         with Rig(network, tmp_path, Batch(scheduler)) as rig:
             trial = Trial(rig.start(), seed)

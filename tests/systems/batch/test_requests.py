@@ -86,9 +86,9 @@ def test_a_refusal_comes_in_the_schedulers_words(user):
     ],
 )
 def test_what_can_never_run_is_refused_at_once(user, options, words):
+    check = user.client.check_request(user.app, command=SLEEP, **options)
     with pytest.raises(InvalidArgumentError, match=words) as refusal:
         user.ask(**options)
-    check = user.client.check_request(user.app, command=SLEEP, **options)
     assert check.feasibility == "never" and check.message in str(refusal.value)
 
 

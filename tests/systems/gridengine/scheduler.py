@@ -109,7 +109,6 @@ class GridEngine(Scheduler):
                 mailer="/bin/true",
                 load_report_time="00:00:02",
                 reporting_params="accounting=true reporting=false flush_time=00:00:01",
-                gid_range=f"{self.port}-{self.port + 99}",
                 rsh_command="builtin",
                 rsh_daemon="builtin",
             )
@@ -127,6 +126,11 @@ class GridEngine(Scheduler):
         names = [one.name for one in self.machines]
         self.run("qconf", "-as", LOGIN)
         self.run("qconf", "-ah", ",".join(names))
+        # An execd knows a job's processes by a group id, and these hosts share one process table.
+        for number, name in enumerate(names):
+            first = self.port + 100 * number
+            (self.folder / name).write_text(f"gid_range {first}-{first + 99}\n")
+        self.run("qconf", "-Aconf", ",".join(str(self.folder / name) for name in names))
         self._load(
             "-Msconf",
             self.run("qconf", "-ssconf"),

@@ -78,12 +78,11 @@ class GridEngineDriver(BatchDriver):
         return answers.hosts(said, views, dict(zip(names, stocks, strict=True)))
 
     async def queue_limits(self) -> Mapping[str, QueueLimits]:
-        limits = {}
-        for queue, partition in self._partitions().items():
-            answer = await self._commands.run("qconf", "-sq", partition) if partition else None
-            if answer and not answer.status:
-                limits[queue] = QueueLimits(max_walltime=answers.longest_walltime(answer.out))
-        return limits
+        partitions = self._partitions()
+        names = sorted(set(partitions.values()) - {""})
+        said = await asyncio.gather(*(self._commands.run("qconf", "-sq", name) for name in names))
+        longest = dict(zip(names, (answers.longest_walltime(one.out) for one in said), strict=True))
+        return {queue: QueueLimits(longest.get(name)) for queue, name in partitions.items()}
 
     async def cancel(self, handle: Handle) -> None:
         if not handle.tag.startswith(self.site.tag_prefix) or not handle.job_id.isdecimal():
@@ -181,7 +180,7 @@ class GridEngineDriver(BatchDriver):
             # Only qdel takes a waiting job away. But with no ticket here, its log is elsewhere.
             reason = "cancelled" if self._files.tail(handle.tag, "ticket") else ""
             return "", Observation(handle, JobState.ENDED, reason=reason)
-        notes = self._files.tail(handle.tag, "notes") or ""
+        notes = self._files.tail(handle.tag, f"notes.{handle.job_id}") or ""
         return notes, answers.ending(handle, notes, None)
 
     async def _rows(self) -> list[answers.JobRow]:

@@ -18,7 +18,7 @@ _EXPORTABLE = re.compile(r"(?!(_|E?UID|PPID|SHLVL|SECONDS|SHELLOPTS|BASH\w*)$)[A
 # With -notify, every process gets USR1 before a suspension and USR2 before KILL. Only this shell
 # heeds them, and turns USR2 into TERM. Status 99 would run the job again, and 100 would park it.
 _SUPERVISION = """\
-wb_note() {{ [ -n "$wb_first" ] || printf '%s\\n' "$@" >>{notes}; }}
+wb_note() {{ [ -n "$wb_first" ] || printf '%s\\n' "$@" >>{notes}."$JOB_ID"; }}
 wb_start() {{ trap '' USR2; exec "$@"; }}
 wb_finish() {{
   status=$?
