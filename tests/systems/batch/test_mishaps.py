@@ -49,6 +49,12 @@ def test_jobs_are_cancelled_behind_our_back(user):
     assert "goodbye" in ended[0].log_tail
 
 
+def test_a_command_that_leaves_at_once_on_term_has_not_finished(user):
+    nodes = user.ask(6, ["sh", "-c", "trap 'exit 0' TERM; sleep 600 & wait"])
+    user.scheduler.cancel(*(user.until(node, state="ready").job_id for node in nodes))
+    assert [user.until_ended(node).reason for node in nodes] == ["cancelled"] * 6
+
+
 def test_the_controller_goes_down_and_comes_back(user, tmp_path):
     running = user.request(gpus=2)
     (queued,) = user.ask(gpus=2)

@@ -47,9 +47,9 @@ def test_memory_is_asked_for_by_the_slot(user):
 
 def test_running_out_of_memory_is_told_apart(user):
     # Each process stays within the limit, and together they do not.
-    hog = f"{sys.executable} -c 'import mmap, time; m = mmap.mmap(-1, 2**30); time.sleep(600)'"
+    hog = f"{sys.executable} -c 'import time; m = bytes([1]) * (400 << 20); time.sleep(600)'"
     command = ["sh", "-c", f"{hog} & {hog} & {hog}"]
-    (node,) = user.ask(1, command, memory_bytes="2GiB", walltime="10m", queue="strict")
+    (node,) = user.ask(1, command, memory_bytes="1GiB", walltime="10m", queue="strict")
     assert user.until_ended(node).reason == "out_of_memory"
 
 

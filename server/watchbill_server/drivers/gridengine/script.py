@@ -20,21 +20,27 @@ _EXPORTABLE = re.compile(r"(?!(_|E?UID|PPID|SHLVL|SECONDS|SHELLOPTS|BASH\w*)$)[A
 _SUPERVISION = """\
 wb_note() {{ [ -n "$wb_first" ] || printf '%s\\n' "$@" >>{notes}."$JOB_ID"; }}
 wb_start() {{ trap '' USR2; exec "$@"; }}
+wb_warned() {{
+  trap '' USR2 TERM
+  wb_note "warned=$SECONDS" {walltime} "$(grep -s ^h_vmem= "$SGE_JOB_SPOOL_DIR/config")"
+  wb_stop=${{wb_own-}}
+  exit 143
+}}
 wb_finish() {{
   status=$?
   trap '' USR2 TERM
-  kill $(jobs -p) 2>/dev/null
-  wait
+  kill ${{wb_stop:-$(jobs -p)}} 2>/dev/null
+  until wait; do :; done
   wb_note "status=$status"
   exit $((status == 99 || status == 100 ? 1 : status))
 }}
 trap '' USR1
-trap 'wb_note "warned=$SECONDS" {walltime} "$(grep -s ^h_vmem= "$SGE_JOB_SPOOL_DIR/config")"
-  exit 143' USR2
-trap 'exit 143' TERM
+trap wb_warned USR2
+trap 'trap "" USR2 TERM; exit 143' TERM
 trap wb_finish EXIT"""
 
 # The first host is this one. Each of the others runs a copy of this script, told its ranks.
+# Those get their own warnings, and ending their qrsh would cut their grace short.
 _SPREADING = """\
 if [ -n "$wb_first" ]; then
   wb_start {runner} --rank "$wb_first" --ranks "$wb_count" &
@@ -49,6 +55,7 @@ while read -r host slots _; do
     wb_start qrsh -inherit -nostdin "$host" /bin/bash {copy} $rank $count &
   else
     wb_start {runner} --ranks $count &
+    wb_own=$!
   fi
   rank=$((rank + count)) parts=$((parts + 1))
 done <"$PE_HOSTFILE"
