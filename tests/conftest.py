@@ -1,10 +1,18 @@
 import contextlib
 import itertools
+import signal
 import uuid
 
 import pytest
 
 from watchbill_server.testing import Service
+
+# A shell starts a background job with SIGINT and SIGQUIT ignored, and nohup one with SIGHUP.
+# Every child would inherit that.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def assert_no_bug_was_logged(service):

@@ -59,3 +59,15 @@ async def test_a_sender_that_is_cancelled_costs_the_next_one_no_message():
 
     async with stream_from(handler) as stream:
         assert [message async for message in stream] == [FIRST, SECOND]
+
+
+async def test_a_handler_that_returns_during_its_first_write_still_ends_its_stream():
+    async def handler(call):
+        sender = asyncio.create_task(call.send(FIRST))
+        await asyncio.sleep(0)
+        sender.cancel()
+        for message in ():
+            yield message
+
+    async with stream_from(handler) as stream:
+        assert [message async for message in stream] == [FIRST]

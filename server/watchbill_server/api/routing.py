@@ -88,7 +88,9 @@ def _gated(
     async def gate(data: Any, context: Any) -> bytes | None:
         call = Call(context, path, request_type)
         try:
-            return await run(call, data)
+            response = await run(call, data)
+            await call.flush()
+            return response
         except ServiceError as refusal:
             error = refusal
         except asyncio.CancelledError:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from watchbill_server.drivers.interface import DriverError
 
 # For each program, so that a flood of submits or cancels delays no status query.
-_AT_ONCE = 4
+AT_ONCE = 4
 
 
 class NotStartedError(DriverError):
@@ -47,7 +47,7 @@ class Commands:
 
     async def run(self, *command: str, stdin: str = "") -> Answer:
         if command[0] not in self._threads:
-            self._threads[command[0]] = ThreadPoolExecutor(_AT_ONCE, command[0])
+            self._threads[command[0]] = ThreadPoolExecutor(AT_ONCE, command[0])
         started: list[subprocess.Popen[bytes]] = []
         try:
             return await asyncio.get_running_loop().run_in_executor(

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar
 
 from watchbill.runner.environment import inheritable
-from watchbill_server.drivers.batch.commands import Answer, Commands, NotStartedError, Pace
+from watchbill_server.drivers.batch.commands import AT_ONCE, Answer, Commands, NotStartedError, Pace
 from watchbill_server.drivers.batch.files import JobFiles
 from watchbill_server.drivers.batch.options import BatchOptions
 from watchbill_server.drivers.batch.scripts import Places, Shape
@@ -42,6 +42,7 @@ def key_of(handle: Handle) -> Key:
 
 class BatchDriver(Driver):
     Options = BatchOptions
+    parallel_submits = AT_ONCE
 
     programs: ClassVar[tuple[str, ...]]
     unwanted_variables: ClassVar[re.Pattern[str]]
