@@ -51,7 +51,13 @@ def test_an_ended_node_goes_with_its_log_and_its_command(own_etcd, own_service):
 
 def test_a_request_id_is_forgotten_after_a_day():
     state = State()
-    state.requests.store("demo/id", RequestRecord(emptied_at=1000).SerializeToString(), 1, 1, 0)
+    state.requests.store(
+        "demo/id",
+        RequestRecord(fingerprint="of its arguments", emptied_at=1000).SerializeToString(),
+        1,
+        1,
+        0,
+    )
     assert not list(upkeep.forget(state, 10, 10, now=1000 + 86399))
     (change,) = upkeep.forget(state, 10, 10, now=1000 + 86401)
     assert change.writes == {"private/requests/demo/id": None}

@@ -777,7 +777,7 @@ class ReleaseWorkerRequest(google.protobuf.message.Message):
     node: builtins.str
     """A node's id or address."""
     request_id: builtins.str
-    """A request's id. If that request has not arrived yet, it will be refused when it does."""
+    """A request's id. If that request has not arrived yet, it is refused for the next 10 minutes."""
     no_wait: builtins.bool
     """Returns as soon as the release is recorded."""
     def __init__(
