@@ -1,0 +1,87 @@
+"""From asking Slurm for an HTTP server until it listens. Both callers are already running."""
+
+import json
+import os
+import random
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.figures import Figure
+from benchmarks.harness import PYTHON, Bench, wait_until
+from tests.systems.batch import machines
+from tests.systems.batch.user import LISTEN
+from tests.systems.slurm.scheduler import Slurm
+from watchbill_server.testing import Service
+
+NEEDS = ("install-slurm", ".envs/psij/.ready")
+
+_ROOT = Path(__file__).parents[2]
+_CONFIG = '[clusters.hpc]\ndriver = "slurm"\n[clusters.hpc.queues.main]\n'
+
+
+def measure(bench: Bench) -> Iterator[Figure]:
+    inside = [sys.executable, "-m", __name__, str(bench.runs or 21)]
+    output = subprocess.check_output(["tests/systems/batch/box", *inside], cwd=_ROOT)
+    ours, baseline = json.loads(output)
+    against = "the same command by PSI/J, until it listens"
+    yield Figure("Request until ready on Slurm", "s", ours, baseline, against, max_ratio=1.25)
+
+
+def _http_server(host: str, port: object) -> list[str]:
+    return [PYTHON, "-m", "http.server", str(port), "--bind", host]
+
+
+def _is_listening(host: str, port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((host, port)) == 0
+
+
+def _samples(runs: int) -> list[list[float]]:
+    machines.prepare_login_host()
+    host = machines.add_compute_host(1)
+    slurm = Slurm(machines.ROOT / "slurm", [host], 20000).start()
+    os.environ.update(slurm.env)
+    # Not the ordinary user, who could not write the bytecode caches that an installed copy has.
+    os.chdir(machines.HOME)
+    sys.path.append(str(_ROOT / ".envs" / "psij"))
+    import psij
+
+    executor, ports = psij.JobExecutor.get_instance("slurm"), iter(range(8000, 9000))
+
+    def settle() -> None:
+        wait_until(lambda: not slurm.jobs(), every=0.2)
+        # Slurm starts jobs once a second, so a steady rhythm would favour one side.
+        time.sleep(1 + random.random())
+
+    with Service(config=_CONFIG, args=LISTEN) as service, service.client() as client:
+
+        def requested() -> float:
+            settle()
+            began = time.perf_counter()
+            node = client.request_worker("bench", command=_http_server("{host}", "{port}"))
+            took = time.perf_counter() - began
+            assert _is_listening(host.ip, int(node.address.rpartition(":")[2]))
+            client.release_worker(node.id)
+            return took
+
+        def by_psij() -> float:
+            settle()
+            port = next(ports)
+            program, *arguments = _http_server(host.ip, port)
+            began = time.perf_counter()
+            job = psij.Job(psij.JobSpec(executable=program, arguments=arguments))
+            executor.submit(job)
+            wait_until(lambda: _is_listening(host.ip, port), every=0.002)
+            took = time.perf_counter() - began
+            job.cancel()
+            return took
+
+        return Bench(machines.HOME).interleave(requested, by_psij, runs=runs)
+
+
+if __name__ == "__main__":
+    print(json.dumps(_samples(int(sys.argv[1]))))
