@@ -109,7 +109,9 @@ class Incarnations:
                     memory_limit_bytes=run.assignment.memory_limit_bytes,
                 )
                 # A scheduler signals the command as well as us, and may get there first.
-                if run.ending and (was_stopped or returncode < 0):
+                if run.ending and (
+                    was_stopped or returncode < 0 or run.ending.reason == "terminated"
+                ):
                     ending = run.ending
                 self._ended(ending, endings.exit_code(returncode))
             case None:

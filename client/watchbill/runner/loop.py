@@ -20,6 +20,7 @@ from watchbill.runner.v1 import runner_pb2 as pb
 _GIVE_UP_UNASSIGNED = 600.0
 _GIVE_UP_DEFAULT = 24 * 3600.0
 _TAIL_INTERVAL = 1.0
+_SIGNAL_LAG = 0.2
 _RUNNING_TAIL = 2**11
 _ENDED_TAIL = 2**16
 _LARGEST_PIPE = 2**20
@@ -51,6 +52,7 @@ class Loop:
         self._tail_due = 0.0
         self._exit_code: int | None = None
         self._wants_dismissal = True
+        self._has_scheduler = not ticket.client_file
         self._link = Link(ticket, hello, self._deliver)
         self._incarnations = Incarnations(keeper, preparer, self._link, self._log, self._deliver)
         self._execs = Execs(keeper, self._incarnations.fill)
@@ -73,9 +75,7 @@ class Loop:
         timeout = max(min(deadline, self._next_deadline()) - time.monotonic(), 0)
         sources = [*self._sources, *self._execs.sources()]
         readable, _, _ = select.select(sources, [], [], min(timeout, 3600))
-        for number in self._signals.take():
-            cause = self._why_signalled() or f"its runner received {endings.signal_name(number)}"
-            self._leave(128 + number, cause)
+        self._hear_signals()
         while self._inbox:
             match self._inbox.popleft():
                 case Received(response, reply):
@@ -145,8 +145,24 @@ class Loop:
             case "exec":
                 self._execs.hear(response.exec, reply)
 
+    def _hear_signals(self) -> None:
+        for number in self._signals.take():
+            cause = self._why_signalled() or f"its runner received {endings.signal_name(number)}"
+            self._leave(128 + number, cause)
+
+    def _await_signal(self) -> None:
+        """A scheduler signals a job's processes one by one, and may begin with the command."""
+        deadline = time.monotonic() + _SIGNAL_LAG
+        while self._exit_code is None and (seconds := deadline - time.monotonic()) > 0:
+            select.select([self._signals.fileno()], [], [], seconds)
+            self._hear_signals()
+        self._signals.wake()  # A message's wake-up may have been taken too.
+
     def _hear_keeper(self) -> None:
         answer = self._keeper.line.receive()
+        match answer:
+            case ("ended", _, False, _) if self._has_scheduler:
+                self._await_signal()
         if answer is None:
             self._leave(1, "its runner's keeper process was killed")
             self._keeper.close()

@@ -93,7 +93,7 @@ def test_a_state_that_we_do_not_know_is_shown_and_ends_nothing(user, wrappers):
 
 
 def test_a_command_that_hangs_is_ended(scheduler, wrappers, own_service):
-    config = config_for(scheduler, cluster="command_timeout = 5")
+    config = config_for(scheduler, command_timeout=5)
     env = {"PATH": f"{wrappers.folder}:{os.environ['PATH']}"}
     service = own_service(config=config, args=LISTEN, env=env)
     with service.client() as client:

@@ -17,7 +17,7 @@ def until(condition):
     return eventually(lambda: condition() or time.sleep(0.15), PATIENCE)
 
 
-def config_for(scheduler, queues="", *, cluster="", main=""):
+def config_for(scheduler, queues="", *, cluster="", main="", command_timeout=25):
     env = ", ".join(f"{name} = {json.dumps(value)}" for name, value in scheduler.env.items())
     return f"""
         default_queue = "hpc/main"
@@ -25,6 +25,7 @@ def config_for(scheduler, queues="", *, cluster="", main=""):
         driver = "{scheduler.driver}"
         poll_interval = {POLL_INTERVAL}
         settle_time = 10
+        command_timeout = {command_timeout}
         env = {{ {env} }}
         {cluster}
         [clusters.hpc.queues.main]
