@@ -19,7 +19,7 @@ from watchbill_server.tasks import ignore_outcome
 _FRESH = 1.0
 """Seconds for which an answer is current, so that callers cannot make us flood a scheduler."""
 _USABLE = 600.0
-_VETTING_PATIENCE = 3.0
+_VETTING_PATIENCE = 5.0
 """A request is recorded unvetted sooner than wait longer for a scheduler that is down."""
 _MOST_VERIFYING = 2
 _NO_TICKET = "JOB-CREDENTIAL"
@@ -56,9 +56,9 @@ class Scout:
         cluster = cluster_of(request.template.queue)
         problem = ceilings.why_never(self._state, request)
         if not problem and self.knows(request.template.queue):
-            # An old answer may let a request in, and only a fresh one may refuse it.
+            # An old answer may let a request in. Before it refuses one, a fresh one is sought.
+            survey = None
             for age in (_USABLE, _FRESH):
-                survey = None
                 with contextlib.suppress(DriverError, asyncio.TimeoutError):
                     survey = await asyncio.wait_for(self._rationed(cluster, age), _VETTING_PATIENCE)
                 if not (problem := self._why_never(request, survey)):
