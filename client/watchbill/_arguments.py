@@ -44,6 +44,9 @@ class NodeOptions(TypedDict, total=False):
     preferred_hosts: Sequence[str] | str | None
     preemptible: bool | None
     resources: Mapping[str, str | float] | None
+    image: str | None
+    init: Sequence[str] | str | None
+    setup: Sequence[str] | str | None
 
 
 def checked(argument: str, parse: Callable[[Any], ValueT], value: object) -> ValueT:
@@ -162,6 +165,13 @@ def host_names(value: object) -> list[str]:
     return [host for host in map(trimmed, names) if host]
 
 
+def shell_lines(value: object) -> list[str]:
+    lines = [value] if isinstance(value, str) else value
+    if isinstance(lines, bytes | Mapping | set) or not isinstance(lines, Iterable):
+        raise ValueError(f"got {type(value).__name__}; give a list of shell lines")
+    return [line.replace("\r\n", "\n") for line in map(trimmed, lines) if line]
+
+
 def command(value: object) -> list[str]:
     if isinstance(value, str | bytes | Mapping | set) or not isinstance(value, Iterable):
         raise ValueError(
@@ -190,6 +200,9 @@ _NODE_OPTIONS: dict[str, Callable[[Any], object]] = {
     "preferred_hosts": host_names,
     "preemptible": _flag,
     "resources": scalar_map,
+    "image": trimmed,
+    "init": shell_lines,
+    "setup": shell_lines,
 }
 
 

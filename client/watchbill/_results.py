@@ -196,6 +196,9 @@ class Template:
     preferred_hosts: Sequence[str] = ()
     preemptible: bool | None = None
     resources: Mapping[str, str] = field(default_factory=dict, hash=False)
+    image: str = ""
+    init: Sequence[str] = ()
+    setup: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,6 @@ from watchbill._toml import Amount, Memory, Name, Seconds, Table, TypedFloat, ch
 _UNSUPPORTED_KEYS = {
     "init": 'put its lines in the command, as ["sh", "-c", "LINES && exec PROGRAM"]',
     "setup": 'put its lines in the command, as ["sh", "-c", "LINES && exec PROGRAM"]',
-    "image": "remove it, and start the container in the command",
 }
 
 
@@ -70,6 +69,7 @@ class Worker(Table):
     ready: Annotated[str, AfterValidator(parse_ready_check)] = ""
     env: dict[str, _Text] = Field({})
     cwd: str = ""
+    image: _Text = ""
     account: _Text = ""
     qos: _Text = ""
     preferred_hosts: Annotated[list[str], BeforeValidator(host_names)] = Field([])

@@ -74,6 +74,7 @@ def _template(worker: "Worker", folder: str) -> NodeOptions:
         env=worker.env,
         cwd=os.path.normpath(os.path.join(folder, worker.cwd)) if is_relative else worker.cwd,
         preferred_cwd=folder,
+        image=worker.image,
         account=worker.account,
         qos=worker.qos,
         preferred_hosts=worker.preferred_hosts,

@@ -110,6 +110,7 @@ def template_fields(template: Template) -> dict[str, object]:
         "memory": template.memory_bytes and format_memory(template.memory_bytes),
         "gpus": template.gpus or None,
         "walltime": template.walltime and format_duration(template.walltime.total_seconds()),
+        "image": template.image,
         "account": template.account,
         "qos": template.qos,
         "preferred hosts": ", ".join(template.preferred_hosts),

@@ -77,6 +77,7 @@ def _parse_folder(text: str) -> str:
     multiple=True,
     help="A further need, from those that the queue allows. May be repeated.",
 )
+@click.option("--image", type=options.WORD, help="The container image, where nodes run in one.")
 @options.ready_option
 @click.option(
     "--env",

@@ -66,6 +66,9 @@ class Template(google.protobuf.message.Message):
     PREFERRED_HOSTS_FIELD_NUMBER: builtins.int
     PREEMPTIBLE_FIELD_NUMBER: builtins.int
     RESOURCES_FIELD_NUMBER: builtins.int
+    IMAGE_FIELD_NUMBER: builtins.int
+    INIT_FIELD_NUMBER: builtins.int
+    SETUP_FIELD_NUMBER: builtins.int
     cpu: builtins.float
     """CPUs for each node."""
     memory_bytes: builtins.int
@@ -86,6 +89,8 @@ class Template(google.protobuf.message.Message):
     """The scheduler's quality of service."""
     preemptible: builtins.bool
     """Lets the scheduler end the node for other work."""
+    image: builtins.str
+    """The container image, on a cluster that runs containers."""
     @property
     def walltime(self) -> google.protobuf.duration_pb2.Duration:
         """How long a node may run."""
@@ -106,6 +111,14 @@ class Template(google.protobuf.message.Message):
     def resources(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Further needs, such as a constraint or a licence, from those that the queue allows."""
 
+    @property
+    def init(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Shell lines that prepare the node's host, each in a shell of its own. They run first."""
+
+    @property
+    def setup(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Shell lines that run next, in one shell. What they export reaches the command."""
+
     def __init__(
         self,
         *,
@@ -124,9 +137,12 @@ class Template(google.protobuf.message.Message):
         preferred_hosts: collections.abc.Iterable[builtins.str] | None = ...,
         preemptible: builtins.bool | None = ...,
         resources: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        image: builtins.str = ...,
+        init: collections.abc.Iterable[builtins.str] | None = ...,
+        setup: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "cpu", b"cpu", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "resources", b"resources", "walltime", b"walltime"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "resources", b"resources", "setup", b"setup", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cpu", b"_cpu"]) -> typing.Literal["cpu"] | None: ...
     @typing.overload

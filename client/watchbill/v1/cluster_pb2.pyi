@@ -415,7 +415,9 @@ global___WatchMembersResponse = WatchMembersResponse
 
 @typing.final
 class RequestWorkerRequest(google.protobuf.message.Message):
-    """Asks for one worker. Giving command, env, cwd or preferred_cwd needs the launch scope."""
+    """Asks for one worker. Giving a command, its env or folder, an image, init or setup needs
+    the launch scope.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -471,6 +473,9 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     PREFERRED_HOSTS_FIELD_NUMBER: builtins.int
     PREEMPTIBLE_FIELD_NUMBER: builtins.int
     RESOURCES_FIELD_NUMBER: builtins.int
+    IMAGE_FIELD_NUMBER: builtins.int
+    INIT_FIELD_NUMBER: builtins.int
+    SETUP_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app that the work is for."""
     request_id: builtins.str
@@ -501,6 +506,8 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     """The scheduler's quality of service."""
     preemptible: builtins.bool
     """Lets the scheduler end the node for other work."""
+    image: builtins.str
+    """The container image, on a cluster that runs containers."""
     @property
     def timeout(self) -> google.protobuf.duration_pb2.Duration:
         """Releases the whole request if a node is not ready by then, queueing included. Default: none."""
@@ -525,6 +532,14 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     def resources(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Further needs, such as a constraint or a licence, from those that the queue allows."""
 
+    @property
+    def init(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Shell lines that prepare the node's host, each in a shell of its own. They run first."""
+
+    @property
+    def setup(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Shell lines that run next, in one shell. What they export reaches the command."""
+
     def __init__(
         self,
         *,
@@ -548,9 +563,12 @@ class RequestWorkerRequest(google.protobuf.message.Message):
         preferred_hosts: collections.abc.Iterable[builtins.str] | None = ...,
         preemptible: builtins.bool | None = ...,
         resources: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        image: builtins.str = ...,
+        init: collections.abc.Iterable[builtins.str] | None = ...,
+        setup: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "cpu", b"cpu", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "owner", b"owner", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "owner", b"owner", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cpu", b"_cpu"]) -> typing.Literal["cpu"] | None: ...
     @typing.overload
@@ -585,7 +603,9 @@ global___RequestWorkerResponse = RequestWorkerResponse
 
 @typing.final
 class RequestWorkersRequest(google.protobuf.message.Message):
-    """Asks for several workers. Giving command, env, cwd or preferred_cwd needs the launch scope."""
+    """Asks for several workers. Giving a command, its env or folder, an image, init or setup needs
+    the launch scope.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -642,6 +662,9 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     PREFERRED_HOSTS_FIELD_NUMBER: builtins.int
     PREEMPTIBLE_FIELD_NUMBER: builtins.int
     RESOURCES_FIELD_NUMBER: builtins.int
+    IMAGE_FIELD_NUMBER: builtins.int
+    INIT_FIELD_NUMBER: builtins.int
+    SETUP_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app that the work is for."""
     request_id: builtins.str
@@ -674,6 +697,8 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     """The scheduler's quality of service."""
     preemptible: builtins.bool
     """Lets the scheduler end the node for other work."""
+    image: builtins.str
+    """The container image, on a cluster that runs containers."""
     @property
     def timeout(self) -> google.protobuf.duration_pb2.Duration:
         """Releases the whole request if a node is not ready by then, queueing included. Default: none."""
@@ -697,6 +722,14 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     @property
     def resources(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Further needs, such as a constraint or a licence, from those that the queue allows."""
+
+    @property
+    def init(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Shell lines that prepare the node's host, each in a shell of its own. They run first."""
+
+    @property
+    def setup(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Shell lines that run next, in one shell. What they export reaches the command."""
 
     def __init__(
         self,
@@ -722,9 +755,12 @@ class RequestWorkersRequest(google.protobuf.message.Message):
         preferred_hosts: collections.abc.Iterable[builtins.str] | None = ...,
         preemptible: builtins.bool | None = ...,
         resources: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        image: builtins.str = ...,
+        init: collections.abc.Iterable[builtins.str] | None = ...,
+        setup: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "owner", b"owner", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "owner", b"owner", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
     @typing.overload

@@ -135,6 +135,7 @@ def job_of(request: RequestRecord, tag: str, ticket: str) -> Job:
         walltime=template.walltime.ToMilliseconds() / 1000 or None,
         size=ranks_a_job(request),
         per_host=request.per_host or None,
+        image=template.image,
         account=template.account,
         qos=template.qos,
         preferred_hosts=tuple(template.preferred_hosts),

@@ -19,12 +19,13 @@ from watchbill_server.api import checks
 from watchbill_server.records.records_pb2 import NodeRecord
 
 _LARGEST_ANSWER = 3 * 2**20
+_RUNS_CODE = ("command", "env", "cwd", "preferred_cwd", "image", "init", "setup")
 
 
 def checked_ask(request: pb.RequestWorkerRequest | pb.RequestWorkersRequest, caller: Caller) -> Ask:
     app = checks.app(request.app, caller)
-    if request.command or request.env or request.cwd or request.preferred_cwd:
-        caller.require(SCOPE_LAUNCH, "Giving a command, env or cwd")
+    if any(getattr(request, field) for field in _RUNS_CODE):
+        caller.require(SCOPE_LAUNCH, "Giving a command, env, cwd, image, init or setup")
     count = 1
     if isinstance(request, pb.RequestWorkersRequest) and request.HasField("count"):
         count = _at_least_one("count", request.count)

@@ -128,6 +128,8 @@ def template(source: Any, where: str = "") -> Template:
     texts = (
         ("command", checked.command, limits.COMMAND_BYTES),
         ("env", [*checked.env, *checked.env.values()], limits.ENV_BYTES),
+        ("init", checked.init, limits.COMMAND_BYTES),
+        ("setup", checked.setup, limits.COMMAND_BYTES),
         ("cwd", [checked.cwd], limits.PATH_BYTES),
         ("preferred_cwd", [checked.preferred_cwd], limits.PATH_BYTES),
     )
@@ -142,10 +144,12 @@ def template(source: Any, where: str = "") -> Template:
 def _check_site_settings(checked: Template, where: str) -> None:
     """These reach a scheduler's command line. What else it forbids is for its driver to say."""
     checked.account, checked.qos = checked.account.strip(), checked.qos.strip()
+    checked.image = checked.image.strip()
     checked.preferred_hosts[:] = [host.strip() for host in checked.preferred_hosts]
     texts = {
         "account": [checked.account],
         "qos": [checked.qos],
+        "image": [checked.image],
         "preferred_hosts": list(checked.preferred_hosts),
         "resources": [*checked.resources, *checked.resources.values()],
     }

@@ -52,6 +52,7 @@ class Job:
     size: int = 1
     """Its ranks. The amounts above are for each. If one runner fails, the whole job must end."""
     per_host: int | None = None
+    image: str = ""
     account: str = ""
     qos: str = ""
     preferred_hosts: tuple[str, ...] = ()

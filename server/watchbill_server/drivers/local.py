@@ -72,7 +72,7 @@ class LocalDriver(Driver):
         return self._capabilities
 
     def render(self, job: Job) -> Rendering:
-        job.refuse("gpus", "account", "qos", "preemptible", "resources", driver="local")
+        job.refuse("gpus", "image", "account", "qos", "preemptible", "resources", driver="local")
         if job.per_host and job.per_host < job.size:
             raise RefusedError(
                 f"per_host: {job.size} ranks at {job.per_host} a host need several hosts, and the "

@@ -151,7 +151,13 @@ class DriverContract:
 
     @pytest.mark.parametrize(
         ("field", "value"),
-        [("gpus", 1), ("account", "physics"), ("qos", "high"), ("resources", {"licence": "1"})],
+        [
+            ("gpus", 1),
+            ("image", "another:1"),
+            ("account", "physics"),
+            ("qos", "high"),
+            ("resources", {"licence": "1"}),
+        ],
     )
     def test_a_need_is_passed_on_or_refused_by_name(
         self, bench: Bench, field: str, value: Any

@@ -84,6 +84,7 @@ class GridEngineQueueOptions(BatchQueueOptions):
 
 
 def render(job: Job, queue: GridEngineQueueOptions, places: scripts.Places) -> Rendering:
+    job.refuse("image", driver="gridengine")
     slots, is_spread = _slots(job, queue)
     directives = scripts.directives(job, queue, _usual(job, queue, slots), _RESOURCE_VALUE)
     if wished := scripts.wished_hosts(job):

@@ -26,6 +26,7 @@ class SlurmQueueOptions(BatchQueueOptions):
 
 
 def render(job: Job, queue: SlurmQueueOptions, places: scripts.Places) -> Rendering:
+    job.refuse("image", driver="slurm")
     directives = scripts.directives(job, queue, _usual(job, queue), _RESOURCE_VALUE)
     wished = scripts.wished_hosts(job)[: scripts.Shape.of(job).hosts or job.size]
     if any(word.startswith(("--nodelist", "-w")) for word in (*directives, *queue.submit_args)):
