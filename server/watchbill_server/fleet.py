@@ -9,7 +9,7 @@ from typing import Any
 
 from watchbill._addresses import parse_address
 from watchbill.runner.v1.runner_pb2 import Ticket
-from watchbill_server.access.credentials import job_token
+from watchbill_server.access.credentials import cluster_secret, job_token
 from watchbill_server.allocation import clusters, tags
 from watchbill_server.allocation.plan import Rules
 from watchbill_server.allocation.reconciler import Reconciler
@@ -41,6 +41,7 @@ class Fleet:
                     options=cluster.options,
                     queues=cluster.queues,
                     stop_grace=config.settings.stop_grace,
+                    secret=cluster_secret(store.state, name),
                 )
             )
             for name, cluster in config.clusters.items()

@@ -10,6 +10,7 @@ from watchbill.v1.node_pb2 import Node, NodeState
 from watchbill_server.allocation import lifecycle, requests, upkeep
 from watchbill_server.allocation.clusters import Place, can_drive
 from watchbill_server.allocation.nodes import write_node
+from watchbill_server.drivers import NEVER_STARTED, JobState, Observation
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
 from watchbill_server.store.state import has_ended
 from watchbill_server.store.tables import Change
@@ -169,6 +170,28 @@ def test_a_submit_that_came_to_nothing_is_tried_three_times_in_all():
         world.now += RULES.settle_time + 1
     [record] = world.nodes()
     assert (submits, record.node.reason) == (3, "submit_refused")
+
+
+def test_a_job_that_the_scheduler_drops_is_replaced_only_if_no_runner_has_called():
+    def drop(job_id):
+        handle = world.scheduler[job_id].handle
+        world.end_job(job_id)
+        world.scheduler[job_id] = Observation(handle, JobState.ENDED, reason=NEVER_STARTED)
+
+    world = World()
+    world.request()
+    for _ in range(5):
+        while not world.evidence.submitting:
+            world.poll()
+            world.reconcile()
+        world.submit(*world.evidence.submitting)
+        drop(*world.queued())
+    world.settle()
+    assert [record.node.state for record in world.nodes()] == [lifecycle.READY]
+    drop(*world.runners)
+    world.settle()
+    assert [record.node.state for record in world.nodes()] == [lifecycle.FAILED]
+    assert list(world.runs.values()) == [1]
 
 
 def test_a_takeover_before_the_submit_uses_up_no_try():

@@ -67,6 +67,10 @@ def job_token(state: State, tag: str) -> str:
     return _signed(state, f"{_JOB}_{tag}")
 
 
+def cluster_secret(state: State, cluster: str) -> bytes:
+    return hmac.digest(state.installation.signing_key, f"cluster {cluster}".encode(), "sha256")
+
+
 def identify(state: State, token: str, now: float) -> Caller:
     kind, *claims = token.split("_")
     if kind in (_NODE, _JOB) and hmac.compare_digest(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from watchbill_server import limits
 from watchbill_server.allocation import lifecycle
-from watchbill_server.drivers import DriverError, Observation
+from watchbill_server.drivers import NEVER_STARTED, DriverError, Observation
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 
 _MOST_LOST_SUBMITS = 3
@@ -14,6 +14,7 @@ _ENDINGS = {
     "preempted": "Its job was preempted. Request or reconstruct it again.",
     "cancelled": "Its job was cancelled from outside watchbill.",
     "host_failed": "Its host failed. Request or reconstruct it again.",
+    "master_failed": "The YARN application master of its queue failed, and was not restarted.",
 }
 
 
@@ -55,6 +56,12 @@ def ended(last_seen: Observation | None, *, claimed: bool) -> Fate:
     )
     if last_seen is None:
         return Fate(Cause(reason=lifecycle.JOB_ENDED, message=message))
+    if last_seen.reason == NEVER_STARTED:
+        if not claimed:
+            message = "Its job never started, and another is about to be submitted."
+        words = last_seen.scheduler_reason
+        cause = Cause(reason=lifecycle.JOB_ENDED, message=message, scheduler_reason=words)
+        return Fate(cause, never_existed=not claimed)
     cause = Cause(
         reason=last_seen.reason or lifecycle.JOB_ENDED,
         message=_ENDINGS.get(last_seen.reason, message),

@@ -17,13 +17,19 @@ class Survey:
     whole_cpus: bool
 
     def ceilings(self, job: Job) -> Iterator[Ceiling]:
-        if walltime := self._limits(job).max_walltime:
-            yield Ceiling("walltime", walltime, f"the scheduler's limit for {job.queue}")
+        limits, source = self._limits(job), f"the scheduler's limit for {job.queue}"
+        sharing = min(job.per_host or 1, job.size)
+        shared = f", shared by {sharing} ranks" if sharing > 1 else ""
+        if limits.max_walltime:
+            yield Ceiling("walltime", limits.max_walltime, source)
+        if limits.max_cpu:
+            cpu = limits.max_cpu / sharing
+            yield Ceiling("cpu", (self.whole_cpus and math.floor(cpu)) or cpu, source + shared)
+        if limits.max_memory_bytes:
+            yield Ceiling("memory_bytes", limits.max_memory_bytes // sharing, source + shared)
         if not (hosts := self._hosts(job)):
             return
-        sharing = min(job.per_host or 1, job.size)
-        source = f"the most that a host of {job.queue} has"
-        source += f", shared by {sharing} ranks" if sharing > 1 else ""
+        source = f"the most that a host of {job.queue} has{shared}"
         cpu = max(host.total_cpu for host in hosts) / sharing
         yield Ceiling("cpu", (self.whole_cpus and math.floor(cpu)) or cpu, source)
         yield Ceiling("gpus", max(host.total_gpus for host in hosts) // sharing, source)

@@ -1,6 +1,7 @@
 """What a driver is. Drivers are found by entry point, and know nothing of etcd or gRPC."""
 
 from watchbill_server.drivers.interface import (
+    NEVER_STARTED,
     Capabilities,
     Driver,
     DriverError,
@@ -16,6 +17,7 @@ from watchbill_server.drivers.interface import (
 )
 
 __all__ = [
+    "NEVER_STARTED",
     "Capabilities",
     "Driver",
     "DriverError",

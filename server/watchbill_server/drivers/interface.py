@@ -9,6 +9,9 @@ from typing import Any, ClassVar
 
 from watchbill._toml import Table
 
+NEVER_STARTED = "never_started"
+"""As the reason of a job's end: the scheduler has dropped it, and its nodes may have another."""
+
 
 class DriverError(Exception):
     """The scheduler gave no usable answer, so what was asked of it may or may not have happened."""
@@ -33,6 +36,8 @@ class Site:
     """Each queue's settings, as the driver's `QueueOptions`."""
     stop_grace: float = 10.0
     """Seconds that a command is given between TERM and KILL."""
+    secret: bytes = field(default=b"", repr=False)
+    """The same on every replica and known to no one else, for a driver that needs keys."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +107,9 @@ class QueueLimits:
 
     max_walltime: float | None = None
     max_hosts: int | None = None
+    max_cpu: float | None = None
+    max_memory_bytes: int | None = None
+    """These two are for the ranks that `per_host` puts together, or else for one."""
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ class Bench:
         self._settings, self._folder = loaded.settings, folder
         self._scheduler_jobs, self._patience = scheduler_jobs, patience
         self._loop = asyncio.new_event_loop()
+        self._secret = secrets.token_bytes()
         self._numbers = itertools.count()
         self._submitted: list[tuple[Driver, Handle]] = []
         self.queue = self._settings.default_queue.strip().partition("/")[2] or next(
@@ -67,6 +68,7 @@ class Bench:
             self._cluster.options,
             self._cluster.queues,
             self._settings.stop_grace,
+            self._secret,
         )
 
         async def make() -> Driver:

@@ -3,7 +3,7 @@
 import math
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -104,11 +104,11 @@ def wished_hosts(job: Job) -> list[str]:
     return [host for host in dict.fromkeys(job.preferred_hosts) if PLAIN_VALUE.fullmatch(host)]
 
 
-def setup_lines(queue: BatchQueueOptions) -> list[str]:
-    if not queue.setup:
+def setup_lines(setup: Sequence[str]) -> list[str]:
+    if not setup:
         return []
     complaint = 'echo "watchbill: the setup of this queue failed with status $?" >&2; exit 1'
-    return [f"trap {shlex.quote(complaint)} ERR", *queue.setup, "trap - ERR"]
+    return [f"trap {shlex.quote(complaint)} ERR", *setup, "trap - ERR"]
 
 
 def runner_line(job: Job, queue: BatchQueueOptions, places: Places, id_variable: str) -> str:

@@ -113,7 +113,7 @@ def render(job: Job, queue: GridEngineQueueOptions, places: scripts.Places) -> R
             notes=places.file(job.tag, "notes"), walltime=f"walltime={job.walltime or 0:.0f}"
         ),
         f". {places.file(job.tag, 'env')} || exit",
-        *scripts.setup_lines(queue),
+        *scripts.setup_lines(queue.setup),
         launch,
     ]
     return Rendering(command, "\n".join(lines) + "\n")

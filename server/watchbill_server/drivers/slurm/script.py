@@ -43,7 +43,7 @@ def render(job: Job, queue: SlurmQueueOptions, places: scripts.Places) -> Render
         *(f"#SBATCH {directive}" for directive in directives),
         # Directives end at the first command, so no line of the setup is read as one.
         "unset SLURM_JWT",
-        *scripts.setup_lines(queue),
+        *scripts.setup_lines(queue.setup),
         *_launch(job, scripts.runner_line(job, queue, places, "SLURM_JOB_ID")),
     ]
     return Rendering(command, "\n".join(lines) + "\n")
