@@ -27,8 +27,12 @@ __all__ = [
     "ClusterStatus",
     "CommandOutput",
     "ConfigurationError",
+    "CursorExpiredError",
     "DeletedApp",
     "DisplacedError",
+    "Event",
+    "EventKind",
+    "Events",
     "FailedPreconditionError",
     "Feasibility",
     "Hold",
@@ -64,6 +68,8 @@ __all__ = [
     "Stream",
     "Supervisors",
     "Template",
+    "TemplatePlan",
+    "TemplateStatus",
     "TimedOutError",
     "TokenInfo",
     "UnavailableError",
@@ -74,7 +80,7 @@ __all__ = [
 ]
 
 # Searched in this order, the cheapest to import first.
-_MODULES = ("_results", "_errors", "_async_client", "_client", "_backend")
+_MODULES = ("_results", "_errors", "_event_kinds", "_async_client", "_client", "_backend")
 
 if TYPE_CHECKING:
     from watchbill._arguments import NodeOptions
@@ -86,6 +92,7 @@ if TYPE_CHECKING:
         register_cluster_backend,
     )
     from watchbill._blocking import Stream
+    from watchbill._callbacks import Events
     from watchbill._client import BoundCluster, Client, Hold, Registration, Workers
     from watchbill._clusters import AsyncBoundCluster
     from watchbill._errors import (
@@ -93,6 +100,7 @@ if TYPE_CHECKING:
         AuthenticationError,
         ClosedError,
         ConfigurationError,
+        CursorExpiredError,
         DisplacedError,
         FailedPreconditionError,
         InternalError,
@@ -105,6 +113,7 @@ if TYPE_CHECKING:
         UnavailableError,
         WatchbillError,
     )
+    from watchbill._event_kinds import EventKind
     from watchbill._registration import AsyncRegistration
     from watchbill._results import (
         Adjustment,
@@ -114,6 +123,7 @@ if TYPE_CHECKING:
         ClusterStatus,
         CommandOutput,
         DeletedApp,
+        Event,
         Feasibility,
         Host,
         Job,
@@ -138,6 +148,8 @@ if TYPE_CHECKING:
         StoreStatus,
         Supervisors,
         Template,
+        TemplatePlan,
+        TemplateStatus,
         TokenInfo,
     )
     from watchbill._workers import AsyncHold, AsyncWorkers

@@ -207,31 +207,29 @@ _NODE_OPTIONS: dict[str, Callable[[Any], object]] = {
 
 
 def node_fields(options: object) -> dict[str, Any]:
-    """The fields that a request shares with a template, from NodeOptions or a Template."""
-    if isinstance(options, Template):
+    """The fields that a request shares with a template."""
+    return _fields(options, _NODE_OPTIONS)
+
+
+def template_fields(template: object) -> dict[str, Any]:
+    """From a Template, or from a dict of NodeOptions and `count`."""
+    if isinstance(template, Template):
         unset: tuple[object, ...] = ("", (), [])
-        options = {k: v for k, v in dataclasses.asdict(options).items() if v not in unset}
+        template = {k: v for k, v in dataclasses.asdict(template).items() if v not in unset}
+    return _fields(template, _NODE_OPTIONS | {"count": whole_number(0)})
+
+
+def _fields(options: object, parsers: Mapping[str, Callable[[Any], object]]) -> dict[str, Any]:
     if not isinstance(options, Mapping):
         raise InvalidArgumentError(f"got {type(options).__name__}; give a Template or a dict")
     fields = {}
     for key, value in options.items():
-        if key not in _NODE_OPTIONS:
-            raise InvalidArgumentError(f"unknown option {key!r}; {suggest(key, _NODE_OPTIONS)}")
+        if key not in parsers:
+            raise InvalidArgumentError(f"unknown option {key!r}; {suggest(key, parsers)}")
         if value is not None:
-            fields[key] = checked(key, _NODE_OPTIONS[key], value)
+            fields[key] = checked(key, parsers[key], value)
     if "command" in fields and "preferred_cwd" not in fields:
         # The folder is only a preference, so one that is deleted or unnameable is left out.
         with contextlib.suppress(OSError, ValueError):
             fields["preferred_cwd"] = text(os.getcwd())
     return fields
-
-
-def template_fields(templates: object) -> dict[str, dict[str, Any]]:
-    if not isinstance(templates, Mapping):
-        raise InvalidArgumentError(
-            "workers: give a dict of templates by name, such as {'default': Template(...)}"
-        )
-    return {
-        checked("workers", name, key): checked(f"workers.{key}", node_fields, template)
-        for key, template in templates.items()
-    }

@@ -7,24 +7,35 @@ import os
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from watchbill import _apps as apps
 from watchbill import _arguments as arguments
 from watchbill import _clusters as clusters
+from watchbill import _events as event_streams
 from watchbill import _node_sets as node_sets
 from watchbill import _requests as requests
 from watchbill import _results as results
 from watchbill import _streams as streams
 from watchbill._arguments import NodeOptions, PathText, Seconds, checked, optional
+from watchbill._callbacks import Dispatcher, Events, checked_kind
 from watchbill._channels import Channels
 from watchbill._clusters import AsyncBoundCluster
 from watchbill._connection import Connection, without_hiding
 from watchbill._decoding import decode
-from watchbill._errors import InvalidArgumentError
+from watchbill._errors import InvalidArgumentError, NodeFailedError
 from watchbill._registration import AsyncRegistration
 from watchbill._requests import OnChange
 from watchbill._results import MemberState, Node, NodeRole, Scope, Template
 from watchbill._settings import read_choices
 from watchbill._workers import AsyncHold, AsyncWorkers
-from watchbill.v1 import admin_pb2, app_pb2, cluster_pb2, member_pb2, node_set_pb2, resource_pb2
+from watchbill.v1 import (
+    admin_pb2,
+    app_pb2,
+    cluster_pb2,
+    event_pb2,
+    member_pb2,
+    node_set_pb2,
+    resource_pb2,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -63,11 +74,17 @@ class AsyncClient:
             checked("wait_for_service", arguments.patience, wait_for_service),
             checked("outage_timeout", arguments.patience, outage_timeout),
         )
+        self._dispatcher = Dispatcher(self._connection)
 
     @property
     def app(self) -> str | None:
         """The app for calls that name none."""
         return self._default_app
+
+    @property
+    def events(self) -> Events:
+        """Where callbacks for events are added and cleared."""
+        return Events(self._dispatcher, self._connection, blocking=False)
 
     async def __aenter__(self) -> Self:
         return self
@@ -498,28 +515,99 @@ class AsyncClient:
 
     # Apps
 
+    async def up(
+        self,
+        app: PathText | results.App,
+        *,
+        timeout: Seconds | None = None,
+        on_change: OnChange | None = None,
+    ) -> results.App:
+        """Applies an app, or the app.toml at a path, and then waits as `wait_app` does."""
+        optional("timeout", arguments.seconds, timeout)
+        if not isinstance(app, results.App):
+            from watchbill._app_file import read_app
+
+            app = read_app(checked("app", arguments.path, app))
+        await self.apply_app(app)
+        return await self.wait_app(app.name, timeout=timeout, on_change=on_change)
+
+    async def scale(
+        self,
+        app: str | None,
+        count: int,
+        *,
+        template: str | None = None,
+        timeout: Seconds | None = None,
+        on_change: OnChange | None = None,
+    ) -> results.App:
+        """As `scale_app`, and then waits as `wait_app` does."""
+        optional("timeout", arguments.seconds, timeout)
+        await self.scale_app(app, count, template=template)
+        return await self.wait_app(app, timeout=timeout, on_change=on_change)
+
+    async def down(self, app: str) -> results.DeletedApp:
+        """Undoes `up`. The same as `delete_app`."""
+        return await self.delete_app(app)
+
     async def apply_app(
         self,
         app: str | results.App | None = None,
         *,
-        workers: Mapping[str, Template | NodeOptions] | None = None,
+        supervisor: Template | Mapping[str, Any] | None = None,
+        workers: Mapping[str, Template | Mapping[str, Any]] | None = None,
+        dry_run: bool = False,
     ) -> results.AppliedApp:
-        """Creates an app or replaces its templates. A request that names none uses "default"."""
+        """Creates an app or replaces its templates, and returns at once.
+
+        A template is a Template, or a dict of NodeOptions and `count`. A request that names none
+        uses "default".
+        """
         if isinstance(app, results.App):
+            supervisor = app.supervisor if supervisor is None else supervisor
             workers = app.workers if workers is None else workers
             app = app.name
-        templates = arguments.template_fields({} if workers is None else workers)
-        stored = app_pb2.App(
-            name=self._app(app),
-            workers={name: app_pb2.Template(**fields) for name, fields in templates.items()},
+        request = app_pb2.ApplyAppRequest(
+            app=apps.message(self._app(app), supervisor, {} if workers is None else workers),
+            dry_run=dry_run,
+            request_id=_random_id(),
         )
-        response = await self._connection.call(app_pb2.ApplyAppRequest(app=stored))
-        return decode(results.AppliedApp, response)
+        return decode(results.AppliedApp, await self._connection.call(request, slow=True))
+
+    async def scale_app(
+        self, app: str | None, count: int, *, template: str | None = None
+    ) -> results.App:
+        """Sets how many workers of a template are kept up, and returns at once."""
+        request = app_pb2.ScaleAppRequest(
+            app=self._app(app),
+            template=optional("template", arguments.name, template) or "",
+            count=checked("count", arguments.whole_number(0), count),
+        )
+        return decode(results.App, (await self._connection.call(request, slow=True)).app)
+
+    async def wait_app(
+        self,
+        app: str | None = None,
+        *,
+        timeout: Seconds | None = None,
+        on_change: OnChange | None = None,
+    ) -> results.App:
+        """Returns an app once every template has its count of ready nodes.
+
+        Raises NodeFailedError if a template keeps failing. `on_change` gets each kept node
+        whenever it changes. Timing out or cancelling leaves the app as it is.
+        """
+        seconds = optional("timeout", arguments.seconds, timeout)
+        try:
+            settled = await apps.wait(self._connection, self._app(app), seconds, on_change)
+        except NodeFailedError:
+            await self._dispatcher.flush()
+            raise
+        await self._dispatcher.flush()
+        return settled
 
     async def get_app(self, app: str | None = None) -> results.App:
         """Returns one app."""
-        response = await self._connection.call(app_pb2.GetAppRequest(app=self._app(app)))
-        return decode(results.App, response.app)
+        return await apps.get(self._connection, self._app(app))
 
     async def list_apps(self) -> list[results.App]:
         """Lists the apps that have templates, members or nodes, by name."""
@@ -530,6 +618,52 @@ class AsyncClient:
         """Forgets an app's templates and releases its nodes. Returns once they are gone."""
         request = app_pb2.DeleteAppRequest(app=checked("app", arguments.name, app))
         return decode(results.DeletedApp, await self._connection.call(request, slow=True))
+
+    # Events
+
+    def watch_events(
+        self,
+        app: str | None = None,
+        *,
+        kinds: Iterable[str] | str = (),
+        after: str | None = None,
+        from_now: bool = False,
+        follow: bool = True,
+    ) -> AsyncGenerator[results.Event, None]:
+        """Yields each event once: from the oldest kept, `after` a cursor, or `from_now`.
+
+        `app` is as for `list_nodes`. Without `follow`, it ends at the newest event. Where events
+        would be missed, it raises CursorExpiredError.
+        """
+        request = event_pb2.WatchEventsRequest(
+            app=self._app_filter(app),
+            kinds=list(map(checked_kind, [kinds] if isinstance(kinds, str) else kinds)),
+            after=optional("after", arguments.trimmed, after) or "",
+            no_follow=not follow,
+        )
+        if request.after and from_now:
+            raise InvalidArgumentError("give either after or from_now, not both")
+        start = event_streams.mark_now(self._connection) if from_now else None
+        return event_streams.one_by_one(self._connection, request, start)
+
+    async def publish_event(
+        self,
+        app: str | None,
+        kind: str,
+        *,
+        message: str = "",
+        data: Mapping[str, str | float] | None = None,
+        request_id: str | None = None,
+    ) -> results.Event:
+        """Records an app's own event, once. Give its kind a dot, as in "train.checkpoint"."""
+        request = event_pb2.PublishEventRequest(
+            app=self._app(app),
+            kind=checked("kind", arguments.name, kind),
+            message=checked("message", arguments.text, message),
+            data=optional("data", arguments.scalar_map, data),
+            request_id=optional("request_id", arguments.trimmed, request_id) or _random_id(),
+        )
+        return decode(results.Event, (await self._connection.call(request)).event)
 
     # The service itself
 

@@ -10,6 +10,7 @@ from watchbill._arguments import PathText, Seconds
 from watchbill._async_client import AsyncClient
 from watchbill._background import has_stopped
 from watchbill._blocking import Stream, block_on
+from watchbill._callbacks import Events
 from watchbill._clusters import AsyncBoundCluster
 from watchbill._connection import without_hiding
 from watchbill._handles import Handle
@@ -57,7 +58,9 @@ def _stream(
 ) -> Callable[Concatenate[Any, P], Stream[T]]:
     @functools.wraps(method)
     def stream(self: Client, /, *args: P.args, **kwargs: P.kwargs) -> Stream[T]:
-        return Stream(method(self._inner, *args, **kwargs))
+        items = method(self._inner, *args, **kwargs)
+        self._inner._connection.wait_for_precedents()
+        return Stream(items)
 
     return stream
 
@@ -177,6 +180,11 @@ class Client(_Facade[AsyncClient]):
         """The app for calls that name none."""
         return self._inner.app
 
+    @property
+    def events(self) -> Events:
+        """Where callbacks for events are added and cleared."""
+        return Events(self._inner._dispatcher, self._inner._connection, blocking=True)
+
     register = _open(AsyncClient.register, Registration)
     get_supervisors = _call(AsyncClient.get_supervisors)
     watch_supervisors = _stream(AsyncClient.watch_supervisors)
@@ -214,10 +222,18 @@ class Client(_Facade[AsyncClient]):
     list_hosts = _call(AsyncClient.list_hosts)
     check_request = _call(AsyncClient.check_request)
 
+    up = _call(AsyncClient.up)
+    scale = _call(AsyncClient.scale)
+    down = _call(AsyncClient.down)
     apply_app = _call(AsyncClient.apply_app)
+    scale_app = _call(AsyncClient.scale_app)
+    wait_app = _call(AsyncClient.wait_app)
     get_app = _call(AsyncClient.get_app)
     list_apps = _call(AsyncClient.list_apps)
     delete_app = _call(AsyncClient.delete_app)
+
+    watch_events = _stream(AsyncClient.watch_events)
+    publish_event = _call(AsyncClient.publish_event)
 
     get_status = _call(AsyncClient.get_status)
     create_token = _call(AsyncClient.create_token)

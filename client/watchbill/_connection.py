@@ -1,24 +1,26 @@
 """Makes calls, and repeats them on other replicas until they are served."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import logging
 import math
 import random
 import time
 import weakref
-from collections.abc import AsyncGenerator, Iterator
-from typing import Any
+from collections.abc import AsyncGenerator, Coroutine, Iterator
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
 from watchbill import _background as background
 from watchbill import _errors as errors
-from watchbill._background import Closer, from_background, in_background
+from watchbill._background import Closer, Errand, from_background, in_background
 from watchbill._channels import Channel, Channels, closed_error
 
 log = logging.getLogger("watchbill")
+T = TypeVar("T")
 
 # The service answers a plain call, or gives up on its store, well within this.
 _ATTEMPT_SECONDS = 15.0
@@ -34,6 +36,7 @@ class Connection:
         self.wait_for_service = wait_for_service
         self.outage_timeout = outage_timeout
         self._closers: set[Closer] = set()
+        self._precedents: set[Errand[Any]] = set()
         weakref.finalize(self, _close_forgotten, channels).atexit = False
 
     def attach(self, close: Closer) -> None:
@@ -44,6 +47,15 @@ class Connection:
     def detach(self, close: Closer) -> None:
         self._closers.discard(close)
         background.closers.discard(close)
+
+    def before_later_calls(self, work: Coroutine[Any, Any, T]) -> Errand[T]:
+        """Starts `work`, which must make no `call` itself. Every call waits for its end."""
+        self._precedents.add(errand := Errand(work))
+        errand.outcome.add_done_callback(lambda _: self._precedents.discard(errand))
+        return errand
+
+    def wait_for_precedents(self) -> None:
+        concurrent.futures.wait([errand.outcome for errand in list(self._precedents)])
 
     async def close(self) -> None:
         if background.is_running():
@@ -95,6 +107,8 @@ class Connection:
     async def _call(self, request: Message, slow: bool, patience: float | None) -> Any:
         check_size(request)
         retries = Retries(self, patience)
+        for errand in list(self._precedents):
+            await errand.ended()
         while True:
             try:
                 async with retries.channel().open(
@@ -128,7 +142,7 @@ class Connection:
 
 def _close_forgotten(channels: Channels) -> None:
     if background.is_running() and not channels.is_closed:
-        background.Errand(channels.close())
+        Errand(channels.close())
 
 
 class Gap:

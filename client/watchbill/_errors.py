@@ -61,12 +61,18 @@ class FailedPreconditionError(WatchbillError):
 
 
 class NodeFailedError(FailedPreconditionError):
-    """A node failed or was released while the caller waited for it.
+    """A node failed or was released, or a template kept failing, while the caller waited.
 
     `node` is the node as it ended, or None if the service could no longer be asked.
     """
 
     node: Node | None = None
+
+
+class CursorExpiredError(WatchbillError):
+    """The events after a cursor are no longer all kept, or it is from before a restore."""
+
+    code = "OUT_OF_RANGE"
 
 
 class TimedOutError(WatchbillError, TimeoutError):

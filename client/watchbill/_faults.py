@@ -26,6 +26,8 @@ _BY_CODE = {
 _BY_REASON = {
     "NODE_FAILED": errors.NodeFailedError,
     "NODE_RELEASED": errors.NodeFailedError,
+    "TEMPLATE_FAILED": errors.NodeFailedError,
+    "CURSOR_EXPIRED": errors.CursorExpiredError,
     "DISPLACED": errors.DisplacedError,
 }
 

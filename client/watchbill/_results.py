@@ -148,6 +148,7 @@ class Node:
     created_at: datetime | None
     simulated: bool
     warnings: tuple[str, ...]
+    kept: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,6 +200,35 @@ class Template:
     image: str = ""
     init: Sequence[str] = ()
     setup: Sequence[str] = ()
+    count: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TemplateStatus:
+    """How the nodes that a template keeps up are doing. The supervisor's has no name."""
+
+    role: NodeRole
+    template: str
+    count: int
+    ready_count: int
+    outdated_count: int
+    failed: bool
+    message: str
+    node_id: str
+    log_tail: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TemplatePlan:
+    """What applying an app does to one template's nodes."""
+
+    role: NodeRole
+    template: str
+    changed_fields: tuple[str, ...]
+    keep_count: int
+    start_count: int
+    replace_count: int
+    release_count: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,6 +239,8 @@ class App:
     workers: Mapping[str, Template] = field(default_factory=dict, hash=False)
     member_count: int = 0
     node_count: int = 0
+    supervisor: Template | None = None
+    statuses: tuple[TemplateStatus, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,6 +249,7 @@ class AppliedApp:
 
     app: App
     changed: bool
+    plans: tuple[TemplatePlan, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -225,6 +258,26 @@ class DeletedApp:
 
     released_count: int
     existed: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """Something that happened. `kind` is an EventKind's text, or a name that the app chose."""
+
+    cursor: str
+    time: datetime
+    kind: str
+    app: str
+    node_id: str
+    incarnation: int
+    node_set: str
+    template: str
+    address: str
+    reason: str
+    message: str
+    exit_code: int | None
+    line: str
+    data: Mapping[str, str] = field(hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -65,6 +65,8 @@ class LimitSettings(Table):
     streams: Count = 20_000
     ended_nodes: Count = 10_000
     keep_ended: Seconds = 86400
+    events: Count = 100_000
+    keep_events: Seconds = 7 * 86400
 
 
 class QueueSettings(Table):

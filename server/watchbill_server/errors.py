@@ -31,6 +31,8 @@ class Reason(enum.Enum):
     NO_TEMPLATE = enum.auto()
     NODE_FAILED = enum.auto()
     NODE_RELEASED = enum.auto()
+    TEMPLATE_FAILED = enum.auto()
+    CURSOR_EXPIRED = enum.auto()
     REQUEST_ENDED = enum.auto()
     NODE_SET_NOT_RUNNING = enum.auto()
     SCHEDULER_FAILED = enum.auto()

@@ -5,7 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 
 from watchbill_server.allocation import upkeep
+from watchbill_server.allocation.steward import Steward
 from watchbill_server.config import Settings
+from watchbill_server.events import retention
 from watchbill_server.membership.seats import give_up_on_missing
 from watchbill_server.store.election import Term
 from watchbill_server.store.state import State
@@ -24,14 +26,18 @@ async def keep_house(state: State, settings: Settings, term: Term) -> None:
     request_watch, sweep_watch = Stopwatch(), Stopwatch()
     kept = settings.limits
 
-    async def repeat(stopwatch: Stopwatch, decide: Decide, pause: float) -> None:
+    async def repeat(
+        stopwatch: Stopwatch, decide: Decide, pause: float, eager: bool = False
+    ) -> None:
+        """An `eager` one does not rest while it finds work."""
+
         async def step() -> None:
             started = time.monotonic()
             stopwatch.start_pass(started, term.healthy_since())
             changes = list(decide(time.time())) if term.active else []
             rest = max(pause, _REST_FACTOR * (time.monotonic() - started))
             await term.commit(changes)
-            await asyncio.sleep(rest)
+            await asyncio.sleep(0 if eager and any(one.writes for one in changes) else rest)
 
         await forever(step)
 
@@ -43,5 +49,12 @@ async def keep_house(state: State, settings: Settings, term: Term) -> None:
         yield from upkeep.explain_undriven(state, sweep_watch)
         yield from upkeep.forget(state, kept.ended_nodes, kept.keep_ended, now)
 
-    async with running(repeat(sweep_watch, sweep, _SWEEP_EVERY)):
+    def trim(now: float) -> Iterator[Change]:
+        yield retention.trim(state, kept.events, kept.keep_events, now)
+
+    async with running(
+        repeat(sweep_watch, sweep, _SWEEP_EVERY),
+        repeat(Stopwatch(), trim, _SWEEP_EVERY, eager=True),
+        Steward(state, term, settings.default_queue.strip()).run(),
+    ):
         await repeat(request_watch, tend, _TEND_EVERY)

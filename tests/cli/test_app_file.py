@@ -1,8 +1,8 @@
 import pytest
 from click.testing import CliRunner
 
+from watchbill._app_file import read_app
 from watchbill.cli import main
-from watchbill.cli.app_file import read_app_file
 
 HEAD = 'name = "a"\n[worker]\ncommand = ["true"]\n'
 
@@ -21,12 +21,13 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path):
         gpus = 1
     """
     path.write_text(text, newline="\r\n")
-    app = read_app_file(path)
-    worker = app.templates["default"]
-    assert (app.name, list(app.templates)) == ("a", ["default", "gpu"])
-    assert worker.command == ["sleep", "5", "0.50"]
+    app = read_app(path)
+    worker = app.workers["default"]
+    assert (app.name, list(app.workers)) == ("a", ["default", "gpu"])
+    assert list(worker.command) == ["sleep", "5", "0.50"]
     assert worker.env == {"THREADS": "4", "PYTHON": "3.10", "DEBUG": "true"}
-    assert (worker.memory, worker.walltime, worker.ready) == (4 * 2**30, 5400, "tcp")
+    assert (worker.memory_bytes, worker.ready) == (4 * 2**30, "tcp")
+    assert worker.walltime.total_seconds() == 5400
 
 
 @pytest.mark.parametrize(
@@ -42,9 +43,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path):
         (HEAD + "gpus = -1", "worker.gpus", "whole number"),
         (HEAD + "memory = 512", "worker.memory", "with its unit"),
         (HEAD + "env = { A = [1] }", "worker.env.A", "quotes"),
-        (HEAD + "count = 2", "worker.count", "watchbill request APP -n 2"),
-        (HEAD + 'setup = ["module load x"]', "'setup' has no effect", "in the command"),
-        (HEAD + "[supervisor]", "[supervisor] has no effect", "watchbill run"),
+        (HEAD + "count = -2", "worker.count", "whole number"),
+        (HEAD + "[supervisor]\ncomand = []", "supervisor: unknown key", "did you mean 'command'?"),
         (HEAD + "[workers.default]", "same template", "keep one"),
         ('name = "a"\ncommand = ["true"]', "'command' belongs to a template", "under [worker]"),
         ('name = "a"\n[workers]\ncommand = ["true"]', "[workers] has no name", "[workers.NAME]"),
@@ -69,7 +69,7 @@ def test_up_stores_templates_and_down_forgets_them(cli, client, app, tmp_path):
         f'name = "{app}"\n[worker]\ncommand = ["sh", "-c", "pwd; exec sleep 600"]\n'
         '[workers.other]\ncommand = ["true"]\ncwd = "data"\nwalltime = "1m"'
     )
-    assert "stored, with 2 templates: default, other" in cli("up", "project/app.toml").stdout
+    assert "other: 0 of 0 ready" in cli("up", "project/app.toml").stdout
     (again,) = cli.json("up", "project/app.toml")
     other = again["app"]["workers"]["other"]
     assert (again["changed"], other["cwd"], other["walltime"]) == (False, f"{folder}/data", 60)

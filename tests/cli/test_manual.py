@@ -16,8 +16,6 @@ def blocks(language):
 
 
 def test_the_examples_run(service, tmp_path):
-    (app_file,) = blocks("toml")
-    (tmp_path / "app.toml").write_text(app_file)
     clean_up = "kill $(jobs -p) 2>/dev/null || true; wait; watchbill down demo >&2"
     script = "\n".join([f"trap '{clean_up}' EXIT", *blocks("sh")])
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

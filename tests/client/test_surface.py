@@ -17,6 +17,7 @@ from watchbill.v1 import (
     admin_pb2,
     app_pb2,
     cluster_pb2,
+    event_pb2,
     member_pb2,
     node_pb2,
     node_set_pb2,
@@ -36,6 +37,7 @@ MESSAGES = {
     "ClusterStatus": admin_pb2.ClusterStatus,
     "CommandOutput": node_set_pb2.RunCommandResponse,
     "DeletedApp": app_pb2.DeleteAppResponse,
+    "Event": event_pb2.Event,
     "Host": resource_pb2.Host,
     "Job": admin_pb2.Job,
     "LogChunk": cluster_pb2.StreamLogsResponse,
@@ -54,6 +56,8 @@ MESSAGES = {
     "StoreStatus": admin_pb2.StoreStatus,
     "Supervisors": cluster_pb2.GetSupervisorsResponse,
     "Template": app_pb2.Template,
+    "TemplatePlan": app_pb2.TemplatePlan,
+    "TemplateStatus": app_pb2.TemplateStatus,
     "TokenInfo": admin_pb2.TokenInfo,
 }
 
@@ -71,7 +75,7 @@ def test_every_rpc_has_a_method():
 
 def test_both_clients_take_the_same_arguments():
     assert public_names(Client) == public_names(AsyncClient)
-    for name in {"__init__", *public_names(Client)} - {"app"}:
+    for name in {"__init__", *public_names(Client)} - {"app", "events"}:
         blocking, awaited = (inspect.signature(getattr(c, name)) for c in (Client, AsyncClient))
         assert blocking.parameters == awaited.parameters
 

@@ -8,7 +8,7 @@ from watchbill_server import limits
 from watchbill_server.config import LimitSettings
 
 DOCS = Path(__file__).parents[2] / "docs"
-UNITS = {"KiB": 2**10, "MiB": 2**20, "hours": 3600}
+UNITS = {"KiB": 2**10, "MiB": 2**20, "hours": 3600, "days": 86400}
 
 
 def test_the_table_has_every_limit_with_its_value():

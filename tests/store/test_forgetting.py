@@ -17,7 +17,7 @@ def kinds(etcd):
 
 def test_churn_leaves_only_the_latest_ended_nodes(own_etcd, own_service):
     etcd = own_etcd()
-    config = '[limits]\nended_nodes = 10\n[clusters.pretend]\ndriver = "dummy"'
+    config = '[limits]\nended_nodes = 10\nkeep_events = 1\n[clusters.pretend]\ndriver = "dummy"'
     service = own_service(config=config, args=["--etcd", etcd.url])
     with service.client() as client:
         eventually(lambda: kinds(etcd)["duties"] == 2)
@@ -28,7 +28,7 @@ def test_churn_leaves_only_the_latest_ended_nodes(own_etcd, own_service):
                 client.workers("demo", count=30, command=["anything"]) as workers,
             ):
                 latest = {node.id for node in workers.wait()}
-        eventually(lambda: kinds(etcd) - before == {"nodes": 10, "requests": 3})
+        eventually(lambda: kinds(etcd) - before == {"nodes": 10, "requests": 3, "event_floor": 1})
         assert {node.id for node in client.list_nodes(include_ended=True)} < latest
 
 

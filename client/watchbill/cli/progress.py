@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from watchbill._results import Node
+from watchbill._results import Node, NodeState
 from watchbill.cli.node_views import detail
 from watchbill.cli.output import STATE_COLOURS, printable, remark
 
@@ -52,15 +52,24 @@ class Progress:
             return
         # A node that was never waited for is news only in the command's result.
         for node in (*waiting, *(node for node in done if node.id in self._lines)):
-            line = printable(": ".join(filter(None, [node.id, node.state, detail(node)])), keep="")
-            if line != self._lines.get(node.id):
-                self._lines[node.id] = line
-                remark(line)
+            self._remark_on(node)
+
+    def mention(self, ended: Sequence[Node]) -> None:
+        """Leaves a lasting line for each that failed, even on a terminal."""
+        for node in ended:
+            if node.state is NodeState.FAILED or not self._live:
+                self._remark_on(node)
 
     def note_outage(self, is_away: bool) -> None:
         if is_away != self._is_away:
             self._is_away = is_away
             remark(_AWAY if is_away else "The service is back.")
+
+    def _remark_on(self, node: Node) -> None:
+        line = printable(": ".join(filter(None, [node.id, node.state, detail(node)])), keep="")
+        if line != self._lines.get(node.id):
+            self._lines[node.id] = line
+            remark(line)
 
     def _warn(self, node: Node) -> None:
         for warning in node.warnings:

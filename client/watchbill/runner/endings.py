@@ -34,6 +34,12 @@ def of_itself(returncode: int, *, out_of_memory: bool, memory_limit_bytes: int) 
     return Ending("exited", f"the command exited with code {returncode}")
 
 
+def in_prelude(line: str, code: int) -> Ending:
+    return Ending(
+        "setup_failed", f"{line} exited with code {code}, so the command was not run; see its log"
+    )
+
+
 def exit_code(returncode: int) -> int:
     """As a shell would give it."""
     return returncode if returncode >= 0 else 128 - returncode

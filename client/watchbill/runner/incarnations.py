@@ -11,6 +11,7 @@ from watchbill.runner import endings, readiness
 from watchbill.runner.keeper import Keeper
 from watchbill.runner.link import Link
 from watchbill.runner.log import Log
+from watchbill.runner.prelude import Prelude
 from watchbill.runner.preparation import Preparer, placeholders_of, stop_grace
 from watchbill.runner.spawn import StartError
 from watchbill.runner.v1 import runner_pb2 as pb
@@ -34,6 +35,9 @@ class _Run:
         self.ending: endings.Ending | None = None
         """Why we are stopping it, if we are."""
         self.is_over = threading.Event()
+        self.prelude = Prelude(assignment)
+        self.is_awaited = False
+        """Whether its command has begun, and with it the readiness check."""
 
 
 class Incarnations:
@@ -64,6 +68,9 @@ class Incarnations:
     @property
     def deadline(self) -> float | None:
         return self._run.deadline if self._run else None
+
+    def sources(self) -> tuple[int, ...]:
+        return self._run.prelude.pipe[:1] if self._run else ()
 
     def fill(self, command: list[str]) -> list[str] | None:
         """Replaces a further command's placeholders. None unless an incarnation is running."""
@@ -99,15 +106,19 @@ class Incarnations:
             return
         match answer:
             case ("started", pid):
-                self._started(run, pid)
+                self.report.phase, self.report.pid = pb.PHASE_STARTED, pid
+                self.hear_steps()
             case ("failed", message, exit_code):
                 self._ended(endings.Ending("start_failed", message), exit_code)
             case ("ended", returncode, was_stopped, out_of_memory):
+                self.hear_steps()
                 ending = endings.of_itself(
                     returncode,
                     out_of_memory=out_of_memory,
                     memory_limit_bytes=run.assignment.memory_limit_bytes,
                 )
+                if ending.reason == "exited" and not run.prelude.is_over:
+                    ending = endings.in_prelude(run.prelude.line, returncode)
                 # A scheduler signals the command as well as us, and may get there first.
                 if run.ending and (
                     was_stopped or returncode < 0 or run.ending.reason == "terminated"
@@ -118,6 +129,18 @@ class Incarnations:
                 if self._next:
                     self._next.stop = True
                 self._ended(endings.terminated("its runner's keeper process was killed"), 137)
+
+    def hear_steps(self) -> None:
+        if (run := self._run) is None:
+            return
+        run.prelude.hear()
+        if run.is_awaited or not self.report.pid:
+            return
+        self.report.steps = run.prelude.steps
+        if run.prelude.is_over:
+            self._await_ready(run)
+        else:
+            self.report.message = f"running {run.prelude.line}"
 
     def hear_probe(self, probed: Probed) -> None:
         run = self._run
@@ -151,10 +174,10 @@ class Incarnations:
             self._ended(endings.Ending("start_failed", str(error)), error.exit_code)
             return
         self._run = _Run(assignment, address)
-        self._keeper.start(launch)
+        self._keeper.start(launch, *self._run.prelude.pipe[1:])
 
-    def _started(self, run: _Run, pid: int) -> None:
-        self.report.phase, self.report.pid = pb.PHASE_STARTED, pid
+    def _await_ready(self, run: _Run) -> None:
+        run.is_awaited, self.report.message = True, ""
         check = run.assignment.ready or "started"
         if check == "started":
             threading.Thread(target=self._settle, args=(run,), daemon=True).start()
@@ -184,8 +207,9 @@ class Incarnations:
         report, run, self._run = self.report, self._run, None
         if run:
             run.is_over.set()
+            run.prelude.close()
             # With no check to pass, a command that has run at all has not ended too soon.
-            report.was_ready |= bool(report.pid) and run.assignment.ready in ("", "started")
+            report.was_ready |= run.is_awaited and run.assignment.ready in ("", "started")
         report.phase, report.reason, report.message = pb.PHASE_ENDED, *ending
         if exit_code is not None:
             report.exit_code = exit_code

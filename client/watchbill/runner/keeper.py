@@ -44,8 +44,9 @@ class Keeper:
         os.close(command_output)
         os.set_blocking(self.output, False)
 
-    def start(self, launch: Launch) -> None:
-        self._order("start", *launch)
+    def start(self, launch: Launch, *given: int) -> None:
+        """A file that is given replaces the command's standard input."""
+        self._order("start", *launch, files=given)
 
     def stop(self, grace: float | None = None) -> None:
         self._order("stop", grace)
@@ -114,11 +115,14 @@ class _Keeping:
         kills_around = ours.oom_kills()
         doors = set(groups.make(launch.cpu_limit, launch.memory_limit_bytes).values())
         try:
-            pid = spawn(launch, self._output, doors)
+            pid = spawn(launch, self._output, doors, *self._line.files)
         except StartError as error:
             groups.remove()
             self._line.send("failed", str(error), error.exit_code)
             return
+        finally:
+            for file in self._line.files:
+                os.close(file)
         self._line.send("started", pid)
         tree = Tree(pid, launch.stop_grace)
         # A further command that is killed for memory says nothing of how the node's own ends.

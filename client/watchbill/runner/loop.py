@@ -73,7 +73,7 @@ class Loop:
 
     def _turn(self, deadline: float) -> None:
         timeout = max(min(deadline, self._next_deadline()) - time.monotonic(), 0)
-        sources = [*self._sources, *self._execs.sources()]
+        sources = [*self._sources, *self._incarnations.sources(), *self._execs.sources()]
         readable, _, _ = select.select(sources, [], [], min(timeout, 3600))
         self._hear_signals()
         while self._inbox:
@@ -84,6 +84,7 @@ class Loop:
                     self._execs.cancel_all()
                 case Probed() as probed:
                     self._incarnations.hear_probe(probed)
+        self._incarnations.hear_steps()
         if self._keeper.output in readable:
             self._take_output(LARGEST_CHUNK)
         if self._keeper.line.fileno() in readable:

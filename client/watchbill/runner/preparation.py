@@ -4,7 +4,7 @@ import os
 
 from watchbill._addresses import Address, parse_address
 from watchbill._commands import fill_placeholders
-from watchbill.runner import network
+from watchbill.runner import network, prelude
 from watchbill.runner.environment import command_environment
 from watchbill.runner.spawn import Launch, StartError
 from watchbill.runner.v1 import runner_pb2 as pb
@@ -48,7 +48,7 @@ class Preparer:
             env.pop("PWD", None)
         grace = stop_grace(assignment)
         return Launch(
-            fill_placeholders(assignment.command, placeholders),
+            prelude.around(assignment, fill_placeholders(assignment.command, placeholders)),
             env,
             cwd,
             assignment.cpu_limit,

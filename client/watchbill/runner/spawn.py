@@ -34,14 +34,18 @@ class Launch(NamedTuple):
     stop_grace: float
 
 
-def spawn(launch: Launch, output: int, cgroup_doors: Iterable[str]) -> int:
-    """Returns the pid of the command, which leads a process group of its own."""
+def spawn(launch: Launch, output: int, cgroup_doors: Iterable[str], given: int = 0) -> int:
+    """Returns the pid of the command, which leads a process group of its own.
+
+    It gets the file `given` in place of standard input.
+    """
     failure_reader, failure_writer = os.pipe()
     with open(failure_reader, "rb") as failures:
         try:
             pid = os.fork()
             if pid == 0:
                 try:
+                    os.dup2(given, 0)
                     _become(launch, output, cgroup_doors)
                 except Exception as error:
                     exit_code = error.exit_code if isinstance(error, StartError) else 126

@@ -13,9 +13,10 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
+from watchbill.v1 import member_pb2 as watchbill_dot_v1_dot_member__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16watchbill/v1/app.proto\x12\x0cwatchbill.v1\x1a\x1egoogle/protobuf/duration.proto\"\xbf\x04\n\x08Template\x12\x10\n\x03\x63pu\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x0cmemory_bytes\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12\x11\n\x04gpus\x18\x03 \x01(\x05H\x02\x88\x01\x01\x12+\n\x08walltime\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05queue\x18\x05 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x06 \x03(\t\x12,\n\x03\x65nv\x18\x07 \x03(\x0b\x32\x1f.watchbill.v1.Template.EnvEntry\x12\x0b\n\x03\x63wd\x18\x08 \x01(\t\x12\x15\n\rpreferred_cwd\x18\t \x01(\t\x12\r\n\x05ready\x18\n \x01(\t\x12\x0f\n\x07\x61\x63\x63ount\x18\x0b \x01(\t\x12\x0b\n\x03qos\x18\x0c \x01(\t\x12\x17\n\x0fpreferred_hosts\x18\r \x03(\t\x12\x18\n\x0bpreemptible\x18\x0e \x01(\x08H\x03\x88\x01\x01\x12\x38\n\tresources\x18\x0f \x03(\x0b\x32%.watchbill.v1.Template.ResourcesEntry\x12\r\n\x05image\x18\x10 \x01(\t\x12\x0c\n\x04init\x18\x11 \x03(\t\x12\r\n\x05setup\x18\x12 \x03(\t\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x06\n\x04_cpuB\x0f\n\r_memory_bytesB\x07\n\x05_gpusB\x0e\n\x0c_preemptible\"\xb6\x01\n\x03\x41pp\x12\x0c\n\x04name\x18\x01 \x01(\t\x12/\n\x07workers\x18\x02 \x03(\x0b\x32\x1e.watchbill.v1.App.WorkersEntry\x12\x14\n\x0cmember_count\x18\x03 \x01(\x05\x12\x12\n\nnode_count\x18\x04 \x01(\x05\x1a\x46\n\x0cWorkersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.watchbill.v1.Template:\x02\x38\x01\"1\n\x0f\x41pplyAppRequest\x12\x1e\n\x03\x61pp\x18\x01 \x01(\x0b\x32\x11.watchbill.v1.App\"C\n\x10\x41pplyAppResponse\x12\x1e\n\x03\x61pp\x18\x01 \x01(\x0b\x32\x11.watchbill.v1.App\x12\x0f\n\x07\x63hanged\x18\x02 \x01(\x08\"\x1c\n\rGetAppRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\"0\n\x0eGetAppResponse\x12\x1e\n\x03\x61pp\x18\x01 \x01(\x0b\x32\x11.watchbill.v1.App\"8\n\x0fListAppsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"L\n\x10ListAppsResponse\x12\x1f\n\x04\x61pps\x18\x01 \x03(\x0b\x32\x11.watchbill.v1.App\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1f\n\x10\x44\x65leteAppRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\"<\n\x11\x44\x65leteAppResponse\x12\x16\n\x0ereleased_count\x18\x01 \x01(\x05\x12\x0f\n\x07\x65xisted\x18\x02 \x01(\x08\x32\xb5\x02\n\nAppService\x12I\n\x08\x41pplyApp\x12\x1d.watchbill.v1.ApplyAppRequest\x1a\x1e.watchbill.v1.ApplyAppResponse\x12\x43\n\x06GetApp\x12\x1b.watchbill.v1.GetAppRequest\x1a\x1c.watchbill.v1.GetAppResponse\x12I\n\x08ListApps\x12\x1d.watchbill.v1.ListAppsRequest\x1a\x1e.watchbill.v1.ListAppsResponse\x12L\n\tDeleteApp\x12\x1e.watchbill.v1.DeleteAppRequest\x1a\x1f.watchbill.v1.DeleteAppResponseB4\n\x0cwatchbill.v1B\x08\x41ppProtoP\x01Z\x18watchbill/v1;watchbillv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16watchbill/v1/app.proto\x12\x0cwatchbill.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x19watchbill/v1/member.proto\"\xdd\x04\n\x08Template\x12\x10\n\x03\x63pu\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x0cmemory_bytes\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12\x11\n\x04gpus\x18\x03 \x01(\x05H\x02\x88\x01\x01\x12+\n\x08walltime\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05queue\x18\x05 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x06 \x03(\t\x12,\n\x03\x65nv\x18\x07 \x03(\x0b\x32\x1f.watchbill.v1.Template.EnvEntry\x12\x0b\n\x03\x63wd\x18\x08 \x01(\t\x12\x15\n\rpreferred_cwd\x18\t \x01(\t\x12\r\n\x05ready\x18\n \x01(\t\x12\x0f\n\x07\x61\x63\x63ount\x18\x0b \x01(\t\x12\x0b\n\x03qos\x18\x0c \x01(\t\x12\x17\n\x0fpreferred_hosts\x18\r \x03(\t\x12\x18\n\x0bpreemptible\x18\x0e \x01(\x08H\x03\x88\x01\x01\x12\x38\n\tresources\x18\x0f \x03(\x0b\x32%.watchbill.v1.Template.ResourcesEntry\x12\r\n\x05image\x18\x10 \x01(\t\x12\x0c\n\x04init\x18\x11 \x03(\t\x12\r\n\x05setup\x18\x12 \x03(\t\x12\x12\n\x05\x63ount\x18\x13 \x01(\x05H\x04\x88\x01\x01\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x06\n\x04_cpuB\x0f\n\r_memory_bytesB\x07\n\x05_gpusB\x0e\n\x0c_preemptibleB\x08\n\x06_count\"\x92\x02\n\x03\x41pp\x12\x0c\n\x04name\x18\x01 \x01(\t\x12/\n\x07workers\x18\x02 \x03(\x0b\x32\x1e.watchbill.v1.App.WorkersEntry\x12\x14\n\x0cmember_count\x18\x03 \x01(\x05\x12\x12\n\nnode_count\x18\x04 \x01(\x05\x12*\n\nsupervisor\x18\x05 \x01(\x0b\x32\x16.watchbill.v1.Template\x12.\n\x08statuses\x18\x06 \x03(\x0b\x32\x1c.watchbill.v1.TemplateStatus\x1a\x46\n\x0cWorkersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.watchbill.v1.Template:\x02\x38\x01\"\xc4\x01\n\x0eTemplateStatus\x12 \n\x04role\x18\x01 \x01(\x0e\x32\x12.watchbill.v1.Role\x12\x10\n\x08template\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x05\x12\x13\n\x0bready_count\x18\x04 \x01(\x05\x12\x16\n\x0eoutdated_count\x18\x05 \x01(\x05\x12\x0e\n\x06\x66\x61iled\x18\x06 \x01(\x08\x12\x0f\n\x07message\x18\x07 \x01(\t\x12\x0f\n\x07node_id\x18\x08 \x01(\t\x12\x10\n\x08log_tail\x18\t \x01(\t\"\xb1\x01\n\x0cTemplatePlan\x12 \n\x04role\x18\x01 \x01(\x0e\x32\x12.watchbill.v1.Role\x12\x10\n\x08template\x18\x02 \x01(\t\x12\x16\n\x0e\x63hanged_fields\x18\x03 \x03(\t\x12\x12\n\nkeep_count\x18\x04 \x01(\x05\x12\x13\n\x0bstart_count\x18\x05 \x01(\x05\x12\x15\n\rreplace_count\x18\x06 \x01(\x05\x12\x15\n\rrelease_count\x18\x07 \x01(\x05\"V\n\x0f\x41pplyAppRequest\x12\x1e\n\x03\x61pp\x18\x01 \x01(\x0b\x32\x11.watchbill.v1.App\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"n\n\x10\x41pplyAppResponse\x12\x1e\n\x03\x61pp\x18\x01 \x01(\x0b\x32\x11.watchbill.v1.App\x12\x0f\n\x07\x63hanged\x18\x02 \x01(\x08\x12)\n\x05plans\x18\x03 \x03(\x0b\x32\x1a.watchbill.v1.TemplatePlan\"N\n\x0fScaleAppRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\x12\x10\n\x08template\x18\x02 \x01(\t\x12\x12\n\x05\x63ount\x18\x03 \x01(\x05H\x00\x88\x01\x01\x42\x08\n\x06_count\"2\n\x10ScaleAppResponse\x12\x1e\n\x03\x61pp\x18\x01 \x01(\x0b\x32\x11.watchbill.v1.App\"\x1d\n\x0eWaitAppRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\"1\n\x0fWaitAppResponse\x12\x1e\n\x03\x61pp\x18\x01 \x01(\x0b\x32\x11.watchbill.v1.App\"\x1c\n\rGetAppRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\"0\n\x0eGetAppResponse\x12\x1e\n\x03\x61pp\x18\x01 \x01(\x0b\x32\x11.watchbill.v1.App\"8\n\x0fListAppsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"L\n\x10ListAppsResponse\x12\x1f\n\x04\x61pps\x18\x01 \x03(\x0b\x32\x11.watchbill.v1.App\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1f\n\x10\x44\x65leteAppRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\"<\n\x11\x44\x65leteAppResponse\x12\x16\n\x0ereleased_count\x18\x01 \x01(\x05\x12\x0f\n\x07\x65xisted\x18\x02 \x01(\x08\x32\xc8\x03\n\nAppService\x12I\n\x08\x41pplyApp\x12\x1d.watchbill.v1.ApplyAppRequest\x1a\x1e.watchbill.v1.ApplyAppResponse\x12I\n\x08ScaleApp\x12\x1d.watchbill.v1.ScaleAppRequest\x1a\x1e.watchbill.v1.ScaleAppResponse\x12\x46\n\x07WaitApp\x12\x1c.watchbill.v1.WaitAppRequest\x1a\x1d.watchbill.v1.WaitAppResponse\x12\x43\n\x06GetApp\x12\x1b.watchbill.v1.GetAppRequest\x1a\x1c.watchbill.v1.GetAppResponse\x12I\n\x08ListApps\x12\x1d.watchbill.v1.ListAppsRequest\x1a\x1e.watchbill.v1.ListAppsResponse\x12L\n\tDeleteApp\x12\x1e.watchbill.v1.DeleteAppRequest\x1a\x1f.watchbill.v1.DeleteAppResponseB4\n\x0cwatchbill.v1B\x08\x41ppProtoP\x01Z\x18watchbill/v1;watchbillv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -29,32 +30,44 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_TEMPLATE_RESOURCESENTRY']._serialized_options = b'8\001'
   _globals['_APP_WORKERSENTRY']._options = None
   _globals['_APP_WORKERSENTRY']._serialized_options = b'8\001'
-  _globals['_TEMPLATE']._serialized_start=73
-  _globals['_TEMPLATE']._serialized_end=648
-  _globals['_TEMPLATE_ENVENTRY']._serialized_start=506
-  _globals['_TEMPLATE_ENVENTRY']._serialized_end=548
-  _globals['_TEMPLATE_RESOURCESENTRY']._serialized_start=550
-  _globals['_TEMPLATE_RESOURCESENTRY']._serialized_end=598
-  _globals['_APP']._serialized_start=651
-  _globals['_APP']._serialized_end=833
-  _globals['_APP_WORKERSENTRY']._serialized_start=763
-  _globals['_APP_WORKERSENTRY']._serialized_end=833
-  _globals['_APPLYAPPREQUEST']._serialized_start=835
-  _globals['_APPLYAPPREQUEST']._serialized_end=884
-  _globals['_APPLYAPPRESPONSE']._serialized_start=886
-  _globals['_APPLYAPPRESPONSE']._serialized_end=953
-  _globals['_GETAPPREQUEST']._serialized_start=955
-  _globals['_GETAPPREQUEST']._serialized_end=983
-  _globals['_GETAPPRESPONSE']._serialized_start=985
-  _globals['_GETAPPRESPONSE']._serialized_end=1033
-  _globals['_LISTAPPSREQUEST']._serialized_start=1035
-  _globals['_LISTAPPSREQUEST']._serialized_end=1091
-  _globals['_LISTAPPSRESPONSE']._serialized_start=1093
-  _globals['_LISTAPPSRESPONSE']._serialized_end=1169
-  _globals['_DELETEAPPREQUEST']._serialized_start=1171
-  _globals['_DELETEAPPREQUEST']._serialized_end=1202
-  _globals['_DELETEAPPRESPONSE']._serialized_start=1204
-  _globals['_DELETEAPPRESPONSE']._serialized_end=1264
-  _globals['_APPSERVICE']._serialized_start=1267
-  _globals['_APPSERVICE']._serialized_end=1576
+  _globals['_TEMPLATE']._serialized_start=100
+  _globals['_TEMPLATE']._serialized_end=705
+  _globals['_TEMPLATE_ENVENTRY']._serialized_start=553
+  _globals['_TEMPLATE_ENVENTRY']._serialized_end=595
+  _globals['_TEMPLATE_RESOURCESENTRY']._serialized_start=597
+  _globals['_TEMPLATE_RESOURCESENTRY']._serialized_end=645
+  _globals['_APP']._serialized_start=708
+  _globals['_APP']._serialized_end=982
+  _globals['_APP_WORKERSENTRY']._serialized_start=912
+  _globals['_APP_WORKERSENTRY']._serialized_end=982
+  _globals['_TEMPLATESTATUS']._serialized_start=985
+  _globals['_TEMPLATESTATUS']._serialized_end=1181
+  _globals['_TEMPLATEPLAN']._serialized_start=1184
+  _globals['_TEMPLATEPLAN']._serialized_end=1361
+  _globals['_APPLYAPPREQUEST']._serialized_start=1363
+  _globals['_APPLYAPPREQUEST']._serialized_end=1449
+  _globals['_APPLYAPPRESPONSE']._serialized_start=1451
+  _globals['_APPLYAPPRESPONSE']._serialized_end=1561
+  _globals['_SCALEAPPREQUEST']._serialized_start=1563
+  _globals['_SCALEAPPREQUEST']._serialized_end=1641
+  _globals['_SCALEAPPRESPONSE']._serialized_start=1643
+  _globals['_SCALEAPPRESPONSE']._serialized_end=1693
+  _globals['_WAITAPPREQUEST']._serialized_start=1695
+  _globals['_WAITAPPREQUEST']._serialized_end=1724
+  _globals['_WAITAPPRESPONSE']._serialized_start=1726
+  _globals['_WAITAPPRESPONSE']._serialized_end=1775
+  _globals['_GETAPPREQUEST']._serialized_start=1777
+  _globals['_GETAPPREQUEST']._serialized_end=1805
+  _globals['_GETAPPRESPONSE']._serialized_start=1807
+  _globals['_GETAPPRESPONSE']._serialized_end=1855
+  _globals['_LISTAPPSREQUEST']._serialized_start=1857
+  _globals['_LISTAPPSREQUEST']._serialized_end=1913
+  _globals['_LISTAPPSRESPONSE']._serialized_start=1915
+  _globals['_LISTAPPSRESPONSE']._serialized_end=1991
+  _globals['_DELETEAPPREQUEST']._serialized_start=1993
+  _globals['_DELETEAPPREQUEST']._serialized_end=2024
+  _globals['_DELETEAPPRESPONSE']._serialized_start=2026
+  _globals['_DELETEAPPRESPONSE']._serialized_end=2086
+  _globals['_APPSERVICE']._serialized_start=2089
+  _globals['_APPSERVICE']._serialized_end=2545
 # @@protoc_insertion_point(module_scope)

@@ -10,6 +10,7 @@ import google.protobuf.duration_pb2
 import google.protobuf.internal.containers
 import google.protobuf.message
 import typing
+import watchbill.v1.member_pb2
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
@@ -69,6 +70,7 @@ class Template(google.protobuf.message.Message):
     IMAGE_FIELD_NUMBER: builtins.int
     INIT_FIELD_NUMBER: builtins.int
     SETUP_FIELD_NUMBER: builtins.int
+    COUNT_FIELD_NUMBER: builtins.int
     cpu: builtins.float
     """CPUs for each node."""
     memory_bytes: builtins.int
@@ -91,6 +93,8 @@ class Template(google.protobuf.message.Message):
     """Lets the scheduler end the node for other work."""
     image: builtins.str
     """The container image, on a cluster that runs containers."""
+    count: builtins.int
+    """How many nodes to keep up. Default: 1 for a supervisor, and 0 for workers."""
     @property
     def walltime(self) -> google.protobuf.duration_pb2.Duration:
         """How long a node may run."""
@@ -140,9 +144,12 @@ class Template(google.protobuf.message.Message):
         image: builtins.str = ...,
         init: collections.abc.Iterable[builtins.str] | None = ...,
         setup: collections.abc.Iterable[builtins.str] | None = ...,
+        count: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "cpu", b"cpu", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "resources", b"resources", "setup", b"setup", "walltime", b"walltime"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "walltime", b"walltime"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "resources", b"resources", "setup", b"setup", "walltime", b"walltime"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cpu", b"_cpu"]) -> typing.Literal["cpu"] | None: ...
     @typing.overload
@@ -182,6 +189,8 @@ class App(google.protobuf.message.Message):
     WORKERS_FIELD_NUMBER: builtins.int
     MEMBER_COUNT_FIELD_NUMBER: builtins.int
     NODE_COUNT_FIELD_NUMBER: builtins.int
+    SUPERVISOR_FIELD_NUMBER: builtins.int
+    STATUSES_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Its name."""
     member_count: builtins.int
@@ -192,6 +201,14 @@ class App(google.protobuf.message.Message):
     def workers(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___Template]:
         """Its worker templates by name. A request that names none uses "default"."""
 
+    @property
+    def supervisor(self) -> global___Template:
+        """Its supervisor's template, if watchbill starts that too. Kept workers wait for it."""
+
+    @property
+    def statuses(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TemplateStatus]:
+        """Output only. How each template's kept nodes are doing, the supervisor's first."""
+
     def __init__(
         self,
         *,
@@ -199,10 +216,107 @@ class App(google.protobuf.message.Message):
         workers: collections.abc.Mapping[builtins.str, global___Template] | None = ...,
         member_count: builtins.int = ...,
         node_count: builtins.int = ...,
+        supervisor: global___Template | None = ...,
+        statuses: collections.abc.Iterable[global___TemplateStatus] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["member_count", b"member_count", "name", b"name", "node_count", b"node_count", "workers", b"workers"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["supervisor", b"supervisor"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["member_count", b"member_count", "name", b"name", "node_count", b"node_count", "statuses", b"statuses", "supervisor", b"supervisor", "workers", b"workers"]) -> None: ...
 
 global___App = App
+
+@typing.final
+class TemplateStatus(google.protobuf.message.Message):
+    """How one template's kept nodes are doing."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ROLE_FIELD_NUMBER: builtins.int
+    TEMPLATE_FIELD_NUMBER: builtins.int
+    COUNT_FIELD_NUMBER: builtins.int
+    READY_COUNT_FIELD_NUMBER: builtins.int
+    OUTDATED_COUNT_FIELD_NUMBER: builtins.int
+    FAILED_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    NODE_ID_FIELD_NUMBER: builtins.int
+    LOG_TAIL_FIELD_NUMBER: builtins.int
+    role: watchbill.v1.member_pb2.Role.ValueType
+    """The role of its nodes."""
+    template: builtins.str
+    """Its name. Empty for the supervisor's."""
+    count: builtins.int
+    """How many nodes are wanted."""
+    ready_count: builtins.int
+    """How many are ready, outdated ones aside."""
+    outdated_count: builtins.int
+    """How many still run an earlier form of the template."""
+    failed: builtins.bool
+    """True if it kept failing. It starts no more nodes until the app is applied or it is scaled."""
+    message: builtins.str
+    """Why nodes that are missing are not being started, if any are."""
+    node_id: builtins.str
+    """The node that failed last, if the template has not recovered since."""
+    log_tail: builtins.str
+    """The end of that node's output."""
+    def __init__(
+        self,
+        *,
+        role: watchbill.v1.member_pb2.Role.ValueType = ...,
+        template: builtins.str = ...,
+        count: builtins.int = ...,
+        ready_count: builtins.int = ...,
+        outdated_count: builtins.int = ...,
+        failed: builtins.bool = ...,
+        message: builtins.str = ...,
+        node_id: builtins.str = ...,
+        log_tail: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count", "failed", b"failed", "log_tail", b"log_tail", "message", b"message", "node_id", b"node_id", "outdated_count", b"outdated_count", "ready_count", b"ready_count", "role", b"role", "template", b"template"]) -> None: ...
+
+global___TemplateStatus = TemplateStatus
+
+@typing.final
+class TemplatePlan(google.protobuf.message.Message):
+    """What applying an app does to one template."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ROLE_FIELD_NUMBER: builtins.int
+    TEMPLATE_FIELD_NUMBER: builtins.int
+    CHANGED_FIELDS_FIELD_NUMBER: builtins.int
+    KEEP_COUNT_FIELD_NUMBER: builtins.int
+    START_COUNT_FIELD_NUMBER: builtins.int
+    REPLACE_COUNT_FIELD_NUMBER: builtins.int
+    RELEASE_COUNT_FIELD_NUMBER: builtins.int
+    role: watchbill.v1.member_pb2.Role.ValueType
+    """The role of its nodes."""
+    template: builtins.str
+    """Its name. Empty for the supervisor's."""
+    keep_count: builtins.int
+    """Nodes that stay as they are."""
+    start_count: builtins.int
+    """Nodes that are added."""
+    replace_count: builtins.int
+    """Nodes that give way to new ones."""
+    release_count: builtins.int
+    """Nodes that are released."""
+    @property
+    def changed_fields(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The fields that differ from the stored ones."""
+
+    def __init__(
+        self,
+        *,
+        role: watchbill.v1.member_pb2.Role.ValueType = ...,
+        template: builtins.str = ...,
+        changed_fields: collections.abc.Iterable[builtins.str] | None = ...,
+        keep_count: builtins.int = ...,
+        start_count: builtins.int = ...,
+        replace_count: builtins.int = ...,
+        release_count: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["changed_fields", b"changed_fields", "keep_count", b"keep_count", "release_count", b"release_count", "replace_count", b"replace_count", "role", b"role", "start_count", b"start_count", "template", b"template"]) -> None: ...
+
+global___TemplatePlan = TemplatePlan
 
 @typing.final
 class ApplyAppRequest(google.protobuf.message.Message):
@@ -211,6 +325,12 @@ class ApplyAppRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     APP_FIELD_NUMBER: builtins.int
+    DRY_RUN_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    dry_run: builtins.bool
+    """Only checks it, and says what would be done."""
+    request_id: builtins.str
+    """Makes the call safe to repeat: it is not reported as a second `up`."""
     @property
     def app(self) -> global___App:
         """The app as it should be."""
@@ -219,9 +339,11 @@ class ApplyAppRequest(google.protobuf.message.Message):
         self,
         *,
         app: global___App | None = ...,
+        dry_run: builtins.bool = ...,
+        request_id: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["app", b"app"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["app", b"app"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app", "dry_run", b"dry_run", "request_id", b"request_id"]) -> None: ...
 
 global___ApplyAppRequest = ApplyAppRequest
 
@@ -233,8 +355,64 @@ class ApplyAppResponse(google.protobuf.message.Message):
 
     APP_FIELD_NUMBER: builtins.int
     CHANGED_FIELD_NUMBER: builtins.int
+    PLANS_FIELD_NUMBER: builtins.int
     changed: builtins.bool
     """False if it was already so."""
+    @property
+    def app(self) -> global___App:
+        """The app as it now is, or after a dry run would be."""
+
+    @property
+    def plans(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TemplatePlan]:
+        """What is done to each template, those that are removed included."""
+
+    def __init__(
+        self,
+        *,
+        app: global___App | None = ...,
+        changed: builtins.bool = ...,
+        plans: collections.abc.Iterable[global___TemplatePlan] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["app", b"app"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app", "changed", b"changed", "plans", b"plans"]) -> None: ...
+
+global___ApplyAppResponse = ApplyAppResponse
+
+@typing.final
+class ScaleAppRequest(google.protobuf.message.Message):
+    """Asks for another number of workers."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    APP_FIELD_NUMBER: builtins.int
+    TEMPLATE_FIELD_NUMBER: builtins.int
+    COUNT_FIELD_NUMBER: builtins.int
+    app: builtins.str
+    """The app."""
+    template: builtins.str
+    """The worker template. Default: "default", or else the only one."""
+    count: builtins.int
+    """How many nodes to keep up. Required."""
+    def __init__(
+        self,
+        *,
+        app: builtins.str = ...,
+        template: builtins.str = ...,
+        count: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_count", b"_count", "count", b"count"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "app", b"app", "count", b"count", "template", b"template"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
+
+global___ScaleAppRequest = ScaleAppRequest
+
+@typing.final
+class ScaleAppResponse(google.protobuf.message.Message):
+    """The scaled app."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    APP_FIELD_NUMBER: builtins.int
     @property
     def app(self) -> global___App:
         """The app as it now is."""
@@ -243,12 +421,50 @@ class ApplyAppResponse(google.protobuf.message.Message):
         self,
         *,
         app: global___App | None = ...,
-        changed: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["app", b"app"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["app", b"app", "changed", b"changed"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app"]) -> None: ...
 
-global___ApplyAppResponse = ApplyAppResponse
+global___ScaleAppResponse = ScaleAppResponse
+
+@typing.final
+class WaitAppRequest(google.protobuf.message.Message):
+    """Asks to wait for an app's kept nodes."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    APP_FIELD_NUMBER: builtins.int
+    app: builtins.str
+    """The app."""
+    def __init__(
+        self,
+        *,
+        app: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app"]) -> None: ...
+
+global___WaitAppRequest = WaitAppRequest
+
+@typing.final
+class WaitAppResponse(google.protobuf.message.Message):
+    """An app that is up."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    APP_FIELD_NUMBER: builtins.int
+    @property
+    def app(self) -> global___App:
+        """The app."""
+
+    def __init__(
+        self,
+        *,
+        app: global___App | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["app", b"app"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app"]) -> None: ...
+
+global___WaitAppResponse = WaitAppResponse
 
 @typing.final
 class GetAppRequest(google.protobuf.message.Message):

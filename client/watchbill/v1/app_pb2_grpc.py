@@ -6,7 +6,7 @@ from watchbill.v1 import app_pb2 as watchbill_dot_v1_dot_app__pb2
 
 
 class AppServiceStub(object):
-    """Stores what is known of an app beyond its live members and nodes.
+    """Stores apps' templates, and keeps up as many nodes of each as its count says.
     """
 
     def __init__(self, channel):
@@ -19,6 +19,16 @@ class AppServiceStub(object):
                 '/watchbill.v1.AppService/ApplyApp',
                 request_serializer=watchbill_dot_v1_dot_app__pb2.ApplyAppRequest.SerializeToString,
                 response_deserializer=watchbill_dot_v1_dot_app__pb2.ApplyAppResponse.FromString,
+                )
+        self.ScaleApp = channel.unary_unary(
+                '/watchbill.v1.AppService/ScaleApp',
+                request_serializer=watchbill_dot_v1_dot_app__pb2.ScaleAppRequest.SerializeToString,
+                response_deserializer=watchbill_dot_v1_dot_app__pb2.ScaleAppResponse.FromString,
+                )
+        self.WaitApp = channel.unary_unary(
+                '/watchbill.v1.AppService/WaitApp',
+                request_serializer=watchbill_dot_v1_dot_app__pb2.WaitAppRequest.SerializeToString,
+                response_deserializer=watchbill_dot_v1_dot_app__pb2.WaitAppResponse.FromString,
                 )
         self.GetApp = channel.unary_unary(
                 '/watchbill.v1.AppService/GetApp',
@@ -38,11 +48,26 @@ class AppServiceStub(object):
 
 
 class AppServiceServicer(object):
-    """Stores what is known of an app beyond its live members and nodes.
+    """Stores apps' templates, and keeps up as many nodes of each as its count says.
     """
 
     def ApplyApp(self, request, context):
-        """Creates an app or replaces its templates. Running nodes are left as they are.
+        """Creates an app or replaces its templates, and returns at once. The kept nodes of a changed
+        template are replaced a few at a time. Requested nodes are left as they are.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ScaleApp(self, request, context):
+        """Sets one worker template's count, and returns at once. Queued nodes go before running ones.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WaitApp(self, request, context):
+        """Returns once every template has its count of ready nodes, or fails if one keeps failing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -63,7 +88,7 @@ class AppServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def DeleteApp(self, request, context):
-        """Forgets an app's templates and releases its nodes. Returns once they are gone.
+        """Forgets an app's templates, ends its nodes' tokens and releases them. Returns once they are gone.
         Members that watchbill did not start stay. Deleting twice succeeds.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -77,6 +102,16 @@ def add_AppServiceServicer_to_server(servicer, server):
                     servicer.ApplyApp,
                     request_deserializer=watchbill_dot_v1_dot_app__pb2.ApplyAppRequest.FromString,
                     response_serializer=watchbill_dot_v1_dot_app__pb2.ApplyAppResponse.SerializeToString,
+            ),
+            'ScaleApp': grpc.unary_unary_rpc_method_handler(
+                    servicer.ScaleApp,
+                    request_deserializer=watchbill_dot_v1_dot_app__pb2.ScaleAppRequest.FromString,
+                    response_serializer=watchbill_dot_v1_dot_app__pb2.ScaleAppResponse.SerializeToString,
+            ),
+            'WaitApp': grpc.unary_unary_rpc_method_handler(
+                    servicer.WaitApp,
+                    request_deserializer=watchbill_dot_v1_dot_app__pb2.WaitAppRequest.FromString,
+                    response_serializer=watchbill_dot_v1_dot_app__pb2.WaitAppResponse.SerializeToString,
             ),
             'GetApp': grpc.unary_unary_rpc_method_handler(
                     servicer.GetApp,
@@ -101,7 +136,7 @@ def add_AppServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AppService(object):
-    """Stores what is known of an app beyond its live members and nodes.
+    """Stores apps' templates, and keeps up as many nodes of each as its count says.
     """
 
     @staticmethod
@@ -118,6 +153,40 @@ class AppService(object):
         return grpc.experimental.unary_unary(request, target, '/watchbill.v1.AppService/ApplyApp',
             watchbill_dot_v1_dot_app__pb2.ApplyAppRequest.SerializeToString,
             watchbill_dot_v1_dot_app__pb2.ApplyAppResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ScaleApp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/watchbill.v1.AppService/ScaleApp',
+            watchbill_dot_v1_dot_app__pb2.ScaleAppRequest.SerializeToString,
+            watchbill_dot_v1_dot_app__pb2.ScaleAppResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def WaitApp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/watchbill.v1.AppService/WaitApp',
+            watchbill_dot_v1_dot_app__pb2.WaitAppRequest.SerializeToString,
+            watchbill_dot_v1_dot_app__pb2.WaitAppResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

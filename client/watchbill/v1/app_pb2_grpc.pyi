@@ -18,14 +18,28 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class AppServiceStub:
-    """Stores what is known of an app beyond its live members and nodes."""
+    """Stores apps' templates, and keeps up as many nodes of each as its count says."""
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     ApplyApp: grpc.UnaryUnaryMultiCallable[
         watchbill.v1.app_pb2.ApplyAppRequest,
         watchbill.v1.app_pb2.ApplyAppResponse,
     ]
-    """Creates an app or replaces its templates. Running nodes are left as they are."""
+    """Creates an app or replaces its templates, and returns at once. The kept nodes of a changed
+    template are replaced a few at a time. Requested nodes are left as they are.
+    """
+
+    ScaleApp: grpc.UnaryUnaryMultiCallable[
+        watchbill.v1.app_pb2.ScaleAppRequest,
+        watchbill.v1.app_pb2.ScaleAppResponse,
+    ]
+    """Sets one worker template's count, and returns at once. Queued nodes go before running ones."""
+
+    WaitApp: grpc.UnaryUnaryMultiCallable[
+        watchbill.v1.app_pb2.WaitAppRequest,
+        watchbill.v1.app_pb2.WaitAppResponse,
+    ]
+    """Returns once every template has its count of ready nodes, or fails if one keeps failing."""
 
     GetApp: grpc.UnaryUnaryMultiCallable[
         watchbill.v1.app_pb2.GetAppRequest,
@@ -43,18 +57,32 @@ class AppServiceStub:
         watchbill.v1.app_pb2.DeleteAppRequest,
         watchbill.v1.app_pb2.DeleteAppResponse,
     ]
-    """Forgets an app's templates and releases its nodes. Returns once they are gone.
+    """Forgets an app's templates, ends its nodes' tokens and releases them. Returns once they are gone.
     Members that watchbill did not start stay. Deleting twice succeeds.
     """
 
 class AppServiceAsyncStub:
-    """Stores what is known of an app beyond its live members and nodes."""
+    """Stores apps' templates, and keeps up as many nodes of each as its count says."""
 
     ApplyApp: grpc.aio.UnaryUnaryMultiCallable[
         watchbill.v1.app_pb2.ApplyAppRequest,
         watchbill.v1.app_pb2.ApplyAppResponse,
     ]
-    """Creates an app or replaces its templates. Running nodes are left as they are."""
+    """Creates an app or replaces its templates, and returns at once. The kept nodes of a changed
+    template are replaced a few at a time. Requested nodes are left as they are.
+    """
+
+    ScaleApp: grpc.aio.UnaryUnaryMultiCallable[
+        watchbill.v1.app_pb2.ScaleAppRequest,
+        watchbill.v1.app_pb2.ScaleAppResponse,
+    ]
+    """Sets one worker template's count, and returns at once. Queued nodes go before running ones."""
+
+    WaitApp: grpc.aio.UnaryUnaryMultiCallable[
+        watchbill.v1.app_pb2.WaitAppRequest,
+        watchbill.v1.app_pb2.WaitAppResponse,
+    ]
+    """Returns once every template has its count of ready nodes, or fails if one keeps failing."""
 
     GetApp: grpc.aio.UnaryUnaryMultiCallable[
         watchbill.v1.app_pb2.GetAppRequest,
@@ -72,12 +100,12 @@ class AppServiceAsyncStub:
         watchbill.v1.app_pb2.DeleteAppRequest,
         watchbill.v1.app_pb2.DeleteAppResponse,
     ]
-    """Forgets an app's templates and releases its nodes. Returns once they are gone.
+    """Forgets an app's templates, ends its nodes' tokens and releases them. Returns once they are gone.
     Members that watchbill did not start stay. Deleting twice succeeds.
     """
 
 class AppServiceServicer(metaclass=abc.ABCMeta):
-    """Stores what is known of an app beyond its live members and nodes."""
+    """Stores apps' templates, and keeps up as many nodes of each as its count says."""
 
     @abc.abstractmethod
     def ApplyApp(
@@ -85,7 +113,25 @@ class AppServiceServicer(metaclass=abc.ABCMeta):
         request: watchbill.v1.app_pb2.ApplyAppRequest,
         context: _ServicerContext,
     ) -> typing.Union[watchbill.v1.app_pb2.ApplyAppResponse, collections.abc.Awaitable[watchbill.v1.app_pb2.ApplyAppResponse]]:
-        """Creates an app or replaces its templates. Running nodes are left as they are."""
+        """Creates an app or replaces its templates, and returns at once. The kept nodes of a changed
+        template are replaced a few at a time. Requested nodes are left as they are.
+        """
+
+    @abc.abstractmethod
+    def ScaleApp(
+        self,
+        request: watchbill.v1.app_pb2.ScaleAppRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[watchbill.v1.app_pb2.ScaleAppResponse, collections.abc.Awaitable[watchbill.v1.app_pb2.ScaleAppResponse]]:
+        """Sets one worker template's count, and returns at once. Queued nodes go before running ones."""
+
+    @abc.abstractmethod
+    def WaitApp(
+        self,
+        request: watchbill.v1.app_pb2.WaitAppRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[watchbill.v1.app_pb2.WaitAppResponse, collections.abc.Awaitable[watchbill.v1.app_pb2.WaitAppResponse]]:
+        """Returns once every template has its count of ready nodes, or fails if one keeps failing."""
 
     @abc.abstractmethod
     def GetApp(
@@ -109,7 +155,7 @@ class AppServiceServicer(metaclass=abc.ABCMeta):
         request: watchbill.v1.app_pb2.DeleteAppRequest,
         context: _ServicerContext,
     ) -> typing.Union[watchbill.v1.app_pb2.DeleteAppResponse, collections.abc.Awaitable[watchbill.v1.app_pb2.DeleteAppResponse]]:
-        """Forgets an app's templates and releases its nodes. Returns once they are gone.
+        """Forgets an app's templates, ends its nodes' tokens and releases them. Returns once they are gone.
         Members that watchbill did not start stay. Deleting twice succeeds.
         """
 

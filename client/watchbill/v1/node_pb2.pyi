@@ -98,6 +98,7 @@ class Node(google.protobuf.message.Message):
     CREATED_AT_FIELD_NUMBER: builtins.int
     SIMULATED_FIELD_NUMBER: builtins.int
     WARNINGS_FIELD_NUMBER: builtins.int
+    KEPT_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Unique in the service, and the same after a restart."""
     app: builtins.str
@@ -146,6 +147,8 @@ class Node(google.protobuf.message.Message):
     """The client that owns it, if any. See ClusterService.HoldNodes."""
     simulated: builtins.bool
     """True on a pretend cluster, where no process runs."""
+    kept: builtins.bool
+    """True if its template's count started it, and not a request."""
     @property
     def state_since(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When it entered its state."""
@@ -188,9 +191,10 @@ class Node(google.protobuf.message.Message):
         created_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         simulated: builtins.bool = ...,
         warnings: collections.abc.Iterable[builtins.str] | None = ...,
+        kept: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "created_at", b"created_at", "exit_code", b"exit_code", "state_since", b"state_since"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "address", b"address", "app", b"app", "cpu", b"cpu", "created_at", b"created_at", "exit_code", b"exit_code", "gpus", b"gpus", "host", b"host", "id", b"id", "incarnation", b"incarnation", "job_id", b"job_id", "log_tail", b"log_tail", "memory_bytes", b"memory_bytes", "message", b"message", "node_set", b"node_set", "owner", b"owner", "pid", b"pid", "queue", b"queue", "rank", b"rank", "reason", b"reason", "request_id", b"request_id", "role", b"role", "scheduler_reason", b"scheduler_reason", "simulated", b"simulated", "state", b"state", "state_since", b"state_since", "template", b"template", "warnings", b"warnings"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "address", b"address", "app", b"app", "cpu", b"cpu", "created_at", b"created_at", "exit_code", b"exit_code", "gpus", b"gpus", "host", b"host", "id", b"id", "incarnation", b"incarnation", "job_id", b"job_id", "kept", b"kept", "log_tail", b"log_tail", "memory_bytes", b"memory_bytes", "message", b"message", "node_set", b"node_set", "owner", b"owner", "pid", b"pid", "queue", b"queue", "rank", b"rank", "reason", b"reason", "request_id", b"request_id", "role", b"role", "scheduler_reason", b"scheduler_reason", "simulated", b"simulated", "state", b"state", "state_since", b"state_since", "template", b"template", "warnings", b"warnings"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_exit_code", b"_exit_code"]) -> typing.Literal["exit_code"] | None: ...
 
 global___Node = Node

@@ -1,8 +1,8 @@
 """What a bearer token opens.
 
 Users' tokens are random, and stored as hashes. Those of jobs and nodes are signed and not stored:
-a node's ends with its incarnation. A job's only ever opens that job, and outlasts its record
-so that a late runner can be told to go.
+a node's ends with its incarnation, or with its app's secret. A job's only ever opens that job,
+and outlasts its record so that a late runner can be told to go.
 """
 
 import hashlib
@@ -12,8 +12,9 @@ import secrets
 from dataclasses import dataclass
 
 from watchbill.v1 import admin_pb2 as pb
+from watchbill.v1.node_pb2 import Node
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.store.state import State, has_ended
+from watchbill_server.store.state import State, has_ended, request_key_of
 
 _USER, _NODE, _JOB = "wb", "wbnode", "wbjob"
 
@@ -59,8 +60,10 @@ def token_hash(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
-def node_token(state: State, node_id: str, incarnation: int) -> str:
-    return _signed(state, f"{_NODE}_{node_id}_{incarnation}")
+def node_token(state: State, node: Node) -> str:
+    app = state.apps.get(node.app)
+    secret = app.secret if app and state.requests[request_key_of(node)].under_app_secret else b""
+    return _signed(state, f"{_NODE}_{node.id}_{node.incarnation}", secret)
 
 
 def job_token(state: State, tag: str) -> str:
@@ -73,12 +76,10 @@ def cluster_secret(state: State, cluster: str) -> bytes:
 
 def identify(state: State, token: str, now: float) -> Caller:
     kind, *claims = token.split("_")
-    if kind in (_NODE, _JOB) and hmac.compare_digest(
-        token.encode(), _signed(state, token.rpartition("_")[0]).encode()
-    ):
-        if kind == _JOB:
-            return Caller(f"the job {claims[0]}", job_tag=claims[0])
-        return _node_caller(state, claims[0], int(claims[1]))
+    if kind == _JOB and claims and _matches(token, job_token(state, claims[0])):
+        return Caller(f"the job {claims[0]}", job_tag=claims[0])
+    if kind == _NODE and claims:
+        return _node_caller(state, claims[0], token)
     for row in state.tokens_by_hash[token_hash(token)].values():
         info = row.value.info
         expires_at = info.expires_at.ToMilliseconds() / 1000 or math.inf
@@ -96,17 +97,25 @@ def identify(state: State, token: str, now: float) -> Caller:
     )
 
 
-def _node_caller(state: State, node_id: str, incarnation: int) -> Caller:
+def _node_caller(state: State, node_id: str, token: str) -> Caller:
     record = state.nodes.get(node_id)
-    if record is None or has_ended(record.node) or record.node.incarnation != incarnation:
+    if (
+        record is None
+        or has_ended(record.node)
+        or not _matches(token, node_token(state, record.node))
+    ):
         raise ServiceError(
             Reason.TOKEN_INVALID,
-            f"The token ended with incarnation {incarnation} of the node {node_id}. "
+            "The token ended with its node's incarnation or its app, or is not this service's. "
             "A program that outlives its node needs one from `watchbill token create`.",
         )
     return Caller(f"the node {node_id}", pb.SCOPE_ALLOCATE, record.node.app, node_id=node_id)
 
 
-def _signed(state: State, claims: str) -> str:
-    signature = hmac.digest(state.installation.signing_key, claims.encode(), "sha256")
+def _matches(given: str, right: str) -> bool:
+    return hmac.compare_digest(given.encode(), right.encode())
+
+
+def _signed(state: State, claims: str, secret: bytes = b"") -> str:
+    signature = hmac.digest(state.installation.signing_key + secret, claims.encode(), "sha256")
     return f"{claims}_{signature[:24].hex()}"

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 
 from watchbill_server.allocation import lifecycle, requests, sets
+from watchbill_server.allocation.apps import applying, endings
 from watchbill_server.allocation.nodes import find_node, write_node
 from watchbill_server.allocation.scout import Scout
 from watchbill_server.allocation.tags import random_id
@@ -86,6 +87,7 @@ class Allocator:
             )
 
         await self._store.transact(decide)
+        await self._lower_counts(seen.node.app)
         return [seen.node.id]
 
     async def release_request(self, key: str) -> list[str]:
@@ -93,7 +95,12 @@ class Allocator:
         await self._store.transact_all(
             lambda: requests.end_request(self._state, key, lifecycle.RELEASED, time.time())
         )
+        await self._lower_counts(key.partition("/")[0])
         return [record.node.id for record in requests.nodes_of(self._state, key)]
+
+    async def _lower_counts(self, app: str) -> None:
+        """The steward would too, but the caller must find it done."""
+        await self._store.transact_all(lambda: [endings.take_releases(self._state, app)])
 
     async def until_ended(self, node_ids: list[str]) -> None:
         deadline = time.monotonic() + _STOP_WAIT
@@ -104,6 +111,10 @@ class Allocator:
                 state.nodes.topic(node_id),
                 timeout=deadline - time.monotonic(),
             )
+
+    async def until_dropped_are_gone(self, app: str) -> None:
+        nodes = (row.value.node for row in self._state.live_nodes_by_app[app].values())
+        await self.until_ended([n.id for n in nodes if n.kept and n.state == lifecycle.STOPPING])
 
     async def reconstruct(self, seen: NodeRecord, incarnation: int, whole_set: bool) -> NodeRecord:
         """Restarts the node unless it has left `incarnation`, or is about to start anyway."""
@@ -125,17 +136,17 @@ class Allocator:
         """Gives how many nodes it released, once their jobs are gone too."""
         state = self._state
         cause = Cause(reason="released", message="Its app was taken down.")
-        await self._store.transact(
-            lambda: Change().delete(state.apps, app) if app in state.apps.rows else None
-        )
+        ids = {row.id for row in state.live_nodes_by_app[app].values() if _is_staying(row.value)}
+        await self._store.transact(lambda: applying.delete(state, app))
         live = [row.value.node for row in state.live_nodes_by_app[app].values()]
+        released = ids | {node.id for node in live if node.state != lifecycle.STOPPING}
         keys = {request_key_of(node) for node in live} | set(state.unexpanded_requests[app])
 
-        def endings() -> Iterator[Change]:
+        def releases() -> Iterator[Change]:
             for key in keys:
                 yield from requests.end_request(state, key, cause, time.time())
 
-        await self._store.transact_all(endings)
+        await self._store.transact_all(releases)
         ids = {node.id for node in live}
         jobs = {row.id for row in state.jobs_by_app[app].values() if ids & {*row.value.node_ids}}
         await state.notices.until(
@@ -147,7 +158,7 @@ class Allocator:
             state.jobs_by_app.topic(app),
             timeout=_STOP_WAIT,
         )
-        return sum(node.state != lifecycle.STOPPING for node in live)
+        return len(released)
 
 
 def _restart(state: State, node_id: str, incarnation: int) -> Change:
@@ -172,7 +183,15 @@ def _restart(state: State, node_id: str, incarnation: int) -> Change:
     if node.state == lifecycle.STOPPING:
         raise _failure(record)
     fresh = lifecycle.restart(record, time.time(), in_place=not has_ended(node))
+    if has_ended(node):
+        # Its count has made up for it, and must not now drop a healthy node in its favour.
+        fresh.node.kept = False
+        fresh.ClearField("keeping")
     return write_node(state, fresh).expect(state.requests, key)
+
+
+def _is_staying(record: NodeRecord) -> bool:
+    return record.node.state != lifecycle.STOPPING
 
 
 def _is_gone(state: State, node_id: str) -> bool:

@@ -47,10 +47,12 @@ def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assig
         return assignment
     template, job = template_of(state, record), state.jobs[record.job]
     _, queue = queues.settings_of(state, node.queue)
-    token = node_token(state, node.id, node.incarnation)
+    token = node_token(state, node)
     env = {"WATCHBILL_APP": node.app, "WATCHBILL_TOKEN": token, "WATCHBILL_NODE_SET": node.node_set}
     assignment.MergeFrom(
         Assignment(
+            init=template.init,
+            setup=template.setup,
             command=template.command,
             env={**env, **template.env},
             cwd=template.cwd,

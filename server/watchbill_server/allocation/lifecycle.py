@@ -77,7 +77,8 @@ def restart(record: NodeRecord, now: float, *, in_place: bool) -> NodeRecord:
     cause = Cause(reason="restarting", message="Waiting for its fresh process to start.")
     fresh = _enter(record, state, cause, now)
     fresh.node.incarnation += 1
-    fresh.node.pid = fresh.lost_submits = 0
+    fresh.node.pid = fresh.lost_submits = fresh.steps = 0
+    fresh.ready_at = 0
     fresh.was_ready = False
     fresh.node.ClearField("exit_code")
     fresh.node.log_tail = ""
@@ -115,11 +116,14 @@ def _enter(
     moved.node.state_since.FromMilliseconds(int(now * 1000))
     moved.ClearField("concern")
     explain(moved.node, cause)
-    moved.was_ready |= state == READY
+    if state == READY:
+        moved.was_ready, moved.ready_at = True, now
+    if state == STARTING:
+        moved.started_at = record.started_at or now
     if state in (PENDING, FINISHED, FAILED):
         moved.job = moved.runner_id = ""
     if state == PENDING:
-        moved.node.job_id = ""
+        moved.node.job_id, moved.started_at = "", 0
     return moved
 
 

@@ -2,7 +2,7 @@
 
 from watchbill.v1 import member_pb2
 from watchbill.v1.app_pb2 import Template
-from watchbill_server.allocation import lifecycle
+from watchbill_server.allocation import lifecycle, node_events
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import NodeRecord, RequestRecord
 from watchbill_server.store.member_keys import member_id, seat_of
@@ -39,14 +39,15 @@ def template_of(state: State, record: NodeRecord) -> Template:
 
 
 def write_node(state: State, record: NodeRecord) -> Change:
-    """Stores a node together with its public member key. The change is empty if nothing differs.
+    """Stores a node with its public member key and its events. Empty if nothing differs.
 
     The key has no lease, since a node outlives any replica.
     """
     node = record.node
-    if state.nodes.get(node.id) == record:
+    if (before := state.nodes.get(node.id)) == record:
         return Change()
     change = Change().put(state.nodes, node.id, record)
+    change.report(*node_events.between(before, record, lambda: template_of(state, record)))
     ours = {row.id for row in state.members_by_node[node.id].values() if not row.lease}
     member = _member_for(state, record)
     # A program that has registered the address itself keeps it.

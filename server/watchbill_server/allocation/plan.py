@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from watchbill._values import format_duration
+from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.allocation import fates, lifecycle, tags
 from watchbill_server.allocation.admission import admit
 from watchbill_server.allocation.clusters import Place
@@ -225,6 +226,10 @@ class _Planner:
         running = own is not None and own.state is JobState.RUNNING
         if self._rules.simulated and own and running:
             record = simulate(record, own, self._now)
+        if running and record.node.role == ROLE_SUPERVISOR and not record.started_at:
+            # Its event is due. A worker's claim sets this, which saves a write.
+            record = copy.copy(record)
+            record.started_at = self._now
         if job.cancelling:
             cause = Cause(reason="cancelled", message="An operator cancelled its job.")
             record = lifecycle.stop(record, cause, self._now)

@@ -6,6 +6,7 @@ from watchbill._addresses import parse_address
 from watchbill._commands import uses_port
 from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill.v1.app_pb2 import Template
+from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server import limits
 from watchbill_server.allocation import lifecycle
 from watchbill_server.allocation.nodes import template_of, write_node
@@ -63,6 +64,8 @@ def absorb(state: State, record: NodeRecord, report: pb.Report, self_at: str, no
     node = heard.node
     # A runner is ahead of its record only after a restore.
     node.incarnation, node.pid = report.incarnation, report.pid
+    if node.role == ROLE_SUPERVISOR:
+        heard.steps = max(record.steps, report.steps)
     if report.address:
         heard.given_address = str(parse_address(report.address))
         if has_address(template):

@@ -9,22 +9,25 @@ from dataclasses import dataclass
 from google.protobuf.json_format import MessageToDict
 
 from watchbill._commands import default_ready_check
+from watchbill._event_kinds import EventKind
 from watchbill._values import suggest
 from watchbill.v1.app_pb2 import Template
+from watchbill.v1.event_pb2 import Event
 from watchbill.v1.member_pb2 import ROLE_WORKER
 from watchbill.v1.node_pb2 import Node
+from watchbill.v1.node_set_pb2 import NODE_SET_STATE_PENDING
 from watchbill_server import limits
-from watchbill_server.allocation import ceilings, lifecycle, queues
+from watchbill_server.allocation import ceilings, lifecycle, node_events, queues
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.allocation.sets import ranks_a_job
 from watchbill_server.drivers import Job
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
-from watchbill_server.store.state import State, cluster_of, request_key
+from watchbill_server.store.state import State, cluster_of, request_key, request_key_of
 from watchbill_server.store.tables import Change
 
 DEFAULT_TEMPLATE = "default"
-_NODES_A_TRANSACTION = 100
+NODES_A_TRANSACTION = 100
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Ask:
         overrides.ClearField("preferred_cwd")
         shape = f"{self.count}x{self.per_host}" if self.together else self.count
         head = f"{shape}/{self.template or DEFAULT_TEMPLATE}/{self.owner}/".encode()
-        return hashlib.sha256(head + _canonical(overrides)).hexdigest()[:32]
+        return hashlib.sha256(head + canonical(overrides)).hexdigest()[:32]
 
 
 def record(state: State, ask: Ask, seed: str, default_queue: str, now: float) -> Change | None:
@@ -60,20 +63,31 @@ def record(state: State, ask: Ask, seed: str, default_queue: str, now: float) ->
     if existing := state.requests.get(ask.key):
         _check_rejoin(existing, ask)
         return None
-    if len(state.nodes_by_ended[False]) + ask.count > limits.LIVE_NODES:
+    request = draft(state, ask, seed, default_queue)
+    request.fingerprint = ask.fingerprint
+    request.deadline = now + ask.timeout if ask.timeout else 0
+    return enter(state, request, NodeRecord(), now)
+
+
+def enter(state: State, request: RequestRecord, first_nodes: NodeRecord, now: float) -> Change:
+    """Completes a draft and records it. Its first nodes also get the fields of `first_nodes`."""
+    if len(state.nodes_by_ended[False]) + request.count > limits.LIVE_NODES:
         raise ServiceError(
             Reason.LIMIT_EXCEEDED,
             f"count: the service's limit is {limits.LIVE_NODES} live nodes. Release some first.",
         )
-    request = draft(state, ask, seed, default_queue)
     if problem := ceilings.why_never(state, request):
         raise ServiceError(Reason.EXCEEDS_QUEUE, problem)
-    request.fingerprint = ask.fingerprint
-    request.deadline = now + ask.timeout if ask.timeout else 0
-    request.prototype.created_at.FromMilliseconds(int(now * 1000))
-    request.prototype.state_since.CopyFrom(request.prototype.created_at)
+    node = request.prototype
+    node.created_at.FromMilliseconds(int(now * 1000))
+    node.state_since.CopyFrom(node.created_at)
+    request.under_app_secret = node.app in state.apps.rows
     # A request from a template cannot slip in behind the deletion of its app.
-    return expand(state, ask.key, request).expect(state.apps, ask.app)
+    change = Change().expect(state.apps, node.app)
+    if node.node_set:
+        request.reported_state = NODE_SET_STATE_PENDING
+        change.report(Event(kind=EventKind.NODE_SET_PENDING, app=node.app, node_set=node.node_set))
+    return change.include(expand(state, request_key_of(node), request, first_nodes))
 
 
 def draft(state: State, ask: Ask, seed: str, default_queue: str) -> RequestRecord:
@@ -101,6 +115,8 @@ def placed(state: State, template: Template, default_queue: str) -> RequestRecor
     assert queue is not None
     template = queues.with_queue_defaults(template, queue)
     template.queue = name
+    template.ClearField("count")
+    template.ready = template.ready or default_ready_check(template.command)
     prototype = Node(
         role=ROLE_WORKER,
         state=lifecycle.PENDING,
@@ -144,7 +160,9 @@ def job_of(request: RequestRecord, tag: str, ticket: str) -> Job:
     )
 
 
-def expand(state: State, key: str, request: RequestRecord) -> Change:
+def expand(
+    state: State, key: str, request: RequestRecord, extras: NodeRecord | None = None
+) -> Change:
     """Writes a request's next nodes. Anyone may do it, since the count moves with them."""
     change = Change()
     if request.expanded == request.count:
@@ -152,14 +170,17 @@ def expand(state: State, key: str, request: RequestRecord) -> Change:
     advanced = copy.copy(request)
     if request.ending.reason:
         advanced.count = request.expanded
-    advanced.expanded = min(advanced.count, request.expanded + _NODES_A_TRANSACTION)
+    advanced.expanded = min(advanced.count, request.expanded + NODES_A_TRANSACTION)
     for index in range(request.expanded, advanced.expanded):
         node = NodeRecord(node=request.prototype, index=index)
         if request.count > 1 or node.node.node_set:
             node.node.id += f"-{index}"
         if node.node.node_set:
             node.node.rank = index
+        if extras:
+            node.MergeFrom(extras)
         change.put(state.nodes, node.node.id, node)
+        change.report(*node_events.between(None, node, lambda: request.template))
     return change.put(state.requests, key, advanced)
 
 
@@ -229,10 +250,9 @@ def _resolve_template(state: State, ask: Ask) -> tuple[str, Template]:
     if ask.overrides.HasField("walltime"):
         template.ClearField("walltime")
     template.MergeFrom(ask.overrides)
-    template.ready = template.ready or default_ready_check(template.command)
     return name if name in stored else "", template
 
 
-def _canonical(template: Template) -> bytes:
+def canonical(template: Template) -> bytes:
     """The same on every replica. Protobuf promises no order for a map, even when deterministic."""
     return json.dumps(MessageToDict(template), sort_keys=True).encode()

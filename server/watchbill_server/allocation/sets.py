@@ -1,13 +1,16 @@
 """A node set is a request whose nodes share one job. Nothing here does I/O."""
 
+import copy
 from collections.abc import Sequence
 
+from watchbill._event_kinds import EventKind
 from watchbill.v1 import node_set_pb2 as pb
+from watchbill.v1.event_pb2 import Event
 from watchbill_server.allocation import lifecycle
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
 from watchbill_server.store.state import State, has_ended
-from watchbill_server.store.tables import Row
+from watchbill_server.store.tables import Change, Row
 
 SET_FAILED = "set_failed"
 
@@ -60,10 +63,30 @@ def failure(nodes: Sequence[NodeRecord]) -> Cause | None:
     return Cause(reason=SET_FAILED, message=f"Its set was freed. {_about(record).message}")
 
 
+def report_state(state: State, key: str) -> Change:
+    """Ranks change on many replicas at once, so the set's event follows theirs, a step a time."""
+    request = state.requests[key]
+    nodes = [row.value for row in state.nodes_by_request[key].values()]
+    if request.reported_state == pb.NODE_SET_STATE_PENDING and _is_placed(request, nodes):
+        reached, kind, cause = pb.NODE_SET_STATE_COMMITTED, EventKind.NODE_SET_COMMITTED, Cause()
+    elif request.expanded == request.count and is_complete(nodes):
+        shown = shown_set(request, sorted(nodes, key=lambda record: record.index))
+        reached, kind = pb.NODE_SET_STATE_COMPLETE, EventKind.NODE_SET_COMPLETE
+        cause = Cause(reason=shown.reason, message=shown.message)
+    else:
+        return Change()
+    reported, node = copy.copy(request), request.prototype
+    reported.reported_state = reached
+    event = Event(
+        kind=kind, app=node.app, node_set=node.node_set, reason=cause.reason, message=cause.message
+    )
+    return Change().put(state.requests, key, reported).report(event)
+
+
 def shown_set(request: RequestRecord, nodes: Sequence[NodeRecord]) -> pb.NodeSet:
     """Without its annotations, or its nodes, which `nodes` gives by rank."""
     prototype = request.prototype
-    placed = request.expanded == request.count and all(record.node.host for record in nodes)
+    placed = _is_placed(request, nodes)
     state = pb.NODE_SET_STATE_COMMITTED if placed else pb.NODE_SET_STATE_PENDING
     unready = (record for record in nodes if not lifecycle.has_delivered(record))
     telling = at_fault(nodes) or next(unready, None)
@@ -86,6 +109,10 @@ def shown_set(request: RequestRecord, nodes: Sequence[NodeRecord]) -> pb.NodeSet
         created_at=prototype.created_at,
         template=request.template,
     )
+
+
+def _is_placed(request: RequestRecord, nodes: Sequence[NodeRecord]) -> bool:
+    return request.expanded == request.count and all(record.node.host for record in nodes)
 
 
 def _about(record: NodeRecord) -> Cause:

@@ -153,4 +153,8 @@ def _orphaning(state: State, key: str, stopwatch: Stopwatch, grace: float) -> Ca
 
 def _has_supervisor(state: State, app: str) -> bool:
     group = (app, ROLE_SUPERVISOR)
-    return bool(state.members_by_group[group] or state.sessions_by_group[group])
+    return bool(
+        state.members_by_group[group]
+        or state.sessions_by_group[group]
+        or state.live_supervisors_by_app[app]
+    )

@@ -1,57 +1,101 @@
 """AppService."""
 
+import secrets
+import time
+import uuid
+from collections.abc import Mapping
 from typing import Any
 
+from watchbill._commands import placeholders_in
 from watchbill._values import suggest
 from watchbill.v1 import app_pb2 as pb
-from watchbill.v1.admin_pb2 import SCOPE_LAUNCH, SCOPE_READ
+from watchbill.v1.admin_pb2 import SCOPE_ALLOCATE, SCOPE_LAUNCH, SCOPE_READ
 from watchbill_server import limits
 from watchbill_server.access.credentials import Caller
 from watchbill_server.allocation import requests
 from watchbill_server.allocation.allocator import Allocator
+from watchbill_server.allocation.apps import applying, groups, keeping, strikes
 from watchbill_server.allocation.scout import Scout
+from watchbill_server.allocation.tags import random_id
 from watchbill_server.api import asks, checks, paging
 from watchbill_server.api.calls import Call
 from watchbill_server.api.routing import needs
-from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.membership import directory
-from watchbill_server.records.records_pb2 import AppRecord
+from watchbill_server.records.records_pb2 import AppProgress, AppRecord
 from watchbill_server.store.store import Store
-from watchbill_server.store.tables import Change
+
+_WAITS = "Its nodes start once the supervisor is ready."
 
 
 class AppHandlers:
-    def __init__(self, store: Store, allocator: Allocator, scout: Scout) -> None:
+    def __init__(
+        self, store: Store, allocator: Allocator, scout: Scout, default_queue: str
+    ) -> None:
         self._store = store
         self._state = store.state
         self._allocator = allocator
         self._scout = scout
+        self._default_queue = default_queue
 
     @needs(SCOPE_LAUNCH)
     async def apply_app(self, request: pb.ApplyAppRequest, call: Call[Any]) -> pb.ApplyAppResponse:
-        app = checks.app(request.app.name, call.caller, field="app.name")
-        checks.within("workers", len(request.app.workers), limits.TEMPLATES_PER_APP, "templates")
-        record, apps = AppRecord(), self._state.apps
+        state, name = self._state, checks.app(request.app.name, call.caller, field="app.name")
+        request_id = checks.identifier("request_id", request.request_id) or uuid.uuid4().hex
+        given = _checked_app(request.app)
         await self._store.sync()
-        for name, given in request.app.workers.items():
-            where = f"workers.{checks.name('workers', name)}."
-            template = checks.template(given, where)
-            if not template.command:
-                raise checks.invalid(f"{where}command", "it is missing; give the program to run")
-            if template.queue:
-                await self._scout.vet(requests.placed(self._state, template, default_queue=""))
-            record.workers[name.strip()].CopyFrom(template)
-        changed = apps.get(app) != record
-        await self._store.transact(
-            lambda: Change().put(apps, app, record) if apps.get(app) != record else None
+        await self._vet(given)
+        app = applying.as_stored(state, name, given)
+        changed = state.apps.get(name) != app
+        plans = list(applying.plans(state, name, app, time.time()))
+        if not request.dry_run:
+            await self._store.transact(lambda: applying.apply(state, name, given, request_id))
+        return pb.ApplyAppResponse(
+            app=self._shown(name, call.caller, app), changed=changed, plans=plans
         )
-        return pb.ApplyAppResponse(app=self._shown(app, call.caller), changed=changed)
+
+    @needs(SCOPE_ALLOCATE)
+    async def scale_app(self, request: pb.ScaleAppRequest, call: Call[Any]) -> pb.ScaleAppResponse:
+        state, name = self._state, checks.app(request.app, call.caller)
+        template = checks.name("template", request.template, optional=True)
+        if not request.HasField("count"):
+            raise checks.invalid("count", "it is missing; give how many nodes to keep up")
+        count = checks.kept_count("count", request.count)
+        await self._store.sync()
+        app, key = applying.scaled(state, name, template, count)
+        # Whatever has become of its queue, an app can be made smaller.
+        if count > state.apps[name].workers[key].count:
+            await self._vet(app)
+        await self._store.transact(lambda: applying.scale(state, name, template, count))
+        return pb.ScaleAppResponse(app=self._shown(name, call.caller))
+
+    @needs(SCOPE_READ)
+    async def wait_app(self, request: pb.WaitAppRequest, call: Call[Any]) -> pb.WaitAppResponse:
+        state, name = self._state, checks.app(request.app, call.caller)
+        await self._store.sync()
+
+        def is_up() -> bool:
+            if (progress := state.app_progress.get(name)) is None:
+                raise ServiceError(
+                    Reason.APP_NOT_FOUND,
+                    f"The app {name!r} was taken down, or never up. Run `watchbill up`.",
+                )
+            # The steward ends an `up` with its event, and that comes before this answer.
+            in_doubt = not progress.up and any(one.given_up for one in progress.templates.values())
+            if failed := in_doubt and keeping.failed_group(self._groups(name, state.apps[name])):
+                message = strikes.explain_with_log(failed)
+                raise ServiceError(Reason.TEMPLATE_FAILED, message, failed.track.failure.id)
+            return progress.settled
+
+        await state.notices.until(is_up, state.app_progress.topic(name))
+        await self._allocator.until_dropped_are_gone(name)
+        return pb.WaitAppResponse(app=self._shown(name, call.caller))
 
     @needs(SCOPE_READ)
     async def get_app(self, request: pb.GetAppRequest, call: Call[Any]) -> pb.GetAppResponse:
         app = checks.app(request.app, call.caller)
         await self._store.sync()
-        if app not in (known := self._names(call.caller)):
+        if app not in self._state.apps.rows and app not in (known := self._names(call.caller)):
             raise ServiceError(
                 Reason.APP_NOT_FOUND,
                 f"The app {app!r} has no templates, members or nodes; {suggest(app, known)}",
@@ -76,18 +120,83 @@ class AppHandlers:
         released = await self._allocator.delete_app(app)
         return pb.DeleteAppResponse(released_count=released, existed=existed)
 
+    async def _vet(self, app: AppRecord) -> None:
+        for key, template in groups.templates_of(app).items():
+            try:
+                if template.queue or template.count:
+                    request = requests.placed(self._state, template, self._default_queue)
+                    await self._scout.vet(request)
+            except StoreError:
+                raise
+            except ServiceError as error:
+                raise ServiceError(error.reason, f"{_where(key)[:-1]}: {error}") from None
+        applying.check_totals(self._state, app, self._default_queue)
+
     def _names(self, caller: Caller) -> set[str]:
         state = self._state
         with_members = (app for app, _ in state.members_by_group.groups)
         names = {*state.apps.rows, *state.live_nodes_by_app.groups, *with_members}
         return {name for name in names if caller.sees(name)}
 
-    def _shown(self, name: str, caller: Caller) -> pb.App:
+    def _groups(self, name: str, app: AppRecord) -> dict[str, groups.Group]:
+        progress = self._state.app_progress.get(name) or AppProgress()
+        return groups.groups_of(self._state, name, app, progress, time.time())
+
+    def _shown(self, name: str, caller: Caller, app: AppRecord | None = None) -> pb.App:
         state = self._state
-        stored = (state.apps.get(name) or AppRecord()).workers
+        app = app or state.apps.get(name) or AppRecord()
+        templates = {
+            key: asks.shown_template(one, caller) for key, one in groups.templates_of(app).items()
+        }
+        kept = self._groups(name, app)
         return pb.App(
             name=name,
-            workers={key: asks.shown_template(stored[key], caller) for key in stored},
+            supervisor=templates.pop(groups.SUPERVISOR, None),
+            workers=templates,
             member_count=sum(len(state.members_by_group[name, role]) for role in directory.ROLES),
             node_count=len(state.live_nodes_by_app[name]),
+            statuses=[_status(kept, group) for group in kept.values()],
         )
+
+
+def _status(kept: Mapping[str, groups.Group], group: groups.Group) -> pb.TemplateStatus:
+    waits = len(group.current) < group.count and keeping.waits_for_supervisor(kept, group)
+    return pb.TemplateStatus(
+        role=group.role,
+        template=group.name,
+        count=group.count,
+        ready_count=len(group.ready),
+        outdated_count=len(group.outdated),
+        failed=group.track.given_up and not group.is_settled,
+        message="" if group.is_settled else strikes.explain(group) or waits * _WAITS,
+        node_id=group.track.failure.id,
+        log_tail=group.track.failure.log_tail,
+    )
+
+
+def _checked_app(given: pb.App) -> AppRecord:
+    checks.within("workers", len(given.workers), limits.TEMPLATES_PER_APP, "templates")
+    app = AppRecord(id=random_id(8), secret=secrets.token_bytes(32))
+    if given.HasField("supervisor"):
+        app.supervisor.CopyFrom(_checked_template(given.supervisor, groups.SUPERVISOR, 1))
+    for name, template in given.workers.items():
+        key = checks.name("workers", name)
+        app.workers[key].CopyFrom(_checked_template(template, key, 0))
+    return app
+
+
+def _checked_template(given: pb.Template, key: str, usual_count: int) -> pb.Template:
+    template = checks.template(given, _where(key))
+    if not template.command:
+        raise checks.invalid(f"{_where(key)}command", "it is missing; give the program to run")
+    if key == groups.SUPERVISOR and "supervisor" in placeholders_in(template.command):
+        raise checks.invalid(
+            "supervisor.command", "it would wait for itself; use {address} for its own address"
+        )
+    count = given.count if given.HasField("count") else usual_count
+    template.count = checks.kept_count(f"{_where(key)}count", count)
+    return template
+
+
+def _where(key: str) -> str:
+    return "supervisor." if key == groups.SUPERVISOR else f"workers.{key}."

@@ -99,12 +99,12 @@ def labels(given: Mapping[str, str]) -> dict[str, str]:
 
 
 def template(source: Any, where: str = "") -> Template:
-    """`source` is any message with a Template's fields."""
+    """`source` is any message with a Template's fields. Its count is left out."""
     checked = Template(
         **{
             field.name: value
             for field, value in source.ListFields()
-            if field.name in Template.DESCRIPTOR.fields_by_name
+            if field.name in Template.DESCRIPTOR.fields_by_name and field.name != "count"
         }
     )
     if checked.HasField("cpu"):
@@ -125,11 +125,13 @@ def template(source: Any, where: str = "") -> Template:
     for variable in checked.env:
         if not re.fullmatch(r"[^=\0]+", variable):
             raise invalid(f"{where}env", f"{variable[:100]!r} cannot name a variable; rename it")
+    within(f"{where}init", len(checked.init), limits.SCRIPT_LINES, "lines")
+    within(f"{where}setup", len(checked.setup), limits.SCRIPT_LINES, "lines")
     texts = (
         ("command", checked.command, limits.COMMAND_BYTES),
         ("env", [*checked.env, *checked.env.values()], limits.ENV_BYTES),
-        ("init", checked.init, limits.COMMAND_BYTES),
-        ("setup", checked.setup, limits.COMMAND_BYTES),
+        ("init", checked.init, limits.SCRIPT_BYTES),
+        ("setup", checked.setup, limits.SCRIPT_BYTES),
         ("cwd", [checked.cwd], limits.PATH_BYTES),
         ("preferred_cwd", [checked.preferred_cwd], limits.PATH_BYTES),
     )
@@ -139,6 +141,13 @@ def template(source: Any, where: str = "") -> Template:
             raise invalid(where + field, "no program can be given a NUL character; remove it")
     _check_site_settings(checked, where)
     return checked
+
+
+def kept_count(field: str, count: int) -> int:
+    if count < 0:
+        raise invalid(field, f"{count} is negative; give 0 or more")
+    within(field, count, limits.NODES_PER_REQUEST, "nodes")
+    return count
 
 
 def _check_site_settings(checked: Template, where: str) -> None:

@@ -5,7 +5,7 @@ import asyncio
 import grpc
 
 from watchbill.runner.v1 import runner_pb2
-from watchbill.v1 import admin_pb2, app_pb2, cluster_pb2, node_set_pb2, resource_pb2
+from watchbill.v1 import admin_pb2, app_pb2, cluster_pb2, event_pb2, node_set_pb2, resource_pb2
 from watchbill_server.allocation.allocator import Allocator
 from watchbill_server.allocation.commands import Commands
 from watchbill_server.allocation.logs import Logs
@@ -15,6 +15,7 @@ from watchbill_server.api import health
 from watchbill_server.api.admin import AdminHandlers, Identity
 from watchbill_server.api.apps import AppHandlers
 from watchbill_server.api.calls import Calls
+from watchbill_server.api.events import EventHandlers
 from watchbill_server.api.members import MemberHandlers
 from watchbill_server.api.node_sets import NodeSetHandlers
 from watchbill_server.api.nodes import NodeHandlers
@@ -35,7 +36,7 @@ from watchbill_server.tasks import Tasks, running
 
 _PUBLIC = [
     service
-    for module in (cluster_pb2, app_pb2, node_set_pb2, resource_pb2, admin_pb2)
+    for module in (cluster_pb2, app_pb2, node_set_pb2, resource_pb2, event_pb2, admin_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
 ]
 _NAMES = [service.full_name for service in _PUBLIC]
@@ -69,7 +70,8 @@ class Services:
             NodeHandlers(store, watches, Logs(store, runners), relay),
             NodeSetHandlers(store, allocator, Commands(store.state, runners), relay),
             ResourceHandlers(store, scout, relay, presence.id, default_queue),
-            AppHandlers(store, allocator, scout),
+            AppHandlers(store, allocator, scout, default_queue),
+            EventHandlers(store, watches),
             AdminHandlers(store, watches, identity),
             RunnerHandlers(runners, presence),
         )

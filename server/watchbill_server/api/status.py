@@ -31,11 +31,13 @@ _REASONS = {
         Reason.NO_TEMPLATE,
         Reason.NODE_FAILED,
         Reason.NODE_RELEASED,
+        Reason.TEMPLATE_FAILED,
         Reason.REQUEST_ENDED,
         Reason.NODE_SET_NOT_RUNNING,
         Reason.SCHEDULER_FAILED,
     ),
     StatusCode.DEADLINE_EXCEEDED: (Reason.REQUEST_TIMED_OUT, Reason.SESSION_EXPIRED),
+    StatusCode.OUT_OF_RANGE: (Reason.CURSOR_EXPIRED,),
     StatusCode.ABORTED: (Reason.DISPLACED,),
     StatusCode.RESOURCE_EXHAUSTED: (
         Reason.RATE_LIMITED,

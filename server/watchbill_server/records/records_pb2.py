@@ -14,10 +14,12 @@ _sym_db = _symbol_database.Default()
 
 from watchbill.v1 import admin_pb2 as watchbill_dot_v1_dot_admin__pb2
 from watchbill.v1 import app_pb2 as watchbill_dot_v1_dot_app__pb2
+from watchbill.v1 import event_pb2 as watchbill_dot_v1_dot_event__pb2
 from watchbill.v1 import node_pb2 as watchbill_dot_v1_dot_node__pb2
+from watchbill.v1 import node_set_pb2 as watchbill_dot_v1_dot_node__set__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&watchbill_server/records/records.proto\x12\x18watchbill_server.records\x1a\x18watchbill/v1/admin.proto\x1a\x16watchbill/v1/app.proto\x1a\x17watchbill/v1/node.proto\"f\n\x0cInstallation\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\t\x12\x16\n\x0e\x63\x61_certificate\x18\x03 \x01(\x0c\x12\x0e\n\x06\x63\x61_key\x18\x04 \x01(\x0c\x12\x13\n\x0bsigning_key\x18\x05 \x01(\x0c\"\xdf\x01\n\rReplicaRecord\x12&\n\x07replica\x18\x01 \x01(\x0b\x32\x15.watchbill.v1.Replica\x12\x15\n\rprocess_space\x18\x02 \x01(\t\x12\x15\n\rprocess_start\x18\x03 \x01(\x03\x12G\n\x08\x63lusters\x18\x04 \x03(\x0b\x32\x35.watchbill_server.records.ReplicaRecord.ClustersEntry\x1a/\n\rClustersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x19\n\x06Holder\x12\x0f\n\x07replica\x18\x01 \x01(\t\"H\n\rSessionRecord\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x12\n\nattachment\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x05\"D\n\x0bTokenRecord\x12%\n\x04info\x18\x01 \x01(\x0b\x32\x17.watchbill.v1.TokenInfo\x12\x0e\n\x06sha256\x18\x02 \x01(\t\"\x96\x01\n\tAppRecord\x12\x41\n\x07workers\x18\x01 \x03(\x0b\x32\x30.watchbill_server.records.AppRecord.WorkersEntry\x1a\x46\n\x0cWorkersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.watchbill.v1.Template:\x02\x38\x01\"\xe8\x03\n\rClusterRecord\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x64river\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\x43\n\x06queues\x18\x04 \x03(\x0b\x32\x33.watchbill_server.records.ClusterRecord.QueuesEntry\x12\x11\n\tsimulated\x18\x05 \x01(\x08\x12\x14\n\x0c\x65nforces_cpu\x18\x06 \x01(\x08\x12\x17\n\x0f\x65nforces_memory\x18\x07 \x01(\x08\x12\x37\n\x0clargest_host\x18\x08 \x01(\x0b\x32!.watchbill_server.records.Amounts\x12K\n\nparameters\x18\t \x03(\x0b\x32\x37.watchbill_server.records.ClusterRecord.ParametersEntry\x12\x10\n\x08warnings\x18\n \x03(\t\x1aT\n\x0bQueuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x34\n\x05value\x18\x02 \x01(\x0b\x32%.watchbill_server.records.QueueRecord:\x02\x38\x01\x1a\x31\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe5\x02\n\x0bQueueRecord\x12\x33\n\x08per_node\x18\x01 \x01(\x0b\x32!.watchbill_server.records.Amounts\x12\x30\n\x05total\x18\x02 \x01(\x0b\x32!.watchbill_server.records.Amounts\x12\x19\n\x0cmax_walltime\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1d\n\x10\x64\x65\x66\x61ult_walltime\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x11\n\tinterface\x18\x05 \x01(\t\x12I\n\nparameters\x18\x06 \x03(\x0b\x32\x35.watchbill_server.records.QueueRecord.ParametersEntry\x1a\x31\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0f\n\r_max_walltimeB\x13\n\x11_default_walltime\"\x89\x01\n\x07\x41mounts\x12\x10\n\x03\x63pu\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x0cmemory_bytes\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12\x11\n\x04gpus\x18\x03 \x01(\x05H\x02\x88\x01\x01\x12\x12\n\x05nodes\x18\x04 \x01(\x05H\x03\x88\x01\x01\x42\x06\n\x04_cpuB\x0f\n\r_memory_bytesB\x07\n\x05_gpusB\x08\n\x06_nodes\"B\n\x05\x43\x61use\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x18\n\x10scheduler_reason\x18\x03 \x01(\t\"\x97\x02\n\rRequestRecord\x12\x13\n\x0b\x66ingerprint\x18\x01 \x01(\t\x12(\n\x08template\x18\x02 \x01(\x0b\x32\x16.watchbill.v1.Template\x12%\n\tprototype\x18\x03 \x01(\x0b\x32\x12.watchbill.v1.Node\x12\r\n\x05\x63ount\x18\x04 \x01(\x05\x12\x10\n\x08\x65xpanded\x18\x05 \x01(\x05\x12\x10\n\x08\x64\x65\x61\x64line\x18\x06 \x01(\x01\x12/\n\x06\x65nding\x18\x07 \x01(\x0b\x32\x1f.watchbill_server.records.Cause\x12\x16\n\x0ehad_supervisor\x18\x08 \x01(\x08\x12\x12\n\nemptied_at\x18\t \x01(\x01\x12\x10\n\x08per_host\x18\n \x01(\x05\"(\n\nAnnotation\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"\xe0\x01\n\nNodeRecord\x12 \n\x04node\x18\x01 \x01(\x0b\x32\x12.watchbill.v1.Node\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x11\n\trunner_id\x18\x03 \x01(\t\x12\x30\n\x07\x63oncern\x18\x04 \x01(\x0b\x32\x1f.watchbill_server.records.Cause\x12\x11\n\twas_ready\x18\x05 \x01(\x08\x12\x14\n\x0clost_submits\x18\x06 \x01(\x05\x12\x0f\n\x07log_end\x18\x07 \x01(\x03\x12\x15\n\rgiven_address\x18\x08 \x01(\t\x12\r\n\x05index\x18\t \x01(\x05\"\x90\x02\n\tJobRecord\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x0b\n\x03\x61pp\x18\x03 \x01(\t\x12\x10\n\x08node_ids\x18\x04 \x03(\t\x12\x32\n\x07\x61mounts\x18\x05 \x01(\x0b\x32!.watchbill_server.records.Amounts\x12\x12\n\ncreated_at\x18\x06 \x01(\x01\x12\x0e\n\x06job_id\x18\x07 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x08 \x01(\t\x12\x0f\n\x07\x63laimed\x18\t \x01(\x08\x12\x0c\n\x04host\x18\n \x01(\t\x12\x12\n\nunrecorded\x18\x0b \x01(\x08\x12\x12\n\ncancelling\x18\x0c \x01(\x08\x12\x15\n\rprocess_space\x18\r \x01(\t\"(\n\x0b\x41rchivedLog\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&watchbill_server/records/records.proto\x12\x18watchbill_server.records\x1a\x18watchbill/v1/admin.proto\x1a\x16watchbill/v1/app.proto\x1a\x18watchbill/v1/event.proto\x1a\x17watchbill/v1/node.proto\x1a\x1bwatchbill/v1/node_set.proto\"f\n\x0cInstallation\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\t\x12\x16\n\x0e\x63\x61_certificate\x18\x03 \x01(\x0c\x12\x0e\n\x06\x63\x61_key\x18\x04 \x01(\x0c\x12\x13\n\x0bsigning_key\x18\x05 \x01(\x0c\"\xdf\x01\n\rReplicaRecord\x12&\n\x07replica\x18\x01 \x01(\x0b\x32\x15.watchbill.v1.Replica\x12\x15\n\rprocess_space\x18\x02 \x01(\t\x12\x15\n\rprocess_start\x18\x03 \x01(\x03\x12G\n\x08\x63lusters\x18\x04 \x03(\x0b\x32\x35.watchbill_server.records.ReplicaRecord.ClustersEntry\x1a/\n\rClustersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x19\n\x06Holder\x12\x0f\n\x07replica\x18\x01 \x01(\t\"H\n\rSessionRecord\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x12\n\nattachment\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x05\"D\n\x0bTokenRecord\x12%\n\x04info\x18\x01 \x01(\x0b\x32\x17.watchbill.v1.TokenInfo\x12\x0e\n\x06sha256\x18\x02 \x01(\t\"\xde\x01\n\tAppRecord\x12\x41\n\x07workers\x18\x01 \x03(\x0b\x32\x30.watchbill_server.records.AppRecord.WorkersEntry\x12*\n\nsupervisor\x18\x02 \x01(\x0b\x32\x16.watchbill.v1.Template\x12\n\n\x02id\x18\x03 \x01(\t\x12\x0e\n\x06secret\x18\x04 \x01(\x0c\x1a\x46\n\x0cWorkersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.watchbill.v1.Template:\x02\x38\x01\"\xbe\x02\n\x0b\x41ppProgress\x12\x34\n\x02up\x18\x01 \x01(\x0e\x32(.watchbill_server.records.AppProgress.Up\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x0f\n\x07settled\x18\x03 \x01(\x08\x12G\n\ttemplates\x18\x04 \x03(\x0b\x32\x34.watchbill_server.records.AppProgress.TemplatesEntry\x1aW\n\x0eTemplatesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x34\n\x05value\x18\x02 \x01(\x0b\x32%.watchbill_server.records.TrackRecord:\x02\x38\x01\"2\n\x02Up\x12\x0b\n\x07UP_OVER\x10\x00\x12\x0f\n\x0bUP_ACCEPTED\x10\x01\x12\x0e\n\nUP_BOOTING\x10\x02\"\xa2\x02\n\x0bTrackRecord\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x38\n\x04\x62\x65st\x18\x02 \x01(\x0e\x32*.watchbill_server.records.TrackRecord.Best\x12\r\n\x05round\x18\x03 \x01(\x05\x12\x0f\n\x07strikes\x18\x04 \x01(\x05\x12\x10\n\x08retry_at\x18\x05 \x01(\x01\x12\x10\n\x08given_up\x18\x06 \x01(\x08\x12#\n\x07\x66\x61ilure\x18\x07 \x01(\x0b\x32\x12.watchbill.v1.Node\x12\x0f\n\x07refusal\x18\x08 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\t \x01(\t\"=\n\x04\x42\x65st\x12\x14\n\x10\x42\x45ST_NEVER_READY\x10\x00\x12\x0e\n\nBEST_READY\x10\x01\x12\x0f\n\x0b\x42\x45ST_STEADY\x10\x02\"9\n\x07Keeping\x12\x0e\n\x06\x61pp_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\r\n\x05round\x18\x03 \x01(\x05\"?\n\nEventBatch\x12\x0c\n\x04time\x18\x01 \x01(\x01\x12#\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x13.watchbill.v1.Event\"-\n\nEventFloor\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\r\n\x05index\x18\x02 \x01(\x05\"\xe8\x03\n\rClusterRecord\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x64river\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\x43\n\x06queues\x18\x04 \x03(\x0b\x32\x33.watchbill_server.records.ClusterRecord.QueuesEntry\x12\x11\n\tsimulated\x18\x05 \x01(\x08\x12\x14\n\x0c\x65nforces_cpu\x18\x06 \x01(\x08\x12\x17\n\x0f\x65nforces_memory\x18\x07 \x01(\x08\x12\x37\n\x0clargest_host\x18\x08 \x01(\x0b\x32!.watchbill_server.records.Amounts\x12K\n\nparameters\x18\t \x03(\x0b\x32\x37.watchbill_server.records.ClusterRecord.ParametersEntry\x12\x10\n\x08warnings\x18\n \x03(\t\x1aT\n\x0bQueuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x34\n\x05value\x18\x02 \x01(\x0b\x32%.watchbill_server.records.QueueRecord:\x02\x38\x01\x1a\x31\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe5\x02\n\x0bQueueRecord\x12\x33\n\x08per_node\x18\x01 \x01(\x0b\x32!.watchbill_server.records.Amounts\x12\x30\n\x05total\x18\x02 \x01(\x0b\x32!.watchbill_server.records.Amounts\x12\x19\n\x0cmax_walltime\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1d\n\x10\x64\x65\x66\x61ult_walltime\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x11\n\tinterface\x18\x05 \x01(\t\x12I\n\nparameters\x18\x06 \x03(\x0b\x32\x35.watchbill_server.records.QueueRecord.ParametersEntry\x1a\x31\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0f\n\r_max_walltimeB\x13\n\x11_default_walltime\"\x89\x01\n\x07\x41mounts\x12\x10\n\x03\x63pu\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x0cmemory_bytes\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12\x11\n\x04gpus\x18\x03 \x01(\x05H\x02\x88\x01\x01\x12\x12\n\x05nodes\x18\x04 \x01(\x05H\x03\x88\x01\x01\x42\x06\n\x04_cpuB\x0f\n\r_memory_bytesB\x07\n\x05_gpusB\x08\n\x06_nodes\"B\n\x05\x43\x61use\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x18\n\x10scheduler_reason\x18\x03 \x01(\t\"\xe5\x02\n\rRequestRecord\x12\x13\n\x0b\x66ingerprint\x18\x01 \x01(\t\x12(\n\x08template\x18\x02 \x01(\x0b\x32\x16.watchbill.v1.Template\x12%\n\tprototype\x18\x03 \x01(\x0b\x32\x12.watchbill.v1.Node\x12\r\n\x05\x63ount\x18\x04 \x01(\x05\x12\x10\n\x08\x65xpanded\x18\x05 \x01(\x05\x12\x10\n\x08\x64\x65\x61\x64line\x18\x06 \x01(\x01\x12/\n\x06\x65nding\x18\x07 \x01(\x0b\x32\x1f.watchbill_server.records.Cause\x12\x16\n\x0ehad_supervisor\x18\x08 \x01(\x08\x12\x12\n\nemptied_at\x18\t \x01(\x01\x12\x10\n\x08per_host\x18\n \x01(\x05\x12\x32\n\x0ereported_state\x18\x0b \x01(\x0e\x32\x1a.watchbill.v1.NodeSetState\x12\x18\n\x10under_app_secret\x18\x0c \x01(\x08\"(\n\nAnnotation\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"\xc9\x02\n\nNodeRecord\x12 \n\x04node\x18\x01 \x01(\x0b\x32\x12.watchbill.v1.Node\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x11\n\trunner_id\x18\x03 \x01(\t\x12\x30\n\x07\x63oncern\x18\x04 \x01(\x0b\x32\x1f.watchbill_server.records.Cause\x12\x11\n\twas_ready\x18\x05 \x01(\x08\x12\x14\n\x0clost_submits\x18\x06 \x01(\x05\x12\x0f\n\x07log_end\x18\x07 \x01(\x03\x12\x15\n\rgiven_address\x18\x08 \x01(\t\x12\r\n\x05index\x18\t \x01(\x05\x12\x32\n\x07keeping\x18\n \x01(\x0b\x32!.watchbill_server.records.Keeping\x12\x12\n\nstarted_at\x18\x0b \x01(\x01\x12\x10\n\x08ready_at\x18\x0c \x01(\x01\x12\r\n\x05steps\x18\r \x01(\x05\"\x90\x02\n\tJobRecord\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x0b\n\x03\x61pp\x18\x03 \x01(\t\x12\x10\n\x08node_ids\x18\x04 \x03(\t\x12\x32\n\x07\x61mounts\x18\x05 \x01(\x0b\x32!.watchbill_server.records.Amounts\x12\x12\n\ncreated_at\x18\x06 \x01(\x01\x12\x0e\n\x06job_id\x18\x07 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x08 \x01(\t\x12\x0f\n\x07\x63laimed\x18\t \x01(\x08\x12\x0c\n\x04host\x18\n \x01(\t\x12\x12\n\nunrecorded\x18\x0b \x01(\x08\x12\x12\n\ncancelling\x18\x0c \x01(\x08\x12\x15\n\rprocess_space\x18\r \x01(\t\"(\n\x0b\x41rchivedLog\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -28,50 +30,68 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_REPLICARECORD_CLUSTERSENTRY']._serialized_options = b'8\001'
   _globals['_APPRECORD_WORKERSENTRY']._options = None
   _globals['_APPRECORD_WORKERSENTRY']._serialized_options = b'8\001'
+  _globals['_APPPROGRESS_TEMPLATESENTRY']._options = None
+  _globals['_APPPROGRESS_TEMPLATESENTRY']._serialized_options = b'8\001'
   _globals['_CLUSTERRECORD_QUEUESENTRY']._options = None
   _globals['_CLUSTERRECORD_QUEUESENTRY']._serialized_options = b'8\001'
   _globals['_CLUSTERRECORD_PARAMETERSENTRY']._options = None
   _globals['_CLUSTERRECORD_PARAMETERSENTRY']._serialized_options = b'8\001'
   _globals['_QUEUERECORD_PARAMETERSENTRY']._options = None
   _globals['_QUEUERECORD_PARAMETERSENTRY']._serialized_options = b'8\001'
-  _globals['_INSTALLATION']._serialized_start=143
-  _globals['_INSTALLATION']._serialized_end=245
-  _globals['_REPLICARECORD']._serialized_start=248
-  _globals['_REPLICARECORD']._serialized_end=471
-  _globals['_REPLICARECORD_CLUSTERSENTRY']._serialized_start=424
-  _globals['_REPLICARECORD_CLUSTERSENTRY']._serialized_end=471
-  _globals['_HOLDER']._serialized_start=473
-  _globals['_HOLDER']._serialized_end=498
-  _globals['_SESSIONRECORD']._serialized_start=500
-  _globals['_SESSIONRECORD']._serialized_end=572
-  _globals['_TOKENRECORD']._serialized_start=574
-  _globals['_TOKENRECORD']._serialized_end=642
-  _globals['_APPRECORD']._serialized_start=645
-  _globals['_APPRECORD']._serialized_end=795
-  _globals['_APPRECORD_WORKERSENTRY']._serialized_start=725
-  _globals['_APPRECORD_WORKERSENTRY']._serialized_end=795
-  _globals['_CLUSTERRECORD']._serialized_start=798
-  _globals['_CLUSTERRECORD']._serialized_end=1286
-  _globals['_CLUSTERRECORD_QUEUESENTRY']._serialized_start=1151
-  _globals['_CLUSTERRECORD_QUEUESENTRY']._serialized_end=1235
-  _globals['_CLUSTERRECORD_PARAMETERSENTRY']._serialized_start=1237
-  _globals['_CLUSTERRECORD_PARAMETERSENTRY']._serialized_end=1286
-  _globals['_QUEUERECORD']._serialized_start=1289
-  _globals['_QUEUERECORD']._serialized_end=1646
-  _globals['_QUEUERECORD_PARAMETERSENTRY']._serialized_start=1237
-  _globals['_QUEUERECORD_PARAMETERSENTRY']._serialized_end=1286
-  _globals['_AMOUNTS']._serialized_start=1649
-  _globals['_AMOUNTS']._serialized_end=1786
-  _globals['_CAUSE']._serialized_start=1788
-  _globals['_CAUSE']._serialized_end=1854
-  _globals['_REQUESTRECORD']._serialized_start=1857
-  _globals['_REQUESTRECORD']._serialized_end=2136
-  _globals['_ANNOTATION']._serialized_start=2138
-  _globals['_ANNOTATION']._serialized_end=2178
-  _globals['_NODERECORD']._serialized_start=2181
-  _globals['_NODERECORD']._serialized_end=2405
-  _globals['_JOBRECORD']._serialized_start=2408
-  _globals['_JOBRECORD']._serialized_end=2680
-  _globals['_ARCHIVEDLOG']._serialized_start=2682
-  _globals['_ARCHIVEDLOG']._serialized_end=2722
+  _globals['_INSTALLATION']._serialized_start=198
+  _globals['_INSTALLATION']._serialized_end=300
+  _globals['_REPLICARECORD']._serialized_start=303
+  _globals['_REPLICARECORD']._serialized_end=526
+  _globals['_REPLICARECORD_CLUSTERSENTRY']._serialized_start=479
+  _globals['_REPLICARECORD_CLUSTERSENTRY']._serialized_end=526
+  _globals['_HOLDER']._serialized_start=528
+  _globals['_HOLDER']._serialized_end=553
+  _globals['_SESSIONRECORD']._serialized_start=555
+  _globals['_SESSIONRECORD']._serialized_end=627
+  _globals['_TOKENRECORD']._serialized_start=629
+  _globals['_TOKENRECORD']._serialized_end=697
+  _globals['_APPRECORD']._serialized_start=700
+  _globals['_APPRECORD']._serialized_end=922
+  _globals['_APPRECORD_WORKERSENTRY']._serialized_start=852
+  _globals['_APPRECORD_WORKERSENTRY']._serialized_end=922
+  _globals['_APPPROGRESS']._serialized_start=925
+  _globals['_APPPROGRESS']._serialized_end=1243
+  _globals['_APPPROGRESS_TEMPLATESENTRY']._serialized_start=1104
+  _globals['_APPPROGRESS_TEMPLATESENTRY']._serialized_end=1191
+  _globals['_APPPROGRESS_UP']._serialized_start=1193
+  _globals['_APPPROGRESS_UP']._serialized_end=1243
+  _globals['_TRACKRECORD']._serialized_start=1246
+  _globals['_TRACKRECORD']._serialized_end=1536
+  _globals['_TRACKRECORD_BEST']._serialized_start=1475
+  _globals['_TRACKRECORD_BEST']._serialized_end=1536
+  _globals['_KEEPING']._serialized_start=1538
+  _globals['_KEEPING']._serialized_end=1595
+  _globals['_EVENTBATCH']._serialized_start=1597
+  _globals['_EVENTBATCH']._serialized_end=1660
+  _globals['_EVENTFLOOR']._serialized_start=1662
+  _globals['_EVENTFLOOR']._serialized_end=1707
+  _globals['_CLUSTERRECORD']._serialized_start=1710
+  _globals['_CLUSTERRECORD']._serialized_end=2198
+  _globals['_CLUSTERRECORD_QUEUESENTRY']._serialized_start=2063
+  _globals['_CLUSTERRECORD_QUEUESENTRY']._serialized_end=2147
+  _globals['_CLUSTERRECORD_PARAMETERSENTRY']._serialized_start=2149
+  _globals['_CLUSTERRECORD_PARAMETERSENTRY']._serialized_end=2198
+  _globals['_QUEUERECORD']._serialized_start=2201
+  _globals['_QUEUERECORD']._serialized_end=2558
+  _globals['_QUEUERECORD_PARAMETERSENTRY']._serialized_start=2149
+  _globals['_QUEUERECORD_PARAMETERSENTRY']._serialized_end=2198
+  _globals['_AMOUNTS']._serialized_start=2561
+  _globals['_AMOUNTS']._serialized_end=2698
+  _globals['_CAUSE']._serialized_start=2700
+  _globals['_CAUSE']._serialized_end=2766
+  _globals['_REQUESTRECORD']._serialized_start=2769
+  _globals['_REQUESTRECORD']._serialized_end=3126
+  _globals['_ANNOTATION']._serialized_start=3128
+  _globals['_ANNOTATION']._serialized_end=3168
+  _globals['_NODERECORD']._serialized_start=3171
+  _globals['_NODERECORD']._serialized_end=3500
+  _globals['_JOBRECORD']._serialized_start=3503
+  _globals['_JOBRECORD']._serialized_end=3775
+  _globals['_ARCHIVEDLOG']._serialized_start=3777
+  _globals['_ARCHIVEDLOG']._serialized_end=3817
 # @@protoc_insertion_point(module_scope)

@@ -9,11 +9,20 @@ import builtins
 import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import sys
 import typing
 import watchbill.v1.admin_pb2
 import watchbill.v1.app_pb2
+import watchbill.v1.event_pb2
 import watchbill.v1.node_pb2
+import watchbill.v1.node_set_pb2
+
+if sys.version_info >= (3, 10):
+    import typing as typing_extensions
+else:
+    import typing_extensions
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
@@ -184,16 +193,221 @@ class AppRecord(google.protobuf.message.Message):
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
     WORKERS_FIELD_NUMBER: builtins.int
+    SUPERVISOR_FIELD_NUMBER: builtins.int
+    ID_FIELD_NUMBER: builtins.int
+    SECRET_FIELD_NUMBER: builtins.int
+    id: builtins.str
+    """Random. Tells it from an earlier app of the same name."""
+    secret: builtins.bytes
+    """Goes into its nodes' tokens."""
     @property
     def workers(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, watchbill.v1.app_pb2.Template]: ...
+    @property
+    def supervisor(self) -> watchbill.v1.app_pb2.Template: ...
     def __init__(
         self,
         *,
         workers: collections.abc.Mapping[builtins.str, watchbill.v1.app_pb2.Template] | None = ...,
+        supervisor: watchbill.v1.app_pb2.Template | None = ...,
+        id: builtins.str = ...,
+        secret: builtins.bytes = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["workers", b"workers"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["supervisor", b"supervisor"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["id", b"id", "secret", b"secret", "supervisor", b"supervisor", "workers", b"workers"]) -> None: ...
 
 global___AppRecord = AppRecord
+
+@typing.final
+class AppProgress(google.protobuf.message.Message):
+    """How far an app has come towards its counts. Written and deleted with its AppRecord."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _Up:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _UpEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[AppProgress._Up.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        UP_OVER: AppProgress._Up.ValueType  # 0
+        UP_ACCEPTED: AppProgress._Up.ValueType  # 1
+        UP_BOOTING: AppProgress._Up.ValueType  # 2
+
+    class Up(_Up, metaclass=_UpEnumTypeWrapper): ...
+    UP_OVER: AppProgress.Up.ValueType  # 0
+    UP_ACCEPTED: AppProgress.Up.ValueType  # 1
+    UP_BOOTING: AppProgress.Up.ValueType  # 2
+
+    @typing.final
+    class TemplatesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        @property
+        def value(self) -> global___TrackRecord: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: global___TrackRecord | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    UP_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    SETTLED_FIELD_NUMBER: builtins.int
+    TEMPLATES_FIELD_NUMBER: builtins.int
+    up: global___AppProgress.Up.ValueType
+    request_id: builtins.str
+    """Of the last ApplyApp."""
+    settled: builtins.bool
+    """Whether it has all its nodes, and no others."""
+    @property
+    def templates(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___TrackRecord]:
+        """By the template's name, which for the supervisor's is empty."""
+
+    def __init__(
+        self,
+        *,
+        up: global___AppProgress.Up.ValueType = ...,
+        request_id: builtins.str = ...,
+        settled: builtins.bool = ...,
+        templates: collections.abc.Mapping[builtins.str, global___TrackRecord] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["request_id", b"request_id", "settled", b"settled", "templates", b"templates", "up", b"up"]) -> None: ...
+
+global___AppProgress = AppProgress
+
+@typing.final
+class TrackRecord(google.protobuf.message.Message):
+    """How one form of a template has done."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _Best:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _BestEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[TrackRecord._Best.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        BEST_NEVER_READY: TrackRecord._Best.ValueType  # 0
+        BEST_READY: TrackRecord._Best.ValueType  # 1
+        BEST_STEADY: TrackRecord._Best.ValueType  # 2
+
+    class Best(_Best, metaclass=_BestEnumTypeWrapper): ...
+    BEST_NEVER_READY: TrackRecord.Best.ValueType  # 0
+    BEST_READY: TrackRecord.Best.ValueType  # 1
+    BEST_STEADY: TrackRecord.Best.ValueType  # 2
+
+    VERSION_FIELD_NUMBER: builtins.int
+    BEST_FIELD_NUMBER: builtins.int
+    ROUND_FIELD_NUMBER: builtins.int
+    STRIKES_FIELD_NUMBER: builtins.int
+    RETRY_AT_FIELD_NUMBER: builtins.int
+    GIVEN_UP_FIELD_NUMBER: builtins.int
+    FAILURE_FIELD_NUMBER: builtins.int
+    REFUSAL_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    version: builtins.str
+    best: global___TrackRecord.Best.ValueType
+    round: builtins.int
+    """Moves on with each strike, so that nodes that were started together count once."""
+    strikes: builtins.int
+    """Failed rounds in a row."""
+    retry_at: builtins.float
+    given_up: builtins.bool
+    refusal: builtins.str
+    """Why its last nodes could not be recorded."""
+    address: builtins.str
+    """Of the supervisor that ended last, for its successor to keep."""
+    @property
+    def failure(self) -> watchbill.v1.node_pb2.Node:
+        """The last to fail."""
+
+    def __init__(
+        self,
+        *,
+        version: builtins.str = ...,
+        best: global___TrackRecord.Best.ValueType = ...,
+        round: builtins.int = ...,
+        strikes: builtins.int = ...,
+        retry_at: builtins.float = ...,
+        given_up: builtins.bool = ...,
+        failure: watchbill.v1.node_pb2.Node | None = ...,
+        refusal: builtins.str = ...,
+        address: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["failure", b"failure"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["address", b"address", "best", b"best", "failure", b"failure", "given_up", b"given_up", "refusal", b"refusal", "retry_at", b"retry_at", "round", b"round", "strikes", b"strikes", "version", b"version"]) -> None: ...
+
+global___TrackRecord = TrackRecord
+
+@typing.final
+class Keeping(google.protobuf.message.Message):
+    """Ties a node to its template's count."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    APP_ID_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    ROUND_FIELD_NUMBER: builtins.int
+    app_id: builtins.str
+    version: builtins.str
+    round: builtins.int
+    def __init__(
+        self,
+        *,
+        app_id: builtins.str = ...,
+        version: builtins.str = ...,
+        round: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app_id", b"app_id", "round", b"round", "version", b"version"]) -> None: ...
+
+global___Keeping = Keeping
+
+@typing.final
+class EventBatch(google.protobuf.message.Message):
+    """The events of one transaction, without their cursors and times. Its revision orders them."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: builtins.int
+    EVENTS_FIELD_NUMBER: builtins.int
+    time: builtins.float
+    @property
+    def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[watchbill.v1.event_pb2.Event]: ...
+    def __init__(
+        self,
+        *,
+        time: builtins.float = ...,
+        events: collections.abc.Iterable[watchbill.v1.event_pb2.Event] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["events", b"events", "time", b"time"]) -> None: ...
+
+global___EventBatch = EventBatch
+
+@typing.final
+class EventFloor(google.protobuf.message.Message):
+    """The place of the last event that was dropped."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REVISION_FIELD_NUMBER: builtins.int
+    INDEX_FIELD_NUMBER: builtins.int
+    revision: builtins.int
+    index: builtins.int
+    def __init__(
+        self,
+        *,
+        revision: builtins.int = ...,
+        index: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["index", b"index", "revision", b"revision"]) -> None: ...
+
+global___EventFloor = EventFloor
 
 @typing.final
 class ClusterRecord(google.protobuf.message.Message):
@@ -406,6 +620,8 @@ class RequestRecord(google.protobuf.message.Message):
     HAD_SUPERVISOR_FIELD_NUMBER: builtins.int
     EMPTIED_AT_FIELD_NUMBER: builtins.int
     PER_HOST_FIELD_NUMBER: builtins.int
+    REPORTED_STATE_FIELD_NUMBER: builtins.int
+    UNDER_APP_SECRET_FIELD_NUMBER: builtins.int
     fingerprint: builtins.str
     """Of the caller's arguments. Empty if the request was released before it arrived."""
     count: builtins.int
@@ -418,6 +634,10 @@ class RequestRecord(google.protobuf.message.Message):
     """When its last node ended. Set once no node of it is kept."""
     per_host: builtins.int
     """For a node set, whose id is in the prototype."""
+    reported_state: watchbill.v1.node_set_pb2.NodeSetState.ValueType
+    """The state that the set's last event gave."""
+    under_app_secret: builtins.bool
+    """Whether its app had a secret when it was recorded."""
     @property
     def template(self) -> watchbill.v1.app_pb2.Template:
         """Resolved once, so that a later change of the app leaves its nodes alone. Dropped with the last node."""
@@ -443,9 +663,11 @@ class RequestRecord(google.protobuf.message.Message):
         had_supervisor: builtins.bool = ...,
         emptied_at: builtins.float = ...,
         per_host: builtins.int = ...,
+        reported_state: watchbill.v1.node_set_pb2.NodeSetState.ValueType = ...,
+        under_app_secret: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["ending", b"ending", "prototype", b"prototype", "template", b"template"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["count", b"count", "deadline", b"deadline", "emptied_at", b"emptied_at", "ending", b"ending", "expanded", b"expanded", "fingerprint", b"fingerprint", "had_supervisor", b"had_supervisor", "per_host", b"per_host", "prototype", b"prototype", "template", b"template"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count", "deadline", b"deadline", "emptied_at", b"emptied_at", "ending", b"ending", "expanded", b"expanded", "fingerprint", b"fingerprint", "had_supervisor", b"had_supervisor", "per_host", b"per_host", "prototype", b"prototype", "reported_state", b"reported_state", "template", b"template", "under_app_secret", b"under_app_secret"]) -> None: ...
 
 global___RequestRecord = RequestRecord
 
@@ -482,6 +704,10 @@ class NodeRecord(google.protobuf.message.Message):
     LOG_END_FIELD_NUMBER: builtins.int
     GIVEN_ADDRESS_FIELD_NUMBER: builtins.int
     INDEX_FIELD_NUMBER: builtins.int
+    KEEPING_FIELD_NUMBER: builtins.int
+    STARTED_AT_FIELD_NUMBER: builtins.int
+    READY_AT_FIELD_NUMBER: builtins.int
+    STEPS_FIELD_NUMBER: builtins.int
     job: builtins.str
     """The tag of the job that it runs in. Empty while it is pending, and once it has ended."""
     runner_id: builtins.str
@@ -496,11 +722,21 @@ class NodeRecord(google.protobuf.message.Message):
     """The {address} of its last incarnation, whether or not the node shows one."""
     index: builtins.int
     """Its place in its request."""
+    started_at: builtins.float
+    """When its job was first known to run."""
+    ready_at: builtins.float
+    """When this incarnation became ready."""
+    steps: builtins.int
+    """As its runner reports them. Only a supervisor's are stored."""
     @property
     def node(self) -> watchbill.v1.node_pb2.Node: ...
     @property
     def concern(self) -> global___Cause:
         """What the reconciler sees standing in its way. Shown in place of the node's own reason."""
+
+    @property
+    def keeping(self) -> global___Keeping:
+        """Unset once it no longer counts, and its end has been taken into account."""
 
     def __init__(
         self,
@@ -514,9 +750,13 @@ class NodeRecord(google.protobuf.message.Message):
         log_end: builtins.int = ...,
         given_address: builtins.str = ...,
         index: builtins.int = ...,
+        keeping: global___Keeping | None = ...,
+        started_at: builtins.float = ...,
+        ready_at: builtins.float = ...,
+        steps: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["concern", b"concern", "node", b"node"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["concern", b"concern", "given_address", b"given_address", "index", b"index", "job", b"job", "log_end", b"log_end", "lost_submits", b"lost_submits", "node", b"node", "runner_id", b"runner_id", "was_ready", b"was_ready"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["concern", b"concern", "keeping", b"keeping", "node", b"node"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["concern", b"concern", "given_address", b"given_address", "index", b"index", "job", b"job", "keeping", b"keeping", "log_end", b"log_end", "lost_submits", b"lost_submits", "node", b"node", "ready_at", b"ready_at", "runner_id", b"runner_id", "started_at", b"started_at", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
 
 global___NodeRecord = NodeRecord
 

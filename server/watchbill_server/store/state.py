@@ -5,9 +5,10 @@ from urllib.parse import quote
 
 from google.protobuf.message import Message
 
-from watchbill.v1 import node_pb2
+from watchbill.v1 import member_pb2, node_pb2, node_set_pb2
 from watchbill_server.records import records_pb2 as records
 from watchbill_server.store import member_keys
+from watchbill_server.store.event_log import EventLog, PackedEvents
 from watchbill_server.store.notices import Notices
 from watchbill_server.store.tables import Table
 
@@ -38,6 +39,15 @@ def has_ended(node: node_pb2.Node) -> bool:
     return node.state in (node_pb2.NODE_STATE_FINISHED, node_pb2.NODE_STATE_FAILED)
 
 
+def _is_live_supervisor(node: node_pb2.Node) -> bool:
+    return node.role == member_pb2.ROLE_SUPERVISOR and not has_ended(node)
+
+
+def _is_open_set(request: records.RequestRecord) -> bool:
+    is_over = request.reported_state == node_set_pb2.NODE_SET_STATE_COMPLETE
+    return bool(request.prototype.node_set) and not is_over
+
+
 class State:
     def __init__(self) -> None:
         self.revision = 0
@@ -45,7 +55,10 @@ class State:
         self.members = Table(
             "members/", member_keys.decode_member, member_keys.encode_member, self.notices
         )
-        self.tables: dict[str, Table[Any]] = {self.members.prefix: self.members}
+        self.events = Table(
+            "private/events/", PackedEvents.decode, lambda packed: packed.data, self.notices
+        )
+        self.tables: dict[str, Table[Any]] = {t.prefix: t for t in (self.members, self.events)}
 
         self.installations = self._private("installation", records.Installation)
         self.replicas = self._private("replicas", records.ReplicaRecord)
@@ -54,12 +67,15 @@ class State:
         self.sessions = self._private("sessions", records.SessionRecord)
         self.tokens = self._private("tokens", records.TokenRecord)
         self.apps = self._private("apps", records.AppRecord)
+        self.app_progress = self._private("app_progress", records.AppProgress)
+        self.event_floors = self._private("event_floor", records.EventFloor)
         self.clusters = self._private("clusters", records.ClusterRecord)
         self.requests = self._private("requests", records.RequestRecord)
         self.annotations = self._private("annotations", records.Annotation)
         self.nodes = self._private("nodes", records.NodeRecord)
         self.jobs = self._private("jobs", records.JobRecord)
 
+        self.event_log = EventLog(self.events, self.notices)
         self.members_by_group = self.members.index(lambda row: (row.value.app, row.value.role))
         self.members_by_seat = self.members.index(lambda row: member_keys.seat_of(row.value))
         self.members_by_node = self.members.index(lambda row: row.value.node_id or None)
@@ -72,6 +88,8 @@ class State:
             lambda row: row.value.prototype.app if row.value.expanded < row.value.count else None
         )
         self.requests_by_set = self.requests.index(lambda row: row.value.prototype.node_set or None)
+        self.open_sets = self.requests.index(lambda row: _is_open_set(row.value) or None)
+        """Under True, those whose end has not been reported."""
         self.forestalled_requests = self.requests.index(
             lambda row: not row.value.fingerprint or None
         )
@@ -85,6 +103,12 @@ class State:
         self.nodes_by_ended = self.nodes.index(lambda row: has_ended(row.value.node))
         self.live_nodes_by_app = self.nodes.index(
             lambda row: None if has_ended(row.value.node) else row.value.node.app
+        )
+        self.live_supervisors_by_app = self.nodes.index(
+            lambda row: row.value.node.app if _is_live_supervisor(row.value.node) else None
+        )
+        self.kept_nodes_by_app = self.nodes.index(
+            lambda row: row.value.node.app if row.value.HasField("keeping") else None
         )
         self.live_nodes_by_cluster = self.nodes.index(
             lambda row: None if has_ended(row.value.node) else cluster_of(row.value.node.queue)

@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 from aetcd import rpc
 
 from watchbill_server.errors import Reason, StoreError
+from watchbill_server.records.records_pb2 import EventBatch
 from watchbill_server.store.etcd import AccessDeniedError, Etcd
+from watchbill_server.store.event_log import new_batch_id
 from watchbill_server.store.state import BARRIER_KEY, FIRST_MIRRORED_KEY, State
 from watchbill_server.store.tables import Change, Put, batches
 from watchbill_server.tasks import first_of, forever, ignore_outcome
@@ -182,7 +184,12 @@ class Store:
         request = rpc.TxnRequest()
         for key, revision in change.expected.items():
             request.compare.add(key=self._key(key), target=rpc.Compare.MOD, mod_revision=revision)
-        for key, put in change.writes.items():
+        writes = change.writes
+        if change.events:
+            batch = EventBatch(time=time.time(), events=change.events)
+            key = self.state.events.prefix + new_batch_id(batch.time)
+            writes = {**writes, key: Put(batch.SerializeToString())}
+        for key, put in writes.items():
             if put:
                 request.success.add(
                     request_put={"key": self._key(key), "value": put.data, "lease": put.lease}

@@ -3,16 +3,17 @@
 import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from google.protobuf.message import DecodeError
 
+from watchbill.v1.event_pb2 import Event
 from watchbill_server.store.notices import Notices, Topic
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-# etcd takes 128 operations and 1.5 MiB a transaction. Some room is left for a fence.
+# etcd takes 128 operations and 1.5 MiB a transaction. Room is left for a fence and the events.
 _MOST_OPERATIONS = 120
 _MOST_BYTES = 2**20
 
@@ -26,6 +27,10 @@ class Row(Generic[T]):
     created: int
     revision: int
     lease: int = 0
+
+
+class Follower(Protocol[T]):
+    def replace(self, old: Row[T] | None, new: Row[T] | None) -> None: ...
 
 
 class Index(Generic[T]):
@@ -70,7 +75,7 @@ class Table(Generic[T]):
         self.malformed: dict[str, int] = {}
         self._decode = decode
         self._notices = notices
-        self._indexes: list[Index[T]] = []
+        self.followers: list[Follower[T]] = []
 
     def __getitem__(self, row_id: str) -> T:
         return self.rows[row_id].value
@@ -88,7 +93,7 @@ class Table(Generic[T]):
         return (self, row_id)
 
     def index(self, key_of: Callable[[Row[T]], Hashable]) -> Index[T]:
-        self._indexes.append(index := Index(key_of, self._notices))
+        self.followers.append(index := Index(key_of, self._notices))
         return index
 
     def store(self, row_id: str, data: bytes, created: int, revision: int, lease: int) -> None:
@@ -110,8 +115,8 @@ class Table(Generic[T]):
         old = self.rows.pop(row_id, None)
         if new:
             self.rows[row_id] = new
-        for index in self._indexes:
-            index.replace(old, new)
+        for follower in self.followers:
+            follower.replace(old, new)
         self._notices.publish(self, row_id)
         self._notices.publish(self.topic(row_id), row_id)
 
@@ -132,6 +137,12 @@ class Change:
 
     expected: dict[str, int] = field(default_factory=dict)
     writes: dict[str, Put | None] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    """Recorded if and only if the writes are."""
+
+    def report(self, *events: Event) -> "Change":
+        self.events += events
+        return self
 
     def expect(self, table: Table[Any], row_id: str) -> "Change":
         self.expected[table.prefix + row_id] = table.revision(row_id)
@@ -148,7 +159,7 @@ class Change:
     def include(self, other: "Change") -> "Change":
         self.expected.update(other.expected)
         self.writes.update(other.writes)
-        return self
+        return self.report(*other.events)
 
 
 def batches(changes: Iterable[Change]) -> Iterator[Change]:
@@ -157,6 +168,7 @@ def batches(changes: Iterable[Change]) -> Iterator[Change]:
     for change in changes:
         its_operations = len(change.expected.keys() | change.writes.keys())
         its_size = sum(len(put.data) for put in change.writes.values() if put)
+        its_size += sum(event.ByteSize() for event in change.events)
         full = operations + its_operations > _MOST_OPERATIONS or size + its_size > _MOST_BYTES
         if batch.writes and (full or not batch.writes.keys().isdisjoint(change.writes)):
             yield batch

@@ -14,6 +14,7 @@ from watchbill_server.api.watches import Watches
 from watchbill_server.drivers import local_processes
 from watchbill_server.drivers.local import LocalDriver
 from watchbill_server.errors import ServiceError
+from watchbill_server.events import reading
 from watchbill_server.membership import directory
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change
@@ -105,6 +106,16 @@ def any_runner_is_taken_for_ours():
 
 def totals_are_not_counted():
     queues.over_total = lambda *_: ""
+
+
+def cursors_repeat_their_event():
+    place_of = reading.place_of
+
+    def one_before(state, cursor):
+        revision, position = place_of(state, cursor)
+        return reading.Place(revision, position - 1)
+
+    reading.place_of = one_before
 
 
 def last_words_are_dropped():

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from tests.systems.faults.checks import members, nodes, service
+from tests.systems.faults.checks import events, members, nodes, service
 from tests.systems.faults.network import ETCD, REPLICAS
 from tests.systems.faults.schedule import Fault
 from tests.systems.faults.trial import Trial
@@ -23,6 +23,7 @@ _CASES = [
     ("releases_only_change_records", _CALM, nodes.no_leaks, "ran on"),
     ("any_runner_is_taken_for_ours", _CALM, nodes.no_leaks, "another installation"),
     ("totals_are_not_counted", _CALM, nodes.limits, "more than"),
+    ("cursors_repeat_their_event", _CALM, events.events, "an event twice"),
     ("waits_go_unexplained", _CALM, nodes.reasons, "does not say why"),
     ("last_words_are_dropped", _CALM, nodes.reasons, "log"),
     ("any_token_will_do", _CALM, service.access, "was answered"),

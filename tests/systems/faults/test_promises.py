@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.systems.faults.checks import members, nodes, service
+from tests.systems.faults.checks import events, members, nodes, service
 from tests.systems.faults.rig import Rig
 from tests.systems.faults.schedule import schedule
 from tests.systems.faults.trial import Trial
@@ -67,6 +67,10 @@ def test_6_limits(history):
     assert_holds(history, nodes.limits)
 
 
+def test_8_events(history):
+    assert_holds(history, events.events)
+
+
 def test_9_reasons(history):
     assert_holds(history, nodes.reasons)
 
@@ -87,6 +91,7 @@ def test_the_run_had_its_faults_and_its_traffic(history, run):
         "registrations": len(history.results("mark_ready")),
         "reads": len(history.results("get_supervisors", "get_nodes")),
         "lists": len(history("list")),
+        "events": len(history("event")),
     }
     print(f"{faults.total()} faults: {dict(sorted(faults.items()))}\n{traffic}")
     assert faults.total() >= run[1]

@@ -43,6 +43,7 @@ class Traffic:
             self._work(),
             self._watch_supervisors(),
             self._watch_nodes(),
+            self._read_events(),
             *map(self._watch_one_replica, self._servers),
         )
 
@@ -108,6 +109,18 @@ class Traffic:
     async def _watch_nodes(self):
         async for update in self._twin.watch_nodes(NODES_APP):
             self._note("nodes", result=update)
+
+    async def _read_events(self):
+        """It changes replica every few events. After a crash, it goes on from its last cursor."""
+        read = [e for e in History(self._folder).read()("event") if e.who == self._name]
+        cursor = read[-1].event.cursor if read else None
+        for client in itertools.cycle([self._client, self._twin]):
+            events = client.watch_events(NODES_APP, after=cursor)
+            async with contextlib.aclosing(events):
+                for _ in range(self._random.randint(1, 9)):
+                    event = await anext(events)
+                    self._note("event", event=event)
+                    cursor = event.cursor
 
     async def _request_again_and_again(self, slot):
         """After a crash, it goes through its unfinished request again, with the same id."""

@@ -76,7 +76,15 @@ class Trial:
                 and len(history("ended")) == len(commands.marks(rig.folder))
             ),
         )
-        self._note("final", nodes=self._client.list_nodes(NODES_APP, include_ended=True))
+        nodes = self._client.list_nodes(NODES_APP, include_ended=True)
+        events = list(self._client.watch_events(NODES_APP, follow=False))
+        self._expect(
+            "every reader of events to catch up",
+            lambda: self._from_all(
+                note for note in history("event") if note.event.cursor == events[-1].cursor
+            ),
+        )
+        self._note("final", nodes=nodes, events=events)
         for name in CLIENTS:
             rig.daemons[name].kill()
         self._note_logs()

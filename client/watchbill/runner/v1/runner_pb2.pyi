@@ -184,6 +184,7 @@ class Report(google.protobuf.message.Message):
     MESSAGE_FIELD_NUMBER: builtins.int
     LOG_FIELD_NUMBER: builtins.int
     LOG_END_FIELD_NUMBER: builtins.int
+    STEPS_FIELD_NUMBER: builtins.int
     incarnation: builtins.int
     """The incarnation."""
     phase: global___Phase.ValueType
@@ -197,8 +198,8 @@ class Report(google.protobuf.message.Message):
     exit_code: builtins.int
     """The command's exit status, or 128 plus the signal that ended it."""
     reason: builtins.str
-    """Once ended: exited, signaled, out_of_memory, walltime, start_failed, stopped (as assigned) or
-    terminated (the runner itself was told to end).
+    """Once ended: exited, signaled, out_of_memory, walltime, setup_failed, start_failed, stopped (as
+    assigned) or terminated (the runner itself was told to end).
     """
     message: builtins.str
     """A sentence on why it ended, or on what the readiness check waits for."""
@@ -206,6 +207,8 @@ class Report(google.protobuf.message.Message):
     """The end of the output: 2 KiB while it runs, refreshed at most once a second; 64 KiB once ended."""
     log_end: builtins.int
     """The offset just past that output."""
+    steps: builtins.int
+    """How many steps have begun. The lines of init, those of setup and the command are one each."""
     def __init__(
         self,
         *,
@@ -219,9 +222,10 @@ class Report(google.protobuf.message.Message):
         message: builtins.str = ...,
         log: builtins.bytes = ...,
         log_end: builtins.int = ...,
+        steps: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "address", b"address", "exit_code", b"exit_code", "incarnation", b"incarnation", "log", b"log", "log_end", b"log_end", "message", b"message", "phase", b"phase", "pid", b"pid", "reason", b"reason", "was_ready", b"was_ready"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "address", b"address", "exit_code", b"exit_code", "incarnation", b"incarnation", "log", b"log", "log_end", b"log_end", "message", b"message", "phase", b"phase", "pid", b"pid", "reason", b"reason", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_exit_code", b"_exit_code"]) -> typing.Literal["exit_code"] | None: ...
 
 global___Report = Report
@@ -348,6 +352,8 @@ class Assignment(google.protobuf.message.Message):
     WALLTIME_FIELD_NUMBER: builtins.int
     STOP_GRACE_FIELD_NUMBER: builtins.int
     LOG_START_FIELD_NUMBER: builtins.int
+    INIT_FIELD_NUMBER: builtins.int
+    SETUP_FIELD_NUMBER: builtins.int
     node_id: builtins.str
     """The node."""
     incarnation: builtins.int
@@ -392,6 +398,14 @@ class Assignment(google.protobuf.message.Message):
     def stop_grace(self) -> google.protobuf.duration_pb2.Duration:
         """How long to wait between TERM and KILL."""
 
+    @property
+    def init(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Shell lines that run first, each in a shell of its own."""
+
+    @property
+    def setup(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Shell lines that run next, in the shell that then becomes the command."""
+
     def __init__(
         self,
         *,
@@ -411,9 +425,11 @@ class Assignment(google.protobuf.message.Message):
         walltime: google.protobuf.duration_pb2.Duration | None = ...,
         stop_grace: google.protobuf.duration_pb2.Duration | None = ...,
         log_start: builtins.int = ...,
+        init: collections.abc.Iterable[builtins.str] | None = ...,
+        setup: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["stop_grace", b"stop_grace", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["command", b"command", "cpu_limit", b"cpu_limit", "cwd", b"cwd", "env", b"env", "incarnation", b"incarnation", "interface", b"interface", "log_start", b"log_start", "memory_limit_bytes", b"memory_limit_bytes", "node_id", b"node_id", "placeholders", b"placeholders", "port", b"port", "preferred_cwd", b"preferred_cwd", "ready", b"ready", "stop", b"stop", "stop_grace", b"stop_grace", "walltime", b"walltime"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["command", b"command", "cpu_limit", b"cpu_limit", "cwd", b"cwd", "env", b"env", "incarnation", b"incarnation", "init", b"init", "interface", b"interface", "log_start", b"log_start", "memory_limit_bytes", b"memory_limit_bytes", "node_id", b"node_id", "placeholders", b"placeholders", "port", b"port", "preferred_cwd", b"preferred_cwd", "ready", b"ready", "setup", b"setup", "stop", b"stop", "stop_grace", b"stop_grace", "walltime", b"walltime"]) -> None: ...
 
 global___Assignment = Assignment
 

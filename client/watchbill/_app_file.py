@@ -1,21 +1,19 @@
 """The app.toml that `watchbill up` reads."""
 
 import json
+import os
 import shlex
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from watchbill._arguments import host_names, whole_number
+from watchbill._arguments import host_names, shell_lines, whole_number
 from watchbill._commands import parse_ready_check
+from watchbill._errors import InvalidArgumentError
+from watchbill._results import App, Template
 from watchbill._toml import Amount, Memory, Name, Seconds, Table, TypedFloat, check_table, read_toml
-
-# Keys that this version cannot honour, with what to do instead.
-_UNSUPPORTED_KEYS = {
-    "init": 'put its lines in the command, as ["sh", "-c", "LINES && exec PROGRAM"]',
-    "setup": 'put its lines in the command, as ["sh", "-c", "LINES && exec PROGRAM"]',
-}
 
 
 def _as_text(value: object) -> str:
@@ -46,20 +44,12 @@ def _quoted(word: str) -> str:
     return json.dumps(word, ensure_ascii=False)
 
 
-def _refuse_count(count: int) -> int:
-    if count:
-        raise ValueError(
-            "this version stores templates and keeps no workers up by itself; "
-            f"remove count, then run `watchbill request APP -n {count}`"
-        )
-    return count
-
-
 _Text = Annotated[str, BeforeValidator(_as_text)]
+_Lines = Annotated[list[str], BeforeValidator(shell_lines)]
 _WholeNumber = Annotated[int, BeforeValidator(whole_number(0))]
 
 
-class Worker(Table):
+class _TemplateTable(Table):
     command: Annotated[list[_Text], BeforeValidator(_refuse_one_string)] = Field([])
     cpu: Amount | None = None
     memory: Memory | None = None
@@ -75,36 +65,26 @@ class Worker(Table):
     preferred_hosts: Annotated[list[str], BeforeValidator(host_names)] = Field([])
     preemptible: bool | None = None
     resources: dict[str, _Text] = Field({})
-    count: Annotated[_WholeNumber, AfterValidator(_refuse_count)] = 0
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unsupported_keys(cls, table: Any) -> Any:
-        for key, cure in _UNSUPPORTED_KEYS.items():
-            if isinstance(table, dict) and key in table:
-                raise ValueError(f"{key!r} has no effect in this version; {cure}")
-        return table
+    init: _Lines = Field([])
+    setup: _Lines = Field([])
+    count: _WholeNumber | None = None
 
 
-class AppFile(Table):
+class _AppFile(Table):
     name: Annotated[Name, BeforeValidator(_as_text)]
-    worker: Worker | None = None
-    workers: dict[Name, Worker] = Field({})
+    supervisor: _TemplateTable | None = None
+    worker: _TemplateTable | None = None
+    workers: dict[Name, _TemplateTable] = Field({})
 
     @property
-    def templates(self) -> dict[str, Worker]:
+    def templates(self) -> dict[str, _TemplateTable]:
         return {"default": self.worker, **self.workers} if self.worker else self.workers
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_misplaced_keys(cls, table: dict[str, Any]) -> dict[str, Any]:
-        if "supervisor" in table:
-            raise ValueError(
-                "[supervisor] has no effect in this version; remove it, and start the supervisor "
-                "with `watchbill run APP -- COMMAND`"
-            )
         named = table.get("workers")
-        for key in Worker.model_fields:
+        for key in _TemplateTable.model_fields:
             if key in table:
                 raise ValueError(f"{key!r} belongs to a template; move it under [worker]")
             if (
@@ -116,14 +96,36 @@ class AppFile(Table):
         return table
 
     @model_validator(mode="after")
-    def _check_templates(self) -> "AppFile":
+    def _check_templates(self) -> "_AppFile":
         if self.worker and "default" in self.workers:
             raise ValueError("[worker] and [workers.default] are the same template; keep one")
-        if not self.templates:
+        if not (self.templates or self.supervisor):
             raise ValueError('it has no template; add [worker] with command = ["program", ...]')
         return self
 
 
-def read_app_file(path: Path) -> AppFile:
-    """Raises ValueError, with a line for each problem."""
-    return check_table(AppFile, read_toml(path))
+def read_app(path: str | Path) -> App:
+    """Raises InvalidArgumentError, with a line for each problem."""
+    try:
+        file = check_table(_AppFile, read_toml(Path(path)))
+    except ValueError as error:
+        lines = (f"{path}: {line}" for line in str(error).splitlines())
+        raise InvalidArgumentError("\n".join(lines)) from None
+    folder = os.path.dirname(os.path.abspath(path))
+    return App(
+        name=file.name,
+        supervisor=_template(file.supervisor, folder) if file.supervisor else None,
+        workers={name: _template(table, folder) for name, table in file.templates.items()},
+    )
+
+
+def _template(table: _TemplateTable, folder: str) -> Template:
+    # `~` is left for the node's host.
+    is_relative = table.cwd and not table.cwd.startswith(("/", "~"))
+    return Template(
+        **table.model_dump(exclude={"memory", "walltime", "cwd"}),
+        memory_bytes=table.memory,
+        walltime=timedelta(seconds=table.walltime) if table.walltime else None,
+        cwd=os.path.normpath(os.path.join(folder, table.cwd)) if is_relative else table.cwd,
+        preferred_cwd=folder,
+    )

@@ -1,0 +1,25 @@
+"""Whether the cost of bringing up an app grows faster than its workers."""
+
+from collections.abc import Iterator
+
+from benchmarks.figures import Figure
+from benchmarks.harness import PYTHON, Bench, seconds, wait_until
+from watchbill import App, Template
+from watchbill_server.testing import Service
+
+_COMMAND = [PYTHON, "-m", "http.server", "{port}", "--bind", "{host}"]
+_COLD = '[clusters.local]\ndriver = "local"'
+
+
+def measure(bench: Bench) -> Iterator[Figure]:
+    with Service(bench.folder, config=_COLD) as service, service.client() as client:
+
+        def up(count: int) -> float:
+            app = App(name="bench", workers={"default": Template(command=_COMMAND, count=count)})
+            took = seconds(lambda: client.up(app, timeout=300))
+            client.down("bench")
+            wait_until(lambda: not client.list_jobs())
+            return took
+
+        many, few = bench.interleave(lambda: up(50), lambda: up(5), runs=3)
+    yield Figure("`up` with 50 local workers", "s", many, few, "5 workers", max_ratio=12)

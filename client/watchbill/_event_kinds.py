@@ -1,0 +1,50 @@
+"""The kinds of event that the service itself reports."""
+
+from watchbill._results import Word
+
+
+class EventKind(Word):
+    """Each equals its text. An app's own events have other kinds."""
+
+    UP_STARTED = "up_started"
+    CREDENTIALS_ISSUED = "credentials_issued"
+    BOOTING_STARTED = "booting_started"
+    ACQUIRING_SUPERVISOR = "acquiring_supervisor"
+    SUPERVISOR_ACQUIRED = "supervisor_acquired"
+    CONTROL_ACQUIRED = "control_acquired"
+    RUN_INITIALIZATION_CMD = "run_initialization_cmd"
+    RUN_SETUP_CMD = "run_setup_cmd"
+    START_RUNTIME = "start_runtime"
+    START_RUNTIME_COMPLETED = "start_runtime_completed"
+    BOOTING_COMPLETED = "booting_completed"
+    UP_FAILED = "up_failed"
+
+    APP_SCALED = "app_scaled"
+    APP_DELETED = "app_deleted"
+    TEMPLATE_FAILED = "template_failed"
+
+    NODE_PENDING = "node_pending"
+    NODE_SUBMITTED = "node_submitted"
+    NODE_STARTING = "node_starting"
+    NODE_READY = "node_ready"
+    NODE_STOPPING = "node_stopping"
+    NODE_FINISHED = "node_finished"
+    NODE_FAILED = "node_failed"
+
+    NODE_SET_PENDING = "node_set_pending"
+    NODE_SET_COMMITTED = "node_set_committed"
+    NODE_SET_COMPLETE = "node_set_complete"
+
+
+KINDS = frozenset(kind.value for kind in EventKind)
+RESERVED_PREFIXES = ("app_", "node_", "template_", "up_")
+"""Later releases add kinds under these."""
+
+
+def doubt_about(kind: str) -> str:
+    """A warning for a kind that may be mistyped, or nothing. A dot marks an app's own."""
+    from watchbill._values import suggest
+
+    if kind in KINDS or "." in kind:
+        return ""
+    return f"the service reports no event of the kind {kind!r}; {suggest(kind.lower(), KINDS)}"

@@ -1,0 +1,68 @@
+"""What it means for a template that its kept nodes were released, or ended."""
+
+import copy
+import itertools
+from collections.abc import Callable, Mapping
+
+from watchbill._event_kinds import EventKind
+from watchbill.v1.event_pb2 import Event
+from watchbill_server.allocation import lifecycle
+from watchbill_server.allocation.apps import groups, strikes
+from watchbill_server.records.records_pb2 import AppProgress, NodeRecord
+from watchbill_server.store.state import State, has_ended
+from watchbill_server.store.tables import Change
+
+_NODES_A_TRANSACTION = 100
+
+
+def take_releases(state: State, name: str) -> Change:
+    """A node that someone has released lowers its count, and so is not replaced."""
+    released, change = _take(state, name, lambda record: record.node.reason in lifecycle.RELEASES)
+    if not released or name not in state.apps.rows:
+        return change
+    app, lowered = copy.copy(state.apps[name]), {}
+    templates = groups.templates_of(app)
+    for record in released:
+        template = templates.get(record.node.template)
+        if record.keeping.app_id == app.id and template and template.count:
+            template.count -= 1
+            lowered[record.node.template] = scaled(name, record.node.template, template.count)
+            lowered[record.node.template].reason = record.node.reason
+    return change.put(state.apps, name, app).report(*lowered.values()) if lowered else change
+
+
+def take_failures(
+    state: State, name: str, current: Mapping[str, groups.Group], progress: AppProgress, now: float
+) -> Change:
+    """Updates `progress`, which the caller must store in the same transaction."""
+    ended, change = _take(state, name, lambda record: has_ended(record.node))
+    for record in sorted(ended, key=lambda record: record.node.state_since.ToMilliseconds()):
+        group = current.get(record.node.template)
+        if not group or not group.count or record.keeping.version != group.version:
+            continue
+        had_given_up = group.track.given_up
+        group.track = strikes.after_end(group.track, record, now)
+        if group.name == groups.SUPERVISOR:
+            group.track.address = record.given_address
+        progress.templates[group.name].CopyFrom(group.track)
+        if group.track.given_up and not had_given_up:
+            change.report(strikes.failure_event(group, EventKind.TEMPLATE_FAILED))
+    return change
+
+
+def scaled(app: str, template: str, count: int) -> Event:
+    message = f"The count is now {count}."
+    return Event(kind=EventKind.APP_SCALED, app=app, template=template, message=message)
+
+
+def _take(
+    state: State, name: str, is_chosen: Callable[[NodeRecord], bool]
+) -> tuple[list[NodeRecord], Change]:
+    """The change unties the nodes from their count, so each is taken once."""
+    kept = (row.value for row in state.kept_nodes_by_app[name].values())
+    chosen = list(itertools.islice(filter(is_chosen, kept), _NODES_A_TRANSACTION))
+    change = Change().expect(state.apps, name)
+    for record in map(copy.copy, chosen):
+        record.ClearField("keeping")
+        change.put(state.nodes, record.node.id, record)
+    return chosen, change

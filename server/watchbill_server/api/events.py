@@ -1,0 +1,105 @@
+"""EventService."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import AsyncIterator
+from typing import Any
+
+from watchbill._event_kinds import KINDS, RESERVED_PREFIXES
+from watchbill.v1 import event_pb2 as pb
+from watchbill.v1.admin_pb2 import SCOPE_MEMBER, SCOPE_READ
+from watchbill_server import limits
+from watchbill_server.api import checks
+from watchbill_server.api.calls import Call
+from watchbill_server.api.routing import needs
+from watchbill_server.api.watches import Watches
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.events import reading
+from watchbill_server.records.records_pb2 import EventBatch
+from watchbill_server.store.event_log import PackedEvents
+from watchbill_server.store.presence import out_of_touch
+from watchbill_server.store.state import request_key
+from watchbill_server.store.store import Store
+from watchbill_server.store.tables import Change
+
+_BOOKMARK_EVERY = 2.0
+"""Seconds between messages that only move a filtered reader's cursor, so that it stays good."""
+
+
+class EventHandlers:
+    def __init__(self, store: Store, watches: Watches) -> None:
+        self._store = store
+        self._state = store.state
+        self._watches = watches
+
+    @needs(SCOPE_READ)
+    async def watch_events(
+        self, request: pb.WatchEventsRequest, call: Call[Any]
+    ) -> AsyncIterator[pb.WatchEventsResponse]:
+        state = self._state
+        app = checks.app(request.app, call.caller, optional=True)
+        kinds = {checks.name("kinds", kind) for kind in request.kinds}
+        if request.after and request.from_now:
+            raise checks.invalid("after", "give either a cursor or from_now")
+        told_at = None
+        async with self._watches.follow([state.event_log]) as rounds:
+            async for changed in rounds:
+                if changed is None:
+                    place = self._start(request)
+                elif self._watches.stale:
+                    # Silence would read as "nothing has happened".
+                    raise out_of_touch()
+                goal = reading.newest(state)
+                while place < goal or told_at is None:
+                    events, place = reading.page_after(state, place, app, kinds)
+                    is_last = request.no_follow and place >= goal
+                    is_due = told_at is None or time.monotonic() > told_at + _BOOKMARK_EVERY
+                    if events or is_due or is_last:
+                        told_at = time.monotonic()
+                        cursor = reading.cursor_of(state, place)
+                        yield pb.WatchEventsResponse(events=events, cursor=cursor)
+                    await asyncio.sleep(0)
+                if request.no_follow:
+                    return
+
+    @needs(SCOPE_MEMBER)
+    async def publish_event(
+        self, request: pb.PublishEventRequest, call: Call[Any]
+    ) -> pb.PublishEventResponse:
+        state, event = self._state, _checked_event(request, call)
+        request_id = checks.identifier("request_id", request.request_id) or uuid.uuid4().hex
+        key = request_key(event.app, request_id)
+
+        def decide() -> Change | None:
+            if key in state.events.rows:
+                return None
+            data = EventBatch(time=time.time(), events=[event]).SerializeToString()
+            return Change().put(state.events, key, PackedEvents.decode(key, data))
+
+        await self._store.transact(decide)
+        [stored] = reading.unpack(state, state.events.rows[key])
+        if (stored.kind, stored.message, stored.data) != (event.kind, event.message, event.data):
+            raise ServiceError(
+                Reason.REQUEST_ID_REUSED,
+                f"request_id: {request_id!r} was used for another event. Use a new id.",
+            )
+        return pb.PublishEventResponse(event=stored)
+
+    def _start(self, request: pb.WatchEventsRequest) -> reading.Place:
+        if request.after:
+            return reading.place_of(self._state, request.after)
+        return (reading.newest if request.from_now else reading.floor)(self._state)
+
+
+def _checked_event(request: pb.PublishEventRequest, call: Call[Any]) -> pb.Event:
+    app, kind = checks.app(request.app, call.caller), checks.name("kind", request.kind)
+    if kind.lower() in KINDS or kind.lower().startswith(RESERVED_PREFIXES):
+        raise checks.invalid(
+            "kind", f"{kind!r} is kept for the service; use a name such as 'myapp.{kind[:50]}'"
+        )
+    size = checks.size_of([request.message, *request.data, *request.data.values()])
+    checks.within("message and data", size, limits.EVENT_BYTES, "bytes")
+    return pb.Event(
+        app=app, kind=kind, message=request.message, data=request.data, node_id=call.caller.node_id
+    )

@@ -1,0 +1,41 @@
+import uuid
+
+import pytest
+
+from tests.conftest import assert_no_bug_was_logged
+from watchbill_server.testing import Service
+
+CLUSTERS = """
+default_queue = "roomy/default"
+[clusters.roomy]
+driver = "dummy"
+hosts = 100
+[clusters.roomy.queues.default]
+[clusters.roomy.queues.two]
+total_nodes = 2
+[clusters.small]
+driver = "dummy"
+hosts = 1
+slots = 2
+[clusters.slow]
+driver = "dummy"
+start_delay = "1h"
+[clusters.broken]
+driver = "dummy"
+fail_every = 1
+"""
+
+
+@pytest.fixture(scope="session")
+def dummy_service(tmp_path_factory):
+    with Service(tmp_path_factory.mktemp("apps"), config=CLUSTERS) as service:
+        yield service
+        assert_no_bug_was_logged(service)
+
+
+@pytest.fixture
+def dummy(dummy_service):
+    """A client of pretend clusters, with an app of its own."""
+    with dummy_service.client(app=f"app-{uuid.uuid4().hex[:8]}") as client:
+        yield client
+        client.down(client.app)
