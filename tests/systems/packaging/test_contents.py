@@ -10,12 +10,12 @@ JUNK = re.compile(
 )
 
 
-def test_the_wheel_holds_both_packages_whole_and_nothing_else(wheel):
+def test_the_wheel_holds_both_packages_whole_and_jobmons_plug_in(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = set(archive.namelist())
         about = {name.partition("/")[2]: archive.read(name) for name in names if "-info/" in name}
     code = {name for name in names if "-info/" not in name}
-    assert code == {
+    assert code == {"jobmon/plugins/watchbill.py"} | {
         name.partition("/")[2]
         for name in source_files()
         if name.startswith(("client/watchbill/", "server/watchbill_server/"))
