@@ -7,6 +7,7 @@ import importlib
 import os
 import signal
 import sys
+import time
 import types
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,8 +18,9 @@ from watchbill.runner.keeper import Keeper
 _USAGE = """\
 usage: python -m watchbill.runner TAG [--rank FIRST] [--ranks COUNT] [--job-id ID]
                                       [--ticket-file PATH] [--scratch FOLDER] [--chdir FOLDER]
+                                      [--host NAME] [--wait-for FILE]
 The service starts this program in each job. To start a node, use `watchbill request`."""
-_OPTIONS = {"--rank", "--ranks", "--job-id", "--ticket-file", "--scratch", "--chdir"}
+_OPTIONS = {word[1:] for word in _USAGE.split() if word.startswith("[--")}
 _LARGEST_TICKET = 2**22
 _MOST_RANKS = 10_000
 
@@ -30,6 +32,8 @@ class _Arguments(NamedTuple):
     ticket_file: str | None
     scratch: str
     chdir: str | None
+    host: str
+    wait_for: str | None
 
 
 def main() -> int:
@@ -39,6 +43,8 @@ def main() -> int:
     except (ValueError, OSError) as error:
         return _misuse(str(error))
     _drop_inherited_files()
+    while arguments.wait_for and not _has_content(arguments.wait_for):
+        time.sleep(0.1)
     if arguments.chdir:
         os.chdir(arguments.chdir if os.access(arguments.chdir, os.X_OK) else "/")
     mark = processes.job_mark(arguments.tag, arguments.job_id)
@@ -49,7 +55,7 @@ def main() -> int:
         ca_file = f"{arguments.scratch}/{arguments.tag}.{os.urandom(8).hex()}.pem"
         keeper = Keeper(cgroups.name_for(mark, rank), ca_file)
         try:
-            return _run(arguments.job_id, rank, ticket, keeper, ca_file, why_signalled)
+            return _run(arguments, rank, ticket, keeper, ca_file, why_signalled)
         finally:
             keeper.close()
 
@@ -62,7 +68,7 @@ def main() -> int:
 
 
 def _run(
-    job_id: str,
+    arguments: _Arguments,
     rank: int,
     ticket_bytes: bytes,
     keeper: Keeper,
@@ -88,8 +94,8 @@ def _run(
     hello = pb.Hello(
         runner_id=os.urandom(16).hex(),
         rank=rank,
-        job_id=job_id,
-        host=os.uname().nodename,
+        job_id=arguments.job_id,
+        host=arguments.host,
     )
     gc.freeze()
     gc.enable()
@@ -129,6 +135,8 @@ def _parse(words: list[str]) -> _Arguments:
         ticket_file=options.get("--ticket-file"),
         scratch=os.path.abspath(options.get("--scratch") or os.environ.get("TMPDIR") or "/tmp"),
         chdir=options.get("--chdir"),
+        host=options.get("--host") or os.uname().nodename,
+        wait_for=options.get("--wait-for"),
     )
 
 
@@ -140,6 +148,13 @@ def _read_ticket(path: str | None) -> bytes:
             return binascii.a2b_base64(file.read(_LARGEST_TICKET))
         except binascii.Error:
             raise ValueError("the ticket is not base64") from None
+
+
+def _has_content(path: str) -> bool:
+    try:
+        return os.path.getsize(path) > 0
+    except FileNotFoundError:
+        return False
 
 
 def _drop_inherited_files() -> None:
