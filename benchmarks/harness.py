@@ -1,6 +1,7 @@
 """What every row is given."""
 
 import os
+import socket
 import sys
 import time
 from collections.abc import Callable
@@ -46,6 +47,11 @@ def seconds(work: Callable[[], object]) -> float:
 
 def resident_mb(pid: int) -> float:
     return float(psutil.Process(pid).memory_info().rss) / 1e6
+
+
+def is_listening(host: str, port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((host, port)) == 0
 
 
 def wait_until(condition: Callable[[], object], timeout: float = 60, every: float = 0.02) -> None:

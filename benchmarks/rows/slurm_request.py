@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import socket
 import subprocess
 import sys
 import time
@@ -11,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.figures import Figure
-from benchmarks.harness import PYTHON, Bench, wait_until
+from benchmarks.harness import PYTHON, Bench, is_listening, wait_until
 from tests.systems.batch import machines
 from tests.systems.batch.user import LISTEN
 from tests.systems.slurm.scheduler import Slurm
@@ -33,11 +32,6 @@ def measure(bench: Bench) -> Iterator[Figure]:
 
 def _http_server(host: str, port: object) -> list[str]:
     return [PYTHON, "-m", "http.server", str(port), "--bind", host]
-
-
-def _is_listening(host: str, port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((host, port)) == 0
 
 
 def _samples(runs: int) -> list[list[float]]:
@@ -64,7 +58,7 @@ def _samples(runs: int) -> list[list[float]]:
             began = time.perf_counter()
             node = client.request_worker("bench", command=_http_server("{host}", "{port}"))
             took = time.perf_counter() - began
-            assert _is_listening(host.ip, int(node.address.rpartition(":")[2]))
+            assert is_listening(host.ip, int(node.address.rpartition(":")[2]))
             client.release_worker(node.id)
             return took
 
@@ -75,7 +69,7 @@ def _samples(runs: int) -> list[list[float]]:
             began = time.perf_counter()
             job = psij.Job(psij.JobSpec(executable=program, arguments=arguments))
             executor.submit(job)
-            wait_until(lambda: _is_listening(host.ip, port), every=0.002)
+            wait_until(lambda: is_listening(host.ip, port), every=0.002)
             took = time.perf_counter() - began
             job.cancel()
             return took

@@ -63,10 +63,10 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ValueError(f"it is not valid TOML: {error}; correct that line") from None
 
 
-def check_table(model: type[TableT], table: object, *where: str) -> TableT:
+def check_table(model: type[TableT], table: object, *where: str, **context: object) -> TableT:
     """Raises ValueError that names each wrong key. `where` is the table's place in its file."""
     try:
-        return model.model_validate(table)
+        return model.model_validate(table, context=context)
     except ValidationError as error:
         problems = []
         for problem in error.errors():

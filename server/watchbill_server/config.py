@@ -1,6 +1,7 @@
 """The server's settings, from `serve --config`."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -144,7 +145,8 @@ def load_config(path: Path | None) -> Config:
     """Raises ValueError that names each wrong key."""
     settings = check_table(Settings, read_toml(path) if path else {})
     tables: Mapping[str, dict[str, Any]] = settings.clusters or _DEFAULT_CLUSTERS
-    clusters = {name: _check_cluster(name, table) for name, table in tables.items()}
+    folder = path.absolute().parent if path else Path.cwd()
+    clusters = {name: _check_cluster(name, table, folder) for name, table in tables.items()}
     queues = [f"{name}/{queue}" for name in clusters for queue in clusters[name].queues]
     default = settings.default_queue.strip()
     if default and sum(default in (queue, *queue.split("/")) for queue in queues) != 1:
@@ -152,7 +154,13 @@ def load_config(path: Path | None) -> Config:
             f"default_queue: there is no queue {settings.default_queue!r}; "
             + suggest(settings.default_queue, queues)
         )
-    return Config(settings, clusters, path.absolute().parent if path else Path.cwd())
+    return Config(settings, clusters, folder)
+
+
+def _usable_drivers() -> Iterator[type[Driver]]:
+    for entry in entry_points(group="watchbill.drivers"):
+        with contextlib.suppress(ModuleNotFoundError):
+            yield entry.load()
 
 
 def _refuse_misplaced_keys(
@@ -169,14 +177,13 @@ def _refuse_misplaced_keys(
                 raise ValueError(f"{where}.{key}: move it to the top of the file, above any table")
             if key in queue_keys:
                 raise ValueError(f"{where}.{key}: move it under [clusters.{name}.queues.NAME]")
-            others = (entry.load() for entry in entry_points(group="watchbill.drivers"))
-            if any(key in other.QueueOptions.model_fields for other in others):
+            if any(key in other.QueueOptions.model_fields for other in _usable_drivers()):
                 raise ValueError(
                     f"{where}.{key}: the {driver_name} driver cannot honour it; remove it"
                 )
 
 
-def _check_cluster(name: str, table: dict[str, Any]) -> ClusterConfig:
+def _check_cluster(name: str, table: dict[str, Any], folder: Path) -> ClusterConfig:
     where = ("clusters", name)
     drivers = entry_points(group="watchbill.drivers")
     driver_name = str(table.get("driver", "")).strip().lower()
@@ -185,13 +192,19 @@ def _check_cluster(name: str, table: dict[str, Any]) -> ClusterConfig:
         raise ValueError(
             f"clusters.{name}.driver: {problem}; {suggest(driver_name, drivers.names)}"
         )
-    driver: type[Driver] = drivers[driver_name].load()
+    try:
+        driver: type[Driver] = drivers[driver_name].load()
+    except ModuleNotFoundError as error:
+        raise ValueError(
+            f"clusters.{name}.driver: it needs the package {error.name}; "
+            f"install watchbill with the extra [{driver_name}]"
+        ) from None
     _refuse_misplaced_keys(name, table, driver_name, driver)
     cluster_model: Any = type("Cluster", (_ClusterKeys, driver.Options), {})
     queue_model: Any = type("Queue", (QueueSettings, driver.QueueOptions), {})
-    options = check_table(cluster_model, table, *where)
+    options = check_table(cluster_model, table, *where, folder=folder)
     queues = {
-        queue: check_table(queue_model, keys, *where, "queues", queue)
+        queue: check_table(queue_model, keys, *where, "queues", queue, folder=folder)
         for queue, keys in (options.queues or {"default": {}}).items()
     }
     return ClusterConfig(driver_name, driver, options, queues)

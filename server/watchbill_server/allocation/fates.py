@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from watchbill_server import limits
 from watchbill_server.allocation import lifecycle
-from watchbill_server.drivers import NEVER_STARTED, DriverError, Observation
+from watchbill_server.drivers import NEVER_STARTED, DriverError, Observation, QuotaError
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 
 _MOST_LOST_SUBMITS = 3
@@ -12,6 +12,12 @@ _ENDINGS = {
     "walltime": "Its job reached its walltime. Ask for a longer one.",
     "out_of_memory": "Its job ran out of memory. Ask for more.",
     "preempted": "Its job was preempted. Request or reconstruct it again.",
+    "evicted": "Its pod was evicted. Request or reconstruct it again.",
+    "image_missing": "Its image could not be pulled. Check its name and the pull secret.",
+    "image_unusable": "Its runner cannot start in its image. Use one with Python 3.10 or newer, "
+    "grpcio and protobuf.",
+    "pod_stuck": "Its pod had a host, and did not start within start_timeout. "
+    "See `kubectl events`.",
     "cancelled": "Its job was cancelled from outside watchbill.",
     "host_failed": "Its host failed. Request or reconstruct it again.",
     "master_failed": "The YARN application master of its queue failed, and was not restarted.",
@@ -31,7 +37,11 @@ class Fate:
     output: str = ""
 
 
-def refused(words: str) -> Fate:
+def refused(refusal: DriverError) -> Fate:
+    words = str(refusal)
+    if isinstance(refusal, QuotaError):
+        message = f"A quota in the scheduler has no room. Ask for less, or later: {words}"
+        return Fate(Cause(reason="over_quota", message=message, scheduler_reason=words))
     message = f"The scheduler refused its job: {words}"
     return Fate(Cause(reason="submit_refused", message=message, scheduler_reason=words))
 

@@ -78,6 +78,8 @@ class Survey:
         return math.floor(min(counts) + 1e-9)
 
     def _hosts(self, job: Job) -> list[Host]:
+        if self._limits(job).grows:
+            return []
         return [host for host in self.hosts if job.queue in host.queues]
 
     def _limits(self, job: Job) -> QueueLimits:

@@ -176,7 +176,7 @@ class _Planner:
             return None
         answer = evidence.submitted.get(tag)
         if isinstance(answer, RefusedError):
-            return fates.refused(str(answer))
+            return fates.refused(answer)
         called_off = tag in evidence.submitted and answer is None
         settled_at = self._since("unconfirmed", tag) + self._rules.settle_time
         if not (called_off or (poll and poll.started_at > settled_at)):

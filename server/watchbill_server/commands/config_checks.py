@@ -11,7 +11,7 @@ from watchbill._values import suggest
 from watchbill_server.commands import diagnosis
 from watchbill_server.commands.diagnosis import Finding
 from watchbill_server.config import Config, load_config
-from watchbill_server.drivers import DriverError, Site
+from watchbill_server.drivers import Driver, DriverError, Job, Site
 from watchbill_server.errors import StartupError
 
 
@@ -43,9 +43,20 @@ def ask_schedulers(config: Config, only: str | None) -> Iterator[Finding]:
             site = Site(name, "doctor-", Path(folder), cluster.options, cluster.queues)
             driver = cluster.driver(site)
             yield from diagnosis.of_cluster_warnings(name, driver.warnings())
-            try:
-                hosts = asyncio.run(driver.hosts())
-            except DriverError as error:
-                yield diagnosis.of_silent_scheduler(name, str(error))
-            else:
-                yield diagnosis.of_hosts(name, [host.available for host in hosts])
+            yield from asyncio.run(_ask(driver, cluster.driver_name))
+
+
+async def _ask(driver: Driver, driver_name: str) -> list[Finding]:
+    site = driver.site
+    try:
+        hosts = await driver.hosts()
+    except DriverError as error:
+        return [diagnosis.of_silent_scheduler(site.cluster, str(error))]
+    findings = [diagnosis.of_hosts(site.cluster, [host.available for host in hosts], driver_name)]
+    # A batch site may refuse a job that lacks what only the service would fill in.
+    for queue in site.queues if driver_name == "kubernetes" else ():
+        try:
+            await driver.verify(Job(f"{site.tag_prefix}trial", "doctor", queue, ticket=""))
+        except DriverError as error:
+            findings.append(diagnosis.of_refusal(f"{site.cluster}/{queue}", str(error)))
+    return findings

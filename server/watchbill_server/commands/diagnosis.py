@@ -9,14 +9,14 @@ from watchbill import Cluster, Host, Node, NodeState, Queue, Status, WatchbillEr
 from watchbill._addresses import parse_address
 from watchbill_server.commands import etcd_fixes
 
-_ABOUT_ACCOUNTS = re.compile(r"account|project|qos", re.IGNORECASE)
+_ABOUT_ACCOUNTS = re.compile(r"(?<!service)(?<!service )account|project|qos", re.IGNORECASE)
 # A scheduler may take a job and hold it for good. Other reasons that name an account are quotas.
 _HELD_FOR_ACCOUNT = re.compile(
     r"invalid ?(account|qos)|(account|qos) ?not ?(allowed|known|permitted)", re.IGNORECASE
 )
 _ASK_SCHEDULER = (
-    "Check that the scheduler's commands are on the service's PATH, and that they work for its "
-    "account on its machine."
+    "Check the cluster's settings, and that the scheduler answers the service's account on its "
+    "machine. A batch scheduler's commands must be on the service's PATH."
 )
 
 
@@ -93,7 +93,11 @@ def of_drift(configured: Collection[str], clusters: Sequence[Cluster]) -> Iterat
         yield Finding("config", "", "warning", "config_not_in_use", message, cure)
 
 
-def of_hosts(cluster: str, available: Sequence[bool]) -> Finding:
+def of_hosts(cluster: str, available: Sequence[bool], driver: str) -> Finding:
+    if not available and driver == "kubernetes":
+        message = "No host is shown, so a request that none could hold is not refused."
+        cure = "Let the service's account list nodes, and check the queues' nodeSelector."
+        return Finding("hosts", cluster, "warning", "hosts_unknown", message, cure)
     if not any(available):
         message = f"None of the {len(available)} hosts that its queues reach takes jobs."
         cure = "Check the queues' settings against the scheduler's, and the state of its hosts."
@@ -187,6 +191,9 @@ def _of_waiting(node: Node, around: Surroundings) -> Finding:
         return Finding("job", queue, "failed", "scheduler_failed", node.message, _ASK_SCHEDULER)
     if node.reason == "scheduler_state_unknown":
         cure = "Look that state up in the scheduler's manual, and read the scheduler's log."
+        return Finding("job", queue, "failed", "job_stuck", node.message, cure)
+    if node.scheduler_reason.startswith(("ErrImagePull", "ImagePullBackOff")):
+        cure = "Check the queue's `image`, and the registry's credential."
         return Finding("job", queue, "failed", "job_stuck", node.message, cure)
     if node.reason == "waiting_for_driver":
         cure = "See `watchbill status` for whether a replica drives the cluster."

@@ -143,7 +143,7 @@ def _examine_cluster(
     except WatchbillError as error:
         yield diagnosis.of_silent_scheduler(cluster.name, str(error))
         return
-    yield diagnosis.of_hosts(cluster.name, [host.available for host in hosts])
+    yield diagnosis.of_hosts(cluster.name, [host.available for host in hosts], cluster.driver)
     for queue in cluster.queues:
         try:
             check = client.check_request(_app(client), coerce=True, **_tiny_job(queue))

@@ -21,6 +21,10 @@ class RefusedError(DriverError):
     """The scheduler certainly did not take the job. The message is in its words."""
 
 
+class QuotaError(RefusedError):
+    """It was refused only because a quota in the scheduler is used up."""
+
+
 @dataclass(frozen=True)
 class Site:
     """What a driver is given when it is made."""
@@ -110,6 +114,8 @@ class QueueLimits:
     max_cpu: float | None = None
     max_memory_bytes: int | None = None
     """These two are for the ranks that `per_host` puts together, or else for one."""
+    grows: bool = False
+    """Hosts are added on demand, so those that it has now are no limit."""
 
 
 @dataclass(frozen=True)
@@ -139,7 +145,7 @@ class Observation:
     scheduler_reason: str = ""
     """In the scheduler's words. For an unknown state, the raw state."""
     reason: str = ""
-    """Why it ended, if known: walltime, out_of_memory, preempted, cancelled, host_failed."""
+    """Why it ended, if known: a node's reason, such as walltime, out_of_memory or cancelled."""
     exit_code: int | None = None
     output: str = ""
     """The end of what an ended job's runner itself printed."""

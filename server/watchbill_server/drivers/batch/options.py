@@ -57,7 +57,8 @@ Plain = Annotated[str, AfterValidator(_plain)]
 Directive = Annotated[str, AfterValidator(lambda text: _directive(text, _PLACEHOLDERS))]
 _Directives = Annotated[list[Directive], BeforeValidator(_as_list)]
 _Resource = Annotated[str, Field(min_length=1), AfterValidator(lambda t: _directive(t, ["value"]))]
-_Words = Annotated[list[str], BeforeValidator(_as_words)]
+Words = Annotated[list[str], BeforeValidator(_as_words)]
+Lines = Annotated[list[str], BeforeValidator(_as_list)]
 
 
 class BatchOptions(Table):
@@ -78,9 +79,9 @@ class BatchQueueOptions(Table):
     partition: Plain | None = None
     account: Plain = ""
     qos: Plain = ""
-    setup: Annotated[list[str], BeforeValidator(_as_list)] = Field(default_factory=list, repr=False)
-    runner_command: _Words = Field(default_factory=list, repr=False)
-    submit_args: _Words = Field(default_factory=list, repr=False)
+    setup: Lines = Field(default_factory=list, repr=False)
+    runner_command: Words = Field(default_factory=list, repr=False)
+    submit_args: Words = Field(default_factory=list, repr=False)
     directives: dict[str, Directive] = Field(default_factory=dict)
     extra_directives: _Directives = Field(default_factory=list)
     resources: dict[Name, _Resource] = Field(default_factory=dict)

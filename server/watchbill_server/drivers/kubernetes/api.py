@@ -1,0 +1,183 @@
+"""The calls that the driver makes. Every failure leaves here as a DriverError."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+import httpx2
+import msgspec
+from lightkube import ApiError, AsyncClient, ConfigError, SingleConfig
+from lightkube.resources.core_v1 import Node, Pod, Secret
+
+from watchbill_server.drivers.interface import DriverError, QuotaError, RefusedError
+from watchbill_server.drivers.kubernetes import kubeconfig
+from watchbill_server.drivers.kubernetes.manifests import Manifest
+from watchbill_server.drivers.kubernetes.options import Options
+
+_T = TypeVar("_T")
+
+AT_ONCE = 16
+_PAGE = 500
+_TRIES = 6
+_LONGEST_PAUSE = 10
+# Admission webhooks may take 30 s.
+_TIMEOUT = httpx2.Timeout(35, connect=5)
+
+
+class ForbiddenError(RefusedError):
+    pass
+
+
+class NotFoundError(RefusedError):
+    pass
+
+
+class Api:
+    def __init__(self, options: Options) -> None:
+        self._path, self._context = options.kubeconfig, options.context
+        self._config: SingleConfig | None = None
+        self._client: AsyncClient | None = None
+        self._must_load = True
+        self._loading = asyncio.Lock()
+        self._slots = asyncio.Semaphore(AT_ONCE)
+        self._has_answered = False
+
+    async def namespace(self, name: str) -> str:
+        """An empty name stands for the namespace of the kubeconfig's context."""
+        return name or str((await self._connect()).namespace)
+
+    async def create_pod(self, namespace: str, pod: Manifest, *, dry_run: bool = False) -> str:
+        """Returns its uid."""
+        made = await self._create(namespace, msgspec.convert(pod, Pod), dry_run=dry_run)
+        return str(made.metadata.uid)
+
+    async def create_secret(self, namespace: str, secret: Manifest) -> None:
+        await self._create(namespace, msgspec.convert(secret, Secret), dry_run=False)
+
+    async def patch_pod(self, namespace: str, name: str, patch: Manifest) -> None:
+        with contextlib.suppress(NotFoundError):
+            await self._call(lambda client: client.patch(Pod, name, patch, namespace=namespace))
+
+    async def delete_pod(self, namespace: str, name: str) -> None:
+        with contextlib.suppress(NotFoundError):
+            await self._call(lambda client: client.delete(Pod, name, namespace=namespace))
+
+    async def list_pods(
+        self, namespace: str, read: Callable[[Manifest], _T], **selectors: Any
+    ) -> tuple[list[_T], str]:
+        """Also returns the version from which to watch. Only what `read` gives is kept."""
+
+        async def pages(client: AsyncClient) -> tuple[list[_T], str]:
+            listing = client.list(Pod, namespace=namespace, chunk_size=_PAGE, **selectors)
+            return [read(pod.to_dict()) async for pod in listing], listing.resourceVersion
+
+        return await self._call(pages)
+
+    async def list_nodes(self) -> list[Manifest]:
+        async def pages(client: AsyncClient) -> list[Manifest]:
+            return [node.to_dict() async for node in client.list(Node, chunk_size=_PAGE)]
+
+        return await self._call(pages)
+
+    async def watch_pods(
+        self, namespace: str, labels: Mapping[str, str], version: str
+    ) -> AsyncIterator[tuple[str, Manifest]]:
+        """Ends at any failure, such as a version that has expired. The next list tells which."""
+        client = await self._connect()
+        with contextlib.suppress(httpx2.HTTPError, ConfigError, OSError, ValueError):
+            async for change, pod in client.watch(
+                Pod, namespace=namespace, labels=dict(labels), resource_version=version
+            ):
+                yield change, pod.to_dict()
+
+    async def _create(self, namespace: str, body: Any, *, dry_run: bool) -> Any:
+        # Its typed overloads lack the namespace that the method takes.
+        options: dict[str, Any] = {"namespace": namespace, "dry_run": dry_run}
+        return await self._call(lambda client: client.create(body, **options))
+
+    async def _call(self, call: Callable[[AsyncClient], Awaitable[_T]]) -> _T:
+        for attempt in itertools.count(1):
+            client = await self._connect()
+            server = client.config.cluster.server
+            try:
+                async with self._slots:
+                    result = await call(client)
+            except ApiError as error:
+                self._has_answered = True
+                self._must_load |= error.response.status_code == 401
+                pause = _pause_asked_by(error.response)
+                if pause is None or attempt == _TRIES:
+                    raise _of_answer(error, server) from None
+                await asyncio.sleep(pause)
+            except (
+                httpx2.ConnectError,
+                httpx2.ConnectTimeout,
+                httpx2.UnsupportedProtocol,
+            ) as error:
+                # Nothing was sent. An API that has answered before is away, and is waited for.
+                self._must_load = True
+                raise (DriverError if self._has_answered else RefusedError)(
+                    f"The Kubernetes API at {server} cannot be reached: {_words(error)}. "
+                    "Check the kubeconfig's server and certificate authority."
+                ) from None
+            except (httpx2.HTTPError, ConfigError, OSError, ValueError) as error:
+                raise DriverError(
+                    f"The Kubernetes API at {server} gave no usable answer: {_words(error)}."
+                ) from None
+            else:
+                self._has_answered = True
+                break
+        return result
+
+    async def _connect(self) -> AsyncClient:
+        async with self._loading:
+            if self._must_load or self._client is None:
+                self._client = await asyncio.to_thread(self._load)
+                self._must_load = False
+            return self._client
+
+    def _load(self) -> AsyncClient:
+        """Takes up a renewed credential, but never follows `kubectl config use-context`."""
+        config = kubeconfig.load(self._path, self._context)
+        if self._client and config == self._config:
+            return self._client
+        try:
+            client = AsyncClient(config, timeout=_TIMEOUT, field_manager="watchbill")
+        except (ConfigError, OSError, ValueError, httpx2.InvalidURL) as error:
+            raise RefusedError(
+                f"kubeconfig: the context {config.context_name!r} cannot be used: {error}. "
+                "Check its address, certificates and user."
+            ) from None
+        self._config, self._context = config, config.context_name if config.fname else ""
+        return client
+
+
+def _pause_asked_by(response: httpx2.Response) -> float | None:
+    """For a call that had no effect, and may work later."""
+    if response.status_code == 429:
+        asked = response.headers.get("Retry-After", "")
+        return min(int(asked), _LONGEST_PAUSE) if asked.isdecimal() else 1
+    # Pods that are made at the same moment contend for their namespace's quota.
+    return 0.1 if response.status_code == 409 and "resourcequotas" in response.text else None
+
+
+def _of_answer(error: ApiError, server: str) -> DriverError:
+    code, words = error.response.status_code, (error.status.message or "").strip()[:800]
+    if code == 401:
+        return RefusedError(
+            f"The Kubernetes API at {server} does not accept the service's credential ({words}). "
+            "Renew it in the kubeconfig."
+        )
+    if code == 403:
+        return (QuotaError if "exceeded quota" in words else ForbiddenError)(words)
+    if code == 404 and error.status.reason == "NotFound":
+        return NotFoundError(words)
+    if code in (400, 413, 422):
+        return RefusedError(words)
+    return DriverError(f"The Kubernetes API at {server} answered {code}: {words}")
+
+
+def _words(error: Exception) -> str:
+    return str(error).rstrip(".") or type(error).__name__

@@ -1,0 +1,219 @@
+"""Makes a job's pods, and carries out what is decided about them at each look."""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Collection, Iterable, Mapping
+
+import yaml
+from lightkube import ALL_NS
+from lightkube.operators import not_in
+
+from watchbill_server.drivers.interface import (
+    Driver,
+    DriverError,
+    Handle,
+    Host,
+    Job,
+    JobState,
+    Observation,
+    QueueLimits,
+    QuotaError,
+    RefusedError,
+    Rendering,
+    Site,
+)
+from watchbill_server.drivers.kubernetes import hosts, manifests, options, pods
+from watchbill_server.drivers.kubernetes.api import AT_ONCE, Api, ForbiddenError
+from watchbill_server.drivers.kubernetes.archive import runner_archive
+from watchbill_server.drivers.kubernetes.decisions import Decision, decide
+from watchbill_server.drivers.kubernetes.mirror import Mirror
+from watchbill_server.tasks import Stopwatch
+
+_UNGATE = {"spec": {"schedulingGates": [{"$patch": "delete", "name": manifests.GATE}]}}
+_GATHER = {"metadata": {"annotations": {manifests.GATHERED: "yes"}}}
+_ANY_AGE = float("-inf")
+
+
+class KubernetesDriver(Driver):
+    """A job's id is its tag, and its handle's detail is its namespace."""
+
+    Options = options.Options
+    QueueOptions = options.QueueOptions
+    whole_cpus = False
+    poll_interval = 0.5
+    parallel_submits = AT_ONCE
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.settle_time = site.options.settle_time
+        self._api = Api(site.options)
+        self._labels = manifests.cluster_labels(site)
+        self._mirrors: dict[str, Mirror] = {}
+        self._stopwatch = Stopwatch()
+        self._endings: dict[str, pods.Ending] = {}
+        self._submitting: set[str] = set()
+        self._unseen: dict[Handle, float] = {}
+        """When each job was submitted, until the watch has shown it."""
+        self._refused: dict[str, tuple[str, float]] = {}
+        """By tag, where and when a submit was refused that may have left pods. They are no job."""
+
+    def render(self, job: Job) -> Rendering:
+        documents = [manifests.pod_for(job, rank, self.site) for rank in range(min(job.size, 2))]
+        script = f"# The Secret {job.tag} is made too, with the job's credential and the runner.\n"
+        if job.size > len(documents):
+            script += f"# These are the first {len(documents)} of {job.size} pods.\n"
+        return Rendering(script=script + yaml.safe_dump_all(documents, sort_keys=False))
+
+    async def hosts(self) -> list[Host]:
+        """An account with rights in its namespace alone sees no host, or not what is free."""
+        nodes, holdings = [], None
+        with contextlib.suppress(ForbiddenError):
+            nodes = await self._api.list_nodes()
+            live = {"status.phase": not_in(["Succeeded", "Failed"])}
+            holdings, _ = await self._api.list_pods(ALL_NS, hosts.holding_of, fields=live)
+        return list(hosts.hosts_of(nodes, holdings, self.site.queues))
+
+    async def queue_limits(self) -> Mapping[str, QueueLimits]:
+        return {name: QueueLimits(grows=one.autoscaled) for name, one in self.site.queues.items()}
+
+    async def verify(self, job: Job) -> None:
+        pod, namespace = manifests.pod_for(job, 0, self.site), await self._namespace_of(job.queue)
+        with contextlib.suppress(QuotaError):  # There may be room later.
+            await self._api.create_pod(namespace, pod, dry_run=True)
+
+    async def submit(self, job: Job) -> Handle:
+        first, namespace = manifests.pod_for(job, 0, self.site), await self._namespace_of(job.queue)
+        handle = Handle(job.tag, job.tag, namespace)
+        self._submitting.add(job.tag)
+        try:
+            uid = await self._api.create_pod(namespace, first)
+            await self._complete(job, handle, uid)
+        finally:
+            self._submitting.discard(job.tag)
+        self._unseen[handle] = time.monotonic()
+        return handle
+
+    async def observe(self, known: Collection[Handle]) -> list[Observation]:
+        began = time.monotonic()
+        ours = [handle for handle in known if handle.tag.startswith(self.site.tag_prefix)]
+        decisions = await self._decide(ours, _ANY_AGE)
+        accounted = {*decisions, *self._submitting, *(handle.tag for handle in self._unseen)}
+        # The watch may lag, which must never make a job count as gone or as stuck.
+        if any(handle.tag not in accounted for handle in ours) or any(
+            decision.is_impatient for decision in decisions.values()
+        ):
+            decisions = await self._decide(ours, began)
+        jobs, unseen = self._jobs(), [*self._unseen]
+        self._endings = {tag: one.ending for tag, one in decisions.items() if one.ending}
+        seen = await asyncio.gather(
+            *(self._carry_out(jobs[tag][0], one) for tag, one in decisions.items())
+        )
+        seen = [one for one in seen if one.handle.tag not in self._refused]
+        self._forget(decisions.keys() - {handle.tag for handle in ours}, jobs)
+        return [*seen, *(Observation(handle, JobState.QUEUED) for handle in unseen)]
+
+    async def cancel(self, handle: Handle) -> None:
+        labels = {**self._labels, manifests.JOB_LABEL: handle.tag}
+        for namespace in [handle.detail] if handle.detail else await self._namespaces():
+            listed, _ = await self._api.list_pods(namespace, pods.read, labels=labels)
+            await _all(self._api.delete_pod(namespace, p.name) for p in listed if not p.is_deleted)
+
+    async def _complete(self, job: Job, handle: Handle, first_uid: str) -> None:
+        """If this is cut short, the pods stay behind their gate until `observe` removes them."""
+        api, namespace = self._api, handle.detail
+        archive = await asyncio.to_thread(runner_archive)
+        try:
+            await api.create_secret(
+                namespace, manifests.secret_for(job, self.site, archive, first_uid)
+            )
+            for start in range(1, job.size, AT_ONCE):
+                await _all(
+                    api.create_pod(namespace, manifests.pod_for(job, rank, self.site))
+                    for rank in range(start, min(start + AT_ONCE, job.size))
+                )
+            if job.size == 1:
+                await api.patch_pod(namespace, job.tag, _UNGATE)
+        except RefusedError:
+            self._refused[job.tag] = (namespace, time.monotonic())
+            with contextlib.suppress(DriverError):
+                await self.cancel(handle)
+            raise
+
+    async def _decide(self, known: Collection[Handle], newer_than: float) -> dict[str, Decision]:
+        await self._refresh(known, newer_than)
+        jobs = self._jobs()
+        self._unseen = {
+            handle: at
+            for handle, at in self._unseen.items()
+            if handle.tag not in jobs and not self._is_listed_since(handle.detail, at)
+        }
+        self._stopwatch.start_pass(time.monotonic(), 0)
+        return decide(jobs, self._endings, self.site.options, self._stopwatch)
+
+    async def _refresh(self, known: Collection[Handle], newer_than: float) -> None:
+        """One queue's forbidden namespace holds up no other, unless a job may be in it."""
+        namespaces = await self._namespaces() | {one.detail for one in known if one.detail}
+        refusals = {}
+        for name in sorted(namespaces):
+            mirror = self._mirrors.setdefault(name, Mirror(self._api, name, self._labels))
+            try:
+                await mirror.refresh(newer_than)
+            except ForbiddenError as refusal:
+                refusals[name] = refusal
+        for name, error in refusals.items():
+            found = self._jobs().keys() | {handle.tag for handle in self._unseen}
+            if refusals.keys() == namespaces or any(
+                one.detail == name or not (one.detail or one.tag in found) for one in known
+            ):
+                raise DriverError(str(error))
+
+    def _jobs(self) -> dict[str, list[pods.Pod]]:
+        jobs = defaultdict(list)
+        for mirror in self._mirrors.values():
+            for pod in mirror.pods.values():
+                if pod.tag.startswith(self.site.tag_prefix) and pod.tag not in self._submitting:
+                    jobs[pod.tag].append(pod)
+        return jobs
+
+    async def _carry_out(self, first: pods.Pod, decision: Decision) -> Observation:
+        api, handle = self._api, Handle(first.tag, first.tag, first.namespace)
+        try:
+            await _all(api.patch_pod(pod.namespace, pod.name, _UNGATE) for pod in decision.ungate)
+            await _all(api.patch_pod(pod.namespace, pod.name, _GATHER) for pod in decision.gather)
+            await _all(api.delete_pod(pod.namespace, pod.name) for pod in decision.delete)
+        except DriverError as error:
+            return Observation(handle, JobState.UNKNOWN, str(error))
+        if decision.state is JobState.ENDED and (end := decision.ending):
+            return Observation(
+                handle, JobState.ENDED, end.words, end.reason, end.exit_code, end.output
+            )
+        return Observation(handle, decision.state, decision.words)
+
+    def _forget(self, unknown: Collection[str], jobs: Mapping[str, list[pods.Pod]]) -> None:
+        for tag in unknown:
+            if all(pod.is_gone for pod in jobs[tag]):
+                for pod in jobs[tag]:
+                    self._mirrors[pod.namespace].pods.pop(pod.name, None)
+        self._refused = {
+            tag: refusal
+            for tag, refusal in self._refused.items()
+            if tag in jobs or not self._is_listed_since(*refusal)
+        }
+
+    def _is_listed_since(self, namespace: str, moment: float) -> bool:
+        return namespace in self._mirrors and self._mirrors[namespace].listed_at > moment
+
+    async def _namespace_of(self, queue: str) -> str:
+        return await self._api.namespace(self.site.queues[queue].namespace)
+
+    async def _namespaces(self) -> set[str]:
+        return {await self._namespace_of(queue) for queue in self.site.queues}
+
+
+async def _all(calls: Iterable[Awaitable[object]]) -> None:
+    """Lets every call finish before it raises, so that none is still under way afterwards."""
+    for outcome in await asyncio.gather(*calls, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome

@@ -1,0 +1,97 @@
+"""Kubernetes's nodes as hosts. Nothing here does I/O."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from lightkube.utils.quantity import parse_quantity
+
+from watchbill_server.drivers.interface import Host
+from watchbill_server.drivers.kubernetes.manifests import Manifest
+from watchbill_server.drivers.kubernetes.options import QueueOptions
+
+Holding = tuple[str, Counter[str]]
+"""A host's name, and what one pod holds there, in thousandths."""
+
+
+def holding_of(pod: Manifest) -> Holding:
+    spec = pod["spec"]
+    beside, before = _amounts({}), _amounts({})
+    for container in spec.get("initContainers", ()):
+        if container.get("restartPolicy") == "Always":
+            beside += _requests(container)
+        else:
+            before |= beside + _requests(container)
+    held = sum(map(_requests, spec["containers"]), beside) | before | _requests(spec)
+    return spec.get("nodeName", ""), held + _amounts(spec.get("overhead", {}))
+
+
+def hosts_of(
+    nodes: Iterable[Manifest],
+    holdings: Iterable[Holding] | None,
+    queues: Mapping[str, QueueOptions],
+) -> Iterator[Host]:
+    """With no holdings known, nothing is free."""
+    held: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for name, amounts in holdings or ():
+        held[name] += amounts
+    for node in nodes:
+        metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
+        labels = metadata.get("labels", {}).items()
+        reached = {
+            name: queue
+            for name, queue in queues.items()
+            if _spec(queue).get("nodeSelector", {}).items() <= labels
+        }
+        if not reached:
+            continue
+        gpus = {queue.gpu_resource for queue in reached.values()}
+        is_ready = any(
+            (one["type"], one["status"]) == ("Ready", "True")
+            for one in status.get("conditions", ())
+        )
+        is_cordoned = spec.get("unschedulable", False)
+        is_open = any(_tolerates(queue, spec.get("taints", ())) for queue in reached.values())
+        total = _amounts(status.get("allocatable", {}))
+        is_known = holdings is not None and is_ready and is_open
+        free = total - held[metadata["name"]] if is_known else _amounts({})
+        state = "Ready" if is_ready else "NotReady"
+        yield Host(
+            metadata["name"],
+            tuple(reached),
+            total_cpu=total["cpu"] / 1000,
+            free_cpu=free["cpu"] / 1000,
+            total_memory_bytes=total["memory"] // 1000,
+            free_memory_bytes=free["memory"] // 1000,
+            total_gpus=sum(total[name] for name in gpus) // 1000,
+            free_gpus=sum(free[name] for name in gpus) // 1000,
+            available=is_ready and not is_cordoned,
+            scheduler_state=state + (",SchedulingDisabled" if is_cordoned else ""),
+        )
+
+
+def _tolerates(queue: QueueOptions, taints: Iterable[Manifest]) -> bool:
+    """Clusters commonly add the toleration for a GPU's taint to a pod that asks for one."""
+    tolerations = [*_spec(queue).get("tolerations", ())]
+    tolerations.append({"key": queue.gpu_resource, "operator": "Exists"})
+    return all(
+        taint["effect"] == "PreferNoSchedule"
+        or any(
+            one.get("key", "") in ("", taint["key"])
+            and one.get("effect", "") in ("", taint["effect"])
+            and (one.get("operator") == "Exists" or one.get("value") == taint.get("value"))
+            for one in tolerations
+        )
+        for taint in taints
+    )
+
+
+def _spec(queue: QueueOptions) -> Manifest:
+    return dict(queue.pod_template.get("spec", {}))
+
+
+def _requests(holder: Manifest) -> Counter[str]:
+    return _amounts(holder.get("resources", {}).get("requests", {}))
+
+
+def _amounts(quantities: Mapping[str, str]) -> Counter[str]:
+    return Counter({name: int(1000 * (parse_quantity(q) or 0)) for name, q in quantities.items()})

@@ -1,0 +1,59 @@
+"""The settings of a Kubernetes cluster and its queues."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+from watchbill._toml import Name, Seconds, Table
+from watchbill_server.drivers.batch.options import Lines, Words
+from watchbill_server.drivers.kubernetes.templates import checked_template, read_yaml
+
+DNS_NAME = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*")
+
+
+def _object_name(name: str) -> str:
+    if name.strip() and not DNS_NAME.fullmatch(name.strip()):
+        raise ValueError(
+            f"{name[:100]!r} is not a Kubernetes name; write lower-case letters, digits and hyphens"
+        )
+    return name.strip()
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", ""), path.expanduser())
+
+
+def _template(value: Any, info: ValidationInfo) -> dict[str, Any]:
+    if isinstance(value, str):
+        value = read_yaml(_beside_config(Path(value.strip()), info))
+    return checked_template(value)
+
+
+_Text = Annotated[str, AfterValidator(str.strip)]
+_ObjectName = Annotated[str, AfterValidator(_object_name)]
+
+
+class Options(Table):
+    kubeconfig: Annotated[Path, AfterValidator(_beside_config)] | None = None
+    context: _Text = ""
+    gather_timeout: Seconds = 120
+    start_timeout: Seconds = 900
+    settle_time: Seconds = 30
+
+
+class QueueOptions(Table):
+    namespace: _ObjectName = ""
+    image: _Text = ""
+    pod_template: Annotated[dict[str, Any], BeforeValidator(_template)] = Field(
+        default_factory=dict, repr=False
+    )
+    python: _Text = "python3"
+    setup: Lines = Field(default_factory=list, repr=False)
+    runner_command: Words = Field(default_factory=list, repr=False)
+    gpu_resource: _Text = "nvidia.com/gpu"
+    resources: dict[Name, _Text] = Field(default_factory=dict)
+    """The node label that each stands for."""
+    kueue_queue: _ObjectName = ""
+    autoscaled: bool = False
