@@ -14,7 +14,6 @@ partition = "nonesuch"
 [clusters.local]
 driver = "local"
 [clusters.local.queues.default]
-max_cpu = 4
 [clusters.local.queues.small]
 max_cpu = 1
 max_memory = "1536MiB"

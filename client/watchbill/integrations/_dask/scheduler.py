@@ -1,0 +1,36 @@
+"""What the cluster needs of Dask's scheduler, which runs in this process."""
+
+from typing import Any
+
+from distributed import Scheduler
+
+from watchbill._addresses import Address, parse_address
+from watchbill._async_client import AsyncClient
+from watchbill._errors import ConfigurationError
+from watchbill.runner.network import host_towards
+from watchbill.runner.spawn import StartError
+
+
+async def where_to_listen(client: AsyncClient) -> dict[str, Any]:
+    """Nodes can reach the service, so the address that leads there is the likeliest to serve."""
+    status = await client.get_status()
+    for replica in status.replicas:
+        try:
+            host = host_towards(parse_address(replica.address))
+        except StartError:
+            continue
+        return {"host": str(Address(host, 0)).removesuffix(":0")}
+    raise ConfigurationError(
+        "no address is known at which workers could reach Dask's scheduler; "
+        "give interface, or scheduler_options={'host': ...}"
+    )
+
+
+def cancel_waiting_tasks(scheduler: Scheduler, why: str) -> None:
+    """Their futures raise with `why`. Dask's own `stimulus_cancel` fails on some graphs."""
+    for name, client in list(scheduler.clients.items()):
+        waiting = ("waiting", "queued", "no-worker")
+        if keys := [task.key for task in client.wants_what if task.state in waiting]:
+            scheduler.client_releases_keys(keys=keys, client=name)
+            news = {"op": "cancelled-keys", "keys": keys, "reason": "no-workers", "msg": why}
+            scheduler.report(news, client=name)

@@ -1,0 +1,88 @@
+"""Whole programs: the example, how they end, and mistakes in them."""
+
+import inspect
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.systems.batch.user import until
+from tests.systems.frameworks.site import (
+    ROOT,
+    blocks_of,
+    kill_and_see_its_nodes_released,
+    manual,
+    running,
+)
+from watchbill import WatchbillError
+from watchbill.integrations.dask import WatchbillCluster
+
+EXAMPLE = ROOT / "examples/dask/primes.py"
+NEVER_CLOSES = """
+import sys
+from watchbill.integrations.dask import WatchbillCluster
+
+clusters = [WatchbillCluster(1, queue=queue, nanny=False) for queue in sys.argv[1:]]
+for cluster in clusters:
+    cluster.wait_for_workers(1)
+print("All have joined", flush=True)
+input()
+"""
+
+
+@pytest.fixture
+def program(request, site, tmp_path):
+    command = [sys.executable, "-c", NEVER_CLOSES, *request.param]
+    env = site.env | {"WATCHBILL_APP": f"on-{len(request.param)}"}
+    with running(command, log := tmp_path / "output", env=env, stdin=subprocess.PIPE) as process:
+        until(lambda: process.poll() is not None or "All have joined" in log.read_text())
+        yield process
+
+
+def test_the_manuals_example_computes_and_leaves_nothing(site, operator):
+    assert blocks_of(manual("dask"))["python"] == EXAMPLE.read_text()
+    env = site.env | {"WATCHBILL_APP": "primes"}
+    done = subprocess.run([sys.executable, EXAMPLE], env=env, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("There are 9,592 primes below 100,000\n", "")
+    assert {node.reason for node in operator.list_nodes("primes", include_ended=True)} == {
+        "released"
+    }
+
+
+def test_the_manual_describes_every_argument():
+    names = inspect.signature(WatchbillCluster).parameters.keys() - {"options"}
+    assert [name for name in names if f"`{name}`" not in manual("dask")] == []
+
+
+@pytest.mark.parametrize("program", [["local/default"]], indirect=True)
+def test_a_program_that_ends_without_closing_releases_its_nodes(program, operator):
+    program.communicate("\n")
+    assert program.returncode == 0
+    assert [node.reason for node in operator.list_nodes("on-1", include_ended=True)] == ["released"]
+
+
+@pytest.mark.parametrize("program", [["local/default", "hpc/main"]], indirect=True)
+def test_a_killed_programs_nodes_are_released_after_the_orphan_grace(program, operator, slurm):
+    """Its workers hang. Healthy ones would miss their scheduler, and exit sooner."""
+    for node in operator.list_nodes("on-2"):
+        os.kill(node.pid, signal.SIGSTOP)
+    kill_and_see_its_nodes_released(program, operator, "on-2", slurm)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"cores": 2, "queue": "local/small"}, "max_cpu"),
+        ({"cores": 2, "processes": 3}, "processes"),
+        ({"memory": "lots"}, "memory"),
+        ({"queue": "local/defualt"}, "local/default"),
+        ({"queue": "hpc/misnamed"}, "invalid partition"),
+        ({"walltim": "1h"}, "walltime"),
+        ({"job_extra_directives": ["--qos=low"]}, "give qos, gpus or resources"),
+    ],
+)
+def test_a_bad_argument_is_refused_at_once_with_the_cure(options, message):
+    with pytest.raises(WatchbillError, match=message):
+        WatchbillCluster(**options)
