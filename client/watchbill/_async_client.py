@@ -694,6 +694,11 @@ class AsyncClient:
         request = admin_pb2.RevokeTokenRequest(name=checked("name", arguments.name, name))
         await self._connection.call(request)
 
+    async def create_dashboard_link(self) -> results.DashboardLink:
+        """Makes a link that signs a browser in to the dashboard, once, for reading only."""
+        request = admin_pb2.CreateDashboardLinkRequest()
+        return decode(results.DashboardLink, await self._connection.call(request))
+
     async def list_jobs(self, *, unrecorded: bool = False) -> list[results.Job]:
         """Lists the jobs that the service has in its clusters."""
         request = admin_pb2.ListJobsRequest(unrecorded=unrecorded)

@@ -239,5 +239,6 @@ class Client(_Facade[AsyncClient]):
     create_token = _call(AsyncClient.create_token)
     list_tokens = _call(AsyncClient.list_tokens)
     revoke_token = _call(AsyncClient.revoke_token)
+    create_dashboard_link = _call(AsyncClient.create_dashboard_link)
     list_jobs = _call(AsyncClient.list_jobs)
     cancel_job = _call(AsyncClient.cancel_job)

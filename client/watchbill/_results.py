@@ -463,6 +463,15 @@ class NewToken:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DashboardLink:
+    """A link that works once. A loopback address in it is meant on `host`."""
+
+    url: str = field(repr=False)
+    host: str
+    expires_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job:
     """What a driver submitted to a cluster."""
 

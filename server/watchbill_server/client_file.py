@@ -1,10 +1,12 @@
 """client.json, through which programs of the same account find the service."""
 
+import contextlib
 import json
 import socket
 import time
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from watchbill._addresses import parse_address
 from watchbill.v1.admin_pb2 import SCOPE_ADMIN, TokenInfo
@@ -22,16 +24,16 @@ class ClientFile:
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "client.json"
         self._content: dict[str, Any] = {}
-        try:
+        self._last_token, self.last_port, self.last_http_port = "", 0, 0
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             last = json.loads(self.path.read_text())
             self._last_token, self.last_port = (
                 str(last["token"]),
                 parse_address(last["server"]).port,
             )
-        except (OSError, ValueError, LookupError, TypeError, AttributeError):
-            self._last_token, self.last_port = "", 0
+            self.last_http_port = urlsplit(last["http"]).port or 0
 
-    async def prepare(self, store: Store, address: str, security: Security) -> None:
+    async def prepare(self, store: Store, address: str, http: str, security: Security) -> None:
         ca = self.path.with_name("ca.pem")
         if security.ca:
             write_private(ca, security.ca.decode())
@@ -39,6 +41,7 @@ class ClientFile:
             "server": address,
             "token": await self._admin_token(store),
             "ca": str(ca) if security.ca else "",
+            "http": http,
             "insecure": security.credentials is None,
         }
 

@@ -29,6 +29,7 @@ class Reason(enum.Enum):
     REQUEST_ID_REUSED = enum.auto()
     TOKEN_EXISTS = enum.auto()
     NO_TEMPLATE = enum.auto()
+    NO_DASHBOARD = enum.auto()
     NODE_FAILED = enum.auto()
     NODE_RELEASED = enum.auto()
     TEMPLATE_FAILED = enum.auto()

@@ -9,6 +9,7 @@ from typing import Any
 
 from watchbill._addresses import parse_address
 from watchbill.runner.v1.runner_pb2 import Ticket
+from watchbill_server import metrics
 from watchbill_server.access.credentials import cluster_secret, job_token
 from watchbill_server.allocation import clusters, tags
 from watchbill_server.allocation.plan import Rules
@@ -46,6 +47,8 @@ class Fleet:
             )
             for name, cluster in config.clusters.items()
         }
+        for name, driver in self._drivers.items():
+            metrics.time_scheduler(name, driver)
         self.scout = Scout(store.state, self._drivers)
         self.records = {
             name: clusters.describe(

@@ -50,6 +50,8 @@ class Security:
     ca: bytes = b""
     """What callers should trust. Empty for the system's roots."""
     warnings: tuple[str, ...] = ()
+    pair: Callable[[], KeyPair] | None = None
+    """Gives the certificate that is current."""
 
     def dial(self, address: str) -> grpc.aio.Channel:
         """A channel to another replica."""
@@ -73,14 +75,14 @@ def free_address(asked: Address, last_port: int) -> Address:
     return asked
 
 
-def cannot_listen(address: Address, error: Exception) -> StartupError:
+def cannot_listen(address: Address, error: Exception, flag: str = "--listen") -> StartupError:
     if getattr(error, "errno", errno.EADDRINUSE) == errno.EADDRINUSE:
         return StartupError(
             f"The port of {address} is already in use. Stop what listens there, "
-            "or choose another with --listen HOST:PORT (port 0 picks a free one)."
+            f"or choose another with {flag} HOST:PORT (port 0 picks a free one)."
         )
     return StartupError(
-        f"Cannot listen on {address}: {error}. Give --listen an address of this machine."
+        f"Cannot listen on {address}: {error}. Give {flag} an address of this machine."
     )
 
 
@@ -118,7 +120,8 @@ def own_security(authority: KeyPair, hosts: Iterable[str], lifetime: float) -> S
     def issue() -> KeyPair:
         return new_server_certificate(authority, hosts, lifetime)
 
-    return Security(_renewing(issue, lifetime / 2), authority.certificate)
+    pair = _renewing(issue, lifetime / 2)
+    return Security(_following(pair), authority.certificate, pair=pair)
 
 
 def users_security(config: Config, host: str) -> Security | None:
@@ -135,7 +138,7 @@ def users_security(config: Config, host: str) -> Security | None:
         except ValueError as error:
             raise StartupError(f"tls.cert and tls.key: {error}. Replace them.") from None
 
-    credentials = _renewing(read, _REREAD_FILES_EVERY)
+    pair = _renewing(read, _REREAD_FILES_EVERY)
     try:
         ca = supplied.certificates_in(config.read(tls.ca, "tls.ca")) if tls.ca else b""
     except ValueError as error:
@@ -146,23 +149,33 @@ def users_security(config: Config, host: str) -> Security | None:
             f"Clients and jobs that dial {host} will refuse tls.cert ({problem}). "
             "Give --advertise a name that is in the certificate, and tls.ca the CA that signed it."
         )
-        return Security(credentials, ca, (warning,))
-    return Security(credentials, ca)
+        return Security(_following(pair), ca, (warning,), pair)
+    return Security(_following(pair), ca, pair=pair)
 
 
-def _renewing(obtain: Callable[[], KeyPair], interval: float) -> grpc.ServerCredentials:
-    """gRPC asks before each handshake. Connections that are open are not touched."""
+def _renewing(obtain: Callable[[], KeyPair], interval: float) -> Callable[[], KeyPair]:
     pair, due = obtain(), time.time() + interval
 
-    def fetch() -> grpc.ServerCertificateConfiguration | None:
+    def current() -> KeyPair:
         nonlocal pair, due
-        if time.time() < due:
-            return None
-        old, due = pair, time.time() + interval
-        try:
-            pair = obtain()
-        except StartupError as error:
-            log.warning("Keeping the certificate in use. %s", error)
+        if time.time() >= due:
+            due = time.time() + interval
+            try:
+                pair = obtain()
+            except StartupError as error:
+                log.warning("Keeping the certificate in use. %s", error)
+        return pair
+
+    return current
+
+
+def _following(current: Callable[[], KeyPair]) -> grpc.ServerCredentials:
+    """gRPC asks before each handshake. Connections that are open are not touched."""
+    pair = current()
+
+    def fetch() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal pair
+        old, pair = pair, current()
         return None if pair == old else grpc.ssl_server_certificate_configuration([pair])
 
     return grpc.dynamic_ssl_server_credentials(

@@ -30,6 +30,7 @@ from watchbill_server.config import Config
 from watchbill_server.files import exposures
 from watchbill_server.fleet import Fleet
 from watchbill_server.janitor import keep_house
+from watchbill_server.journal import NodeJournal
 from watchbill_server.membership.seats import void_sessions
 from watchbill_server.records.records_pb2 import Installation, ReplicaRecord
 from watchbill_server.store.election import serve_duty
@@ -42,6 +43,9 @@ from watchbill_server.store.state import ONLY, State
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change
 from watchbill_server.tasks import Tasks, running
+from watchbill_server.web.port import open_port
+from watchbill_server.web.server import serving
+from watchbill_server.web.site import make_site
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +65,8 @@ class Options:
     state_dir: Path
     listen: Address
     advertise: Address | None = None
+    http: Address | None = None
+    """None for the usual address, if that is free."""
     etcd: Sequence[str] = ()
     insecure: bool = False
     after_restore: bool = False
@@ -78,6 +84,9 @@ async def run_replica(options: Options) -> None:
         client_file = ClientFile(options.state_dir)
         listen = listener.free_address(options.listen, client_file.last_port)
         host = options.advertise.host if options.advertise else listener.advertised_host(listen)
+        http_port = stack.enter_context(
+            open_port(options.http, client_file.last_http_port, host, insecure=options.insecure)
+        )
         security = (
             listener.Security() if options.insecure else listener.users_security(config, host)
         )
@@ -98,7 +107,7 @@ async def run_replica(options: Options) -> None:
         installation = store.state.installation
         security = security or listener.own_security(
             KeyPair(installation.ca_key, installation.ca_certificate),
-            listener.certified_hosts(listen, host),
+            listener.certified_hosts(listen, host) | http_port.certified_hosts,
             settings.tls.lifetime,
         )
         server = grpc.aio.server(options=listener.SERVER_OPTIONS)
@@ -112,7 +121,7 @@ async def run_replica(options: Options) -> None:
         )
         ticket.give_up_after.FromMilliseconds(int(settings.give_up_after * 1000))
         fleet = Fleet(store, config, options.state_dir, ticket)
-        identity = Identity(_describe(address), not endpoints, warnings)
+        identity = Identity(_describe(address), not endpoints, warnings, options.insecure)
         for warning in (
             *warnings,
             *(one for record in fleet.records.values() for one in record.warnings),
@@ -120,17 +129,23 @@ async def run_replica(options: Options) -> None:
             log.warning(warning)
 
         fingerprints = {name: record.fingerprint for name, record in fleet.records.items()}
-        presence = Presence(store, ReplicaRecord(replica=identity.replica, clusters=fingerprints))
+        http = http_port.url
+        presence = Presence(
+            store, ReplicaRecord(replica=identity.replica, clusters=fingerprints, http=http)
+        )
         await presence.enter()
         stack.push_async_callback(presence.leave)
         await stack.enter_async_context(running(presence.keep()))
         await fleet.publish(presence.id)
-        await client_file.prepare(store, address, security)
+        await client_file.prepare(store, address, http, security)
 
         tasks = await stack.enter_async_context(Tasks())
         services = Services(store, presence, settings, identity, security, fleet.scout, tasks)
         services.attach_to(server)
         await server.start()
+        site = make_site(store, presence, services, http_port, insecure=options.insecure)
+        await stack.enter_async_context(serving(site, http_port, security, options.state_dir))
+        store.state.nodes.followers.append(NodeJournal())
         stack.push_async_callback(_stop_serving, server, services, store.state)
         # These end before the streams do, so that nothing is concluded from everyone leaving.
         housekeeping = functools.partial(keep_house, store.state, settings)
@@ -141,6 +156,8 @@ async def run_replica(options: Options) -> None:
             client_file.keep_current(store),
         ):
             client_file.write(store.state.replica_addresses())
+            if http:
+                log.info("HTTP is at %s. `watchbill dashboard` prints a link to it.", http)
             log.info("Serving on %s. Clients find it through %s", address, client_file.path)
             gc.freeze()
             await asyncio.Future()

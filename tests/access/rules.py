@@ -16,6 +16,7 @@ class Rule:
     fields: Callable[[World], dict] = lambda world: {}
     """Those of a request about the guarded app that succeeds. Called afresh for each success."""
     for_other_app: str = "WRONG_APP"
+    for_nodes: bool = True
 
 
 def the_app(world):
@@ -102,6 +103,7 @@ RULES = {
         lambda world: {"name": world.new_token("read", app=APP).info.name},
         for_other_app="TOKEN_NOT_FOUND",
     ),
+    "AdminService.CreateDashboardLink": Rule("read", for_other_app=HIDDEN, for_nodes=False),
     "AdminService.ListJobs": Rule("admin", for_other_app=HIDDEN),
     "AdminService.CancelJob": Rule(
         "admin",

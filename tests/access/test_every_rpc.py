@@ -22,7 +22,8 @@ def expected_outcomes(rule, fields):
     outcomes |= dict.fromkeys(SCOPES[SCOPES.index(rule.scope) :], "OK")
     names_a_third_app = isinstance(fields.get("app"), str) and fields["app"] != APP
     outcomes["this app"] = "WRONG_APP" if names_a_third_app else "OK"
-    outcomes["node"] = outcomes["this app"] if outcomes["allocate"] == "OK" else "SCOPE_TOO_LOW"
+    admits_nodes = rule.for_nodes and outcomes["allocate"] == "OK"
+    outcomes["node"] = outcomes["this app"] if admits_nodes else "SCOPE_TOO_LOW"
     return outcomes | {"other app": rule.for_other_app}
 
 

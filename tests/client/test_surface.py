@@ -36,6 +36,7 @@ MESSAGES = {
     "Cluster": resource_pb2.Cluster,
     "ClusterStatus": admin_pb2.ClusterStatus,
     "CommandOutput": node_set_pb2.RunCommandResponse,
+    "DashboardLink": admin_pb2.CreateDashboardLinkResponse,
     "DeletedApp": app_pb2.DeleteAppResponse,
     "Event": event_pb2.Event,
     "Host": resource_pb2.Host,

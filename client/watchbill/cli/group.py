@@ -15,6 +15,7 @@ from watchbill.cli.output import printable
 # Each command's name, and the module in this package that defines it under that name.
 _BUILT_IN = {
     "clusters": "clusters",
+    "dashboard": "dashboard",
     "describe": "inspection",
     "down": "apps",
     "events": "events",

@@ -433,6 +433,47 @@ class RevokeTokenResponse(google.protobuf.message.Message):
 global___RevokeTokenResponse = RevokeTokenResponse
 
 @typing.final
+class CreateDashboardLinkRequest(google.protobuf.message.Message):
+    """Asks for a link to the dashboard."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___CreateDashboardLinkRequest = CreateDashboardLinkRequest
+
+@typing.final
+class CreateDashboardLinkResponse(google.protobuf.message.Message):
+    """A link to the dashboard."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    URL_FIELD_NUMBER: builtins.int
+    HOST_FIELD_NUMBER: builtins.int
+    EXPIRES_AT_FIELD_NUMBER: builtins.int
+    url: builtins.str
+    """It holds a secret that works once."""
+    host: builtins.str
+    """The machine that serves it, on which a loopback address in the link is meant."""
+    @property
+    def expires_at(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When it ends if it has not been used. Unset if the service is insecure, and needs no sign-in."""
+
+    def __init__(
+        self,
+        *,
+        url: builtins.str = ...,
+        host: builtins.str = ...,
+        expires_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["expires_at", b"expires_at"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["expires_at", b"expires_at", "host", b"host", "url", b"url"]) -> None: ...
+
+global___CreateDashboardLinkResponse = CreateDashboardLinkResponse
+
+@typing.final
 class Job(google.protobuf.message.Message):
     """What a driver submitted to a cluster."""
 

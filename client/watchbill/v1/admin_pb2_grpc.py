@@ -35,6 +35,11 @@ class AdminServiceStub(object):
                 request_serializer=watchbill_dot_v1_dot_admin__pb2.RevokeTokenRequest.SerializeToString,
                 response_deserializer=watchbill_dot_v1_dot_admin__pb2.RevokeTokenResponse.FromString,
                 )
+        self.CreateDashboardLink = channel.unary_unary(
+                '/watchbill.v1.AdminService/CreateDashboardLink',
+                request_serializer=watchbill_dot_v1_dot_admin__pb2.CreateDashboardLinkRequest.SerializeToString,
+                response_deserializer=watchbill_dot_v1_dot_admin__pb2.CreateDashboardLinkResponse.FromString,
+                )
         self.ListJobs = channel.unary_unary(
                 '/watchbill.v1.AdminService/ListJobs',
                 request_serializer=watchbill_dot_v1_dot_admin__pb2.ListJobsRequest.SerializeToString,
@@ -79,6 +84,14 @@ class AdminServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CreateDashboardLink(self, request, context):
+        """Makes a link that signs a browser in to the dashboard, once, to read what the caller may.
+        Needs only the read scope, in a token from CreateToken.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListJobs(self, request, context):
         """Lists the jobs that this service has in its clusters.
         """
@@ -115,6 +128,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.RevokeToken,
                     request_deserializer=watchbill_dot_v1_dot_admin__pb2.RevokeTokenRequest.FromString,
                     response_serializer=watchbill_dot_v1_dot_admin__pb2.RevokeTokenResponse.SerializeToString,
+            ),
+            'CreateDashboardLink': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateDashboardLink,
+                    request_deserializer=watchbill_dot_v1_dot_admin__pb2.CreateDashboardLinkRequest.FromString,
+                    response_serializer=watchbill_dot_v1_dot_admin__pb2.CreateDashboardLinkResponse.SerializeToString,
             ),
             'ListJobs': grpc.unary_unary_rpc_method_handler(
                     servicer.ListJobs,
@@ -202,6 +220,23 @@ class AdminService(object):
         return grpc.experimental.unary_unary(request, target, '/watchbill.v1.AdminService/RevokeToken',
             watchbill_dot_v1_dot_admin__pb2.RevokeTokenRequest.SerializeToString,
             watchbill_dot_v1_dot_admin__pb2.RevokeTokenResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def CreateDashboardLink(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/watchbill.v1.AdminService/CreateDashboardLink',
+            watchbill_dot_v1_dot_admin__pb2.CreateDashboardLinkRequest.SerializeToString,
+            watchbill_dot_v1_dot_admin__pb2.CreateDashboardLinkResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

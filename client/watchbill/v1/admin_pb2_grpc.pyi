@@ -45,6 +45,14 @@ class AdminServiceStub:
     ]
     """Ends a token, and the calls that are open under it."""
 
+    CreateDashboardLink: grpc.UnaryUnaryMultiCallable[
+        watchbill.v1.admin_pb2.CreateDashboardLinkRequest,
+        watchbill.v1.admin_pb2.CreateDashboardLinkResponse,
+    ]
+    """Makes a link that signs a browser in to the dashboard, once, to read what the caller may.
+    Needs only the read scope, in a token from CreateToken.
+    """
+
     ListJobs: grpc.UnaryUnaryMultiCallable[
         watchbill.v1.admin_pb2.ListJobsRequest,
         watchbill.v1.admin_pb2.ListJobsResponse,
@@ -83,6 +91,14 @@ class AdminServiceAsyncStub:
         watchbill.v1.admin_pb2.RevokeTokenResponse,
     ]
     """Ends a token, and the calls that are open under it."""
+
+    CreateDashboardLink: grpc.aio.UnaryUnaryMultiCallable[
+        watchbill.v1.admin_pb2.CreateDashboardLinkRequest,
+        watchbill.v1.admin_pb2.CreateDashboardLinkResponse,
+    ]
+    """Makes a link that signs a browser in to the dashboard, once, to read what the caller may.
+    Needs only the read scope, in a token from CreateToken.
+    """
 
     ListJobs: grpc.aio.UnaryUnaryMultiCallable[
         watchbill.v1.admin_pb2.ListJobsRequest,
@@ -130,6 +146,16 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[watchbill.v1.admin_pb2.RevokeTokenResponse, collections.abc.Awaitable[watchbill.v1.admin_pb2.RevokeTokenResponse]]:
         """Ends a token, and the calls that are open under it."""
+
+    @abc.abstractmethod
+    def CreateDashboardLink(
+        self,
+        request: watchbill.v1.admin_pb2.CreateDashboardLinkRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[watchbill.v1.admin_pb2.CreateDashboardLinkResponse, collections.abc.Awaitable[watchbill.v1.admin_pb2.CreateDashboardLinkResponse]]:
+        """Makes a link that signs a browser in to the dashboard, once, to read what the caller may.
+        Needs only the read scope, in a token from CreateToken.
+        """
 
     @abc.abstractmethod
     def ListJobs(

@@ -2,7 +2,8 @@
 
 Users' tokens are random, and stored as hashes. Those of jobs and nodes are signed and not stored:
 a node's ends with its incarnation, or with its app's secret. A job's only ever opens that job,
-and outlasts its record so that a late runner can be told to go.
+and outlasts its record so that a late runner can be told to go. A browser's sign-in is stored as a
+hash too, and reads what the token behind it may.
 """
 
 import hashlib
@@ -14,9 +15,11 @@ from dataclasses import dataclass
 from watchbill.v1 import admin_pb2 as pb
 from watchbill.v1.node_pb2 import Node
 from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.records.records_pb2 import SignInRecord
 from watchbill_server.store.state import State, has_ended, request_key_of
 
 _USER, _NODE, _JOB = "wb", "wbnode", "wbjob"
+SIGN_IN = "wbview"
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,36 @@ def identify(state: State, token: str, now: float) -> Caller:
         return Caller(f"the job {claims[0]}", job_tag=claims[0])
     if kind == _NODE and claims:
         return _node_caller(state, claims[0], token)
-    for row in state.tokens_by_hash[token_hash(token)].values():
+    if kind == SIGN_IN:
+        if caller := signed_in(state, token, now):
+            return caller
+        raise ServiceError(
+            Reason.TOKEN_INVALID,
+            "The sign-in has run out, or has ended with its token or its replica. "
+            "Run `watchbill dashboard` for a new link.",
+        )
+    return _user_caller(state, token_hash(token), now)
+
+
+def signed_in(state: State, secret: str, now: float) -> Caller | None:
+    """Who stands behind a dashboard link or a sign-in, while that is good."""
+    record = state.sign_ins.get(token_hash(secret))
+    if record is None or has_lapsed(state, record, now):
+        return None
+    user = _user_caller(state, record.token_sha256, now)
+    return Caller(f"a browser signed in by {user.name}", pb.SCOPE_READ, user.app)
+
+
+def has_lapsed(state: State, record: SignInRecord, now: float) -> bool:
+    return (
+        now >= record.expires_at
+        or not state.tokens_by_hash[record.token_sha256]
+        or bool(record.replica and record.replica not in state.replicas.rows)
+    )
+
+
+def _user_caller(state: State, sha256: str, now: float) -> Caller:
+    for row in state.tokens_by_hash[sha256].values():
         info = row.value.info
         expires_at = info.expires_at.ToMilliseconds() / 1000 or math.inf
         if now >= expires_at:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from watchbill.v1 import admin_pb2 as pb
-from watchbill_server.access import tokens
+from watchbill_server.access import sign_ins, tokens
 from watchbill_server.allocation import clusters
 from watchbill_server.api import checks, paging
 from watchbill_server.api.calls import Call
@@ -29,6 +29,7 @@ class Identity:
     replica: pb.Replica
     embedded: bool
     warnings: Sequence[str]
+    insecure: bool
 
 
 class AdminHandlers:
@@ -99,6 +100,14 @@ class AdminHandlers:
         call.finish()
         await tokens.revoke_token(self._store, checks.name("name", request.name), call.caller)
         return pb.RevokeTokenResponse()
+
+    @needs(pb.SCOPE_READ)
+    async def create_dashboard_link(
+        self, _: pb.CreateDashboardLinkRequest, call: Call[Any]
+    ) -> pb.CreateDashboardLinkResponse:
+        return await sign_ins.create_link(
+            self._store, self._identity.replica.id, None if self._identity.insecure else call.token
+        )
 
     @needs(pb.SCOPE_ADMIN)
     async def list_jobs(self, request: pb.ListJobsRequest, call: Call[Any]) -> pb.ListJobsResponse:

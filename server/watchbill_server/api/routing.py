@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.message import Message
 
-from watchbill.v1.admin_pb2 import SCOPE_UNSPECIFIED, Scope
+from watchbill.v1.admin_pb2 import SCOPE_ADMIN, SCOPE_UNSPECIFIED, Scope
+from watchbill_server import metrics
 from watchbill_server.api.calls import Call, Calls
-from watchbill_server.api.status import abort
+from watchbill_server.api.status import CODES, abort
 from watchbill_server.errors import Reason, ServiceError
 
 log = logging.getLogger(__name__)
@@ -45,23 +47,42 @@ def route(
 ) -> grpc.GenericRpcHandler:
     methods = {}
     for method in service.methods:
-        attribute = re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower()
-        [handler] = [getattr(one, attribute) for one in handlers if hasattr(one, attribute)]
         if method.client_streaming:
             kind: Any = grpc.stream_stream_rpc_method_handler
         elif method.server_streaming:
             kind = grpc.unary_stream_rpc_method_handler
         else:
             kind = grpc.unary_unary_rpc_method_handler
-        methods[method.name] = kind(_gated(method, handler, calls))
+        methods[method.name] = kind(_gated(method, _handler_of(method, handlers), calls))
     return grpc.method_handlers_generic_handler(name or service.full_name, methods)
+
+
+def answer_directly(request: Message, handlers: Sequence[object], call: Call[Any]) -> Any:
+    """What the request's handler returns, for a call that came over HTTP and has been admitted."""
+    name = request.DESCRIPTOR.name.removesuffix("Request")
+    services: Any = request.DESCRIPTOR.file.services_by_name.values()
+    [method] = [one.methods_by_name[name] for one in services if name in one.methods_by_name]
+    handler = _handler_of(method, handlers)
+    call.caller.require(_SCOPES[handler.__func__] or SCOPE_ADMIN, name)
+    call.path = _path_of(method)
+    return handler(request, call)
+
+
+def _handler_of(method: MethodDescriptor, handlers: Sequence[object]) -> Any:
+    attribute = re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower()
+    [handler] = [getattr(one, attribute) for one in handlers if hasattr(one, attribute)]
+    return handler
+
+
+def _path_of(method: MethodDescriptor) -> str:
+    return f"/{method.containing_service.full_name}/{method.name}"
 
 
 def _gated(
     method: MethodDescriptor, handler: Any, calls: Calls
 ) -> Callable[[Any, Any], Awaitable[bytes | None]]:
     request_type = message_factory.GetMessageClass(method.input_type)
-    path = f"/{method.containing_service.full_name}/{method.name}"
+    path = _path_of(method)
     scope = _SCOPES[handler.__func__]
 
     async def run(call: Call[Any], data: bytes) -> bytes | None:
@@ -87,6 +108,7 @@ def _gated(
 
     async def gate(data: Any, context: Any) -> bytes | None:
         call = Call(context, path, request_type)
+        metrics.CALLS.labels(method.name).inc()
         try:
             response = await run(call, data)
             await call.flush()
@@ -104,6 +126,7 @@ def _gated(
             )
         finally:
             call.finish()
+        metrics.CALL_ERRORS.labels(method.name, CODES[error.reason].name).inc()
         await call.flush()
         with contextlib.suppress(grpc.aio.InternalError):
             await abort(context, error)

@@ -54,17 +54,17 @@ class Services:
         scout: Scout,
         tasks: Tasks,
     ) -> None:
-        self._calls = Calls(store, presence, settings.limits, insecure=not security.credentials)
+        self.calls = Calls(store, presence, settings.limits, insecure=not security.credentials)
         self._sessions = Sessions(store, presence)
         self._holdings = Holdings(store, presence)
         self._health = health.HealthHandlers(
             _NAMES, presence, store.state.notices, settings.limits.streams
         )
-        watches = Watches(store, presence)
+        self.watches = watches = Watches(store, presence)
         default_queue, relay = settings.default_queue.strip(), Relay(security.dial)
         allocator = Allocator(store, scout, default_queue)
         runners = Runners(store, self._holdings, tasks, presence.id, settings.stop_grace)
-        self._handlers = (
+        self.handlers = (
             MemberHandlers(store, self._sessions, watches),
             WorkerHandlers(store, allocator, self._holdings),
             NodeHandlers(store, watches, Logs(store, runners), relay),
@@ -79,16 +79,16 @@ class Services:
     def attach_to(self, server: grpc.aio.Server) -> None:
         server.add_generic_rpc_handlers(
             [
-                *(route(service, self._handlers, self._calls) for service in (*_PUBLIC, _RUNNER)),
-                *reflection_routes([*_NAMES, health.SERVICE.full_name], self._calls),
-                route(health.SERVICE, [self._health], self._calls),
+                *(route(service, self.handlers, self.calls) for service in (*_PUBLIC, _RUNNER)),
+                *reflection_routes([*_NAMES, health.SERVICE.full_name], self.calls),
+                route(health.SERVICE, [self._health], self.calls),
             ]
         )
 
     async def run(self) -> None:
-        async with running(self._calls.supervise(), self._sessions.tidy(), self._holdings.tidy()):
+        async with running(self.calls.supervise(), self._sessions.tidy(), self._holdings.tidy()):
             await asyncio.Future()
 
     def close(self) -> None:
         """Sends every caller to another replica."""
-        self._calls.close()
+        self.calls.close()

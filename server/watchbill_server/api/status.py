@@ -29,6 +29,7 @@ _REASONS = {
     StatusCode.ALREADY_EXISTS: (Reason.REQUEST_ID_REUSED, Reason.TOKEN_EXISTS),
     StatusCode.FAILED_PRECONDITION: (
         Reason.NO_TEMPLATE,
+        Reason.NO_DASHBOARD,
         Reason.NODE_FAILED,
         Reason.NODE_RELEASED,
         Reason.TEMPLATE_FAILED,

@@ -1,7 +1,6 @@
 """`watchbill serve`. The server is imported only when it runs, so that `--help` stays quick."""
 
 import contextlib
-import logging
 import os
 import resource
 import signal
@@ -40,16 +39,32 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> Address
     metavar="HOST:PORT",
     help="Where jobs and other replicas reach this one. Port 0 is the one it listens on.",
 )
+@click.option(
+    "--http",
+    callback=_address,
+    metavar="HOST:PORT",
+    help="Where to serve the dashboard and metrics, with TLS unless on loopback. "
+    "Default: 127.0.0.1:7480, if that is free.",
+)
 @click.option("--etcd", metavar="URL,...", help="Use this etcd instead of running one.")
 @click.option("--insecure", is_flag=True, help="No TLS and no tokens. For loopback only.")
 @click.option("--after-restore", is_flag=True, help="Begin a new epoch on a restored snapshot.")
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    default="text",
+    show_default=True,
+    help="Lines for people, or one object a line.",
+)
 def serve(
     config: Path | None,
     listen: Address,
     advertise: Address | None,
+    http: Address | None,
     etcd: str | None,
     insecure: bool,
     after_restore: bool,
+    log_format: str,
 ) -> None:
     """Run the service. Nodes keep running when it stops.
 
@@ -61,6 +76,7 @@ def serve(
     """
     _quieten_grpc()
     from watchbill_server.config import load_config
+    from watchbill_server.log_lines import log_to_stderr
     from watchbill_server.replica import Options
     from watchbill_server.store.outside import parse_endpoints
 
@@ -83,6 +99,12 @@ def serve(
             f"--insecure on {listen} would let anyone on the network run commands as you. "
             "Listen on loopback, or set allow_insecure = true in the config."
         )
+    if insecure and http and not http.is_loopback and not loaded.settings.allow_insecure:
+        raise click.UsageError(
+            f"--insecure with --http {http} would let anyone on the network read commands and "
+            "logs. Give a loopback address, or set allow_insecure = true in the config."
+        )
+    log_to_stderr(as_json=log_format == "json")
     state_dir = os.environ.get("WATCHBILL_STATE_DIR") or platformdirs.user_state_dir("watchbill")
     _run(
         Options(
@@ -90,6 +112,7 @@ def serve(
             state_dir=Path(state_dir).expanduser().absolute(),
             listen=listen,
             advertise=advertise,
+            http=http,
             etcd=etcd.split(",") if etcd else (),
             insecure=insecure,
             after_restore=after_restore,
@@ -128,8 +151,6 @@ def _run(options: "Options") -> None:
         with contextlib.suppress(asyncio.CancelledError):
             await replica
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%F %T")
-    logging.getLogger("watchbill_server").setLevel(logging.INFO)
     # Each member and runner holds a connection, and the usual soft limit is 1,024.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

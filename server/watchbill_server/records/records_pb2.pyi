@@ -87,10 +87,13 @@ class ReplicaRecord(google.protobuf.message.Message):
     PROCESS_SPACE_FIELD_NUMBER: builtins.int
     PROCESS_START_FIELD_NUMBER: builtins.int
     CLUSTERS_FIELD_NUMBER: builtins.int
+    HTTP_FIELD_NUMBER: builtins.int
     process_space: builtins.str
     """Equal for replicas that see the same process ids."""
     process_start: builtins.int
     """Tells its process from a later one with the same id."""
+    http: builtins.str
+    """The URL at which it serves HTTP, if it does."""
     @property
     def replica(self) -> watchbill.v1.admin_pb2.Replica: ...
     @property
@@ -104,9 +107,10 @@ class ReplicaRecord(google.protobuf.message.Message):
         process_space: builtins.str = ...,
         process_start: builtins.int = ...,
         clusters: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        http: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["replica", b"replica"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["clusters", b"clusters", "process_space", b"process_space", "process_start", b"process_start", "replica", b"replica"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clusters", b"clusters", "http", b"http", "process_space", b"process_space", "process_start", b"process_start", "replica", b"replica"]) -> None: ...
 
 global___ReplicaRecord = ReplicaRecord
 
@@ -169,6 +173,31 @@ class TokenRecord(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["info", b"info", "sha256", b"sha256"]) -> None: ...
 
 global___TokenRecord = TokenRecord
+
+@typing.final
+class SignInRecord(google.protobuf.message.Message):
+    """A link to the dashboard, or the browser's sign-in that it was traded for. Its id is its secret's hash."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TOKEN_SHA256_FIELD_NUMBER: builtins.int
+    EXPIRES_AT_FIELD_NUMBER: builtins.int
+    REPLICA_FIELD_NUMBER: builtins.int
+    token_sha256: builtins.str
+    """Of the token that asked for the link, with which it ends."""
+    expires_at: builtins.float
+    replica: builtins.str
+    """Set if the secret travels over plain HTTP to this replica, with which it then ends."""
+    def __init__(
+        self,
+        *,
+        token_sha256: builtins.str = ...,
+        expires_at: builtins.float = ...,
+        replica: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["expires_at", b"expires_at", "replica", b"replica", "token_sha256", b"token_sha256"]) -> None: ...
+
+global___SignInRecord = SignInRecord
 
 @typing.final
 class AppRecord(google.protobuf.message.Message):

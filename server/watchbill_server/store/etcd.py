@@ -12,6 +12,7 @@ from typing import Any
 import grpc
 from aetcd import rpc
 
+from watchbill_server import metrics
 from watchbill_server.errors import Reason, StoreError
 
 log = logging.getLogger(__name__)
@@ -169,7 +170,7 @@ class Etcd:
             metadata = await self._metadata(endpoint)
             return await method(endpoint)(request, timeout=timeout, metadata=metadata)
 
-        with self._translating(endpoint):
+        with self._translating(endpoint), metrics.timing_etcd(request):
             try:
                 return await attempt()
             except grpc.aio.AioRpcError as error:

@@ -49,6 +49,10 @@ class EventLog:
         """Those of that revision and later. The log must not change meanwhile."""
         return map(self._rows.__getitem__, range(self._place(revision), len(self._rows)))
 
+    def newest_first(self) -> Iterator[Row[PackedEvents]]:
+        """The log must not change meanwhile."""
+        return reversed(self._rows)
+
     def replace(self, old: Row[PackedEvents] | None, new: Row[PackedEvents] | None) -> None:
         if old == new:
             return

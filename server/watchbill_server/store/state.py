@@ -66,6 +66,7 @@ class State:
         self.holders = self._private("holders", records.Holder)
         self.sessions = self._private("sessions", records.SessionRecord)
         self.tokens = self._private("tokens", records.TokenRecord)
+        self.sign_ins = self._private("sign_ins", records.SignInRecord)
         self.apps = self._private("apps", records.AppRecord)
         self.app_progress = self._private("app_progress", records.AppProgress)
         self.event_floors = self._private("event_floor", records.EventFloor)

@@ -54,6 +54,11 @@ class Service:
         return str(self._client_file()["server"])
 
     @property
+    def http(self) -> str:
+        """The URL of its HTTP side, with no slash at the end."""
+        return str(self._client_file()["http"])
+
+    @property
     def token(self) -> str:
         """An admin token."""
         return str(self._client_file()["token"])
@@ -85,7 +90,8 @@ class Service:
         self._folder.mkdir(parents=True, exist_ok=True)
         config = self._folder / "config.toml"
         config.write_text(self.config)
-        command = ["-m", "watchbill", "serve", "--listen=127.0.0.1:0", f"--config={config}"]
+        ports = ["--listen=127.0.0.1:0", "--http=127.0.0.1:0"]
+        command = ["-m", "watchbill", "serve", *ports, f"--config={config}"]
         with (self._folder / "serve.log").open("ab") as log:
             earlier = log.tell()
             self._process = subprocess.Popen(

@@ -1,0 +1,108 @@
+"""Makes links to the dashboard, and trades each for a sign-in, once.
+
+Another account can take a loopback port when its replica has stopped, and hear what a browser
+sends there. So a secret that travels over plain HTTP ends with the replica that holds the port.
+"""
+
+import secrets
+import time
+from itertools import islice
+
+from watchbill.v1.admin_pb2 import CreateDashboardLinkResponse
+from watchbill_server import limits
+from watchbill_server.access.credentials import SIGN_IN, has_lapsed, signed_in, token_hash
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.records.records_pb2 import ReplicaRecord, SignInRecord
+from watchbill_server.store.presence import out_of_touch
+from watchbill_server.store.state import State
+from watchbill_server.store.store import Store
+from watchbill_server.store.tables import Change
+
+_MOST_SWEPT = 50
+
+
+async def create_link(store: Store, replica: str, token: str | None) -> CreateDashboardLinkResponse:
+    """Leads to that replica, or to another if it has no HTTP. With no token, it has no secret."""
+    state = store.state
+    await store.sync()
+    server = _web_server(state, replica)
+    link = CreateDashboardLinkResponse(url=f"{server.http}/", host=server.replica.host)
+    if token is None:
+        return link
+    # Otherwise a sign-in could renew itself for ever.
+    if not state.tokens_by_hash[token_hash(token)]:
+        raise ServiceError(
+            Reason.SCOPE_TOO_LOW,
+            "A node or a browser cannot make a link. Use a token from `watchbill token create`.",
+        )
+    code, now = secrets.token_hex(16), time.time()
+    key = token_hash(code)
+    record = _record(token_hash(token), now + limits.LINK_SECONDS, server)
+
+    def decide() -> Change | None:
+        if key in state.sign_ins.rows:
+            return None
+        return _make_room(state, record.token_sha256, now).put(state.sign_ins, key, record)
+
+    await store.transact(decide)
+    # A fragment is sent to no server, and so reaches no proxy's log.
+    link.url += f"#sign-in={code}"
+    link.expires_at.FromSeconds(int(record.expires_at))
+    return link
+
+
+async def redeem(store: Store, replica: str, code: str) -> str:
+    """Uses up a link's code, and gives the token for the browser that came to this replica."""
+    state, token = store.state, f"{SIGN_IN}_{secrets.token_hex(24)}"
+
+    def decide() -> Change | None:
+        if token_hash(token) in state.sign_ins.rows:
+            return None
+        now = time.time()
+        if code.startswith(SIGN_IN) or not signed_in(state, code, now):
+            raise ServiceError(
+                Reason.TOKEN_INVALID,
+                "The link has been used, or has run out. Run `watchbill dashboard` for a new one.",
+            )
+        if (here := state.replicas.get(replica)) is None:
+            raise out_of_touch()
+        link = state.sign_ins[token_hash(code)]
+        record = _record(link.token_sha256, now + limits.SIGN_IN_SECONDS, here)
+        change = Change().delete(state.sign_ins, token_hash(code))
+        return change.put(state.sign_ins, token_hash(token), record)
+
+    await store.sync()
+    await store.transact(decide)
+    return token
+
+
+def _web_server(state: State, preferred: str) -> ReplicaRecord:
+    serving = [row for row in state.replicas.rows.values() if row.value.http]
+    if not serving:
+        raise ServiceError(
+            Reason.NO_DASHBOARD,
+            "No replica serves HTTP, because its port was taken. "
+            "Restart `watchbill serve` with --http 127.0.0.1:0, or with another port.",
+        )
+    return min(serving, key=lambda row: (row.id != preferred, row.id)).value
+
+
+def _record(token_sha256: str, expires_at: float, server: ReplicaRecord) -> SignInRecord:
+    replica = "" if server.http.startswith("https:") else server.replica.id
+    return SignInRecord(token_sha256=token_sha256, expires_at=expires_at, replica=replica)
+
+
+def _make_room(state: State, token_sha256: str, now: float) -> Change:
+    """Drops records that have lapsed, and those that would take the token past its limit."""
+    rows = state.sign_ins.rows.values()
+    lapsed = (row for row in rows if has_lapsed(state, row.value, now))
+    own = [
+        row
+        for row in rows
+        if row.value.token_sha256 == token_sha256 and not has_lapsed(state, row.value, now)
+    ]
+    own.sort(key=lambda row: -row.value.expires_at)
+    change = Change()
+    for row in islice([*own[limits.SIGN_INS_PER_TOKEN - 1 :], *lapsed], _MOST_SWEPT):
+        change.delete(state.sign_ins, row.id)
+    return change

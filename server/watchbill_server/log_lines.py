@@ -1,0 +1,44 @@
+"""The two forms of the service's log."""
+
+import json
+import logging
+import shlex
+from datetime import datetime, timezone
+
+_IDS = ("app", "node_id", "request_id", "job_id")
+"""What a line may be about. Each is given to `logging` in `extra`."""
+
+
+def log_to_stderr(*, as_json: bool) -> None:
+    handler = logging.StreamHandler()
+    text = _Text("%(asctime)s %(levelname)s %(message)s", "%F %T")
+    handler.setFormatter(_Json() if as_json else text)
+    logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
+    logging.getLogger("watchbill_server").setLevel(logging.INFO)
+    # It warns of every malformed request, which anyone could use to fill the log.
+    logging.getLogger("uvicorn").setLevel(logging.ERROR)
+
+
+class _Text(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        ids = (f"{name}={shlex.quote(value)}" for name, value in _ids(record).items())
+        return " ".join([super().formatMessage(record), *ids])
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, timezone.utc)
+        line = {
+            "time": time.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            **_ids(record),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def _ids(record: logging.LogRecord) -> dict[str, str]:
+    return {name: value for name in _IDS if (value := getattr(record, name, ""))}

@@ -1,0 +1,1 @@
+"""The HTTP side: the dashboard, metrics, discovery and health. It admits calls as gRPC does."""

@@ -1,0 +1,109 @@
+"""The dashboard's own routes. They are internal, and may change in any release."""
+
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from watchbill.v1.admin_pb2 import GetStatusRequest
+from watchbill.v1.app_pb2 import GetAppRequest
+from watchbill.v1.cluster_pb2 import StreamLogsRequest
+from watchbill.v1.resource_pb2 import ListClustersRequest, ListHostsRequest
+from watchbill_server import limits
+from watchbill_server.access import sign_ins
+from watchbill_server.allocation.nodes import find_node
+from watchbill_server.api import checks
+from watchbill_server.store.presence import Presence
+from watchbill_server.store.store import Store
+from watchbill_server.web import views
+from watchbill_server.web.census import Census
+from watchbill_server.web.gate import Visit, call_of
+
+_SHOWN_LOG_BYTES = 64 * 2**10
+
+
+class Dashboard:
+    """Nodes and events come from the mirror as it is, so they still show while etcd is away."""
+
+    def __init__(self, store: Store, presence: Presence, census: Census) -> None:
+        self._store = store
+        self._state = store.state
+        self._presence = presence
+        self._census = census
+
+    def reads(self) -> list[tuple[Callable[[Visit], Awaitable[Response]], tuple[str, ...]]]:
+        """Each with the parameters that it takes."""
+        return [
+            (self.overview, ("app", "state", "reason", "find", "skip")),
+            (self.node, ("id",)),
+            (self.log, ("id", "offset")),
+            (self.events, ("app",)),
+            (self.app, ("app",)),
+            (self.clusters, ()),
+            (self.hosts, ("cluster", "page")),
+            (self.status, ()),
+        ]
+
+    async def sign_in(self, request: Request) -> Response:
+        code = call_of(request).token
+        return JSONResponse({"token": await sign_ins.redeem(self._store, self._presence.id, code)})
+
+    async def overview(self, visit: Visit) -> Response:
+        state, app = self._state, visit.app()
+        groups = self._census.groups(app)
+        wanted = views.Filter(visit.text("state"), visit.text("reason"), visit.text("find"))
+        return JSONResponse(
+            {
+                "stale": not self._presence.healthy,
+                "now": time.time(),
+                "apps": views.apps(state, self._census, visit.caller.app, app),
+                "members": views.members(state, app),
+                "troubles": views.troubles(groups),
+                "nodes": views.nodes(groups, wanted, visit.number("skip")),
+            }
+        )
+
+    async def node(self, visit: Visit) -> Response:
+        name = checks.name("id", visit.text("id"))
+        return JSONResponse(views.node(self._state, find_node(self._state, visit.caller.app, name)))
+
+    async def log(self, visit: Visit) -> Response:
+        """The end of the output from an offset. Where that part starts and ends is in headers."""
+        request = StreamLogsRequest(node=visit.text("id"), offset=visit.number("offset"))
+        data, end = b"", request.offset
+        async with contextlib.aclosing(visit.ask(request)) as pieces:
+            async for piece in pieces:
+                before = data if piece.offset == end else b""
+                data = (before + piece.data)[-_SHOWN_LOG_BYTES:]
+                end = piece.offset + len(piece.data)
+        headers = {"Log-Start": str(end - len(data)), "Log-End": str(end)}
+        return Response(data, headers=headers, media_type="application/octet-stream")
+
+    async def events(self, visit: Visit) -> Response:
+        return JSONResponse(views.latest_events(self._state, visit.app()))
+
+    async def app(self, visit: Visit) -> Response:
+        app = visit.app()
+        if app not in self._state.apps.rows:
+            return JSONResponse([])
+        answer = await visit.ask(GetAppRequest(app=app))
+        return JSONResponse([views.plain(status) for status in answer.app.statuses])
+
+    async def clusters(self, visit: Visit) -> Response:
+        return await _relayed(visit, ListClustersRequest(page_size=limits.PAGE_SIZE))
+
+    async def hosts(self, visit: Visit) -> Response:
+        cluster, page = visit.text("cluster"), visit.text("page")
+        return await _relayed(
+            visit, ListHostsRequest(cluster=cluster, page_token=page, page_size=views.PAGE)
+        )
+
+    async def status(self, visit: Visit) -> Response:
+        return await _relayed(visit, GetStatusRequest())
+
+
+async def _relayed(visit: Visit, request: Any) -> Response:
+    return JSONResponse(views.plain(await visit.ask(request)))

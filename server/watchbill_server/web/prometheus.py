@@ -1,0 +1,119 @@
+"""/metrics and /discovery/prometheus."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import product
+
+from prometheus_client import CollectorRegistry
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+from starlette.responses import JSONResponse, Response
+
+from watchbill._values import suggest
+from watchbill.v1 import member_pb2 as pb
+from watchbill_server import metrics
+from watchbill_server.api import checks
+from watchbill_server.api.watches import Watches
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.membership import directory
+from watchbill_server.store.member_keys import seat_of
+from watchbill_server.store.presence import Presence
+from watchbill_server.store.store import Store
+from watchbill_server.web.census import STATE_WORDS, Census
+from watchbill_server.web.gate import Visit
+
+_ROLES = {"supervisor": pb.ROLE_SUPERVISOR, "worker": pb.ROLE_WORKER}
+_ROLE_WORDS = {role: word for word, role in _ROLES.items()}
+_MEMBER_STATES = {
+    "starting": pb.MEMBER_STATE_STARTING,
+    "ready": pb.MEMBER_STATE_READY,
+    "draining": pb.MEMBER_STATE_DRAINING,
+}
+
+
+class Prometheus(Collector):
+    def __init__(self, store: Store, presence: Presence, watches: Watches, census: Census) -> None:
+        self._store = store
+        self._state = store.state
+        self._presence = presence
+        self._watches = watches
+        self._census = census
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+
+    async def metrics(self, visit: Visit) -> Response:
+        encode, media_type = choose_encoder(visit.request.headers.get("accept", ""))
+        return Response(encode(self._registry), media_type=media_type)
+
+    async def targets(self, visit: Visit) -> Response:
+        """Prometheus keeps its last list on an error, and would drop every target on a `[]`."""
+        state, app, role = self._state, visit.app(), visit.text("role").lower()
+        if role and role not in _ROLES:
+            raise checks.invalid("role", f"{role[:100]!r} is none; {suggest(role[:100], _ROLES)}")
+        roles = [_ROLES[role]] if role else directory.ROLES
+        self._presence.require_healthy()
+        await self._store.sync()
+        groups = (*state.members_by_group.groups, *state.sessions_by_group.groups)
+        apps = {app} if app else {name for name, _ in groups}
+        if any(directory.is_incomplete(state, name, roles) for name in apps):
+            raise ServiceError(
+                Reason.STORE_UNAVAILABLE,
+                "Members are on their way back from a replica that ended. Ask again shortly.",
+            )
+        rows = (row for name in apps for row in directory.member_rows(state, name, roles))
+        members = (
+            directory.seated(state, seat) for seat in sorted({seat_of(r.value) for r in rows})
+        )
+        return JSONResponse(
+            [_target(one) for one in members if one and one.state == pb.MEMBER_STATE_READY]
+        )
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily(
+            "watchbill_store_healthy",
+            "1 while this replica is in touch with etcd.",
+            self._presence.healthy,
+        )
+        yield GaugeMetricFamily(
+            "watchbill_watches", "Watches open on this replica.", self._watches.count
+        )
+        yield self._members()
+        yield self._nodes()
+        yield from metrics.REGISTRY.collect()
+
+    def _members(self) -> Metric:
+        gauge = GaugeMetricFamily(
+            "watchbill_members", "Members of all apps.", labels=["role", "state"]
+        )
+        members = (row.value for row in self._state.members.rows.values())
+        counts = Counter((member.role, member.state) for member in members)
+        for role, state in product(_ROLES, _MEMBER_STATES):
+            gauge.add_metric([role, state], counts[_ROLES[role], _MEMBER_STATES[state]])
+        return gauge
+
+    def _nodes(self) -> Metric:
+        gauge = GaugeMetricFamily("watchbill_nodes", "Nodes on record.", labels=["queue", "state"])
+        queues = (
+            f"{row.id}/{queue}"
+            for row in self._state.clusters.rows.values()
+            for queue in row.value.queues
+        )
+        counts = Counter(dict.fromkeys(product(queues, STATE_WORDS.values()), 0))
+        for condition, rows in self._census.groups().items():
+            counts[condition.queue, condition.state] += len(rows)
+        for labels, count in sorted(counts.items()):
+            gauge.add_metric(labels, count)
+        return gauge
+
+
+def _target(member: pb.Member) -> dict[str, object]:
+    """Under Prometheus's prefix for discovery, no member's label can change what is scraped."""
+    labels = {"app": member.app, "role": _ROLE_WORDS[member.role], "node_id": member.node_id}
+    for name, value in sorted(member.labels.items()):
+        labels[f"label_{re.sub('[^A-Za-z0-9_]', '_', name)}"] = value
+    return {
+        "targets": [member.address],
+        "labels": {f"__meta_watchbill_{name}": value for name, value in labels.items() if value},
+    }

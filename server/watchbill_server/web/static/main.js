@@ -1,0 +1,120 @@
+// The frame of the page: signing in, the tabs, the list of apps, and whether the view is current.
+
+import { h, render } from "./dom.js";
+import { drive, feed, restartFeeds } from "./feeds.js";
+import { nodeDetail } from "./node.js";
+import { nodesView } from "./nodes.js";
+import { link, place } from "./place.js";
+import { getJson, hasSignIn, signIn } from "./service.js";
+import { eventsView, queuesView, serviceView } from "./tables.js";
+import { counted, moment, number, setClock } from "./words.js";
+
+const VIEWS = { nodes: nodesView, queues: queuesView, events: eventsView, service: serviceView };
+const STALE_AFTER_MS = 5000;
+
+const part = (id) => document.getElementById(id);
+let last = null;
+let linkProblem = "";
+
+async function loadOverview(route, parameters) {
+  const overview = await getJson(route, parameters);
+  setClock(overview.now);
+  last = { overview, at: Date.now() };
+  linkProblem = "";
+  return overview;
+}
+
+function draw() {
+  const here = place();
+  const { app, state, reason, find, skip } = here;
+  const { error } = feed("overview", { app, state, reason, find, skip }, 1, loadOverview);
+  const view = Object.hasOwn(VIEWS, here.view) ? here.view : "nodes";
+  const problem = last && whyStale(error);
+  const pulse = last ? (problem ? "stale" : "live") : "";
+  document.title = [here.app, "watchbill"].filter(Boolean).join(" · ");
+  document.body.dataset.pulse = pulse;
+  render(part("pulse"), pulse);
+  render(part("banner"), problem);
+  if (!last) return render(part("view"), error && welcome(error));
+
+  const log = part("log");
+  const wasAtEnd = !log || log.scrollTop + log.clientHeight >= log.scrollHeight - 8;
+  render(part("tabs"), Object.keys(VIEWS).map((name) => tab(name, view, here)));
+  render(part("apps"), ["nodes", "events"].includes(view) && appList(last.overview.apps, here));
+  render(part("view"), VIEWS[view](here, last.overview));
+  render(part("detail"), here.node && nodeDetail(here.node));
+  if (wasAtEnd) part("log")?.scrollTo(0, part("log").scrollHeight);
+}
+
+function whyStale(error) {
+  const since = `This view is stale: it is from ${moment(last.at)}.`;
+  if (error) return `${since} ${error.message}`;
+  if (Date.now() - last.at > STALE_AFTER_MS) return `${since} The service is slow to answer.`;
+  if (!last.overview.stale) return "";
+  return "This view is stale: the replica is out of touch with etcd. Nodes keep running.";
+}
+
+function welcome(error) {
+  if (error.status !== 401) {
+    return h("section.welcome", h("p", error.message), h("a", { href: "#" }, "Start afresh"));
+  }
+  return h(
+    "section.welcome",
+    h("h1", "Sign in"),
+    h("p", linkProblem || (hasSignIn() ? error.message : "Open the link that this command prints:")),
+    h("pre", "watchbill dashboard"),
+  );
+}
+
+function tab(name, current, here) {
+  const href = link({ view: name === "nodes" ? "" : name }, { app: here.app });
+  return h("a", { href, "aria-current": name === current && "page" }, name);
+}
+
+function appList({ shown, count }, here) {
+  const entry = (name, ...content) => {
+    const href = link({ app: name }, { view: here.view });
+    return h("a", { href, "aria-current": name === (here.app ?? "") && "page" }, content);
+  };
+  return [
+    entry("", h("strong", "All apps")),
+    shown.map((app) => entry(app.name, h("strong", app.name), appSummary(app))),
+    count > shown.length && h("small", `and ${counted(count - shown.length, "more app")}`),
+  ];
+}
+
+function appSummary({ states, supervisors }) {
+  const { pending = 0, submitted = 0, starting = 0, ready = 0, failed = 0 } = states;
+  const counts = Object.entries({ ready, waiting: pending + submitted + starting, failed });
+  const some = counts.filter(([, count]) => count);
+  return [
+    some.length > 0 &&
+      h("span.bar", some.map(([state, share]) => h("i", { "data-state": state, share }))),
+    h("small", some.map(([state, count]) => `${number(count)} ${state}`).join(", ") || "no live nodes"),
+    supervisors.length > 0 && h("small", `supervisor ${supervisors.join(", ")}`),
+  ];
+}
+
+async function useLink() {
+  const code = place()["sign-in"];
+  if (!code) return false;
+  history.replaceState(null, "", location.pathname);
+  await signIn(code).catch((error) => (linkProblem = error.message));
+  return true;
+}
+
+await useLink();
+const redraw = drive(draw);
+setInterval(() => document.hidden || redraw(), 1000);
+addEventListener("hashchange", async () => {
+  if (await useLink()) restartFeeds();
+  if (part("find")) part("find").value = place().find ?? "";
+  redraw();
+});
+addEventListener("input", ({ target }) => {
+  history.replaceState(null, "", link({ find: target.value, skip: "" }));
+  redraw();
+});
+addEventListener("keydown", ({ key }) => {
+  if (key === "Escape" && place().node) location.hash = link({ node: "" });
+});

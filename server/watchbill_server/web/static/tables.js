@@ -1,0 +1,132 @@
+// The views of queues and hosts, of events, and of the service itself.
+
+import { badge, facts, h, table } from "./dom.js";
+import { feed } from "./feeds.js";
+import { notice } from "./nodes.js";
+import { link } from "./place.js";
+import { age, duration, memory, moment, number, word } from "./words.js";
+
+// Each asks a scheduler, which other people share.
+const HOSTS_EVERY = 30;
+
+/** A feed's last answer, under what is wrong with it now. */
+function showing({ data, error }, view) {
+  return [error && notice(`${data ? "This is stale. " : ""}${error.message}`), data && view(data)];
+}
+
+export function queuesView(here) {
+  return showing(feed("clusters", {}, 3), ({ clusters = [] }) => {
+    const chosen = here.cluster ?? clusters[0]?.name;
+    const headings = ["Queue", "Driver", "Nodes", "CPUs", "Memory", "GPUs", "Pending", "Warm", "Most for a node"];
+    const rows = clusters.flatMap(({ queues = [], driver }) => queues.map((one) => queueRow(one, driver)));
+    const chip = ({ name }) =>
+      h("a.chip", { href: link({ cluster: name, page: "" }), "aria-current": name === chosen && "true" }, name);
+    return [
+      clusters.flatMap((cluster) => cluster.warnings ?? []).map(notice),
+      h("section", h("h2", "Queues"), table(headings, rows, "No queues.")),
+      chosen && h("section", h("h2", "Hosts"), h("div.filters", h("div", clusters.map(chip))), hosts(chosen, here)),
+    ];
+  });
+}
+
+function queueRow(queue, driver) {
+  const most = [
+    queue.max_cpu != null && `${number(queue.max_cpu)} CPU`,
+    queue.max_memory_bytes != null && memory(queue.max_memory_bytes),
+    queue.max_gpus != null && `${queue.max_gpus} GPU`,
+    queue.max_walltime && duration(parseFloat(queue.max_walltime)),
+  ];
+  return h(
+    "tr",
+    h("td", h("a", { href: link({ find: queue.name }, {}) }, queue.name), queue.is_default && h("small", " default")),
+    h("td", driver),
+    use(queue.used_nodes, queue.total_nodes),
+    use(queue.used_cpu, queue.total_cpu),
+    use(queue.used_memory_bytes, queue.total_memory_bytes, memory),
+    use(queue.used_gpus, queue.total_gpus),
+    h("td", number(queue.pending_nodes)),
+    h("td", number(queue.warm_slots)),
+    h("td", most.filter(Boolean).join(", ") || "no limit"),
+  );
+}
+
+function use(used = 0, total = null, format = number) {
+  if (total === null) return h("td", format(used));
+  const share = Math.round(100 * Math.min(1, used / total || 0));
+  const filled = h("i", { "data-state": Number(used) >= Number(total) ? "waiting" : "starting", share });
+  return h("td", `${format(used)} of ${format(total)}`, h("span.bar", share > 0 && filled, h("b", { share: 100 - share })));
+}
+
+function hosts(cluster, { page }) {
+  const taken = (total, free, format) => (total ? use(total - (free ?? 0), total, format) : h("td"));
+  const row = (host) =>
+    h(
+      "tr",
+      h("td.mono", host.name),
+      h("td", badge(host.available ? "available" : "unavailable"), h("small", " ", host.scheduler_state)),
+      taken(host.total_cpu, host.free_cpu),
+      taken(host.total_memory_bytes, host.free_memory_bytes, memory),
+      taken(host.total_gpus, host.free_gpus),
+      h("td.prose", host.queues?.join(", ")),
+    );
+  const headings = ["Host", "State", "CPUs in use", "Memory in use", "GPUs in use", "Queues"];
+  return showing(feed("hosts", { cluster, page }, HOSTS_EVERY), ({ hosts = [], next_page_token }) => [
+    table(headings, hosts.map(row), "No hosts."),
+    h(
+      "p.pager",
+      page && h("a", { href: link({ page: "" }) }, "First"),
+      next_page_token && h("a", { href: link({ page: next_page_token }) }, "Next"),
+    ),
+  ]);
+}
+
+export function eventsView({ app }) {
+  const row = (event) =>
+    h(
+      "tr",
+      h("td", moment(event.time)),
+      h("td", h("code", { "data-state": word(event.kind) }, event.kind)),
+      h("td.extra", event.app),
+      h("td.mono", event.node_id ? h("a", { href: link({ node: event.node_id }) }, event.node_id) : event.node_set),
+      h(
+        "td.prose",
+        event.message,
+        event.line && h("code", event.line),
+        Object.entries(event.data ?? {}).sort().map((pair) => h("code", pair.join("="))),
+      ),
+    );
+  const headings = ["Time", "Kind", h("th.extra", "App"), "About", "Message"];
+  return showing(feed("events", { app }, 2), (events) =>
+    h("section", h("h2", "Latest events"), table(headings, events.map(row), "No events.")),
+  );
+}
+
+export function serviceView() {
+  return showing(feed("status", {}, 5), (status) => {
+    const { store, replicas = [], clusters = [], warnings = [] } = status;
+    const replicaRow = ({ id, address, host, pid, started_at, version }) =>
+      h(
+        "tr",
+        h("td.mono", id, id === status.replica && h("small", " this one")),
+        [address, host, pid, age(started_at), version].map((value) => h("td", value)),
+      );
+    const clusterRow = ({ name, driver, replica, job_count }) =>
+      h("tr", h("td", name), h("td", driver), h("td.mono", replica ?? badge("nobody")), h("td", number(job_count)));
+    const etcd = facts({
+      State: badge(store.healthy ? "healthy" : "out of touch"),
+      Version: store.version && `${store.version}${store.embedded ? ", embedded" : ""}`,
+      Size: store.size_bytes && memory(store.size_bytes),
+      Revision: number(store.revision),
+      Holds: `${number(status.member_count)} members, ${number(status.node_count)} live nodes`,
+      "Malformed keys": status.malformed_key_count,
+    });
+    const replicaHeadings = ["Replica", "Address", "Host", "Process", "Up", "Version"];
+    const clusterHeadings = ["Cluster", "Driver", "Driven by", "Jobs"];
+    return [
+      warnings.map(notice),
+      h("section", h("h2", "Replicas"), table(replicaHeadings, replicas.map(replicaRow), "None on record.")),
+      h("section", h("h2", "Clusters"), table(clusterHeadings, clusters.map(clusterRow), "None.")),
+      h("section", h("h2", "etcd"), etcd),
+    ];
+  });
+}

@@ -1,0 +1,152 @@
+"""What the dashboard shows, each part of bounded size. Nothing here does I/O."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import islice, takewhile
+from typing import Any, NamedTuple
+
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+
+from watchbill.v1 import member_pb2
+from watchbill_server.allocation import lifecycle
+from watchbill_server.events.reading import unpack
+from watchbill_server.membership import directory
+from watchbill_server.records.records_pb2 import NodeRecord
+from watchbill_server.store.state import State
+from watchbill_server.store.tables import Row
+from watchbill_server.web.census import Census, Condition
+
+Groups = Mapping[Condition, Mapping[str, Row[NodeRecord]]]
+Json = dict[str, Any]
+
+PAGE = 100
+_MOST_APPS = 500
+_MOST_TROUBLES = 6
+_MOST_SUPERVISORS = 3
+_STATE_ORDER = ("pending", "submitted", "starting", "stopping", "ready", "failed", "finished")
+
+
+class Filter(NamedTuple):
+    state: str
+    reason: str
+    text: str
+
+
+def plain(message: Message) -> Json:
+    """Fields that have their default value are left out."""
+    return MessageToDict(message, preserving_proto_field_name=True)
+
+
+def apps(state: State, census: Census, confined_to: str, chosen: str) -> Json:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for condition, rows in census.groups(confined_to).items():
+        counts[condition.app][condition.state] += len(rows)
+    live = {*state.apps.rows, *state.live_nodes_by_app.groups}
+    live.update(app for app, _ in state.members_by_group.groups)
+    names = {name for name in (*live, *counts) if confined_to in ("", name)}
+    first = heapq.nsmallest(
+        _MOST_APPS, names, key=lambda one: (one != chosen, one not in live, one)
+    )
+    shown = [
+        {
+            "name": name,
+            "states": counts[name],
+            "supervisors": directory.supervisor_addresses(state, name)[:_MOST_SUPERVISORS],
+            "stale": directory.is_incomplete(state, name, directory.ROLES),
+        }
+        for name in sorted(first, key=lambda one: (one not in live, one))
+    ]
+    return {"count": len(names), "shown": shown}
+
+
+def members(state: State, app: str) -> Json:
+    """An app's supervisors, and those of its workers that the list of nodes does not show."""
+    rows = [
+        row
+        for row in directory.member_rows(state, app, directory.ROLES)
+        if row.lease or row.value.role == member_pb2.ROLE_SUPERVISOR or not row.value.node_id
+    ]
+    # Keys have the role first, and "supervisor" sorts before "worker".
+    first = heapq.nsmallest(PAGE, rows, key=lambda row: row.id)
+    return {"count": len(rows), "shown": [plain(row.value) for row in first]}
+
+
+def troubles(groups: Groups) -> Json:
+    """Why nodes are not running: one entry for each app, queue, state and reason, latest first."""
+    found = [
+        (condition, len(rows), next(reversed(rows.values())))  # type: ignore[call-overload]
+        for condition, rows in groups.items()
+        if condition.state != "finished"
+        and (condition.state != "ready" or condition.reason not in ("", "simulated"))
+    ]
+    found.sort(key=lambda entry: -entry[2].revision)
+    shown = [{"count": count, "node": _listed(row)} for _, count, row in found[:_MOST_TROUBLES]]
+    return {"count": len(found), "shown": shown}
+
+
+def nodes(groups: Groups, wanted: Filter, skip: int) -> Json:
+    """One page, with those that wait first, and within a state the newest."""
+    by_state: dict[str, list[Row[NodeRecord]]] = {state: [] for state in _STATE_ORDER}
+    for condition, rows in groups.items():
+        if condition.state in by_state and wanted.reason in ("", condition.reason):
+            by_state[condition.state] += _matching(rows.values(), wanted.text.lower())
+    chosen = [rows for state, rows in by_state.items() if wanted.state in ("", state)]
+    count = sum(map(len, chosen))
+    skip = min(skip, max(0, count - 1) // PAGE * PAGE)
+    page: list[Row[NodeRecord]] = []
+    before = 0
+    for some in chosen:
+        if len(page) < PAGE and before + len(some) > skip:
+            some.sort(key=lambda row: (-row.created, row.id))
+            start = max(0, skip - before)
+            page += some[start : start + PAGE - len(page)]
+        before += len(some)
+    return {
+        "states": {state: len(rows) for state, rows in by_state.items()},
+        "count": count,
+        "skip": skip,
+        "page_size": PAGE,
+        "shown": [_listed(row) for row in page],
+    }
+
+
+def node(state: State, record: NodeRecord) -> Json:
+    """With the events of its life that are still kept, of which a timeline is drawn."""
+    row, mark = state.nodes.rows[record.node.id], record.node.id.encode()
+    during = takewhile(lambda one: one.revision <= row.revision, state.event_log.since(row.created))
+    batches = [batch for batch in during if mark in batch.value.data][-PAGE:]
+    events = [
+        plain(event)
+        for batch in batches
+        for event in unpack(state, batch)
+        if event.node_id == row.id and event.kind.startswith("node_")
+    ]
+    return {"node": plain(lifecycle.shown(record)), "events": events}
+
+
+def latest_events(state: State, app: str) -> list[Json]:
+    events = (
+        event
+        for batch in state.event_log.newest_first()
+        if not app or app in batch.value.apps
+        for event in reversed(list(unpack(state, batch)))
+        if app in ("", event.app)
+    )
+    return [plain(event) for event in islice(events, PAGE)]
+
+
+def _matching(rows: Iterable[Row[NodeRecord]], text: str) -> Iterable[Row[NodeRecord]]:
+    def words(row: Row[NodeRecord]) -> str:
+        one = row.value.node
+        fields = (one.id, one.address, one.host, one.queue, one.job_id, one.request_id)
+        return "\n".join((*fields, one.node_set, one.template)).lower()
+
+    return (row for row in rows if text in words(row)) if text else rows
+
+
+def _listed(row: Row[NodeRecord]) -> Json:
+    shown = lifecycle.shown(row.value)
+    shown.log_tail = shown.log_tail.rstrip().rpartition("\n")[2][-200:]
+    return plain(shown)
