@@ -10,8 +10,13 @@ from pathlib import Path
 
 import psutil
 
+from watchbill import Client
+
 PYTHON = os.path.realpath(sys.executable)
 """For commands that need no package. `python3` may be a shim, whose cost would flatter a ratio."""
+
+COLD = '[clusters.local]\ndriver = "local"'
+"""A config like the default one, but with no warm slots."""
 
 Trial = Callable[[], float]
 
@@ -52,6 +57,12 @@ def resident_mb(pid: int) -> float:
 def is_listening(host: str, port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((host, port)) == 0
+
+
+def is_at_rest(client: Client) -> bool:
+    """Whether the default queue has its warm slots ready, and no other job."""
+    queue = client.get_queue()
+    return queue.used_nodes == queue.warm_slots == queue.warm
 
 
 def wait_until(condition: Callable[[], object], timeout: float = 60, every: float = 0.02) -> None:

@@ -32,11 +32,6 @@ def free_port() -> int:
         return int(server.getsockname()[1])
 
 
-def is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 @contextlib.contextmanager
 def child(command: list[str], **options: object) -> Iterator["subprocess.Popen[bytes]"]:
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import psutil
 
 from benchmarks.figures import Figure
-from benchmarks.harness import Bench, resident_mb
+from benchmarks.harness import COLD, Bench, resident_mb
 from watchbill_server.testing import Service
 
 _SETTLE = 2
@@ -18,7 +18,8 @@ def measure(bench: Bench) -> Iterator[Figure]:
     samples = []
 
     def one_service() -> float:
-        with Service(bench.folder / str(next(numbers))) as service, service.client() as client:
+        folder = bench.folder / str(next(numbers))
+        with Service(folder, config=COLD) as service, service.client() as client:
             node = client.request_worker("bench", command=["sleep", "3600"])
             time.sleep(_SETTLE)
             runner = psutil.Process(int(node.job_id))

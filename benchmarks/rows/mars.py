@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.figures import Figure
-from benchmarks.harness import Bench, wait_until
+from benchmarks.harness import Bench, is_at_rest, wait_until
 from benchmarks.rows._baselines import free_port
 from tests.systems.mars.cluster import MEMORY, ROOT, Cluster, end_tree
 
@@ -36,7 +36,7 @@ def _samples(folder: Path, runs: int) -> list[list[float]]:
             took = time.perf_counter() - began
             assert address in cluster.call("workers")
             cluster.call("api", "release_worker", address)
-            wait_until(lambda: not cluster.client.list_jobs())
+            wait_until(lambda: is_at_rest(cluster.client))
             return took
 
         def by_hand() -> float:

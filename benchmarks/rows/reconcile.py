@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks.figures import Figure
 from benchmarks.harness import Bench, Trial, seconds, wait_until
 from watchbill_server.allocation import tags
+from watchbill_server.allocation.agenda import Agenda
 from watchbill_server.allocation.clusters import Place
 from watchbill_server.allocation.evidence import Evidence, take_poll
 from watchbill_server.allocation.plan import Rules, plan
@@ -43,7 +44,8 @@ def _one_pass(loop: asyncio.AbstractEventLoop, folder: Path, count: int) -> Tria
 
     async def reconcile() -> None:
         evidence = Evidence(poll=await take_poll(state, driver))
-        decided = plan(state, _RULES, evidence, Stopwatch(), str, time.time())
+        every_job = Agenda(state, "pretend")
+        decided = plan(state, _RULES, evidence, every_job, Stopwatch(), str, time.time())
         if decided.changes or decided.cancels:
             raise RuntimeError("The cluster had not settled.")
 

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.figures import Figure
-from benchmarks.harness import PYTHON, Bench, is_listening, wait_until
+from benchmarks.harness import Bench, is_listening, wait_until
+from benchmarks.rows.request import by_popen, http_server
+from benchmarks.rows.request import requested as requested_warm
 from tests.systems.batch import machines
 from tests.systems.batch.user import LISTEN
 from tests.systems.slurm.scheduler import Slurm
@@ -25,13 +27,10 @@ _CONFIG = '[clusters.hpc]\ndriver = "slurm"\n[clusters.hpc.queues.main]\n'
 def measure(bench: Bench) -> Iterator[Figure]:
     inside = [sys.executable, "-m", __name__, str(bench.runs or 21)]
     output = subprocess.check_output(["tests/systems/batch/box", *inside], cwd=_ROOT)
-    ours, baseline = json.loads(output)
+    ours, baseline, warm, bare = json.loads(output)
     against = "the same command by PSI/J, until it listens"
-    yield Figure("Request until ready on Slurm", "s", ours, baseline, against, max_ratio=1.25)
-
-
-def _http_server(host: str, port: object) -> list[str]:
-    return [PYTHON, "-m", "http.server", str(port), "--bind", host]
+    yield Figure("Request until ready on Slurm, cold", "s", ours, baseline, against, max_ratio=1.25)
+    yield Figure("Request until ready on Slurm, warm", "s", warm, bare, "`Popen`", max_ratio=1.5)
 
 
 def _samples(runs: int) -> list[list[float]]:
@@ -56,7 +55,7 @@ def _samples(runs: int) -> list[list[float]]:
         def requested() -> float:
             settle()
             began = time.perf_counter()
-            node = client.request_worker("bench", command=_http_server("{host}", "{port}"))
+            node = client.request_worker("bench", command=http_server("{host}", "{port}"))
             took = time.perf_counter() - began
             assert is_listening(host.ip, int(node.address.rpartition(":")[2]))
             client.release_worker(node.id)
@@ -65,7 +64,7 @@ def _samples(runs: int) -> list[list[float]]:
         def by_psij() -> float:
             settle()
             port = next(ports)
-            program, *arguments = _http_server(host.ip, port)
+            program, *arguments = http_server(host.ip, port)
             began = time.perf_counter()
             job = psij.Job(psij.JobSpec(executable=program, arguments=arguments))
             executor.submit(job)
@@ -74,7 +73,12 @@ def _samples(runs: int) -> list[list[float]]:
             job.cancel()
             return took
 
-        return Bench(machines.HOME).interleave(requested, by_psij, runs=runs)
+        cold = Bench(machines.HOME).interleave(requested, by_psij, runs=runs)
+
+    with Service(config=f"{_CONFIG}warm = 1", args=LISTEN) as service, service.client() as client:
+        return cold + Bench(machines.HOME).interleave(
+            lambda: requested_warm(client), lambda: by_popen(None), runs=runs
+        )
 
 
 if __name__ == "__main__":

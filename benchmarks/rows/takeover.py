@@ -50,7 +50,7 @@ def _resume(replicas: Sequence[Service], ending: signal.Signals | None) -> float
         node = client.request_worker("bench", command=["sleep", "3600"], timeout=60)
         took = time.perf_counter() - began
         client.release_worker(node.id)
-        wait_until(lambda: not client.list_jobs())
+        wait_until(lambda: all(job.warm for job in client.list_jobs()))
     if ending:
         driver.kill()
         driver.start()

@@ -3,16 +3,15 @@
 from collections.abc import Iterator
 
 from benchmarks.figures import Figure
-from benchmarks.harness import PYTHON, Bench, seconds, wait_until
+from benchmarks.harness import COLD, PYTHON, Bench, seconds, wait_until
 from watchbill import App, Template
 from watchbill_server.testing import Service
 
 _COMMAND = [PYTHON, "-m", "http.server", "{port}", "--bind", "{host}"]
-_COLD = '[clusters.local]\ndriver = "local"'
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    with Service(bench.folder, config=_COLD) as service, service.client() as client:
+    with Service(bench.folder, config=COLD) as service, service.client() as client:
 
         def up(count: int) -> float:
             app = App(name="bench", workers={"default": Template(command=_COMMAND, count=count)})

@@ -334,6 +334,8 @@ class Queue:
     used_gpus: int
     pending_nodes: int
     parameters: Mapping[str, str] = field(hash=False)
+    warm: int
+    warm_slots: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -424,6 +426,7 @@ class ClusterStatus:
     job_count: int
     enforces_cpu: bool
     enforces_memory: bool
+    warm_slots: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -483,3 +486,4 @@ class Job:
     unrecorded: bool
     cancelling: bool
     created_at: datetime | None
+    warm: bool

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from watchbill._toml import Amount, Memory, Name, Seconds, Table, check_table, read_toml
 from watchbill._values import suggest
+from watchbill_server import limits
 from watchbill_server.drivers import Driver
 from watchbill_server.errors import StartupError
 
@@ -70,6 +71,22 @@ class LimitSettings(Table):
     keep_events: Seconds = 7 * 86400
 
 
+def _count_alone(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"count": value}
+
+
+class WarmSettings(Table):
+    count: Annotated[int, Field(ge=0, le=limits.WARM_SLOTS)]
+    cpu: Amount | None = None
+    memory: Memory | None = None
+    gpus: GpuCount | None = None
+    walltime: Seconds | None = None
+    image: str = ""
+    account: str = ""
+    qos: str = ""
+    idle: Seconds | None = 1800
+
+
 class QueueSettings(Table):
     """What every queue takes. Its driver adds keys of its own."""
 
@@ -83,11 +100,23 @@ class QueueSettings(Table):
     total_memory: Memory | None = None
     total_gpus: GpuCount | None = None
     interface: str = ""
+    warm: Annotated[WarmSettings, BeforeValidator(_count_alone)] = WarmSettings(count=0)
 
     @model_validator(mode="after")
     def _check_walltimes(self) -> "QueueSettings":
         if self.max_walltime and (self.default_walltime or 0) > self.max_walltime:
             raise ValueError("default_walltime is above max_walltime; lower it")
+        return self
+
+    @model_validator(mode="after")
+    def _check_warm(self) -> "QueueSettings":
+        for key in ("cpu", "memory", "gpus", "walltime"):
+            for limit in (f"max_{key}", f"total_{key}"):
+                most = getattr(self, limit, None)
+                if most is not None and (getattr(self.warm, key) or 0) > most:
+                    raise ValueError(f"warm.{key} is above {limit}; lower it")
+        if self.warm.count and self.total_memory and not (self.warm.memory or self.max_memory):
+            raise ValueError("total_memory rations memory, so give warm.memory too")
         return self
 
 
@@ -138,7 +167,8 @@ class Config:
             ) from None
 
 
-_DEFAULT_CLUSTERS = {"local": {"driver": "local", "queues": {"default": {"total_nodes": 200}}}}
+_DEFAULT_QUEUE = {"total_nodes": 200, "warm": {"count": 2, "idle": None}}
+_DEFAULT_CLUSTERS = {"local": {"driver": "local", "queues": {"default": _DEFAULT_QUEUE}}}
 
 
 def load_config(path: Path | None) -> Config:

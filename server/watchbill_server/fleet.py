@@ -11,12 +11,14 @@ from watchbill._addresses import parse_address
 from watchbill.runner.v1.runner_pb2 import Ticket
 from watchbill_server import metrics
 from watchbill_server.access.credentials import cluster_secret, job_token
-from watchbill_server.allocation import clusters, tags
+from watchbill_server.allocation import clusters, tags, warming
 from watchbill_server.allocation.plan import Rules
 from watchbill_server.allocation.reconciler import Reconciler
+from watchbill_server.allocation.requests import job_of
 from watchbill_server.allocation.scout import Scout
 from watchbill_server.config import Config
-from watchbill_server.drivers import Site
+from watchbill_server.drivers import RefusedError, Site
+from watchbill_server.errors import StartupError
 from watchbill_server.files import private_folder
 from watchbill_server.store.election import Term, serve_duty
 from watchbill_server.store.presence import Presence, process_space
@@ -24,6 +26,8 @@ from watchbill_server.store.store import Store
 from watchbill_server.tasks import forever, running
 
 log = logging.getLogger(__name__)
+
+_SLOTS_END_WITHIN = 10.0
 
 
 class Fleet:
@@ -59,6 +63,34 @@ class Fleet:
             )
             for name, driver in self._drivers.items()
         }
+        self._check_warm_slots()
+
+    async def end_warm_slots(self, presence: Presence) -> None:
+        """If this is a cluster's last replica, waits while its reconciler ends them."""
+        state = self._store.state
+
+        def are_gone() -> bool:
+            return not any(
+                state.slots_by_cluster[name] and warming.is_closing(state, name)
+                for name in self._drivers
+            )
+
+        keeps_some = any(q.warm.count for one in self.records.values() for q in one.queues.values())
+        if keeps_some and presence.healthy:
+            await presence.announce_stop()
+            if not await state.notices.until(are_gone, state.jobs, timeout=_SLOTS_END_WITHIN):
+                log.warning("Some warm slots have not ended yet. They do within 10 minutes.")
+
+    def _check_warm_slots(self) -> None:
+        for name, driver in self._drivers.items():
+            tag = tags.new_tag(self._store.state.installation, name)
+            for queue, settings in self.records[name].queues.items():
+                request = warming.as_request(f"{name}/{queue}", settings.warm)
+                try:
+                    if settings.warm.count:
+                        driver.render(job_of(request, tag, ticket=""))
+                except RefusedError as error:
+                    raise StartupError(f"clusters.{name}.queues.{queue}.warm: {error}") from None
 
     async def publish(self, replica: str) -> None:
         await self._store.transact_all(

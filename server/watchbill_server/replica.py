@@ -160,7 +160,10 @@ async def run_replica(options: Options) -> None:
                 log.info("HTTP is at %s. `watchbill dashboard` prints a link to it.", http)
             log.info("Serving on %s. Clients find it through %s", address, client_file.path)
             gc.freeze()
-            await asyncio.Future()
+            try:
+                await asyncio.Future()
+            finally:
+                await fleet.end_warm_slots(presence)
 
 
 async def _prepare_installation(store: Store, *, after_restore: bool) -> None:

@@ -21,7 +21,9 @@ def test_queues_and_hosts_show_their_use(hpc):
     flags = ["-n", "2", "--together", "--per-host", "1", "--cpu", "3", "--json"]
     nodes = objects(hpc("request", "a", *flags, "--", "true"))
     assert [node["host"] for node in nodes] == ["host-1", "host-2"]
-    assert words(hpc("clusters").stdout)[1] == "hpc/main (default) dummy 2/3 6 0 0 0 4 CPU, 1 hour"
+    assert (
+        words(hpc("clusters").stdout)[1] == "hpc/main (default) dummy 2/3 6 0 0 0 - 4 CPU, 1 hour"
+    )
     cluster = objects(hpc("clusters", "--json"))[0]
     assert (cluster["queues"][0]["max_walltime"], cluster["queues"][0]["max_gpus"]) == (3600, None)
     # The service may answer with what the scheduler said a second ago.

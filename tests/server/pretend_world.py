@@ -7,14 +7,15 @@ from collections import Counter, defaultdict
 from watchbill.runner.v1 import runner_pb2
 from watchbill.v1.app_pb2 import Template
 from watchbill_server.allocation import lifecycle, reports, requests, tags, upkeep
+from watchbill_server.allocation.agenda import Agenda
 from watchbill_server.allocation.clusters import Place
 from watchbill_server.allocation.evidence import Evidence, Poll
 from watchbill_server.allocation.nodes import write_node
-from watchbill_server.allocation.plan import Rules, is_wanted, nodes_in, plan
+from watchbill_server.allocation.plan import Rules, is_wanted, plan
 from watchbill_server.drivers import DriverError, Handle, JobState, Observation, RefusedError
 from watchbill_server.records import records_pb2 as records
 from watchbill_server.store.holdings import runner_subject
-from watchbill_server.store.state import ONLY, State, has_ended, request_key_of
+from watchbill_server.store.state import ONLY, State, has_ended, is_slot, request_key_of
 from watchbill_server.store.tables import Change, batches
 from watchbill_server.tasks import Stopwatch
 
@@ -23,7 +24,7 @@ RULES = Rules("c", place=Place(), simulated=False, settle_time=60, lost_after=30
 
 
 class World:
-    def __init__(self, limit=LIMIT):
+    def __init__(self, limit=LIMIT, warm=0, **size):
         self.state = state = State()
         self.now = 1000.0
         self.scheduler = {}
@@ -31,11 +32,15 @@ class World:
         self.runs = Counter()
         """How often each incarnation was given to a runner."""
         self.runners = {}
-        """Job id to the ids of the nodes that it runs."""
+        """Job id to the ids of the nodes that it runs, which for a warm slot are none."""
         self.healthy_cancelled = []
         self._numbers = itertools.count(1)
+        self._term = contextlib.ExitStack()
         self.take_over()
-        queue = records.QueueRecord(total=records.Amounts(nodes=limit))
+        queue = records.QueueRecord(
+            total=records.Amounts(nodes=limit),
+            warm=records.WarmRecord(count=warm, template=size, idle=1800),
+        )
         self.commit(
             Change()
             .put(state.installations, ONLY, records.Installation(id="i", epoch="e"))
@@ -66,12 +71,15 @@ class World:
     def live_nodes(self):
         return [record for record in self.nodes() if not has_ended(record.node)]
 
-    def request(self, count=1, together=False):
+    def request(self, count=1, together=False, **asked):
         name = f"n{next(self._numbers):04}"
-        ask = requests.Ask("app", name, count, "", Template(command=["work"]), together=together)
+        template = Template(command=["work"], **asked)
+        ask = requests.Ask("app", name, count, "", template, together=together)
         self.commit(requests.record(self.state, ask, name, "", self.now))
         while self.state.unexpanded_requests["app"]:
             self.commit(requests.expand(self.state, ask.key, self.state.requests[ask.key]))
+        self._serve_slots()
+        return requests.nodes_of(self.state, ask.key)
 
     def release(self, record):
         state, cause = self.state, lifecycle.RELEASED
@@ -86,17 +94,25 @@ class World:
     def take_over(self):
         """A new replica drives the cluster, and knows only what is stored."""
         self.evidence, self.stopwatch = Evidence(), Stopwatch()
+        self._term.close()
+        self.agenda = self._term.enter_context(Agenda(self.state, "c").following())
 
     def plan(self):
+        """Each plan from the agenda is held against one that looks at every job."""
         self.stopwatch.start_pass(self.now, healthy_since=0)
-        installation = self.state.installation
+        whole = Agenda(self.state, "c")
+        whole.arrivals, first = self.agenda.arrivals, next(self._numbers)
+        decided, thorough = (self._plan(agenda, first) for agenda in (self.agenda, whole))
+        assert (decided.changes, decided.cancels) == (thorough.changes, thorough.cancels)
+        self.agenda.tags = decided.unsettled
+        return decided
+
+    def _plan(self, agenda, first):
+        prefix = f"{tags.tag_prefix(self.state.installation, 'c')}e-{first:06}"
+        new_tags = (f"{prefix}{number:04}" for number in itertools.count())
+        agenda.hear_poll(self.evidence.poll)
         return plan(
-            self.state,
-            RULES,
-            self.evidence,
-            self.stopwatch,
-            lambda: f"{tags.tag_prefix(installation, 'c')}e-{next(self._numbers):06}",
-            self.now,
+            self.state, RULES, self.evidence, agenda, self.stopwatch, new_tags.__next__, self.now
         )
 
     def reconcile(self, most_changes=None):
@@ -106,15 +122,16 @@ class World:
         decided = self.plan()
         all(self.commit(batch) for batch in batches(decided.changes[:most_changes]))
         self.evidence.submitting |= {tag for tag in decided.submits if tag in self.state.jobs.rows}
+        self._serve_slots()
         for handle, _ in decided.cancels:
             nodes = [self.state.nodes[one] for one in self.runners.get(handle.job_id, ())]
-            if is_wanted([node for node in nodes if node.job == handle.tag]):
+            if any(one.job == handle.tag and one.node.state != lifecycle.STOPPING for one in nodes):
                 self.healthy_cancelled.append(handle)
             self.end_job(handle.job_id)
 
     def submit(self, tag, outcome="accepted"):
         answer = None
-        if is_wanted(nodes_in(self.state, tag)):
+        if is_wanted(self.state, tag):
             copies = {"accepted": 1, "unanswered": 1, "doubled": 2}.get(outcome, 0)
             for _ in range(copies):
                 answer = Handle(tag, str(next(self._numbers)))
@@ -140,7 +157,7 @@ class World:
         handle = self.scheduler[job_id].handle
         self.scheduler[job_id] = Observation(handle, JobState.RUNNING)
         job = self.state.jobs.get(handle.tag)
-        for rank in range(len(job.node_ids) if job else 0):
+        for rank in range(job.amounts.nodes if job else 0):
             with contextlib.suppress(reports.DismissedError):
                 self._start_rank(handle, rank)
         if job_id not in self.runners:
@@ -150,11 +167,23 @@ class World:
         state, job_id = self.state, handle.job_id
         hello = runner_pb2.Hello(runner_id=f"runner{job_id}", rank=rank, job_id=job_id)
         assert self.commit(reports.claim(state, handle.tag, hello, self.now))
-        record = reports.node_of_rank(state, handle.tag, rank)
-        self.runners.setdefault(job_id, []).append(record.node.id)
-        self.runs[record.node.id, record.node.incarnation] += 1
+        self.runners.setdefault(job_id, [])
         holder = f"{runner_subject(handle.tag, rank)}/{job_id}"
         self.commit(Change().put(state.holders, holder, records.Holder()))
+        if not is_slot(state.jobs[handle.tag]):
+            self._run(handle, rank)
+
+    def _serve_slots(self):
+        for job_id in [job_id for job_id, nodes in self.runners.items() if not nodes]:
+            handle = self.scheduler[job_id].handle
+            if self.state.jobs[handle.tag].node_ids:
+                self._run(handle, 0)
+
+    def _run(self, handle, rank):
+        state = self.state
+        record = reports.node_of_rank(state, handle.tag, rank)
+        self.runners[handle.job_id].append(record.node.id)
+        self.runs[record.node.id, record.node.incarnation] += 1
         report = runner_pb2.Report(incarnation=record.node.incarnation, was_ready=True)
         self.commit(reports.absorb(state, record, report, "", self.now))
 

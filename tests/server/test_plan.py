@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from tests.server.pretend_world import LIMIT, RULES, World
 from watchbill.v1.node_pb2 import Node, NodeState
@@ -11,7 +11,7 @@ from watchbill_server.allocation import lifecycle, requests, upkeep
 from watchbill_server.allocation.clusters import Place, can_drive
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.drivers import NEVER_STARTED, JobState, Observation
-from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
+from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord, ReplicaRecord
 from watchbill_server.store.state import has_ended
 from watchbill_server.store.tables import Change
 from watchbill_server.tasks import Stopwatch
@@ -27,11 +27,12 @@ def pick(items, number):
 
 
 class AnyOrderOfEvents(RuleBasedStateMachine):
-    def __init__(self):
-        super().__init__()
-        self.world = World()
+    @initialize(warm=st.sampled_from([0, 2]))
+    def begin(self, warm):
+        self.world = World(warm=warm)
         self.slow_poll = None
-        self.world.request(2, together=True)
+        self.world.settle()
+        self.world.request(2, together=not warm)
         self.world.reconcile()
 
     @rule(count=st.integers(1, 3), together=st.booleans())
@@ -95,7 +96,7 @@ class AnyOrderOfEvents(RuleBasedStateMachine):
 
     @invariant()
     def the_limit_holds(self):
-        assert sum(len(row.value.node_ids) for row in self.world.state.jobs.rows.values()) <= LIMIT
+        assert sum(row.value.amounts.nodes for row in self.world.state.jobs.rows.values()) <= LIMIT
         assert len(self.world.running_nodes()) <= LIMIT
 
     @invariant()
@@ -118,6 +119,8 @@ class AnyOrderOfEvents(RuleBasedStateMachine):
                 assert whole or len({record.node.state == lifecycle.READY for record in ranks}) == 1
         for record in world.live_nodes():
             world.release(record)
+        stopping = ReplicaRecord(clusters={"c": "f"}, stopping=True)
+        world.commit(Change().put(world.state.replicas, "r", stopping))
         world.settle(step=RULES.settle_time)
         assert (world.scheduler, world.state.jobs.rows, world.live_nodes()) == ({}, {}, [])
 

@@ -12,7 +12,7 @@ from watchbill_server.store.state import State
 def kinds(etcd):
     """How many keys of each kind there are."""
     folders = (key.removeprefix("watchbill/").removeprefix("private/") for key in etcd.keys(""))
-    return Counter(folder.partition("/")[0] for folder in folders)
+    return Counter(folder.partition("/")[0] for folder in folders if folder != "barrier")
 
 
 def test_churn_leaves_only_the_latest_ended_nodes(own_etcd, own_service):

@@ -20,6 +20,7 @@ def clusters(as_json: bool, server: str | None) -> None:
     """List every cluster's queues, with their use against their limits.
 
     3/20 means that 3 of at most 20 are in use. PENDING nodes wait for room within those limits.
+    WARM slots wait for a node, and count as in use.
 
     \b
     Example:
@@ -32,7 +33,7 @@ def clusters(as_json: bool, server: str | None) -> None:
             show_json(cluster)
         return
     show_table(
-        ["QUEUE", "DRIVER", "NODES", "CPU", "MEMORY", "GPUS", "PENDING", "MOST FOR A NODE"],
+        ["QUEUE", "DRIVER", "NODES", "CPU", "MEMORY", "GPUS", "PENDING", "WARM", "MOST FOR A NODE"],
         [_queue_row(cluster, queue) for cluster in found for queue in cluster.queues],
     )
     for cluster in found:
@@ -80,6 +81,7 @@ def _queue_row(cluster: Cluster, queue: Queue) -> list[object]:
         _share(queue.used_memory_bytes, queue.total_memory_bytes, format_memory),
         _share(queue.used_gpus, queue.total_gpus),
         queue.pending_nodes,
+        (queue.warm and _share(queue.warm_slots, queue.warm)) or "",
         ", ".join(limit for limit in most if limit),
     ]
 

@@ -38,7 +38,8 @@ def jobs(ctx: click.Context, unrecorded: bool, as_json: bool, server: str | None
 
 
 def _row(job: Job) -> list[str]:
-    state = "cancelling" if job.cancelling else "unrecorded" if job.unrecorded else "recorded"
+    marks = (mark for mark in ("cancelling", "unrecorded", "warm") if getattr(job, mark))
+    state = next(marks, "recorded")
     age = format_age(job.created_at)
     return [job.id, job.queue or job.cluster, job.job_id, state, age, " ".join(job.nodes)]
 

@@ -53,9 +53,9 @@ def _show_status(current: Status) -> None:
     if current.clusters:
         show("")
         show_table(
-            ["CLUSTER", "DRIVER", "REPLICA", "JOBS", "ENFORCES", "QUEUES"],
+            ["CLUSTER", "DRIVER", "REPLICA", "JOBS", "WARM", "ENFORCES", "QUEUES"],
             [
-                [c.name, c.driver, c.replica, c.job_count, _enforced(c), ", ".join(c.queues)]
+                [c.name, c.driver, c.replica, c.job_count, c.warm_slots, _enforced(c), _queues(c)]
                 for c in current.clusters
             ],
         )
@@ -68,6 +68,10 @@ def _describe_store(store: StoreStatus) -> str:
     if not store.healthy:
         return f"{name}, out of touch"
     return f"{name}, healthy, {format_memory(store.size_bytes)}, format {store.format}"
+
+
+def _queues(cluster: ClusterStatus) -> str:
+    return ", ".join(cluster.queues)
 
 
 def _enforced(cluster: ClusterStatus) -> str:

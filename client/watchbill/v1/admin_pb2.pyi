@@ -228,6 +228,7 @@ class ClusterStatus(google.protobuf.message.Message):
     JOB_COUNT_FIELD_NUMBER: builtins.int
     ENFORCES_CPU_FIELD_NUMBER: builtins.int
     ENFORCES_MEMORY_FIELD_NUMBER: builtins.int
+    WARM_SLOTS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Its name."""
     driver: builtins.str
@@ -240,6 +241,8 @@ class ClusterStatus(google.protobuf.message.Message):
     """Whether nodes are held to the CPUs that they ask for."""
     enforces_memory: builtins.bool
     """Whether nodes are held to the memory that they ask for."""
+    warm_slots: builtins.int
+    """Those of its jobs that are warm slots, and could take a node now."""
     @property
     def queues(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Its queues' names."""
@@ -254,8 +257,9 @@ class ClusterStatus(google.protobuf.message.Message):
         job_count: builtins.int = ...,
         enforces_cpu: builtins.bool = ...,
         enforces_memory: builtins.bool = ...,
+        warm_slots: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["driver", b"driver", "enforces_cpu", b"enforces_cpu", "enforces_memory", b"enforces_memory", "job_count", b"job_count", "name", b"name", "queues", b"queues", "replica", b"replica"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["driver", b"driver", "enforces_cpu", b"enforces_cpu", "enforces_memory", b"enforces_memory", "job_count", b"job_count", "name", b"name", "queues", b"queues", "replica", b"replica", "warm_slots", b"warm_slots"]) -> None: ...
 
 global___ClusterStatus = ClusterStatus
 
@@ -487,6 +491,7 @@ class Job(google.protobuf.message.Message):
     UNRECORDED_FIELD_NUMBER: builtins.int
     CANCELLING_FIELD_NUMBER: builtins.int
     CREATED_AT_FIELD_NUMBER: builtins.int
+    WARM_FIELD_NUMBER: builtins.int
     id: builtins.str
     """The tag that the job carries in its scheduler."""
     cluster: builtins.str
@@ -499,6 +504,8 @@ class Job(google.protobuf.message.Message):
     """True if it was found running after a restore, and the store knows nothing of its nodes."""
     cancelling: builtins.bool
     """True once CancelJob was called for it."""
+    warm: builtins.bool
+    """True for a warm slot, which has no node yet."""
     @property
     def nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The nodes that it was submitted for."""
@@ -518,9 +525,10 @@ class Job(google.protobuf.message.Message):
         unrecorded: builtins.bool = ...,
         cancelling: builtins.bool = ...,
         created_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        warm: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["created_at", b"created_at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cancelling", b"cancelling", "cluster", b"cluster", "created_at", b"created_at", "id", b"id", "job_id", b"job_id", "nodes", b"nodes", "queue", b"queue", "unrecorded", b"unrecorded"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cancelling", b"cancelling", "cluster", b"cluster", "created_at", b"created_at", "id", b"id", "job_id", b"job_id", "nodes", b"nodes", "queue", b"queue", "unrecorded", b"unrecorded", "warm", b"warm"]) -> None: ...
 
 global___Job = Job
 

@@ -153,6 +153,8 @@ class Queue(google.protobuf.message.Message):
     USED_GPUS_FIELD_NUMBER: builtins.int
     PENDING_NODES_FIELD_NUMBER: builtins.int
     PARAMETERS_FIELD_NUMBER: builtins.int
+    WARM_FIELD_NUMBER: builtins.int
+    WARM_SLOTS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Its name, as cluster/queue."""
     is_default: builtins.bool
@@ -181,6 +183,10 @@ class Queue(google.protobuf.message.Message):
     """GPUs that count against total_gpus now."""
     pending_nodes: builtins.int
     """Nodes that wait for room within the totals."""
+    warm: builtins.int
+    """How many warm slots it keeps while it is in use."""
+    warm_slots: builtins.int
+    """Warm slots that could take a node now. Every slot counts in the used amounts."""
     @property
     def max_walltime(self) -> google.protobuf.duration_pb2.Duration:
         """The longest that a node may ask to run."""
@@ -213,9 +219,11 @@ class Queue(google.protobuf.message.Message):
         used_gpus: builtins.int = ...,
         pending_nodes: builtins.int = ...,
         parameters: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        warm: builtins.int = ...,
+        warm_slots: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_max_cpu", b"_max_cpu", "_max_gpus", b"_max_gpus", "_max_memory_bytes", b"_max_memory_bytes", "_total_cpu", b"_total_cpu", "_total_gpus", b"_total_gpus", "_total_memory_bytes", b"_total_memory_bytes", "_total_nodes", b"_total_nodes", "default_walltime", b"default_walltime", "max_cpu", b"max_cpu", "max_gpus", b"max_gpus", "max_memory_bytes", b"max_memory_bytes", "max_walltime", b"max_walltime", "total_cpu", b"total_cpu", "total_gpus", b"total_gpus", "total_memory_bytes", b"total_memory_bytes", "total_nodes", b"total_nodes"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_max_cpu", b"_max_cpu", "_max_gpus", b"_max_gpus", "_max_memory_bytes", b"_max_memory_bytes", "_total_cpu", b"_total_cpu", "_total_gpus", b"_total_gpus", "_total_memory_bytes", b"_total_memory_bytes", "_total_nodes", b"_total_nodes", "default_walltime", b"default_walltime", "is_default", b"is_default", "max_cpu", b"max_cpu", "max_gpus", b"max_gpus", "max_memory_bytes", b"max_memory_bytes", "max_walltime", b"max_walltime", "name", b"name", "parameters", b"parameters", "pending_nodes", b"pending_nodes", "total_cpu", b"total_cpu", "total_gpus", b"total_gpus", "total_memory_bytes", b"total_memory_bytes", "total_nodes", b"total_nodes", "used_cpu", b"used_cpu", "used_gpus", b"used_gpus", "used_memory_bytes", b"used_memory_bytes", "used_nodes", b"used_nodes"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_max_cpu", b"_max_cpu", "_max_gpus", b"_max_gpus", "_max_memory_bytes", b"_max_memory_bytes", "_total_cpu", b"_total_cpu", "_total_gpus", b"_total_gpus", "_total_memory_bytes", b"_total_memory_bytes", "_total_nodes", b"_total_nodes", "default_walltime", b"default_walltime", "is_default", b"is_default", "max_cpu", b"max_cpu", "max_gpus", b"max_gpus", "max_memory_bytes", b"max_memory_bytes", "max_walltime", b"max_walltime", "name", b"name", "parameters", b"parameters", "pending_nodes", b"pending_nodes", "total_cpu", b"total_cpu", "total_gpus", b"total_gpus", "total_memory_bytes", b"total_memory_bytes", "total_nodes", b"total_nodes", "used_cpu", b"used_cpu", "used_gpus", b"used_gpus", "used_memory_bytes", b"used_memory_bytes", "used_nodes", b"used_nodes", "warm", b"warm", "warm_slots", b"warm_slots"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_max_cpu", b"_max_cpu"]) -> typing.Literal["max_cpu"] | None: ...
     @typing.overload

@@ -5,11 +5,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from watchbill_server.allocation import ceilings, lifecycle, queues
+from watchbill_server.allocation import ceilings, lifecycle, queues, slots
 from watchbill_server.allocation.clusters import Place
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.allocation.sets import ranks_a_job
-from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord, RequestRecord
+from watchbill_server.records.records_pb2 import (
+    Amounts,
+    Cause,
+    JobRecord,
+    NodeRecord,
+    RequestRecord,
+)
 from watchbill_server.store.state import State, request_key_of
 from watchbill_server.store.tables import Change
 
@@ -30,12 +36,18 @@ def admit(
     state: State, cluster: str, place: Place, room: int, new_tag: Callable[[], str], now: float
 ) -> Iterator[Admission]:
     """Records at most `room` jobs."""
-    used = queues.in_use(state, cluster)
+    used: dict[str, Amounts] = {}
     full: dict[str, str] = {}
+    taken: set[str] = set()
     for request, nodes in _line(state, cluster):
         name = request.template.queue
         # Nobody overtakes, or a large request could wait for ever behind small ones.
         if name not in full:
+            fitting = slots.fitting(state, request, now)
+            if slot := next((one for one in fitting if one.id not in taken), None):
+                taken.add(slot.id)
+                yield Admission([slots.take(state, request, nodes[0], slot, now)])
+                continue
             if not room or len(nodes) < ranks_a_job(request):
                 return
             _, queue = queues.settings_of(state, name)
@@ -43,7 +55,8 @@ def admit(
                 refusal = Cause(reason="submit_refused", message=never)
                 yield Admission([write_node(state, lifecycle.end(n, refusal, now)) for n in nodes])
                 continue
-            used[name] = queues.add([used[name], queues.amounts_of(nodes[0].node, len(nodes))])
+            more = queues.amounts_of(nodes[0].node, len(nodes))
+            used[name] = queues.add([used.get(name) or state.usage[name], more])
             if limit := queues.over_total(used[name], queue):
                 full[name] = limit
         if name in full:
@@ -55,9 +68,8 @@ def admit(
 
 def _line(state: State, cluster: str) -> Iterator[_Applicant]:
     waiting = defaultdict(list)
-    for row in state.live_nodes_by_cluster[cluster].values():
-        if row.value.node.state == lifecycle.PENDING:
-            waiting[request_key_of(row.value.node)].append(row.value)
+    for row in state.waiting_nodes[cluster, lifecycle.PENDING].values():
+        waiting[request_key_of(row.value.node)].append(row.value)
     for key in sorted(waiting, key=lambda key: state.requests.rows[key].created):
         request = state.requests[key]
         nodes = sorted(waiting[key], key=lambda record: record.index)
@@ -80,12 +92,7 @@ def _record_job(
     state: State, nodes: Sequence[NodeRecord], tag: str, cluster: str, place: Place, now: float
 ) -> Admission:
     """A large set takes several transactions. The job comes last, so it never lacks a rank."""
-    waiting = Cause(reason="waiting_for_scheduler", message="Waiting for its job to start.")
-    changes = []
-    for record in nodes:
-        submitted = lifecycle.move(record, lifecycle.SUBMITTED, waiting, now)
-        submitted.job = tag
-        changes.append(write_node(state, submitted))
+    changes = [write_node(state, lifecycle.submit(record, tag, now)) for record in nodes]
     first = nodes[0].node
     job = JobRecord(
         cluster=cluster,

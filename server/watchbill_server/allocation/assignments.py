@@ -75,8 +75,8 @@ def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assig
     # Such a job has no scheduler above it, so its runner enforces what was asked.
     if job.host:
         assignment.cpu_limit, assignment.memory_limit_bytes = template.cpu, template.memory_bytes
-        if template.HasField("walltime"):
-            assignment.walltime.CopyFrom(template.walltime)
+    if template.HasField("walltime") and (job.host or job.HasField("slot")):
+        assignment.walltime.CopyFrom(template.walltime)
     return assignment
 
 

@@ -9,9 +9,17 @@ from pydantic import SecretStr
 
 from watchbill._addresses import Address
 from watchbill._toml import Table
+from watchbill.v1.app_pb2 import Template
+from watchbill_server.allocation.queues import with_queue_defaults
 from watchbill_server.config import ClusterConfig, QueueSettings
 from watchbill_server.drivers import Driver
-from watchbill_server.records.records_pb2 import Amounts, ClusterRecord, JobRecord, QueueRecord
+from watchbill_server.records.records_pb2 import (
+    Amounts,
+    ClusterRecord,
+    JobRecord,
+    QueueRecord,
+    WarmRecord,
+)
 from watchbill_server.store.holdings import runner_subject
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Change, Row
@@ -177,7 +185,7 @@ def _shown(settings: Table, model: type[Table]) -> dict[str, str]:
 
 
 def _queue(queue: QueueSettings, driver: Driver) -> QueueRecord:
-    return QueueRecord(
+    record = QueueRecord(
         per_node=Amounts(cpu=queue.max_cpu, memory_bytes=queue.max_memory, gpus=queue.max_gpus),
         total=Amounts(
             nodes=queue.total_nodes,
@@ -190,3 +198,13 @@ def _queue(queue: QueueSettings, driver: Driver) -> QueueRecord:
         interface=queue.interface,
         parameters=_shown(queue, driver.QueueOptions),
     )
+    if (warm := queue.warm).count:
+        template = Template(
+            **warm.model_dump(include={"cpu", "gpus", "image", "account", "qos"}),
+            memory_bytes=warm.memory,
+        )
+        if warm.walltime:
+            template.walltime.FromMilliseconds(int(warm.walltime * 1000))
+        template = with_queue_defaults(template, record)
+        record.warm.CopyFrom(WarmRecord(count=warm.count, template=template, idle=warm.idle or 0))
+    return record

@@ -50,3 +50,5 @@ class Evidence:
     submitted: dict[str, Handle | DriverError | None] = field(default_factory=dict)
     """How each submit ended. None if it was called off before reaching the scheduler."""
     cancel_errors: dict[str, str] = field(default_factory=dict)
+    lost_slots: dict[str, tuple[int, float]] = field(default_factory=dict)
+    """By queue: how many warm slots in a row have come to nothing, and when to try the next."""

@@ -51,6 +51,21 @@ def move(record: NodeRecord, state: pb.NodeState.ValueType, cause: Cause, now: f
     return _enter(record, state, cause, now)
 
 
+def submit(record: NodeRecord, tag: str, now: float) -> NodeRecord:
+    waiting = Cause(reason="waiting_for_scheduler", message="Waiting for its job to start.")
+    submitted = move(record, SUBMITTED, waiting, now)
+    submitted.job = tag
+    return submitted
+
+
+def claim(record: NodeRecord, runner_id: str, host: str, job_id: str, now: float) -> NodeRecord:
+    waiting = Cause(reason="waiting_for_ready", message="Its command is about to start.")
+    claimed = move(record, STARTING, waiting, now)
+    claimed.runner_id, claimed.node.host, claimed.node.job_id = runner_id, host, job_id
+    claimed.node.address = ""
+    return claimed
+
+
 def stop(record: NodeRecord, cause: Cause, now: float) -> NodeRecord:
     """The first cause stands. A node with a job is only ever asked to stop."""
     if record.node.state == PENDING:

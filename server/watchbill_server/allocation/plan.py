@@ -1,14 +1,16 @@
 """Decides what to do about one cluster, from records, evidence and the time. It does no I/O."""
 
 import copy
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from watchbill._values import format_duration
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
-from watchbill_server.allocation import fates, lifecycle, tags
+from watchbill_server.allocation import fates, lifecycle, slots, tags, warming
 from watchbill_server.allocation.admission import admit
+from watchbill_server.allocation.agenda import Agenda
 from watchbill_server.allocation.clusters import Place
 from watchbill_server.allocation.evidence import Evidence
 from watchbill_server.allocation.nodes import write_node
@@ -16,7 +18,7 @@ from watchbill_server.allocation.simulation import simulate
 from watchbill_server.drivers import DriverError, Handle, JobState, Observation, RefusedError
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
 from watchbill_server.store.holdings import runner_subject
-from watchbill_server.store.state import State
+from watchbill_server.store.state import State, is_slot
 from watchbill_server.store.tables import Change
 from watchbill_server.tasks import Stopwatch
 
@@ -49,31 +51,40 @@ class Plan:
     submits: list[str] = field(default_factory=list)
     """Tags to submit, each only if its record is committed."""
     cancels: list[Cancel] = field(default_factory=list)
+    unsettled: set[str] = field(default_factory=set)
+    """Jobs that the next pass must look at, even if nothing changes."""
+    lost_slots: dict[str, tuple[JobRecord, fates.Fate]] = field(default_factory=dict)
+    """By queue, a warm slot that ended unasked."""
 
 
 def plan(
     state: State,
     rules: Rules,
     evidence: Evidence,
+    agenda: Agenda,
     stopwatch: Stopwatch,
     new_tag: Callable[[], str],
     now: float,
 ) -> Plan:
     """The stopwatch has run only while the service was healthy. `now` is the date."""
-    planner = _Planner(state, rules, evidence, stopwatch, now)
-    for row in state.jobs_by_cluster[rules.cluster].values():
-        planner.consider_job(row.id, row.value)
-    for node in state.live_nodes_by_cluster[rules.cluster].values():
-        if node.value.job and node.value.job not in state.jobs.rows:
-            planner.write(write_node(state, fates.without_job(node.value, now)))
-    for tag, observations in evidence.poll.observed.items() if evidence.poll else ():
-        if tag not in state.jobs.rows:
-            planner.consider_stray(tag, observations)
+    planner = _Planner(state, rules, evidence, stopwatch, agenda.tags, now)
+    for tag in sorted(agenda.tags):
+        planner.consider(tag)
     # Few at once, since a job that is recorded and not yet submitted costs a successor its settle
-    # time. But each pass reads every node, so a large cluster must not need ever more passes.
+    # time. But each pass reads every pending node, so many must not need ever more passes.
     live = len(state.live_nodes_by_cluster[rules.cluster])
     room = max(0, max(_FEW_SUBMITTING, live // _SHARE_SUBMITTING) - len(evidence.submitting))
-    for admission in admit(state, rules.cluster, rules.place, room, new_tag, now):
+    admissions = list(admit(state, rules.cluster, rules.place, room, new_tag, now))
+
+    def unused_for(queue: str) -> float:
+        return stopwatch.elapsed("unused", queue, agenda.arrivals[queue])
+
+    held_back = {queue for queue, (_, due) in evidence.lost_slots.items() if now < due}
+    warmth = list(
+        warming.tend(state, rules.cluster, rules.place, unused_for, held_back, new_tag, now)
+    )
+    # Both count against the same totals, so slots wait for a pass that admits nobody.
+    for admission in admissions if any(one.tag for one in admissions) else admissions + warmth:
         for change in admission.changes:
             planner.write(change)
         if admission.tag:
@@ -87,43 +98,74 @@ def nodes_in(state: State, tag: str) -> list[NodeRecord]:
     return [record for record in records if record and record.job == tag]
 
 
-def is_wanted(nodes: Sequence[NodeRecord]) -> bool:
-    return any(record.node.state != lifecycle.STOPPING for record in nodes)
+def is_wanted(state: State, tag: str) -> bool:
+    if is_slot(job := state.jobs[tag]):
+        return slots.is_staying(job)
+    return any(record.node.state != lifecycle.STOPPING for record in nodes_in(state, tag))
 
 
 class _Planner:
     def __init__(
-        self, state: State, rules: Rules, evidence: Evidence, stopwatch: Stopwatch, now: float
+        self,
+        state: State,
+        rules: Rules,
+        evidence: Evidence,
+        stopwatch: Stopwatch,
+        on_agenda: Collection[str],
+        now: float,
     ) -> None:
         self.plan = Plan()
         self._state = state
         self._rules = rules
         self._evidence = evidence
-        self._elapsed = stopwatch.elapsed
-        self._since = stopwatch.since
+        self._stopwatch = stopwatch
+        self._on_agenda = on_agenda
         self._now = now
-        claimed = [
-            row.value
-            for row in state.live_nodes_by_cluster[rules.cluster].values()
-            if row.value.runner_id
-        ]
+
+    def consider(self, tag: str) -> None:
+        state, poll, plan = self._state, self._evidence.poll, self.plan
+        seen = poll.observed.get(tag, ()) if poll else ()
+        actions = len(plan.changes) + len(plan.cancels)
+        if job := state.jobs.get(tag):
+            self._consider_job(tag, job, seen)
+        else:
+            for row in state.nodes_by_job[tag].values():
+                self.write(write_node(state, fates.without_job(row.value, self._now)))
+            self._consider_stray(tag, seen)
+        is_unseen = job and all(one.handle.job_id != job.job_id for one in seen)
+        has_acted = len(plan.changes) + len(plan.cancels) > actions
+        if is_unseen or has_acted or tag in self._evidence.submitting:
+            plan.unsettled.add(tag)
+
+    def _elapsed(self, condition: str, tag: str, rank: int = 0) -> float:
+        self.plan.unsettled.add(tag)
+        return self._stopwatch.elapsed(condition, tag, rank)
+
+    @functools.cached_property
+    def _crowd_is_silent(self) -> bool:
+        """When most go quiet together, the fault is likely ours or the network's."""
+        state = self._state
+        # A silent runner's job is always on the agenda.
+        rows = (row for tag in self._on_agenda for row in state.nodes_by_job[tag].values())
+        claimed = (row.value for row in rows if row.value.runner_id)
         silent = sum(self._is_silent(record.job, record.node.rank) for record in claimed)
-        # When most go quiet together, the fault is more likely ours or the network's than theirs.
-        self._crowd_is_silent = silent >= _CROWD and silent * 2 > len(claimed)
+        live = state.live_nodes_by_cluster[self._rules.cluster].values()
+        return silent >= _CROWD and silent * 2 > sum(bool(row.value.runner_id) for row in live)
 
     def write(self, change: Change) -> None:
         if change.writes:
             self.plan.changes.append(change)
 
-    def consider_job(self, tag: str, job: JobRecord) -> None:
+    def _consider_job(self, tag: str, job: JobRecord, seen: Sequence[Observation]) -> None:
         nodes = nodes_in(self._state, tag)
-        seen = self._evidence.poll.observed.get(tag, ()) if self._evidence.poll else ()
         if confirmed := self._confirm(tag, job, seen):
             self.write(Change().put(self._state.jobs, tag, confirmed))
             return
         own = next((one for one in seen if one.handle.job_id == job.job_id), None)
         if fate := self._fate(tag, job, own):
             self._close(tag, nodes, fate)
+            if is_slot(job) and slots.is_staying(job):
+                self.plan.lost_slots[job.queue] = job, fate
             return
         if why := self._why_cancel(tag, job, nodes):
             self.plan.cancels.append(Cancel(Handle(tag, job.job_id, job.detail), why))
@@ -134,8 +176,19 @@ class _Planner:
             tended = self._tend(tag, job, record, own)
             if tended is not record:
                 self.write(write_node(self._state, tended))
+        if is_slot(job) and slots.is_staying(job) and own and own.state is JobState.RUNNING:
+            self._tend_slot(tag, job, own)
 
-    def consider_stray(self, tag: str, seen: Sequence[Observation]) -> None:
+    def _tend_slot(self, tag: str, job: JobRecord, own: Observation) -> None:
+        if not self._rules.simulated:
+            if self._is_silent(tag, 0) and self._elapsed("silent", tag) > self._rules.lost_after:
+                self.write(warming.retire(self._state, tag))
+        elif not job.slot.started_at:
+            job = copy.copy(job)
+            job.slot.host, job.slot.started_at = own.hosts[0], self._now
+            self.write(Change().put(self._state.jobs, tag, job))
+
+    def _consider_stray(self, tag: str, seen: Sequence[Observation]) -> None:
         """A job with our tag and no record. One that may be doing someone's work is only listed."""
         alive = [one for one in seen if one.state is not JobState.ENDED]
         idle = self._rules.simulated or all(one.state is JobState.QUEUED for one in alive)
@@ -178,7 +231,7 @@ class _Planner:
         if isinstance(answer, RefusedError):
             return fates.refused(answer)
         called_off = tag in evidence.submitted and answer is None
-        settled_at = self._since("unconfirmed", tag) + self._rules.settle_time
+        settled_at = self._stopwatch.since("unconfirmed", tag) + self._rules.settle_time
         if not (called_off or (poll and poll.started_at > settled_at)):
             return None
         if not tags.is_of_this_epoch(self._state.installation, tag):
@@ -210,10 +263,10 @@ class _Planner:
                 lost = self._elapsed("stray", tag) > self._rules.lost_after
                 return "it is not on record, and has no runner" if lost else ""
             return ""
-        if is_wanted(nodes):
+        if is_wanted(self._state, tag):
             return ""
         if not job.claimed:
-            return "its nodes are no longer wanted"
+            return "it is no longer wanted"
         # A runner that can hear us stops its command and exits by itself.
         overdue = self._elapsed("unwanted", tag) > self._rules.stop_grace + _STOP_MARGIN
         if overdue or any(record.node.reason == "lost" for record in nodes):

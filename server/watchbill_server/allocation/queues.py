@@ -1,7 +1,6 @@
 """Finds a queue, and counts against its totals. Nothing here does I/O."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Iterable
 
 from watchbill._values import format_memory, suggest
@@ -81,14 +80,6 @@ def add(parts: Iterable[Amounts]) -> Amounts:
         memory_bytes += part.memory_bytes
         gpus += part.gpus
     return Amounts(nodes=nodes, cpu=cpu, memory_bytes=min(memory_bytes, 2**63 - 1), gpus=gpus)
-
-
-def in_use(state: State, cluster: str) -> defaultdict[str, Amounts]:
-    """By queue. Every job on record counts, whatever its state."""
-    held = defaultdict(list)
-    for job in state.jobs_by_cluster[cluster].values():
-        held[job.value.queue].append(job.value.amounts)
-    return defaultdict(Amounts, {queue: add(parts) for queue, parts in held.items()})
 
 
 def over_total(amounts: Amounts, queue: QueueRecord) -> str:

@@ -5,14 +5,18 @@ import logging
 import time
 from collections.abc import Callable
 
-from watchbill_server.allocation import tags
+from watchbill_server.allocation import tags, warming
+from watchbill_server.allocation.agenda import Agenda
 from watchbill_server.allocation.evidence import Evidence, take_poll
+from watchbill_server.allocation.fates import Fate
 from watchbill_server.allocation.nodes import request_of
 from watchbill_server.allocation.plan import Cancel, Rules, is_wanted, nodes_in, plan
 from watchbill_server.allocation.requests import job_of
 from watchbill_server.drivers import Driver, DriverError, Handle, Job
 from watchbill_server.errors import StoreError
+from watchbill_server.records.records_pb2 import JobRecord
 from watchbill_server.store.election import Term
+from watchbill_server.store.state import is_slot
 from watchbill_server.store.store import Store
 from watchbill_server.tasks import Stopwatch, Tasks, forever
 
@@ -21,6 +25,7 @@ log = logging.getLogger(__name__)
 _TICK = 0.5
 _IDLE_POLL_INTERVAL = 60.0
 _LONGEST_BACKOFF = 30.0
+_LONGEST_SLOT_BACKOFF = 300
 _CANCEL_INTERVAL = 3.0
 _MOST_CANCELLING = 16
 _LONGEST_WORDS = 1000
@@ -51,24 +56,32 @@ class Reconciler:
         topics = (state.live_nodes_by_cluster.topic(cluster), state.jobs_by_cluster.topic(cluster))
 
         async def step() -> None:
-            await self._reconcile()
+            await self._reconcile(agenda)
             await changes.next(_TICK)
 
-        with state.notices.subscribe(self, *topics) as changes:
+        agenda = Agenda(state, cluster)
+        with state.notices.subscribe(self, state.replicas, *topics) as changes, agenda.following():
             async with self._tasks:
                 self._tasks.start(forever(self._poll))
                 await forever(step)
 
-    async def _reconcile(self) -> None:
+    async def _reconcile(self, agenda: Agenda) -> None:
         state, evidence = self._state, self._evidence
         started = time.monotonic()
         self._stopwatch.start_pass(started, self._term.healthy_since())
         if not self._term.active:
             return
         for memory in (evidence.submitted, evidence.cancel_errors):
-            for tag in memory.keys() - state.jobs.rows.keys():
-                del memory[tag]
-        decided = plan(state, self._rules, evidence, self._stopwatch, self._new_tag, time.time())
+            for tag in agenda.tags:
+                if tag not in state.jobs.rows:
+                    memory.pop(tag, None)
+        agenda.hear_poll(evidence.poll)
+        decided = plan(
+            state, self._rules, evidence, agenda, self._stopwatch, self._new_tag, time.time()
+        )
+        agenda.tags = decided.unsettled
+        for job, fate in decided.lost_slots.values():
+            self._note_lost_slot(job, fate)
         planning_time = time.monotonic() - started
         for cancel in decided.cancels:
             if cancel.handle not in self._cancelling:
@@ -86,11 +99,22 @@ class Reconciler:
         if planning_time > 0.005:
             await asyncio.sleep(planning_time)
 
+    def _note_lost_slot(self, job: JobRecord, fate: Fate) -> None:
+        count, due = self._evidence.lost_slots.get(job.queue, (0, 0))
+        if job.slot.started_at or time.time() > due + _LONGEST_SLOT_BACKOFF:
+            count = 0
+        pause = min(2 ** min(count, 10), _LONGEST_SLOT_BACKOFF)
+        self._evidence.lost_slots[job.queue] = count + 1, time.time() + pause
+        why = f"{fate.cause.message} {fate.output}".strip()
+        log.warning(
+            "A warm slot of %s has ended; the next comes in %d s. %r", job.queue, pause, why
+        )
+
     async def _submit(self, tag: str) -> None:
         answer: Handle | DriverError | None = None
         try:
             async with self._submit_slots:
-                if self._term.active and is_wanted(nodes_in(self._state, tag)):
+                if self._term.active and is_wanted(self._state, tag):
                     answer = await self._driver.submit(self._job(tag))
                     log.info("Submitted %s as job %s", tag, answer.job_id)
         except Exception as error:
@@ -148,7 +172,10 @@ class Reconciler:
         await asyncio.sleep(min(backoff, max(interval, _LONGEST_BACKOFF)))
 
     def _job(self, tag: str) -> Job:
-        request = request_of(self._state, nodes_in(self._state, tag)[0])
+        if is_slot(job := self._state.jobs[tag]):
+            request = warming.as_request(job.queue, job.slot)
+        else:
+            request = request_of(self._state, nodes_in(self._state, tag)[0])
         return job_of(request, tag, self._ticket(tag))
 
     def _new_tag(self) -> str:

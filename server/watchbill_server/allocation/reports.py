@@ -10,11 +10,12 @@ from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server import limits
 from watchbill_server.allocation import lifecycle
 from watchbill_server.allocation.nodes import template_of, write_node
-from watchbill_server.records.records_pb2 import ArchivedLog, Cause, NodeRecord
-from watchbill_server.store.state import ARCHIVE_PREFIX, State
+from watchbill_server.records.records_pb2 import ArchivedLog, Cause, JobRecord, NodeRecord, Slot
+from watchbill_server.store.state import ARCHIVE_PREFIX, State, is_slot
 from watchbill_server.store.tables import Change, Put
 
 _LONGEST_WORDS = 1000
+_DUPLICATE = "Another runner has claimed this rank, so this job is a duplicate."
 
 
 class DismissedError(Exception):
@@ -33,26 +34,37 @@ def node_of_rank(state: State, tag: str, rank: int) -> NodeRecord:
 
 def claim(state: State, tag: str, hello: pb.Hello, now: float) -> Change:
     """The first claim binds the job's record to one scheduler job, and the rank to one runner."""
+    if (job := state.jobs.get(tag)) and is_slot(job):
+        return _claim_slot(state, tag, hello, now)
     record = node_of_rank(state, tag, hello.rank)
     if record.runner_id == hello.runner_id:
         return Change()
     job = state.jobs[tag]
     if record.runner_id or (job.claimed and job.job_id != hello.job_id):
-        raise DismissedError("Another runner has claimed this rank, so this job is a duplicate.")
+        raise DismissedError(_DUPLICATE)
     if record.node.state != lifecycle.SUBMITTED:
         raise DismissedError("This job's node was released before it started.")
-    waiting = Cause(reason="waiting_for_ready", message="Its command is about to start.")
-    claimed = lifecycle.move(record, lifecycle.STARTING, waiting, now)
-    claimed.runner_id = hello.runner_id
-    claimed.node.host, claimed.node.job_id = hello.host[:255], hello.job_id
-    claimed.node.address = ""
+    claimed = lifecycle.claim(record, hello.runner_id, hello.host[:255], hello.job_id, now)
     change = write_node(state, claimed).expect(state.jobs, tag)
-    if not job.claimed:
-        bound = copy.copy(job)
-        bound.claimed, bound.job_id = True, hello.job_id
-        bound.detail = job.detail if job.job_id == hello.job_id else ""
-        change.put(state.jobs, tag, bound)
-    return change
+    return change if job.claimed else change.put(state.jobs, tag, _bound(job, hello))
+
+
+def _claim_slot(state: State, tag: str, hello: pb.Hello, now: float) -> Change:
+    job = state.jobs[tag]
+    if hello.rank or (job.claimed and job.slot.runner_id != hello.runner_id):
+        raise DismissedError(_DUPLICATE)
+    if job.claimed:
+        return Change()
+    bound = _bound(job, hello)
+    bound.slot.MergeFrom(Slot(runner_id=hello.runner_id, host=hello.host[:255], started_at=now))
+    return Change().put(state.jobs, tag, bound)
+
+
+def _bound(job: JobRecord, hello: pb.Hello) -> JobRecord:
+    bound = copy.copy(job)
+    bound.claimed, bound.job_id = True, hello.job_id
+    bound.detail = job.detail if job.job_id == hello.job_id else ""
+    return bound
 
 
 def absorb(state: State, record: NodeRecord, report: pb.Report, self_at: str, now: float) -> Change:

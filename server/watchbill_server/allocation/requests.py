@@ -17,7 +17,7 @@ from watchbill.v1.member_pb2 import ROLE_WORKER
 from watchbill.v1.node_pb2 import Node
 from watchbill.v1.node_set_pb2 import NODE_SET_STATE_PENDING
 from watchbill_server import limits
-from watchbill_server.allocation import ceilings, lifecycle, node_events, queues
+from watchbill_server.allocation import ceilings, lifecycle, node_events, queues, slots
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.allocation.sets import ranks_a_job
 from watchbill_server.drivers import Job
@@ -28,6 +28,7 @@ from watchbill_server.store.tables import Change
 
 DEFAULT_TEMPLATE = "default"
 NODES_A_TRANSACTION = 100
+_SLOTS_A_TRANSACTION = 10
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,15 @@ def enter(state: State, request: RequestRecord, first_nodes: NodeRecord, now: fl
     if node.node_set:
         request.reported_state = NODE_SET_STATE_PENDING
         change.report(Event(kind=EventKind.NODE_SET_PENDING, app=node.app, node_set=node.node_set))
-    return change.include(expand(state, request_key_of(node), request, first_nodes))
+    change.include(expand(state, request_key_of(node), request, first_nodes))
+    # With nobody ahead of it, it need not wait for the replica that drives its cluster.
+    if not state.waiting_nodes[cluster_of(node.queue), lifecycle.PENDING]:
+        indexes = range(min(request.count, _SLOTS_A_TRANSACTION))
+        for index, slot in zip(indexes, slots.fitting(state, request, now), strict=False):
+            change.include(
+                slots.take(state, request, _node(request, index, first_nodes), slot, now)
+            )
+    return change
 
 
 def draft(state: State, ask: Ask, seed: str, default_queue: str) -> RequestRecord:
@@ -113,6 +122,7 @@ def placed(state: State, template: Template, default_queue: str) -> RequestRecor
     name = queues.choose_queue(state, template.queue, default_queue)
     cluster, queue = queues.settings_of(state, name)
     assert queue is not None
+    walltime_is_default = not template.HasField("walltime")
     template = queues.with_queue_defaults(template, queue)
     template.queue = name
     template.ClearField("count")
@@ -127,7 +137,7 @@ def placed(state: State, template: Template, default_queue: str) -> RequestRecor
         simulated=cluster.simulated,
         warnings=queues.unenforced(template, cluster),
     )
-    request = RequestRecord(prototype=prototype, count=1)
+    request = RequestRecord(prototype=prototype, count=1, walltime_is_default=walltime_is_default)
     set_template(request, template)
     return request
 
@@ -172,16 +182,20 @@ def expand(
         advanced.count = request.expanded
     advanced.expanded = min(advanced.count, request.expanded + NODES_A_TRANSACTION)
     for index in range(request.expanded, advanced.expanded):
-        node = NodeRecord(node=request.prototype, index=index)
-        if request.count > 1 or node.node.node_set:
-            node.node.id += f"-{index}"
-        if node.node.node_set:
-            node.node.rank = index
-        if extras:
-            node.MergeFrom(extras)
+        node = _node(request, index, extras or NodeRecord())
         change.put(state.nodes, node.node.id, node)
         change.report(*node_events.between(None, node, lambda: request.template))
     return change.put(state.requests, key, advanced)
+
+
+def _node(request: RequestRecord, index: int, extras: NodeRecord) -> NodeRecord:
+    record = NodeRecord(node=request.prototype, index=index)
+    if request.count > 1 or record.node.node_set:
+        record.node.id += f"-{index}"
+    if record.node.node_set:
+        record.node.rank = index
+    record.MergeFrom(extras)
+    return record
 
 
 def end_request(state: State, key: str, cause: Cause, now: float) -> Iterator[Change]:

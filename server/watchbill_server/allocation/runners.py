@@ -8,13 +8,14 @@ from collections.abc import AsyncIterator
 
 from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill.v1.member_pb2 import MEMBER_STATE_READY, Member
-from watchbill_server.allocation import assignments, lifecycle, reports
+from watchbill_server.allocation import assignments, lifecycle, reports, slots
 from watchbill_server.allocation.links import Link, Send
 from watchbill_server.allocation.nodes import template_of, write_node
 from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.store.holdings import Holdings, runner_subject
 from watchbill_server.store.member_keys import seat_of
+from watchbill_server.store.state import is_slot
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change
 from watchbill_server.tasks import Tasks, first_of
@@ -75,11 +76,12 @@ class Runners:
                 Change() if self._is_held(hold) else hold
             )
         )
+        link.changes.add(state.holders_by_subject.topic(link.subject))
+        await self._until_it_has_a_node(link, hold)
         record = self._record(link)
         node_id = record.node.id
         link.changes.add(state.nodes.topic(node_id))
         link.changes.add(state.members_by_node.topic(node_id))
-        link.changes.add(state.holders_by_subject.topic(link.subject))
         for topic in assignments.obstacle_topics(state, record):
             link.changes.add(topic)
         self.links[node_id] = link
@@ -90,13 +92,22 @@ class Runners:
                 await self._store.transact(lambda: self._absorb(link))
                 await self._assign(link)
                 await link.changes.next()
-            raise ServiceError(
-                Reason.SESSION_MOVED, "The runner has opened a newer stream. Use that one."
-            )
+            raise _moved()
         finally:
             if self.links.get(node_id) is link:
                 del self.links[node_id]
                 self._tasks.start(self._keep_last_words(node_id, link))
+
+    async def _until_it_has_a_node(self, link: Link, hold: Change) -> None:
+        jobs = self._state.jobs
+        while (job := jobs.get(link.tag)) and is_slot(job):
+            if not slots.is_staying(job):
+                raise reports.DismissedError("This warm slot is no longer wanted.")
+            if not self._is_latest(link, hold):
+                raise _moved()
+            link.changes.add(jobs.topic(link.tag))
+            self._send_servers(link)
+            await link.changes.next()
 
     async def _shelter(self, link: Link, hold: Change) -> None:
         """A command with no record is someone's work from before a restore, and is left running."""
@@ -177,3 +188,7 @@ class Runners:
 
         with contextlib.suppress(StoreError):
             await self._store.transact(decide)
+
+
+def _moved() -> ServiceError:
+    return ServiceError(Reason.SESSION_MOVED, "The runner has opened a newer stream. Use that one.")

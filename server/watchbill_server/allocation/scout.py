@@ -7,13 +7,13 @@ import time
 from collections.abc import Mapping
 
 from watchbill.v1 import resource_pb2 as pb
-from watchbill_server.allocation import ceilings, lifecycle, queues, requests, tags
+from watchbill_server.allocation import ceilings, lifecycle, queues, requests, slots, tags
 from watchbill_server.allocation.packing import Survey
 from watchbill_server.allocation.sets import ranks_a_job
 from watchbill_server.drivers import Driver, DriverError, Job, RefusedError
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import RequestRecord
-from watchbill_server.store.state import State, cluster_of
+from watchbill_server.store.state import State, cluster_of, is_slot
 from watchbill_server.tasks import ignore_outcome
 
 _FRESH = 1.0
@@ -144,12 +144,17 @@ def _why_later(state: State, request: RequestRecord, job: Job, survey: Survey | 
     cluster = cluster_of(name)
     _, queue = queues.settings_of(state, name)
     ahead = [
-        queues.amounts_of(node, 1)
-        for row in state.live_nodes_by_cluster[cluster].values()
-        if (node := row.value.node).queue == name and node.state == lifecycle.PENDING
+        queues.amounts_of(row.value.node, 1)
+        for row in state.waiting_nodes[cluster, lifecycle.PENDING].values()
+        if row.value.node.queue == name
     ]
+    if not ahead and len(list(slots.fitting(state, request, time.time()))) >= request.count:
+        return ""
+    # Warm slots would give way.
+    jobs = (row.value for row in state.jobs_by_cluster[cluster].values())
+    held = [one.amounts for one in jobs if one.queue == name and not is_slot(one)]
     own = queues.amounts_of(request.prototype, request.count)
-    needed = queues.add([queues.in_use(state, cluster)[name], *ahead, own])
+    needed = queues.add([*held, *ahead, own])
     if limit := queue and queues.over_total(needed, queue):
         return f"It would wait for room in the queue {name}, which has {limit}."
     if survey and not survey.has_room(job, request.count // ranks_a_job(request)):

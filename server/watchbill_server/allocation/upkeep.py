@@ -113,6 +113,13 @@ def begin_epoch(state: State, epoch: str, now: float) -> Iterator[Change]:
     for node in state.nodes_by_ended[False].values():
         if node.value.node.state == lifecycle.PENDING:
             yield write_node(state, lifecycle.end(node.value, cause, now))
+    # A slot may have been given a node since. If not, its runner is dismissed when it calls.
+    for slots in state.slots_by_cluster.groups.values():
+        for slot in slots.values():
+            job = copy.copy(slot.value)
+            job.ClearField("slot")
+            job.unrecorded = True
+            yield Change().put(state.jobs, slot.id, job)
     if state.installation.epoch != epoch:
         installation = copy.copy(state.installation)
         installation.epoch = epoch

@@ -8,14 +8,14 @@ from typing import Any
 
 from watchbill.v1 import admin_pb2 as pb
 from watchbill_server.access import sign_ins, tokens
-from watchbill_server.allocation import clusters
+from watchbill_server.allocation import clusters, slots
 from watchbill_server.api import checks, paging
 from watchbill_server.api.calls import Call
 from watchbill_server.api.routing import needs
 from watchbill_server.api.watches import Watches
 from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.records.records_pb2 import JobRecord
-from watchbill_server.store.state import FORMAT
+from watchbill_server.store.state import FORMAT, is_slot
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change, Row
 
@@ -112,8 +112,10 @@ class AdminHandlers:
     @needs(pb.SCOPE_ADMIN)
     async def list_jobs(self, request: pb.ListJobsRequest, call: Call[Any]) -> pb.ListJobsResponse:
         await self._store.sync()
-        rows = (row for row in self._jobs(call) if row.value.unrecorded or not request.unrecorded)
-        jobs, token = paging.page(request, rows, lambda row: f"{row.created:020}{row.id}", _job)
+        listing = call.caller.app, request.unrecorded
+        jobs, token = paging.ordered_page(
+            request, lambda after: self._state.ordered_jobs.after(listing, after), _job
+        )
         return pb.ListJobsResponse(jobs=jobs, next_page_token=token)
 
     @needs(pb.SCOPE_ADMIN)
@@ -158,6 +160,9 @@ class AdminHandlers:
                 job_count=len(state.jobs_by_cluster[name]),
                 enforces_cpu=row.value.enforces_cpu,
                 enforces_memory=row.value.enforces_memory,
+                warm_slots=sum(
+                    slots.is_ready(state, one) for one in state.slots_by_cluster[name].values()
+                ),
             )
             for name, row in sorted(state.clusters.rows.items())
             if name in configured or state.jobs_by_cluster[name]
@@ -174,6 +179,7 @@ def _job(row: Row[JobRecord]) -> pb.Job:
         nodes=record.node_ids,
         unrecorded=record.unrecorded,
         cancelling=record.cancelling,
+        warm=is_slot(record),
     )
     job.created_at.FromMilliseconds(int(record.created_at * 1000))
     return job

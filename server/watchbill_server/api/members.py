@@ -103,9 +103,10 @@ class MemberHandlers:
         app, roles = checks.app(request.app, call.caller), _roles(request.role)
         state = self._state
         await self._store.sync()
-        seats = {seat_of(row.value) for row in directory.member_rows(state, app, roles)}
-        members, token = paging.page(
-            request, seats, str, lambda seat: directory.seated(state, seat) or Member()
+        members, token = paging.ordered_page(
+            request,
+            lambda after: state.ordered_members.after((app, request.role), after),
+            lambda row: directory.seated(state, seat_of(row.value)) or row.value,
         )
         return pb.ListMembersResponse(
             members=members,

@@ -16,7 +16,7 @@ from watchbill_server.api.routing import needs
 from watchbill_server.api.watches import Watches
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.store.notices import Topic
-from watchbill_server.store.state import has_ended, request_key
+from watchbill_server.store.state import age_of, has_ended, request_key
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Row
 
@@ -56,12 +56,11 @@ class NodeHandlers:
     async def list_nodes(
         self, request: pb.ListNodesRequest, call: Call[Any]
     ) -> pb.ListNodesResponse:
-        rows, _ = self._selection(request, call.caller)
+        listing = _scope(request, call.caller), request.include_ended
         await self._store.sync()
-        nodes, token = paging.page(
+        nodes, token = paging.ordered_page(
             request,
-            (r for r in rows().values() if request.include_ended or not has_ended(r.value.node)),
-            _age,
+            lambda after: self._state.ordered_nodes.after(listing, after),
             lambda row: lifecycle.shown(row.value),
         )
         return pb.ListNodesResponse(nodes=nodes, next_page_token=token)
@@ -91,7 +90,7 @@ class NodeHandlers:
                     continue
                 was_stale, revision = stale, self._state.revision
                 removed = sorted(node_id for node_id in changed or () if node_id not in current)
-                shown.sort(key=_age)
+                shown.sort(key=age_of)
                 pieces = list(paging.parts(lifecycle.shown(row.value) for row in shown))
                 for number, piece in enumerate(pieces, 1):
                     yield pb.WatchNodesResponse(
@@ -124,18 +123,19 @@ class NodeHandlers:
                 yield piece
 
     def _selection(
-        self, request: pb.ListNodesRequest | pb.WatchNodesRequest, caller: Caller
+        self, request: pb.WatchNodesRequest, caller: Caller
     ) -> tuple[Callable[[], Mapping[str, Row[NodeRecord]]], Topic]:
         """The nodes that a filter matches, whenever asked, and the topic for their changes."""
-        state = self._state
-        app = checks.app(request.app, caller, optional=not request.request_id)
-        if request.request_id:
-            key = request_key(app, checks.identifier("request_id", request.request_id))
-            return lambda: state.nodes_by_request[key], state.nodes_by_request.topic(key)
-        if app:
-            return lambda: state.nodes_by_app[app], state.nodes_by_app.topic(app)
+        state, scope = self._state, _scope(request, caller)
+        if scope:
+            index = state.nodes_by_request if request.request_id else state.nodes_by_app
+            return lambda: index[scope], index.topic(scope)
         return lambda: state.nodes.rows, state.nodes
 
 
-def _age(row: Row[NodeRecord]) -> str:
-    return f"{row.created:020}/{row.value.index:06}/{row.id}"
+def _scope(request: pb.ListNodesRequest | pb.WatchNodesRequest, caller: Caller) -> str:
+    """A request's key, or an app, or nothing for all apps."""
+    app = checks.app(request.app, caller, optional=not request.request_id)
+    if request.request_id:
+        return request_key(app, checks.identifier("request_id", request.request_id))
+    return app

@@ -1,7 +1,7 @@
 """Keeps lists and watch updates within the message size that clients accept."""
 
 import base64
-import heapq
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol, TypeVar
 
@@ -25,6 +25,16 @@ class PagedRequest(Protocol):
 def page(
     request: PagedRequest, items: Iterable[T], key: Callable[[T], str], show: Callable[[T], M]
 ) -> tuple[list[M], str]:
+    """For a short list, in any order."""
+    keyed = sorted(((key(item), item) for item in items), key=lambda pair: pair[0])
+    return ordered_page(request, lambda after: (one for one in keyed if one[0] > after), show)
+
+
+def ordered_page(
+    request: PagedRequest,
+    items_after: Callable[[str], Iterable[tuple[str, T]]],
+    show: Callable[[T], M],
+) -> tuple[list[M], str]:
     """The token holds the last key given, so it is good on any replica, whatever changes."""
     if request.page_size < 0:
         raise checks.invalid("page_size", "it is negative; give 0 for the default")
@@ -33,11 +43,11 @@ def page(
         after = base64.b64decode(request.page_token, b"-_", validate=True).decode()
     except ValueError:
         raise checks.invalid("page_token", "give a list's next_page_token, or nothing") from None
-    chosen = heapq.nsmallest(size + 1, (item for item in items if key(item) > after), key=key)
-    shown = next(parts(show(item) for item in chosen[:size]))
+    chosen = list(itertools.islice(items_after(after), size + 1))
+    shown = next(parts(show(item) for _, item in chosen[:size]))
     if len(shown) == len(chosen):
         return shown, ""
-    return shown, base64.urlsafe_b64encode(key(chosen[len(shown) - 1]).encode()).decode()
+    return shown, base64.urlsafe_b64encode(chosen[len(shown) - 1][0].encode()).decode()
 
 
 def parts(messages: Iterable[M]) -> Iterator[list[M]]:

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from watchbill._values import suggest
 from watchbill.v1 import resource_pb2 as pb
 from watchbill.v1.admin_pb2 import SCOPE_ALLOCATE, SCOPE_LAUNCH, SCOPE_READ
-from watchbill_server.allocation import lifecycle, queues, requests
+from watchbill_server.allocation import lifecycle, queues, requests, slots
 from watchbill_server.allocation.clusters import cluster_duty
 from watchbill_server.allocation.scout import Scout
 from watchbill_server.api import asks, checks, paging
@@ -143,9 +143,8 @@ class ResourceHandlers:
 
     def _cluster(self, name: str) -> pb.Cluster:
         state, record = self._state, self._state.clusters[name]
-        used, default = queues.in_use(state, name), ""
-        nodes = (row.value.node for row in state.live_nodes_by_cluster[name].values())
-        pending = Counter(node.queue for node in nodes if node.state == lifecycle.PENDING)
+        waiting, default = state.waiting_nodes[name, lifecycle.PENDING], ""
+        pending = Counter(row.value.node.queue for row in waiting.values())
         with contextlib.suppress(ServiceError):
             default = queues.choose_queue(state, "", self._default_queue)
         cluster = pb.Cluster(
@@ -158,12 +157,14 @@ class ResourceHandlers:
         )
         for short_name, queue in sorted(record.queues.items()):
             full_name = f"{name}/{short_name}"
-            amounts = {"max": queue.per_node, "total": queue.total, "used": used[full_name]}
+            amounts = {"max": queue.per_node, "total": queue.total, "used": state.usage[full_name]}
             shown = cluster.queues.add(
                 name=full_name,
                 is_default=full_name == default,
                 pending_nodes=pending[full_name],
                 parameters=queue.parameters,
+                warm=queue.warm.count,
+                warm_slots=len(slots.ready_in(state, full_name)),
                 **{
                     f"{prefix}_{field.name}": value
                     for prefix, group in amounts.items()

@@ -88,12 +88,15 @@ class ReplicaRecord(google.protobuf.message.Message):
     PROCESS_START_FIELD_NUMBER: builtins.int
     CLUSTERS_FIELD_NUMBER: builtins.int
     HTTP_FIELD_NUMBER: builtins.int
+    STOPPING_FIELD_NUMBER: builtins.int
     process_space: builtins.str
     """Equal for replicas that see the same process ids."""
     process_start: builtins.int
     """Tells its process from a later one with the same id."""
     http: builtins.str
     """The URL at which it serves HTTP, if it does."""
+    stopping: builtins.bool
+    """Set once it has been told to stop."""
     @property
     def replica(self) -> watchbill.v1.admin_pb2.Replica: ...
     @property
@@ -108,9 +111,10 @@ class ReplicaRecord(google.protobuf.message.Message):
         process_start: builtins.int = ...,
         clusters: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         http: builtins.str = ...,
+        stopping: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["replica", b"replica"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["clusters", b"clusters", "http", b"http", "process_space", b"process_space", "process_start", b"process_start", "replica", b"replica"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clusters", b"clusters", "http", b"http", "process_space", b"process_space", "process_start", b"process_start", "replica", b"replica", "stopping", b"stopping"]) -> None: ...
 
 global___ReplicaRecord = ReplicaRecord
 
@@ -549,6 +553,7 @@ class QueueRecord(google.protobuf.message.Message):
     DEFAULT_WALLTIME_FIELD_NUMBER: builtins.int
     INTERFACE_FIELD_NUMBER: builtins.int
     PARAMETERS_FIELD_NUMBER: builtins.int
+    WARM_FIELD_NUMBER: builtins.int
     max_walltime: builtins.float
     default_walltime: builtins.float
     interface: builtins.str
@@ -558,6 +563,8 @@ class QueueRecord(google.protobuf.message.Message):
     def total(self) -> global___Amounts: ...
     @property
     def parameters(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+    @property
+    def warm(self) -> global___WarmRecord: ...
     def __init__(
         self,
         *,
@@ -567,15 +574,44 @@ class QueueRecord(google.protobuf.message.Message):
         default_walltime: builtins.float | None = ...,
         interface: builtins.str = ...,
         parameters: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        warm: global___WarmRecord | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_default_walltime", b"_default_walltime", "_max_walltime", b"_max_walltime", "default_walltime", b"default_walltime", "max_walltime", b"max_walltime", "per_node", b"per_node", "total", b"total"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_default_walltime", b"_default_walltime", "_max_walltime", b"_max_walltime", "default_walltime", b"default_walltime", "interface", b"interface", "max_walltime", b"max_walltime", "parameters", b"parameters", "per_node", b"per_node", "total", b"total"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_default_walltime", b"_default_walltime", "_max_walltime", b"_max_walltime", "default_walltime", b"default_walltime", "max_walltime", b"max_walltime", "per_node", b"per_node", "total", b"total", "warm", b"warm"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_default_walltime", b"_default_walltime", "_max_walltime", b"_max_walltime", "default_walltime", b"default_walltime", "interface", b"interface", "max_walltime", b"max_walltime", "parameters", b"parameters", "per_node", b"per_node", "total", b"total", "warm", b"warm"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_default_walltime", b"_default_walltime"]) -> typing.Literal["default_walltime"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_max_walltime", b"_max_walltime"]) -> typing.Literal["max_walltime"] | None: ...
 
 global___QueueRecord = QueueRecord
+
+@typing.final
+class WarmRecord(google.protobuf.message.Message):
+    """The warm slots that a queue keeps."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: builtins.int
+    TEMPLATE_FIELD_NUMBER: builtins.int
+    IDLE_FIELD_NUMBER: builtins.int
+    count: builtins.int
+    idle: builtins.float
+    """0 for no limit."""
+    @property
+    def template(self) -> watchbill.v1.app_pb2.Template:
+        """Their size and site settings, with the queue's defaults."""
+
+    def __init__(
+        self,
+        *,
+        count: builtins.int = ...,
+        template: watchbill.v1.app_pb2.Template | None = ...,
+        idle: builtins.float = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["template", b"template"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count", "idle", b"idle", "template", b"template"]) -> None: ...
+
+global___WarmRecord = WarmRecord
 
 @typing.final
 class Amounts(google.protobuf.message.Message):
@@ -651,6 +687,7 @@ class RequestRecord(google.protobuf.message.Message):
     PER_HOST_FIELD_NUMBER: builtins.int
     REPORTED_STATE_FIELD_NUMBER: builtins.int
     UNDER_APP_SECRET_FIELD_NUMBER: builtins.int
+    WALLTIME_IS_DEFAULT_FIELD_NUMBER: builtins.int
     fingerprint: builtins.str
     """Of the caller's arguments. Empty if the request was released before it arrived."""
     count: builtins.int
@@ -667,6 +704,8 @@ class RequestRecord(google.protobuf.message.Message):
     """The state that the set's last event gave."""
     under_app_secret: builtins.bool
     """Whether its app had a secret when it was recorded."""
+    walltime_is_default: builtins.bool
+    """Whether its walltime is its queue's, and not one that it asked for."""
     @property
     def template(self) -> watchbill.v1.app_pb2.Template:
         """Resolved once, so that a later change of the app leaves its nodes alone. Dropped with the last node."""
@@ -694,9 +733,10 @@ class RequestRecord(google.protobuf.message.Message):
         per_host: builtins.int = ...,
         reported_state: watchbill.v1.node_set_pb2.NodeSetState.ValueType = ...,
         under_app_secret: builtins.bool = ...,
+        walltime_is_default: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["ending", b"ending", "prototype", b"prototype", "template", b"template"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["count", b"count", "deadline", b"deadline", "emptied_at", b"emptied_at", "ending", b"ending", "expanded", b"expanded", "fingerprint", b"fingerprint", "had_supervisor", b"had_supervisor", "per_host", b"per_host", "prototype", b"prototype", "reported_state", b"reported_state", "template", b"template", "under_app_secret", b"under_app_secret"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count", "deadline", b"deadline", "emptied_at", b"emptied_at", "ending", b"ending", "expanded", b"expanded", "fingerprint", b"fingerprint", "had_supervisor", b"had_supervisor", "per_host", b"per_host", "prototype", b"prototype", "reported_state", b"reported_state", "template", b"template", "under_app_secret", b"under_app_secret", "walltime_is_default", b"walltime_is_default"]) -> None: ...
 
 global___RequestRecord = RequestRecord
 
@@ -808,6 +848,7 @@ class JobRecord(google.protobuf.message.Message):
     UNRECORDED_FIELD_NUMBER: builtins.int
     CANCELLING_FIELD_NUMBER: builtins.int
     PROCESS_SPACE_FIELD_NUMBER: builtins.int
+    SLOT_FIELD_NUMBER: builtins.int
     cluster: builtins.str
     queue: builtins.str
     app: builtins.str
@@ -833,6 +874,10 @@ class JobRecord(google.protobuf.message.Message):
     def amounts(self) -> global___Amounts:
         """What it takes from its queue's totals."""
 
+    @property
+    def slot(self) -> global___Slot:
+        """Set if it was submitted with no node. It is a warm slot for as long as it has none."""
+
     def __init__(
         self,
         *,
@@ -849,11 +894,47 @@ class JobRecord(google.protobuf.message.Message):
         unrecorded: builtins.bool = ...,
         cancelling: builtins.bool = ...,
         process_space: builtins.str = ...,
+        slot: global___Slot | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["amounts", b"amounts"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["amounts", b"amounts", "app", b"app", "cancelling", b"cancelling", "claimed", b"claimed", "cluster", b"cluster", "created_at", b"created_at", "detail", b"detail", "host", b"host", "job_id", b"job_id", "node_ids", b"node_ids", "process_space", b"process_space", "queue", b"queue", "unrecorded", b"unrecorded"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["amounts", b"amounts", "slot", b"slot"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["amounts", b"amounts", "app", b"app", "cancelling", b"cancelling", "claimed", b"claimed", "cluster", b"cluster", "created_at", b"created_at", "detail", b"detail", "host", b"host", "job_id", b"job_id", "node_ids", b"node_ids", "process_space", b"process_space", "queue", b"queue", "slot", b"slot", "unrecorded", b"unrecorded"]) -> None: ...
 
 global___JobRecord = JobRecord
+
+@typing.final
+class Slot(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEMPLATE_FIELD_NUMBER: builtins.int
+    FINGERPRINT_FIELD_NUMBER: builtins.int
+    RUNNER_ID_FIELD_NUMBER: builtins.int
+    HOST_FIELD_NUMBER: builtins.int
+    STARTED_AT_FIELD_NUMBER: builtins.int
+    RETIRING_FIELD_NUMBER: builtins.int
+    fingerprint: builtins.str
+    """Of its cluster's settings when it was submitted."""
+    runner_id: builtins.str
+    """These three are set when its runner calls."""
+    host: builtins.str
+    started_at: builtins.float
+    retiring: builtins.bool
+    """It takes no node, and is being ended."""
+    @property
+    def template(self) -> watchbill.v1.app_pb2.Template: ...
+    def __init__(
+        self,
+        *,
+        template: watchbill.v1.app_pb2.Template | None = ...,
+        fingerprint: builtins.str = ...,
+        runner_id: builtins.str = ...,
+        host: builtins.str = ...,
+        started_at: builtins.float = ...,
+        retiring: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["template", b"template"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["fingerprint", b"fingerprint", "host", b"host", "retiring", b"retiring", "runner_id", b"runner_id", "started_at", b"started_at", "template", b"template"]) -> None: ...
+
+global___Slot = Slot
 
 @typing.final
 class ArchivedLog(google.protobuf.message.Message):

@@ -15,6 +15,11 @@ def runner_subject(tag: str, rank: int) -> str:
     return f"runner/{tag}/{rank}"
 
 
+def tag_of_holder(row_id: str) -> str:
+    kind, name, _ = row_id.split("/", 2)
+    return name if kind == "runner" else ""
+
+
 def owner_subject(app: str, owner: str) -> str:
     return f"owner/{app}/{owner}"
 

@@ -57,6 +57,12 @@ class Presence:
         async with running(self._announce_lapses()):
             await forever(self._renew)
 
+    async def announce_stop(self) -> None:
+        self._record.stopping = True
+        replicas = self._store.state.replicas
+        with contextlib.suppress(StoreError):
+            await self._store.commit(Change().put(replicas, self.id, self._record, self.lease))
+
     async def leave(self) -> None:
         """Hands over its duties. The lease runs out by itself, so members have time to move."""
         with contextlib.suppress(StoreError):

@@ -10,7 +10,9 @@ from watchbill_server.records import records_pb2 as records
 from watchbill_server.store import member_keys
 from watchbill_server.store.event_log import EventLog, PackedEvents
 from watchbill_server.store.notices import Notices
-from watchbill_server.store.tables import Table
+from watchbill_server.store.ordering import Ordering
+from watchbill_server.store.tables import Row, Table
+from watchbill_server.store.usage import Usage
 
 M = TypeVar("M", bound=Message)
 
@@ -37,6 +39,26 @@ def cluster_of(queue: str) -> str:
 
 def has_ended(node: node_pb2.Node) -> bool:
     return node.state in (node_pb2.NODE_STATE_FINISHED, node_pb2.NODE_STATE_FAILED)
+
+
+def is_slot(job: records.JobRecord) -> bool:
+    return job.HasField("slot") and not job.node_ids
+
+
+def age_of(row: Row[records.NodeRecord]) -> str:
+    """Sorts nodes in the order asked."""
+    return f"{row.created:020}/{row.value.index:06}/{row.id}"
+
+
+def _lists_of_node(row: Row[records.NodeRecord]) -> set[tuple[str, bool]]:
+    node = row.value.node
+    kinds = (True,) if has_ended(node) else (True, False)
+    return {(scope, kind) for scope in ("", node.app, request_key_of(node)) for kind in kinds}
+
+
+def _waiting_as(node: node_pb2.Node) -> tuple[str, int] | None:
+    is_waiting = node_pb2.NODE_STATE_PENDING <= node.state <= node_pb2.NODE_STATE_STARTING
+    return (cluster_of(node.queue), node.state) if is_waiting else None
 
 
 def _is_live_supervisor(node: node_pb2.Node) -> bool:
@@ -85,6 +107,10 @@ class State:
         self.tokens_by_hash = self.tokens.index(lambda row: row.value.sha256)
         self.jobs_by_cluster = self.jobs.index(lambda row: row.value.cluster)
         self.jobs_by_app = self.jobs.index(lambda row: row.value.app)
+        self.slots_by_cluster = self.jobs.index(
+            lambda row: row.value.cluster if is_slot(row.value) else None
+        )
+        self.usage = Usage(self.jobs)
         self.unexpanded_requests = self.requests.index(
             lambda row: row.value.prototype.app if row.value.expanded < row.value.count else None
         )
@@ -113,6 +139,25 @@ class State:
         )
         self.live_nodes_by_cluster = self.nodes.index(
             lambda row: None if has_ended(row.value.node) else cluster_of(row.value.node.queue)
+        )
+        self.waiting_nodes = self.nodes.index(lambda row: _waiting_as(row.value.node))
+        """By cluster and state, those that are pending, submitted or starting."""
+        self.nodes_by_job = self.nodes.index(lambda row: row.value.job or None)
+
+        self.ordered_nodes = Ordering(self.nodes, _lists_of_node, age_of)
+        """Listed under "", their app and their request's key, and whether ended ones count."""
+        self.ordered_jobs = Ordering(
+            self.jobs,
+            lambda row: {
+                (app, only) for app in ("", row.value.app) for only in (False, row.value.unrecorded)
+            },
+            lambda row: f"{row.created:020}{row.id}",
+        )
+        """Listed under "" and their app, and whether only unrecorded ones count."""
+        self.ordered_members = Ordering(
+            self.members,
+            lambda row: {(row.value.app, row.value.role), (row.value.app, 0)},
+            lambda row: member_keys.seat_of(row.value),
         )
 
     @property

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import psutil
 import pytest
 
-from watchbill import Client, Node, NodeFailedError, NodeSet, NodeState
+from watchbill import Client, Job, Node, NodeFailedError, NodeSet, NodeState
 from watchbill_server.drivers import Handle, RefusedError
 from watchbill_server.testing.bench import Bench, SchedulerJobs, new_prefix
 from watchbill_server.testing.service import Service
@@ -22,7 +22,7 @@ _KILL_OWN_RUNNER = "kill -9 $(sed -n 's/^PPid://p' /proc/$PPID/status)"
 class DriverContract:
     """Subclass it as `TestSomething`, and override the fixtures `config` and `scheduler_jobs`.
 
-    The cluster must have room for three ranks of one CPU at once.
+    The cluster must have room for three ranks of one CPU at once. The service is given a warm slot.
     """
 
     patience: ClassVar[float] = 90.0
@@ -58,7 +58,9 @@ class DriverContract:
         cls, config: str, service_options: dict[str, Any], tmp_path_factory: pytest.TempPathFactory
     ) -> Iterator[Service]:
         folder = tmp_path_factory.mktemp("contract")
-        with Service(folder, config=config, **service_options) as service:
+        with Service(
+            folder, config=_with_a_warm_slot(config, folder), **service_options
+        ) as service:
             yield service
             assert "Traceback" not in service.log(), service.log()
 
@@ -221,11 +223,33 @@ class DriverContract:
         user.client.release_worker(user.app, before.id)
         assert user.until_ended(before).state is NodeState.FINISHED
 
+    def test_a_warm_slot_takes_a_node_and_ends_with_the_service(
+        self, user: "_User", contract_service: Service
+    ) -> None:
+        bench, client = user.bench, user.client
+
+        def ready_slots() -> list[str]:
+            bench.until(lambda: client.get_queue(bench.queue_path).warm_slots, "a slot is ready")
+            return [job.job_id for job in client.list_jobs() if job.warm]
+
+        slots = ready_slots()
+        node = user.request(["sh", "-c", f"printf warm; {_STAY}"])
+        assert node.job_id in slots
+        user.until_logged(node, "warm")
+        assert node.job_id not in ready_slots()
+        client.delete_app(user.app)
+        contract_service.stop()
+        try:
+            for prefix in user.prefixes:
+                bench.until_unlisted(prefix)
+        finally:
+            contract_service.start()
+
     def test_a_node_set_is_one_job_whose_ranks_know_their_leader(self, user: "_User") -> None:
         says = "printf '{rank} of {size} meet at {leader_host}:{leader_port}'"
         made = user.create_node_set(3, ["sh", "-c", f"{says}; {_STAY} # {{address}}"])
         nodes = user.client.wait_node_set(user.app, made.id, timeout=self.patience).nodes
-        (job,) = user.client.list_jobs()
+        (job,) = user.jobs()
         assert [(node.rank, node.job_id) for node in nodes] == [(n, job.job_id) for n in range(3)]
         for node in nodes:
             user.until_logged(node, f"{node.rank} of 3 meet at {nodes[0].address}")
@@ -279,10 +303,28 @@ class _User:
 
         return self.bench.until(ended, f"{node.id} has ended")
 
+    def jobs(self) -> list[Job]:
+        return [job for job in self.client.list_jobs() if not job.warm]
+
     def until_no_job(self) -> None:
-        self.bench.until(lambda: not self.client.list_jobs(), "no job is on record")
-        for prefix in self.prefixes:
-            self.bench.until_unlisted(prefix)
+        """Warm slots apart."""
+
+        def only_slots_are_listed() -> bool:
+            lines = [line for prefix in self.prefixes for line in self.bench.listed(prefix)]
+            slots = [job.id for job in self.client.list_jobs() if job.warm]
+            return all(any(tag in line for tag in slots) for line in lines)
+
+        self.bench.until(lambda: not self.jobs(), "no job is on record")
+        self.bench.until(only_slots_are_listed, "the scheduler has none of the service's jobs")
+
+
+def _with_a_warm_slot(config: str, folder: Path) -> str:
+    bench = Bench(config, folder, list, 0)
+    bench.close()
+    header = "[clusters.{}.queues.{}]".format(*bench.queue_path.split("/"))
+    return (config if header in config else f"{config}\n{header}").replace(
+        header, f"{header}\nwarm = 1"
+    )
 
 
 def _needs_processes(bench: Bench) -> None:

@@ -56,12 +56,13 @@ def repeating(step, interval):
 class Rig(contextlib.ExitStack):
     """`settings` are top-level lines of every replica's config."""
 
-    def __init__(self, network, folder, scheduler, settings="", sabotage=""):
+    def __init__(self, network, folder, scheduler, settings="", sabotage="", warm=0):
         super().__init__()
         self.network, self.folder, self.scheduler = network, folder, scheduler
         self.traps = Traps(folder)
         self.daemons = {}
-        self._settings, self._sabotage = settings, sabotage
+        self._settings, self._sabotage, self._warm = settings, sabotage, warm
+        self._warm = warm
 
     def start(self):
         # In memory, since a busy disk would hold elections that no schedule asked for.
@@ -85,7 +86,7 @@ class Rig(contextlib.ExitStack):
         self.daemons[host].start()
 
     def configure(self, replica, limit):
-        text = f"{self._settings}\n{self.scheduler.config(limit)}"
+        text = f"{self._settings}\n{self.scheduler.config(limit, self._warm)}"
         (self.folder / f"{replica}.toml").write_text(text)
 
     def until_serving(self, *replicas):

@@ -22,12 +22,13 @@ def command_lines():
 class Local:
     """The local driver, whose list of jobs is the process table."""
 
-    def config(self, limit):
+    def config(self, limit, warm):
         return f"""
             [clusters.here]
             driver = "local"
             [clusters.here.queues.main]
             total_nodes = {limit}
+            warm = {warm}
         """
 
     def jobs(self):

@@ -31,7 +31,7 @@ def run(request):
 @pytest.fixture(scope="module")
 def history(run, network, scheduler, tmp_path_factory):
     seed, count = run
-    with Rig(network, tmp_path_factory.mktemp(f"seed{seed}-"), scheduler) as rig:
+    with Rig(network, tmp_path_factory.mktemp(f"seed{seed}-"), scheduler, warm=2) as rig:
         trial = Trial(rig.start(), seed)
         trial.inject(schedule(seed), count)
         return trial.finish()
@@ -92,6 +92,7 @@ def test_the_run_had_its_faults_and_its_traffic(history, run):
         "reads": len(history.results("get_supervisors", "get_nodes")),
         "lists": len(history("list")),
         "events": len(history("event")),
+        "starts in warm slots": nodes.warm_starts(history),
     }
     print(f"{faults.total()} faults: {dict(sorted(faults.items()))}\n{traffic}")
     assert faults.total() >= run[1]

@@ -12,6 +12,7 @@ from tests.systems.faults.history import History, Recorder
 from tests.systems.faults.network import CLIENTS, REPLICAS
 from tests.systems.faults.observer import SECRET, Observer
 from tests.systems.faults.rig import PATIENCE, address_of, repeating
+from tests.systems.faults.scenes import until
 from tests.systems.faults.traffic import MEMBERS_APP, NODES_APP
 
 ANCHOR = "anchor:1"
@@ -30,6 +31,7 @@ class Trial:
         self._client = rig.client(outage_timeout=math.inf)
         rig.enter_context(repeating(Observer(rig, self._recorder).look, 0.1))
         rig.enter_context(self._client.register(MEMBERS_APP, ANCHOR, state="ready"))
+        until(lambda: (queue := self._client.get_queue()).warm_slots == queue.warm)
         self._residents = [
             self._client.request_worker(NODES_APP, **commands.request(rig.folder, request_id))
             for request_id in _RESIDENTS
@@ -72,7 +74,7 @@ class Trial:
         self._expect(
             "every job to end",
             lambda: (
-                not (rig.scheduler.jobs() or self._client.list_jobs())
+                self._only_slots_remain()
                 and len(history("ended")) == len(commands.marks(rig.folder))
             ),
         )
@@ -89,6 +91,11 @@ class Trial:
             rig.daemons[name].kill()
         self._note_logs()
         return history.read()
+
+    def _only_slots_remain(self):
+        jobs = self._client.list_jobs()
+        slots = {job.job_id for job in jobs if job.warm}
+        return len(slots) == len(jobs) and self._rig.scheduler.jobs().keys() == slots
 
     def _progress(self):
         before = len(self.history.read()("finished"))

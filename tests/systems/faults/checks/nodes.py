@@ -104,6 +104,13 @@ def limits(history):
             yield f"the scheduler held more than {LIMIT} jobs: {event}"
 
 
+def warm_starts(history):
+    """A node that takes a slot as it is requested is pending and starting at the same instant."""
+    events = [event for final in history("final") for event in final.events]
+    asked = {(event.node_id, event.time) for event in events if event.kind == "node_pending"}
+    return sum((e.node_id, e.time) in asked for e in events if e.kind == "node_starting")
+
+
 def reasons(history):
     for node in every_node_seen(history):
         if (node.state in _WAITING or _failed(node)) and not (node.reason and node.message):
