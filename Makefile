@@ -44,7 +44,7 @@ $(UV):
 	touch $@
 
 .venv/.dev: .venv/.server
-	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --editable '.[kubernetes]' --group dev
+	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --editable '.[kubernetes,yarn]' --group dev
 	touch $@
 
 .envs/protos/.ready: pyproject.toml | $(UV)

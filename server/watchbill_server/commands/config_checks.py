@@ -54,7 +54,7 @@ async def _ask(driver: Driver, driver_name: str) -> list[Finding]:
         return [diagnosis.of_silent_scheduler(site.cluster, str(error))]
     findings = [diagnosis.of_hosts(site.cluster, [host.available for host in hosts], driver_name)]
     # A batch site may refuse a job that lacks what only the service would fill in.
-    for queue in site.queues if driver_name == "kubernetes" else ():
+    for queue in site.queues if driver_name in ("kubernetes", "yarn") else ():
         try:
             await driver.verify(Job(f"{site.tag_prefix}trial", "doctor", queue, ticket=""))
         except DriverError as error:

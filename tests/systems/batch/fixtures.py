@@ -14,6 +14,7 @@ from tests.systems.batch.user import LISTEN, User, config_for, until
 from tests.systems.batch.wrappers import Wrappers
 from tests.systems.gridengine.scheduler import GridEngine
 from tests.systems.slurm.scheduler import Slurm
+from tests.systems.yarn.hadoop import Hadoop
 from watchbill_server.testing import Service
 
 _QUEUES = """
@@ -46,7 +47,7 @@ def scheduler_class(request, tmp_path_factory):
     Path(request.config.option.basetemp).parent.mkdir(exist_ok=True)
     os.chown(tmp_path_factory.getbasetemp(), machines.UID, machines.UID)
     machines.become_user()
-    return {"slurm": Slurm, "gridengine": GridEngine}[os.environ["SCHEDULER"]]
+    return {"slurm": Slurm, "gridengine": GridEngine, "yarn": Hadoop}[os.environ["SCHEDULER"]]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,0 +1,124 @@
+"""Finds, starts and calls the application masters of one cluster."""
+
+import asyncio
+import time
+from importlib.resources import files
+from typing import Any
+
+import httpx
+
+from watchbill_server.drivers.interface import DriverError, RefusedError, Site
+from watchbill_server.drivers.yarn import answers, launch, observations
+from watchbill_server.drivers.yarn.answers import Application
+from watchbill_server.drivers.yarn.keys import Keys, server_name
+from watchbill_server.drivers.yarn.manager import Manager, cause_of
+from watchbill_server.drivers.yarn.options import YarnOptions
+from watchbill_server.tasks import ignore_outcome
+
+_PLACING_PATIENCE = 10.0
+_STARTING_PATIENCE = 90.0
+"""Seconds of a master's life for which submits wait, before its jobs are shown as queued."""
+_LOOK_EVERY = 0.2
+
+
+class NotTakenError(DriverError):
+    """The master certainly did not act on the call. It may be ending, or restarting."""
+
+
+class Masters:
+    def __init__(self, site: Site) -> None:
+        self._options: YarnOptions = site.options
+        self._cluster = site.cluster
+        self._tag = site.tag_prefix.rstrip("-")
+        self._keys = Keys(site.secret)
+        self._searches: dict[str, asyncio.Task[Application]] = {}
+        self._dismissed: set[str] = set()
+        self.manager = Manager(self._options)
+
+    async def live(self) -> list[Application]:
+        return list(filter(self.is_ours, await self.manager.live_applications(self._tag)))
+
+    def is_ours(self, application: Application) -> bool:
+        return self._keys.proof(application.id) in application.tags
+
+    async def for_queue(self, queue: str) -> Application:
+        """A running master, or else one that is slow to start. Callers share one search."""
+        search = self._searches.get(queue)
+        if search is None or search.done():
+            search = self._searches[queue] = asyncio.create_task(self._search(queue))
+            search.add_done_callback(ignore_outcome)
+        return await asyncio.shield(search)
+
+    async def dismiss(self, application: Application) -> None:
+        """It gets no job from now on. Killing takes YARN a while, and may be repeated."""
+        self._dismissed.add(application.id)
+        await self.manager.kill(application.id)
+
+    async def call(self, application: Application, name: str, body: Any) -> Any:
+        where = f"The master of {application.id}"
+        if not application.address:
+            raise NotTakenError(f"{where} is not running: {observations.summary(application)}")
+        where += f" at {application.address}"
+        try:
+            async with httpx.AsyncClient(
+                verify=self._keys.trust, timeout=self._options.call_timeout, trust_env=False
+            ) as client:
+                answer = await client.post(
+                    f"https://{application.address}/v1/{name}",
+                    json=body,
+                    headers={"Authorization": self._keys.password(application.id)},
+                    extensions={"sni_hostname": server_name(application.id)},
+                )
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise NotTakenError(
+                f"{where} cannot be reached: {cause_of(error)}. "
+                "If this lasts, let the service connect to any port of YARN's hosts."
+            ) from None
+        except httpx.HTTPError as error:
+            # An idle master may exit in the middle of a call. It finishes only with no job.
+            has_left = (await self.manager.application(application.id)).state == "FINISHED"
+            kind = NotTakenError if has_left else DriverError
+            raise kind(f"{where} gave no answer: {cause_of(error)}.") from None
+        if answer.status_code == 422:
+            raise RefusedError(answer.json())
+        if not answer.is_success:
+            raise NotTakenError(f"{where} answers {answer.status_code}: {answer.text}")
+        return answer.json()
+
+    async def _search(self, queue: str) -> Application:
+        name = f"watchbill {self._cluster} {queue}"
+        live = [one for one in await self.live() if one.name == name]
+        usable = [one for one in live if one.id not in self._dismissed]
+        if usable:
+            application = min(usable, key=lambda one: (one.state != answers.RUNNING, one.id))
+        else:
+            application = await self.manager.application(await self._start(name, queue))
+        born = time.monotonic() - application.age
+        while not (application.address or application.has_ended):
+            patience = _STARTING_PATIENCE if application.was_placed else _PLACING_PATIENCE
+            if time.monotonic() - born > patience:
+                break
+            await asyncio.sleep(_LOOK_EVERY)
+            application = await self.manager.application(application.id)
+        if application.state in ("FAILED", "KILLED"):
+            words = observations.why_failed(application)
+            raise RefusedError(f"The master of {application.id} did not start. {words}")
+        return application
+
+    async def _start(self, name: str, queue: str) -> str:
+        """If the answer is lost, the next search finds the application by its tags."""
+        folder = files("watchbill_server.drivers.yarn") / "master"
+        sources = {one.name: one.read_text() for one in folder.iterdir()}
+        application_id = await self.manager.new_id()
+        await self.manager.submit(
+            launch.application(
+                application_id,
+                name,
+                queue,
+                [self._tag, self._keys.proof(application_id)],
+                launch.master_script(self._options, sources),
+                self._keys.for_master(application_id),
+                self._options.master_memory,
+            )
+        )
+        return application_id

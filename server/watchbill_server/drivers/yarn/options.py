@@ -1,0 +1,100 @@
+"""The settings of a YARN cluster and its queues."""
+
+import getpass
+import re
+import ssl
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+
+from watchbill._toml import Memory, Seconds, Table
+from watchbill_server.drivers.batch.options import Lines, Words
+
+# Hadoop's own default for yarn.application.classpath. NodeManagers pass these variables on.
+_USUAL_CLASSPATH = ":".join(
+    f"$HADOOP_{part.upper()}_HOME/share/hadoop/{part}/{jars}"
+    for part in ("common", "hdfs", "yarn")
+    for jars in ("*", "lib/*")
+)
+# YARN takes back a container that has been held for ten minutes and not launched.
+_LONGEST_GATHERING = 480
+_HOST_AND_PORT = re.compile(r"([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?", re.ASCII)
+
+
+def _url(text: str) -> str:
+    text = text.strip()
+    parts = urlsplit(text if "://" in text else f"http://{text}")
+    if parts.username is not None:
+        raise ValueError("leave the name and password out of the address, and set `user`")
+    if not text.isprintable() or " " in text:
+        raise ValueError(f"{text[:100]!r} is not one address; put commas between several")
+    if parts.scheme not in ("http", "https") or not _HOST_AND_PORT.fullmatch(parts.netloc):
+        raise ValueError(f"{text[:100]!r} is not a web address; write http://HOST:8088")
+    # As it is copied from a browser, or from Hadoop's manual.
+    path = re.sub(r"/(ws/v1|cluster|ui2)(/.*)?$", "", parts.path).rstrip("/")
+    return f"{parts.scheme}://{parts.netloc}{path}"
+
+
+def _ca(path: Path, info: ValidationInfo) -> Path:
+    path = Path((info.context or {}).get("folder", ""), path.expanduser())
+    try:
+        ssl.create_default_context(cafile=path)
+    except OSError as error:
+        raise ValueError(f"cannot use {path}: {error.strerror}; give a PEM file") from None
+    return path
+
+
+def _when_text(convert: Any) -> BeforeValidator:
+    return BeforeValidator(lambda value: convert(value) if isinstance(value, str) else value)
+
+
+_Word = Annotated[str, _when_text(str.strip)]
+
+
+class YarnOptions(Table):
+    resource_managers: Annotated[
+        list[Annotated[str, AfterValidator(_url)]],
+        _when_text(lambda text: text.split(",")),
+        Field(min_length=1),
+    ]
+    auth: Annotated[Literal["simple", "kerberos"], _when_text(lambda t: t.strip().lower())] = (
+        "simple"
+    )
+    user: _Word = ""
+    ca: Annotated[Path, AfterValidator(_ca)] | None = None
+    java_home: _Word = Field("$JAVA_HOME", repr=False)
+    classpath: _Word = Field(f"$HADOOP_CONF_DIR:{_USUAL_CLASSPATH}", repr=False)
+    master_memory: Annotated[Memory, Field(ge=2**29)] = 2**30
+    master_idle: Annotated[Seconds, Field(ge=1)] = 60
+    gather_timeout: Annotated[Seconds, Field(le=_LONGEST_GATHERING)] = 60
+    poll_interval: Seconds = 2
+    call_timeout: Seconds = 30
+    settle_time: Seconds = 60
+
+    @model_validator(mode="after")
+    def _check(self) -> "YarnOptions":
+        is_kerberos = self.auth == "kerberos"
+        if is_kerberos and self.user:
+            raise ValueError("with Kerberos the user is the ticket's; remove `user`")
+        if is_kerberos and not find_spec("gssapi"):
+            raise ValueError(
+                "Kerberos needs gssapi; install watchbill with the extra [yarn-kerberos]"
+            )
+        return self
+
+    def user_name(self) -> str:
+        return self.user or getpass.getuser()
+
+
+class YarnQueueOptions(Table):
+    partition: _Word = ""
+    default_memory: Memory = 2**30
+    setup: Lines = Field(default_factory=list, repr=False)
+    runner_command: Words = Field(default_factory=list, repr=False)
+
+    def runner(self) -> list[str]:
+        return self.runner_command or [sys.executable, "-m", "watchbill.runner"]
