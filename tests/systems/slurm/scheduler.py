@@ -44,6 +44,7 @@ class Slurm(Scheduler):
     driver = "slurm"
     submit_command, list_command, cancel_command = "sbatch", "squeue", "scancel"
     job_id_variable = "SLURM_JOB_ID"
+    host_size = "CPUs=8 RealMemory=16000"
     hold_flag, short_walltime = "--hold", "1m"
     no_room, unknown_licence = "Resources", "Invalid license specification"
     queue_settings = """
@@ -68,7 +69,7 @@ class Slurm(Scheduler):
         folder, first = self.folder, self.machines[0]
         self.env = {"SLURM_CONF": str(folder / "slurm.conf")}
         nodes = (
-            f"NodeName={one.name} NodeAddr={one.ip} CPUs=8 RealMemory=16000"
+            f"NodeName={one.name} NodeAddr={one.ip} {self.host_size}"
             + (" Gres=gpu:2 Features=fast" if one is first else "")
             for one in self.machines
         )

@@ -1,0 +1,87 @@
+"""Dask workers on real Slurm, through watchbill and through dask-jobqueue."""
+
+import functools
+import json
+import os
+import random
+import subprocess
+import sys
+import time
+from typing import Any
+
+from benchmarks.harness import Bench, wait_until
+from tests.systems.batch import machines
+from tests.systems.batch.user import LISTEN
+from tests.systems.batch.wrappers import Wrappers
+from tests.systems.frameworks.site import ROOT, start_slurm
+from tests.systems.slurm.scheduler import Slurm
+from watchbill_server.testing import Service
+
+NEEDS = ("install-slurm", ".envs/dask/.ready")
+
+_CONFIG = '[clusters.hpc]\ndriver = "slurm"\n[clusters.hpc.queues.main]\n'
+_COMMANDS = ("sbatch", "squeue", "scancel", "sinfo", "scontrol")
+_PATIENCE = 1800
+
+
+class _RoomySlurm(Slurm):
+    host_size = "CPUs=100 RealMemory=128000"
+
+
+def compare(workers: int, runs: int) -> dict[str, list[list[float]]]:
+    """The `seconds` and the `calls`: of each, our samples and then dask-jobqueue's."""
+    inside = [".envs/dask/bin/python", "-m", __name__, str(workers), str(runs)]
+    return dict(json.loads(subprocess.check_output(["tests/systems/batch/box", *inside], cwd=ROOT)))
+
+
+def _samples(workers: int, runs: int) -> dict[str, list[list[float]]]:
+    from dask_jobqueue import SLURMCluster
+
+    from watchbill.integrations.dask import WatchbillCluster
+
+    slurm = start_slurm(_RoomySlurm)
+    os.environ.update(slurm.env)
+    os.chdir(machines.HOME)
+    path = slurm.env["PATH"] = os.environ["PATH"]  # The benchmark's own calls are not counted.
+    ours, theirs = counters = [_counter(side) for side in ("ours", "theirs")]
+    os.environ["PATH"] = f"{theirs.folder}:{path}"
+    calls: dict[Wrappers, list[float]] = {ours: [], theirs: []}
+
+    def trial(kind: Any, counter: Wrappers) -> float:
+        with kind(
+            cores=1,
+            memory="1GiB",
+            walltime="00:50:00",
+            nanny=False,
+            death_timeout=_PATIENCE,
+            scheduler_options={"host": machines.LOGIN_IP},
+        ) as cluster:
+            # Slurm starts jobs once a second, so a steady rhythm would favour one side.
+            time.sleep(1 + random.random())
+            counter.reset()
+            began = time.perf_counter()
+            cluster.scale(workers)
+            wait_until(lambda: len(cluster.scheduler.running) == workers, _PATIENCE, every=0.005)
+            took = time.perf_counter() - began
+        wait_until(lambda: not slurm.jobs(), _PATIENCE, every=0.2)
+        calls[counter].append(sum(len(counter.calls(name)) for name in _COMMANDS))
+        return took
+
+    with Service(config=_CONFIG, args=LISTEN, env={"PATH": f"{ours.folder}:{path}"}) as service:
+        os.environ["WATCHBILL_STATE_DIR"] = str(service.state_dir)
+        seconds = Bench(machines.HOME).interleave(
+            functools.partial(trial, WatchbillCluster, ours),
+            functools.partial(trial, SLURMCluster, theirs),
+            runs=runs,
+            warm_up=workers == 1,  # Of many workers, the first fills the caches.
+        )
+    return {"seconds": seconds, "calls": [calls[counter][-runs:] for counter in counters]}
+
+
+def _counter(side: str) -> Wrappers:
+    (folder := machines.ROOT / side).mkdir()
+    return Wrappers(folder, *_COMMANDS)
+
+
+if __name__ == "__main__":
+    print(json.dumps(_samples(int(sys.argv[1]), int(sys.argv[2]))))
