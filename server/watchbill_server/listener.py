@@ -37,6 +37,8 @@ SERVER_OPTIONS = (
     ("grpc.http2.bdp_probe", 0),
     ("grpc.server.max_pending_requests", 50_000),
     ("grpc.server.max_pending_requests_hard_limit", 100_000),
+    # By default, a call that has queued for 30 s is cancelled, as the last of a crowd may have.
+    ("grpc.server_max_unrequested_time_in_server", 300),
 )
 _PEER_OPTIONS = (*_KEEPALIVE, ("grpc.enable_http_proxy", 0))
 _REREAD_FILES_EVERY = 1.0

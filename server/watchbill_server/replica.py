@@ -160,6 +160,8 @@ async def run_replica(options: Options) -> None:
                 log.info("HTTP is at %s. `watchbill dashboard` prints a link to it.", http)
             log.info("Serving on %s. Clients find it through %s", address, client_file.path)
             gc.freeze()
+            # Waking a thousand watchers makes thousands of objects, which go again by themselves.
+            gc.set_threshold(20_000)
             try:
                 await asyncio.Future()
             finally:

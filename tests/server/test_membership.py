@@ -3,6 +3,7 @@ import itertools
 import grpc
 import pytest
 
+from tests.etcd_server import EtcdServer
 from tests.server.wire import Registration, reason_of, refusal, seconds, stub_of
 from tests.support import eventually
 from watchbill.v1 import cluster_pb2 as pb
@@ -163,3 +164,27 @@ def test_a_list_is_stale_while_members_dropped_with_a_lease_may_return(own_servi
             (["back:1"], False),
         ]
         back.send(goodbye=pb.Goodbye())
+
+
+def test_a_lost_replicas_lease_is_renewed_while_a_crowd_moves_off_it(tmp_path, own_service):
+    with EtcdServer(tmp_path / "etcd") as etcd:
+        doomed, survivor = (own_service(args=["--etcd", etcd.url]) for _ in range(2))
+        with stub_of(doomed) as old, stub_of(survivor) as new:
+            crowd = [ready(old, "demo", f"m:{n}", ttl=LONG) for n in range(1, 102)]
+            [key, *_] = etcd.json("get", "--prefix", "watchbill/members/")["kvs"]
+
+            def move(n):
+                session_id = crowd[n - 1].joined.session_id
+                crowd.append(ready(new, "demo", f"m:{n}", ttl=LONG, session_id=session_id))
+
+            def seconds_left():
+                return etcd.json("lease", "timetolive", f"{key['lease']:x}")["ttl"]
+
+            for n in range(1, 100):
+                move(n)
+            doomed.kill()
+            eventually(lambda: seconds_left() < 8)
+            move(100)
+            eventually(lambda: seconds_left() >= 8)
+            assert "m:101" in listed(new, "demo")
+        survivor.stop()

@@ -3,15 +3,16 @@ from types import SimpleNamespace
 import pytest
 
 from watchbill_server import limits
-from watchbill_server.api.watches import Watches
+from watchbill_server.api.watches import Reading, Watches
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.store.state import State
 
 
-async def test_a_watch_that_falls_too_far_behind_is_ended_and_skips_nothing_silently():
-    async def sync():
-        pass
+async def sync():
+    pass
 
+
+async def test_a_watch_that_falls_too_far_behind_is_ended_and_skips_nothing_silently():
     state = State()
     watches = Watches(SimpleNamespace(state=state, sync=sync), presence="presence")
     async with watches.follow(["nodes"]) as rounds:
@@ -24,3 +25,37 @@ async def test_a_watch_that_falls_too_far_behind_is_ended_and_skips_nothing_sile
         with pytest.raises(ServiceError) as raised:
             await anext(rounds)
     assert (raised.value.reason, watches.count) == (Reason.WATCH_BEHIND, 0)
+
+
+async def test_watchers_share_a_reading_and_each_ends_on_the_current_one():
+    state, current, readings = State(), b"a", []
+    watches = Watches(SimpleNamespace(state=state, sync=sync), presence="presence")
+
+    def read():
+        readings.append(current)
+        return Reading(current, current)
+
+    def change_to(content):
+        nonlocal current
+        current = content
+        state.notices.publish("list")
+
+    early = [watches.share("name", ["list"], read) for _ in range(3)]
+    assert [await anext(one) for one in early] == [b"a"] * 3
+    readings.clear()
+    change_to(b"b")
+    assert [await anext(one) for one in early] == [b"b"] * 3
+    assert readings == [b"b"]
+
+    # This one starts on a list that the others skip.
+    late = watches.share("name", ["list"], read)
+    change_to(b"c")
+    assert await anext(late) == b"c"
+    change_to(b"b")
+    assert await anext(late) == b"b"
+    change_to(b"d")
+    assert [await anext(one) for one in (*early, late)] == [b"d"] * 4
+
+    for one in (*early, late):
+        await one.aclose()
+    assert (watches.count, state.notices.subscribers) == (0, {})

@@ -79,12 +79,16 @@ class Call(Generic[RequestT]):
     async def send(self, message: Message) -> None:
         """Waits while the reader is behind. On a call that has ended, it sends nothing."""
         async with self._writing:
-            await self.flush()
-            self._last_write = asyncio.create_task(self._write(message.SerializeToString()))
+            await self.post(message.SerializeToString())
             await self.flush()
 
+    async def post(self, data: bytes) -> None:
+        """A cheaper `send`, for a call with one sender. It waits only for the write before."""
+        await self.flush()
+        self._last_write = asyncio.create_task(self._write(data))
+
     async def flush(self) -> None:
-        """Waits for a write whose sender was interrupted.
+        """Waits for a write that was posted, or whose sender was interrupted.
 
         gRPC goes on with a cancelled write, and meanwhile refuses the next one or the status.
         """

@@ -11,7 +11,7 @@ from watchbill.v1.member_pb2 import Member
 from watchbill_server.api import checks, paging
 from watchbill_server.api.calls import Call
 from watchbill_server.api.routing import needs
-from watchbill_server.api.watches import Watches
+from watchbill_server.api.watches import Reading, Watches
 from watchbill_server.membership import directory
 from watchbill_server.membership.sessions import Sessions, Terms
 from watchbill_server.store.member_keys import seat_of
@@ -62,7 +62,7 @@ class MemberHandlers:
                             await call.send(answer)
                             return
                         case _ if in_touch:
-                            await call.send(answer)
+                            await call.post(answer.SerializeToString())
 
     @needs(SCOPE_READ)
     async def get_supervisors(
@@ -79,22 +79,23 @@ class MemberHandlers:
         )
 
     @needs(SCOPE_READ)
-    async def watch_supervisors(
+    def watch_supervisors(
         self, request: pb.WatchSupervisorsRequest, call: Call[pb.WatchSupervisorsRequest]
-    ) -> AsyncIterator[pb.WatchSupervisorsResponse]:
+    ) -> AsyncIterator[bytes]:
         app, state = checks.app(request.app, call.caller), self._state
-        sent = None
-        async with self._watches.follow(directory.topics(state, app, _SUPERVISORS)) as rounds:
-            async for _ in rounds:
-                addresses = directory.supervisor_addresses(
-                    state, app, include_starting=request.include_starting
-                )
-                stale = self._watches.stale or directory.is_incomplete(state, app, _SUPERVISORS)
-                if sent != (addresses, stale):
-                    sent = (addresses, stale)
-                    yield pb.WatchSupervisorsResponse(
-                        addresses=addresses, revision=state.revision, stale=stale
-                    )
+
+        def read() -> Reading:
+            addresses = directory.supervisor_addresses(
+                state, app, include_starting=request.include_starting
+            )
+            stale = self._watches.stale or directory.is_incomplete(state, app, _SUPERVISORS)
+            message = pb.WatchSupervisorsResponse(addresses=addresses, stale=stale)
+            content = message.SerializeToString()
+            message.revision = state.revision
+            return Reading(content, message.SerializeToString())
+
+        topics = directory.topics(state, app, _SUPERVISORS)
+        return self._watches.share((app, request.include_starting), topics, read)
 
     @needs(SCOPE_READ)
     async def list_members(

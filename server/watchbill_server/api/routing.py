@@ -32,6 +32,7 @@ def needs(scope: Scope.ValueType | None) -> Callable[[HandlerT], HandlerT]:
     """Every handler has this.
 
     One with a single request takes it and the Call, and returns or yields its responses.
+    It may yield one that many callers share as bytes.
     One with a stream of requests takes the Call alone, and reads and sends through that.
     """
 
@@ -101,7 +102,8 @@ def _gated(
         elif method.server_streaming:
             async with contextlib.aclosing(handler(call.parse(data), call)) as responses:
                 async for response in responses:
-                    await call.send(response)
+                    is_encoded = isinstance(response, bytes)
+                    await (call.post(response) if is_encoded else call.send(response))
         else:
             return bytes((await handler(call.parse(data), call)).SerializeToString())
         return None

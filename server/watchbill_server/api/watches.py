@@ -2,17 +2,47 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Callable, Hashable, Iterable
+from typing import NamedTuple
 
 from watchbill_server import limits
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.store.notices import Topic
+from watchbill_server.store.notices import Subscription, Topic
 from watchbill_server.store.presence import Presence
 from watchbill_server.store.store import Store
+from watchbill_server.tasks import forever
 
 Rounds = AsyncGenerator[set[str] | None, None]
 
 _COALESCE = 0.05
+
+
+class Reading(NamedTuple):
+    content: bytes
+    """A watcher is sent the message only if this differs from the last that it was sent."""
+    message: bytes
+
+
+class _Feed:
+    """Reads once a round, however many watch."""
+
+    def __init__(self, changes: Subscription, read: Callable[[], Reading]) -> None:
+        self.watchers = 0
+        self.latest = Reading(b"", b"")
+        self.superseded = asyncio.Event()
+        self._changes = changes
+        self._read = read
+        self._task = asyncio.create_task(forever(self._round, pause=_COALESCE))
+
+    def close(self) -> None:
+        with self._changes:
+            self._task.cancel()
+
+    async def _round(self) -> None:
+        await self._changes.next()
+        self.latest = self._read()
+        self.superseded.set()
+        self.superseded = asyncio.Event()
 
 
 class Watches:
@@ -20,6 +50,7 @@ class Watches:
         self.count = 0
         self._store = store
         self._presence = presence
+        self._feeds: dict[Hashable, _Feed] = {}
 
     @property
     def stale(self) -> bool:
@@ -31,6 +62,33 @@ class Watches:
         A change after a quiet spell goes out at once, and a burst is gathered into one.
         """
         return contextlib.aclosing(self._rounds(topics))
+
+    async def share(
+        self, name: Hashable, topics: Iterable[Topic], read: Callable[[], Reading]
+    ) -> AsyncGenerator[bytes, None]:
+        """Yields whole messages, in the same rhythm. All watchers of one name share them."""
+        await self._store.sync()
+        if name not in self._feeds:
+            changes = self._store.state.notices.subscribe(self._presence, *topics)
+            self._feeds[name] = _Feed(changes, read)
+        feed = self._feeds[name]
+        feed.watchers += 1
+        self.count += 1
+        try:
+            # The feed may be a round behind, and the first message has to be current.
+            sent, reading = None, read()
+            while True:
+                superseded = feed.superseded
+                if reading.content != sent:
+                    sent = reading.content
+                    yield reading.message
+                await superseded.wait()
+                reading = feed.latest
+        finally:
+            self.count -= 1
+            feed.watchers -= 1
+            if not feed.watchers:
+                self._feeds.pop(name).close()
 
     async def _rounds(self, topics: Iterable[Topic]) -> Rounds:
         await self._store.sync()

@@ -34,7 +34,7 @@ def is_incomplete(state: State, app: str, roles: Roles) -> bool:
     return any(
         seat not in state.members_by_seat.groups
         for role in roles
-        for seat in state.sessions_by_group[app, role]
+        for seat in state.absences.groups.get((app, role), ())
     )
 
 

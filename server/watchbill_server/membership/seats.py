@@ -68,10 +68,10 @@ def vacate(state: State, seat: str, lease: int) -> Change:
 
 def give_up_on_missing(state: State, stopwatch: Stopwatch) -> Iterator[Change]:
     """Forgets the sessions that have not come back, so that their lists stop being stale."""
-    for row in state.sessions.rows.values():
-        held = any(key.revision == row.revision for key in state.members_by_seat[row.id].values())
-        if not held and stopwatch.elapsed("missing", row.id, row.revision) > RETURN_WINDOW:
-            yield Change().delete(state.sessions, row.id)
+    for absent in state.absences.groups.values():
+        for row in absent.values():
+            if stopwatch.elapsed("missing", row.id, row.revision) > RETURN_WINDOW:
+                yield Change().delete(state.sessions, row.id)
 
 
 def void_sessions(state: State) -> Iterator[Change]:

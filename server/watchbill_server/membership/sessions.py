@@ -75,10 +75,7 @@ class Sessions:
         self._by_seat.setdefault(claim.seat, []).append(session)
         grace = terms.reconnect_grace
         try:
-            if claim.resuming and self._state.sessions.get(claim.seat):
-                # A verdict of "displaced" is final, so it must not rest on an old view.
-                await self._store.sync()
-            await self._store.transact(lambda: seats.take(self._state, claim))
+            await self._take(claim)
             session.stored, session.heard_at = True, time.monotonic()
             self._state.notices.publish(self, claim.seat)
             self._check_time(session)
@@ -100,12 +97,12 @@ class Sessions:
     async def set_state(self, session: Session, state: MemberState.ValueType) -> None:
         if session.claim.member.state != state:
             session.claim.member.state = state
-            await self._store.transact(lambda: seats.update(self._state, session.claim))
+            await self._write(lambda: seats.update(self._state, session.claim))
 
     async def leave(self, session: Session) -> None:
         claim = session.claim
         self._forget(session)
-        await self._store.transact(
+        await self._write(
             lambda: (
                 seats.vacate(self._state, claim.seat, claim.lease)
                 if self._state.sessions.get(claim.seat) == claim.session
@@ -130,6 +127,22 @@ class Sessions:
 
         with state.notices.subscribe(self, state.sessions, state.members) as changes:
             await forever(step)
+
+    async def _take(self, claim: seats.Claim) -> None:
+        for key in self._state.members_by_seat[claim.seat].values():
+            if claim.resuming and key.revision == self._state.sessions.revision(claim.seat):
+                self._presence.note_arrival(key.lease)
+        try:
+            await self._write(lambda: seats.take(self._state, claim))
+        except ServiceError as refusal:
+            if refusal.reason is not Reason.DISPLACED:
+                raise
+            # That verdict is final, so it must not rest on an old view.
+            await self._store.sync()
+            await self._write(lambda: seats.take(self._state, claim))
+
+    async def _write(self, decide: Callable[[], Change | None]) -> None:
+        await self._store.transact(decide, shared=True)
 
     def _seats_touched(self, row_id: str) -> Iterator[str]:
         """`row_id` is a seat, or a public key's id, which has a state before its address."""

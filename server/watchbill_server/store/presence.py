@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import time
+from collections import Counter
 from pathlib import Path
 
 from watchbill_server.errors import Reason, StoreError
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 LEASE_TTL = 10
 """Members must notice that their replica is gone, and move, within this many seconds."""
 _RENEW_EVERY = 1.0
+_CROWD = 100
 _CONFIRMED_FOR = 3.5
 
 
@@ -33,6 +35,7 @@ class Presence:
         self._store = store
         self._record = record
         self._confirmed_at = -math.inf
+        self._arrivals: Counter[int] = Counter()
         record.process_space = process_space()
         record.process_start = _process_start(os.getpid())
 
@@ -48,13 +51,17 @@ class Presence:
     def has_peers(self) -> bool:
         return any(row_id != self.id for row_id in self._store.state.replicas.rows)
 
+    def note_arrival(self, lease: int) -> None:
+        """A member is moving here from that lease."""
+        self._arrivals[lease] += 1
+
     async def enter(self) -> None:
         self._confirmed_at = time.monotonic()
         self.lease = await self._store.etcd.grant_lease(LEASE_TTL)
         await self._store.transact(self._roll_call)
 
     async def keep(self) -> None:
-        async with running(self._announce_lapses()):
+        async with running(self._announce_lapses(), forever(self._prolong, _RENEW_EVERY)):
             await forever(self._renew)
 
     async def announce_stop(self) -> None:
@@ -84,6 +91,15 @@ class Presence:
             log.info("In touch with etcd again.")
             self._store.state.notices.publish(self)
         await asyncio.sleep(_RENEW_EVERY)
+
+    async def _prolong(self) -> None:
+        """Renews a lease for as long as a crowd is moving off it, however large the crowd.
+
+        A few members do not, since they are quick, and a lost replica's duties wait for its lease.
+        """
+        for lease in [lease for lease, count in self._arrivals.items() if count >= _CROWD]:
+            del self._arrivals[lease]
+            await self._store.etcd.renew_lease(lease)
 
     async def _announce_lapses(self) -> None:
         notices = self._store.state.notices

@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 from watchbill.v1 import member_pb2, node_pb2, node_set_pb2
 from watchbill_server.records import records_pb2 as records
 from watchbill_server.store import member_keys
+from watchbill_server.store.absences import Absences
 from watchbill_server.store.event_log import EventLog, PackedEvents
 from watchbill_server.store.notices import Notices
 from watchbill_server.store.ordering import Ordering
@@ -103,6 +104,7 @@ class State:
         self.members_by_seat = self.members.index(lambda row: member_keys.seat_of(row.value))
         self.members_by_node = self.members.index(lambda row: row.value.node_id or None)
         self.sessions_by_group = self.sessions.index(lambda row: member_keys.group_of_seat(row.id))
+        self.absences = Absences(self.sessions, self.members, self.members_by_seat)
         self.holders_by_subject = self.holders.index(lambda row: row.id.rpartition("/")[0])
         self.tokens_by_hash = self.tokens.index(lambda row: row.value.sha256)
         self.jobs_by_cluster = self.jobs.index(lambda row: row.value.cluster)

@@ -13,6 +13,7 @@ from watchbill_server.errors import Reason, StoreError
 from watchbill_server.records.records_pb2 import EventBatch
 from watchbill_server.store.etcd import AccessDeniedError, Etcd
 from watchbill_server.store.event_log import new_batch_id
+from watchbill_server.store.sharing import SharedCommits
 from watchbill_server.store.state import BARRIER_KEY, FIRST_MIRRORED_KEY, State
 from watchbill_server.store.tables import Change, Put, batches
 from watchbill_server.tasks import first_of, forever, ignore_outcome
@@ -39,6 +40,7 @@ class Store:
         }
         self._next_sync: asyncio.Task[None] | None = None
         self._syncing = asyncio.Lock()
+        self._shared = SharedCommits(self.commit)
 
     async def mirror(self) -> None:
         """Lists, then watches. Any break lists again, which covers compaction and a restore."""
@@ -60,18 +62,23 @@ class Store:
             if error.reason is Reason.STORE_FULL:
                 await self.sync()
             raise
-        await self._catch_up(reply.header.revision)
+        is_watched = any(put and key >= FIRST_MIRRORED_KEY for key, put in change.writes.items())
+        await self._catch_up(reply.header.revision, on_its_way=reply.succeeded and is_watched)
         return bool(reply.succeeded)
 
-    async def transact(self, decide: Callable[[], Change | None]) -> None:
+    async def transact(self, decide: Callable[[], Change | None], *, shared: bool = False) -> None:
         """Commits what `decide` makes of the state, deciding again after a conflict or a fault.
 
         A write of unknown outcome may have happened, so `decide` must recognise its own work.
+        `shared` is for writes that come in crowds. Only the first try shares a transaction, so
+        that nobody is held up twice by another's conflict.
         """
 
         async def attempt() -> None:
+            nonlocal shared
             while (change := decide()) and change.writes:
-                if await self.commit(change):
+                commit, shared = self._shared.commit if shared else self.commit, False
+                if await commit(change):
                     return
 
         await _patiently(attempt, time.monotonic() + _PATIENCE)
@@ -150,14 +157,17 @@ class Store:
             self._next_sync = None
             await _patiently(attempt, deadline)
 
-    async def _catch_up(self, revision: int) -> None:
+    async def _catch_up(self, revision: int, *, on_its_way: bool = False) -> None:
+        """Prompting for a revision that is `on_its_way` would only add to a busy watch's load."""
+
         def arrived() -> bool:
             return self.watching and self.state.revision >= revision
 
-        if await self.state.notices.until(arrived, _PROGRESS, timeout=0.03):
-            return
-        if self.watching:
-            await self._prompt_watch()
+        if not on_its_way:
+            if await self.state.notices.until(arrived, _PROGRESS, timeout=0.03):
+                return
+            if self.watching:
+                await self._prompt_watch()
         if not await self.state.notices.until(arrived, _PROGRESS, timeout=_PATIENCE):
             if self.watching:
                 self.etcd.move_on()

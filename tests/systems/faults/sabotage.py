@@ -21,16 +21,16 @@ from watchbill_server.store.tables import Change
 
 
 def unknown_reads_as_empty():
-    addresses, follow, watched = directory.supervisor_addresses, Watches.follow, []
+    addresses, share, watched = directory.supervisor_addresses, Watches.share, []
 
-    def remembering(watches, topics):
+    def remembering(watches, *args):
         watched[:] = [watches._presence]
-        return follow(watches, topics)
+        return share(watches, *args)
 
     def while_known(*args, **options):
         return addresses(*args, **options) if all(one.healthy for one in watched) else []
 
-    Watches.follow, Watches.stale, directory.supervisor_addresses = remembering, False, while_known
+    Watches.share, Watches.stale, directory.supervisor_addresses = remembering, False, while_known
 
 
 def reads_trust_the_mirror():
