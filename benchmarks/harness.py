@@ -1,5 +1,6 @@
 """What every row is given."""
 
+import ctypes
 import os
 import socket
 import sys
@@ -7,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
@@ -18,6 +20,11 @@ PYTHON = os.path.realpath(sys.executable)
 COLD = '[clusters.local]\ndriver = "local"'
 """A config like the default one, but with no warm slots."""
 
+
+TOOLS = Path(__file__).parents[1] / ".envs/bench/bin"
+"""A current etcd and the load generator, which `make bench-tools` builds."""
+
+T = TypeVar("T")
 Trial = Callable[[], float]
 
 
@@ -28,14 +35,16 @@ class Bench:
     runs: int | None = None
     """Overrides each row's own number of runs."""
 
-    def interleave(self, *trials: Trial, runs: int, warm_up: bool = True) -> list[list[float]]:
+    def interleave(
+        self, *trials: Callable[[], T], runs: int, warm_up: bool = True
+    ) -> list[list[T]]:
         """Each trial's samples. Trials take turns, so a change in the machine's load hits all.
 
         The warm-up is a round that is thrown away. It fills the bytecode and page caches.
         """
         for trial in trials if warm_up else ():
             trial()
-        samples: list[list[float]] = [[] for _ in trials]
+        samples: list[list[T]] = [[] for _ in trials]
         turns = list(zip(trials, samples, strict=True))
         for _ in range(self.runs or runs):
             for trial, results in turns:
@@ -63,6 +72,14 @@ def is_at_rest(client: Client) -> bool:
     """Whether the default queue has its warm slots ready, and no other job."""
     queue = client.get_queue()
     return queue.used_nodes == queue.warm_slots == queue.warm
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads. This clock counts nanoseconds, where /proc counts hundredths."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    return time.clock_gettime(clock.value)
 
 
 def wait_until(condition: Callable[[], object], timeout: float = 60, every: float = 0.02) -> None:

@@ -8,10 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.harness import wait_until
+from benchmarks.harness import TOOLS, wait_until
 from watchbill_server.access.certificates import new_authority, new_server_certificate
 from watchbill_server.store.etcd_program import installed_etcd
 from watchbill_server.testing import Service
+
+ON_CURRENT_ETCD = f'[etcd]\nprogram = "{TOOLS / "etcd"}"\n'
+"""A config with which a service embeds the same etcd as the baseline runs."""
+OWN_SESSION = {"start_new_session": True}
+"""As a service has. Linux shares the cores among sessions first, and then within each."""
 
 _ONE_CALL = """
 import sys, grpc
@@ -46,6 +51,12 @@ def child(command: list[str], **options: object) -> Iterator["subprocess.Popen[b
 class Etcd:
     address: str
     ca: Path
+    pid: int
+
+    @property
+    def config(self) -> str:
+        """For replicas that share it."""
+        return f'[etcd]\nendpoints = ["https://{self.address}"]\nca = "{self.ca}"\n'
 
     def etcdctl(self, *words: str) -> list[str]:
         program = installed_etcd().with_name("etcdctl")
@@ -54,22 +65,26 @@ class Etcd:
 
 @contextlib.contextmanager
 def plain_etcd(folder: Path) -> Iterator[Etcd]:
-    """One member with its default timings, over TLS."""
+    """One member of a current etcd with its default timings, over TLS."""
     authority = new_authority("benchmark")
     pair = new_server_certificate(authority, ["127.0.0.1"], 86400)
     folder.mkdir()
     (folder / "ca.pem").write_bytes(authority.certificate)
     (folder / "cert.pem").write_bytes(pair.certificate)
     (folder / "key.pem").write_bytes(pair.key)
-    etcd = Etcd(f"127.0.0.1:{free_port()}", folder / "ca.pem")
+    address = f"127.0.0.1:{free_port()}"
     flags = [
-        f"--listen-client-urls=https://{etcd.address}",
-        f"--advertise-client-urls=https://{etcd.address}",
+        f"--listen-client-urls=https://{address}",
+        f"--advertise-client-urls=https://{address}",
+        # With a port of its own for HTTP, etcd serves gRPC natively, as its manual recommends.
+        f"--listen-client-http-urls=https://127.0.0.1:{free_port()}",
         "--listen-peer-urls=http://127.0.0.1:0",
+        "--log-level=error",
         "--cert-file=cert.pem",
         "--key-file=key.pem",
     ]
-    with child([str(installed_etcd()), *flags], cwd=folder):
+    with child([str(TOOLS / "etcd"), *flags], cwd=folder, **OWN_SESSION) as process:
+        etcd = Etcd(address, folder / "ca.pem", process.pid)
         health = etcd.etcdctl("endpoint", "health")
         wait_until(lambda: subprocess.run(health, capture_output=True).returncode == 0)
         yield etcd

@@ -11,7 +11,7 @@ from aetcd import rpc
 
 from benchmarks.figures import Figure
 from benchmarks.harness import Bench
-from benchmarks.rows._baselines import Etcd, child, plain_etcd
+from benchmarks.rows._baselines import ON_CURRENT_ETCD, Etcd, child, plain_etcd
 from watchbill import Client
 from watchbill_server.testing import Service
 
@@ -26,7 +26,7 @@ _moments = random.Random(0)
 
 def measure(bench: Bench) -> Iterator[Figure]:
     with (
-        Service(bench.folder / "service") as service,
+        Service(bench.folder / "service", config=ON_CURRENT_ETCD) as service,
         service.client() as client,
         plain_etcd(bench.folder / "etcd") as etcd,
     ):

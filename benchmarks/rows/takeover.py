@@ -21,15 +21,14 @@ _ENDINGS = (
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    with plain_etcd(bench.folder / "etcd") as etcd:
-        config = f'[etcd]\nendpoints = ["https://{etcd.address}"]\nca = "{etcd.ca}"'
-        with (
-            Service(bench.folder / "first", config=config) as first,
-            Service(bench.folder / "second", config=config) as second,
-        ):
-            trials = [functools.partial(_resume, (first, second), how) for _, how, _ in _ENDINGS]
-            undisturbed = functools.partial(_resume, (first, second), None)
-            baseline, *samples = bench.interleave(undisturbed, *trials, runs=5, warm_up=False)
+    with (
+        plain_etcd(bench.folder / "etcd") as etcd,
+        Service(bench.folder / "first", config=etcd.config) as first,
+        Service(bench.folder / "second", config=etcd.config) as second,
+    ):
+        trials = [functools.partial(_resume, (first, second), how) for _, how, _ in _ENDINGS]
+        undisturbed = functools.partial(_resume, (first, second), None)
+        baseline, *samples = bench.interleave(undisturbed, *trials, runs=5, warm_up=False)
     for (ending, _, limit), ours in zip(_ENDINGS, samples, strict=True):
         work = f"Allocation resumes after {ending}"
         yield Figure(work, "s", ours, baseline, "a request with no fault", max_value=limit)
