@@ -16,7 +16,8 @@ scrape_configs:
     http_sd_configs:
       # The token stays in here, or it would be sent to every worker.
       - url: http://127.0.0.1:7480/discovery/prometheus?role=worker
-        authorization: {credentials_file: watchbill.token}
+        # Prometheus 2.42 has no default for the type here.
+        authorization: {type: Bearer, credentials_file: watchbill.token}
         refresh_interval: 15s
     relabel_configs:
       - action: labelmap

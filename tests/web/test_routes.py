@@ -6,6 +6,10 @@ import pytest
 from tests.support import eventually, run_cli
 from tests.web.visiting import families, metric, redeem, visit
 from watchbill import WatchbillError
+from watchbill_server import limits
+from watchbill_server.access.credentials import signed_in, token_hash
+from watchbill_server.records.records_pb2 import SignInRecord, TokenRecord
+from watchbill_server.store.state import State
 
 MANUAL = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
 INTERNAL = ("overview", "node", "log", "events", "app", "clusters", "hosts", "status")
@@ -32,9 +36,9 @@ def test_only_health_and_static_files_need_no_token(service):
 
 def test_a_token_for_another_app_sees_nothing_of_this_one(service, client, app, failed_node):
     token = client.create_token(app, "read", app="another").token
-    signed_in = redeem(service, service_link(service, token)).json["token"]
+    viewer = redeem(service, service_link(service, token)).json["token"]
     with client.register(app, "127.0.0.1:1", state="ready"):
-        for credential in (token, signed_in):
+        for credential in (token, viewer):
             for path in GUARDED:
                 about = f"?id={failed_node.id}" if path.endswith(("node", "log")) else ""
                 said = visit(service, path + about, credential).text
@@ -56,17 +60,33 @@ def test_a_link_signs_in_once_for_reading_until_its_token_ends(service, client, 
     token = client.create_token(app, "admin").token
     link = service_link(service, token)
     assert visit(service, "/metrics", link.url.partition("=")[2]).status == 401
-    signed_in = redeem(service, link).json["token"]
+    viewer = redeem(service, link).json["token"]
     assert redeem(service, link).status == 401
-    assert visit(service, "/internal/sign-in", signed_in, method="POST").status == 401
-    assert visit(service, "/internal/overview", signed_in).status == 200
-    with service.client(token=signed_in) as browser:
+    assert visit(service, "/internal/sign-in", viewer, method="POST").status == 401
+    assert visit(service, "/internal/overview", viewer).status == 200
+    with service.client(token=viewer) as browser:
         for more in (browser.create_dashboard_link, lambda: browser.publish_event(app, "a.b")):
             with pytest.raises(WatchbillError) as refusal:
                 more()
             assert refusal.value.reason == "SCOPE_TOO_LOW"
     client.revoke_token(app)
-    assert visit(service, "/internal/overview", signed_in).status == 401
+    assert visit(service, "/internal/overview", viewer).status == 401
+
+
+def test_links_past_a_tokens_limit_end_its_oldest(service, client, app):
+    with service.client(token=client.create_token(app, "read").token) as reader:
+        links = [reader.create_dashboard_link() for _ in range(limits.SIGN_INS_PER_TOKEN + 1)]
+    assert [redeem(service, link).status for link in links[:2]] == [401, 200]
+
+
+def test_a_sign_in_runs_out():
+    state, secret = State(), "wbview_1"
+    token = TokenRecord(info={"name": "reader"}, sha256="hash")
+    sign_in = SignInRecord(token_sha256="hash", expires_at=100)
+    state.tokens.store("reader", token.SerializeToString(), 1, 1, 0)
+    state.sign_ins.store(token_hash(secret), sign_in.SerializeToString(), 2, 2, 0)
+    assert signed_in(state, secret, now=99)
+    assert not signed_in(state, secret, now=100)
 
 
 def test_the_command_prints_a_link_with_no_token_in_it(service):

@@ -99,7 +99,7 @@ def nodes(groups: Groups, wanted: Filter, skip: int) -> Json:
     before = 0
     for some in chosen:
         if len(page) < PAGE and before + len(some) > skip:
-            some.sort(key=lambda row: (-row.created, row.id))
+            some.sort(key=lambda row: (-row.created, row.value.index, row.id))
             start = max(0, skip - before)
             page += some[start : start + PAGE - len(page)]
         before += len(some)
