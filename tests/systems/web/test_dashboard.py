@@ -88,6 +88,16 @@ def test_ten_thousand_nodes_are_explained_paged_and_searched(own_service, new_pa
     expect(page.get_by_role("row").filter(has_text="host-1")).to_contain_text("2 of 8")
 
 
+def test_a_queue_shows_its_warm_slots(own_service, new_page):
+    config = '[clusters.here]\ndriver = "local"\n[clusters.here.queues.main]\nwarm = 1'
+    with own_service(config=config).client() as client:
+        client.request_worker("demo", command=["sleep", "600"])
+        page = new_page(client.create_dashboard_link().url)
+    page.get_by_role("link", name="queues").click()
+    queue = page.get_by_role("row").filter(has=page.get_by_role("link", name="here/main"))
+    expect(queue.get_by_role("cell").nth(7)).to_have_text("1 of 1")
+
+
 def test_replicas_share_links_and_logs_and_say_when_they_are_stale(own_service, new_page, tmp_path):
     with EtcdServer(tmp_path / "etcd") as etcd:
         first, second = (own_service(args=["--etcd", etcd.url]) for _ in range(2))

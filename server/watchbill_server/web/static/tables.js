@@ -4,7 +4,7 @@ import { badge, facts, h, table } from "./dom.js";
 import { feed } from "./feeds.js";
 import { notice } from "./nodes.js";
 import { link } from "./place.js";
-import { age, counted, duration, memory, moment, number, word } from "./words.js";
+import { age, duration, memory, moment, number, word } from "./words.js";
 
 // Each asks a scheduler, which other people share.
 const HOSTS_EVERY = 30;
@@ -17,7 +17,7 @@ function showing({ data, error }, view) {
 export function queuesView(here) {
   return showing(feed("clusters", {}, 3), ({ clusters = [] }) => {
     const chosen = here.cluster ?? clusters[0]?.name;
-    const headings = ["Queue", "Driver", "Nodes", "CPUs", "Memory", "GPUs", "Pending", "Most for a node"];
+    const headings = ["Queue", "Driver", "Nodes", "CPUs", "Memory", "GPUs", "Pending", "Warm slots", "Most for a node"];
     const rows = clusters.flatMap(({ queues = [], driver }) => queues.map((one) => queueRow(one, driver)));
     const chip = ({ name }) =>
       h("a.chip", { href: link({ cluster: name, page: "" }), "aria-current": name === chosen && "true" }, name);
@@ -39,12 +39,13 @@ function queueRow(queue, driver) {
   return h(
     "tr",
     h("td", h("a", { href: link({ find: queue.name }, {}) }, queue.name), queue.is_default && h("small", " default")),
-    h("td", driver, queue.warm_slots > 0 && h("small", ` with ${counted(queue.warm_slots, "warm slot")}`)),
+    h("td", driver),
     use(queue.used_nodes, queue.total_nodes),
     use(queue.used_cpu, queue.total_cpu),
     use(queue.used_memory_bytes, queue.total_memory_bytes, memory),
     use(queue.used_gpus, queue.total_gpus),
     h("td", number(queue.pending_nodes)),
+    h("td", queue.warm && `${number(queue.warm_slots)} of ${number(queue.warm)}`),
     h("td", most.filter(Boolean).join(", ") || "no limit"),
   );
 }
