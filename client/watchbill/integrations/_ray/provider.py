@@ -120,8 +120,9 @@ class WatchbillNodeProvider(NodeProvider):  # type: ignore[misc]
         """Ray drops the cause of a failed launch, but `ray status` ends with this key's text."""
         text = "\nwatchbill:\n" + indent(printable("\n".join(lines)), " ") if lines else ""
         self._gcs.internal_kv_put(DEBUG_AUTOSCALING_ERROR.encode(), text.encode(), True)
-        for news in self._troubles.take_news():
-            publish_error_to_driver("watchbill", f"watchbill: {printable(news)}", self._gcs)
+        # As one message, since of several in quick succession a program may get only the last.
+        if news := "\n".join(f"watchbill: {each}" for each in self._troubles.take_news()):
+            publish_error_to_driver("watchbill", printable(news), self._gcs)
 
 
 def _credentials() -> dict[str, str]:
