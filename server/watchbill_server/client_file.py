@@ -2,18 +2,12 @@
 
 import contextlib
 import json
-import socket
-import time
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from watchbill._addresses import parse_address
-from watchbill.v1.admin_pb2 import SCOPE_ADMIN, TokenInfo
-from watchbill_server.access.credentials import identify
-from watchbill_server.access.tokens import create_token
-from watchbill_server.allocation.tags import random_id
-from watchbill_server.errors import ServiceError
+from watchbill_server.access.tokens import shared_admin_token
 from watchbill_server.files import write_private
 from watchbill_server.listener import Security
 from watchbill_server.store.store import Store
@@ -24,13 +18,10 @@ class ClientFile:
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "client.json"
         self._content: dict[str, Any] = {}
-        self._last_token, self.last_port, self.last_http_port = "", 0, 0
+        self.last_port, self.last_http_port = 0, 0
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             last = json.loads(self.path.read_text())
-            self._last_token, self.last_port = (
-                str(last["token"]),
-                parse_address(last["server"]).port,
-            )
+            self.last_port = parse_address(last["server"]).port
             self.last_http_port = urlsplit(last["http"]).port or 0
 
     async def prepare(self, store: Store, address: str, http: str, security: Security) -> None:
@@ -39,7 +30,7 @@ class ClientFile:
             write_private(ca, security.ca.decode())
         self._content = {
             "server": address,
-            "token": await self._admin_token(store),
+            "token": await shared_admin_token(store),
             "ca": str(ca) if security.ca else "",
             "http": http,
             "insecure": security.credentials is None,
@@ -58,14 +49,3 @@ class ClientFile:
 
         with store.state.notices.subscribe(store.state.replicas) as changes:
             await forever(step)
-
-    async def _admin_token(self, store: Store) -> str:
-        """The last one while it is good, so that copies of it keep working."""
-        try:
-            caller = identify(store.state, self._last_token, time.time())
-            if caller.scope == SCOPE_ADMIN and not caller.app:
-                return self._last_token
-        except ServiceError:
-            pass
-        name = f"serve-{socket.gethostname().partition('.')[0][:40]}-{random_id(5)}"
-        return await create_token(store, TokenInfo(name=name, scope=SCOPE_ADMIN))

@@ -3,7 +3,8 @@
 Users' tokens are random, and stored as hashes. Those of jobs and nodes are signed and not stored:
 a node's ends with its incarnation, or with its app's secret. A job's only ever opens that job,
 and outlasts its record so that a late runner can be told to go. A browser's sign-in is stored as a
-hash too, and reads what the token behind it may.
+hash too, and reads what the token behind it may. The replicas' own is stored as a user's is, but is
+worked out from its name, so that a replica with no files has it too.
 """
 
 import hashlib
@@ -57,6 +58,10 @@ ANYONE = Caller("anyone", pb.SCOPE_ADMIN)
 
 def new_user_token() -> str:
     return f"{_USER}_{secrets.token_hex(24)}"
+
+
+def replicas_token(state: State, name: str) -> str:
+    return f"{_USER}_{_signature(state, f'{_USER}_{name}')}"
 
 
 def token_hash(token: str) -> str:
@@ -149,5 +154,9 @@ def _matches(given: str, right: str) -> bool:
 
 
 def _signed(state: State, claims: str, secret: bytes = b"") -> str:
-    signature = hmac.digest(state.installation.signing_key + secret, claims.encode(), "sha256")
-    return f"{claims}_{signature[:24].hex()}"
+    return f"{claims}_{_signature(state, claims, secret)}"
+
+
+def _signature(state: State, claims: str, secret: bytes = b"") -> str:
+    key = state.installation.signing_key + secret
+    return hmac.digest(key, claims.encode(), "sha256")[:24].hex()

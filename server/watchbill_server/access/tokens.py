@@ -1,13 +1,15 @@
 """Makes and revokes users' tokens."""
 
+import secrets
 import time
 
 from watchbill._values import suggest
-from watchbill.v1.admin_pb2 import TokenInfo
+from watchbill.v1.admin_pb2 import SCOPE_ADMIN, TokenInfo
 from watchbill_server import limits
-from watchbill_server.access.credentials import Caller, new_user_token, token_hash
+from watchbill_server.access.credentials import Caller, new_user_token, replicas_token, token_hash
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import TokenRecord
+from watchbill_server.store.state import ONLY, State
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change
 
@@ -40,6 +42,33 @@ async def create_token(store: Store, info: TokenInfo, ttl: float | None = None) 
     await store.sync()
     await store.transact(decide)
     return token
+
+
+async def shared_admin_token(store: Store) -> str:
+    """The one token that every replica gives its own account. Once it is revoked, a new one."""
+    state = store.state
+
+    def decide() -> Change | None:
+        if _find_shared(state):
+            return None
+        info = TokenInfo(name=f"serve-{secrets.token_hex(6)}", scope=SCOPE_ADMIN)
+        info.created_at.GetCurrentTime()
+        record = TokenRecord(info=info, sha256=token_hash(replicas_token(state, info.name)))
+        # Rewriting the installation makes replicas that start together conflict, so one wins.
+        change = Change().put(state.installations, ONLY, state.installation)
+        return change.put(state.tokens, info.name, record)
+
+    await store.sync()
+    while not (token := _find_shared(state)):
+        await store.transact(decide)
+    return token
+
+
+def _find_shared(state: State) -> str | None:
+    for name, row in state.tokens.rows.items():
+        if row.value.sha256 == token_hash(token := replicas_token(state, name)):
+            return token
+    return None
 
 
 async def revoke_token(store: Store, name: str, caller: Caller) -> None:
