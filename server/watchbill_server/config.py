@@ -174,7 +174,8 @@ _DEFAULT_CLUSTERS = {"local": {"driver": "local", "queues": {"default": _DEFAULT
 def load_config(path: Path | None) -> Config:
     """Raises ValueError that names each wrong key."""
     settings = check_table(Settings, read_toml(path) if path else {})
-    tables: Mapping[str, dict[str, Any]] = settings.clusters or _DEFAULT_CLUSTERS
+    is_named = "clusters" in settings.model_fields_set
+    tables: Mapping[str, dict[str, Any]] = settings.clusters if is_named else _DEFAULT_CLUSTERS
     folder = path.absolute().parent if path else Path.cwd()
     clusters = {name: _check_cluster(name, table, folder) for name, table in tables.items()}
     queues = [f"{name}/{queue}" for name in clusters for queue in clusters[name].queues]

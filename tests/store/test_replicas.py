@@ -4,9 +4,11 @@ import contextlib
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
-from watchbill import AuthenticationError
+from tests.support import SLEEP
+from watchbill import AuthenticationError, WatchbillError
 from watchbill_server.testing import Service
 
 
@@ -33,3 +35,19 @@ def test_replicas_with_fresh_state_folders_share_one_admin_token(own_etcd, tmp_p
         assert len(token_names(second)) == 1
         with second.client(token=old) as client, pytest.raises(AuthenticationError):
             client.get_status()
+
+
+def test_a_replica_with_an_empty_table_of_clusters_leaves_the_nodes_to_another(
+    own_etcd, own_service
+):
+    args = ["--etcd", own_etcd().url]
+    front = own_service(args=args, config="[clusters]")
+    with front.client() as client:
+        assert not client.list_clusters()
+        with pytest.raises(WatchbillError, match="no replica has a cluster"):
+            client.request_worker("demo", command=SLEEP)
+        back = own_service(args=args)
+        node = client.request_worker("demo", command=SLEEP)
+        parents = {parent.pid for parent in psutil.Process(node.pid).parents()}
+        assert back.pid in parents
+        client.release_worker(node.id)

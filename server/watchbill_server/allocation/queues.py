@@ -44,6 +44,8 @@ def choose_queue(state: State, asked: str, default: str) -> str:
             f"queue: several could be meant; name one of {', '.join(matches)}, "
             "or set default_queue in the service's config."
         )
+    elif not queues:
+        message = "queue: no replica has a cluster; start one whose config names a cluster."
     else:
         message = f"queue: there is no queue {name[:130]!r}; {suggest(name, queues)}"
     raise ServiceError(Reason.UNKNOWN_QUEUE, message)
