@@ -4,8 +4,8 @@
     cluster.kubectl("apply", "--kustomize", folder)
 
 Pods reach the box at HOST_IP, the box reaches pods at their addresses, and in-cluster clients
-reach the API. There is no DNS and no kube-proxy, and nothing can be pulled.
-`make install-kubernetes` installs what it needs.
+reach the API. There is no kube-proxy, and no DNS unless it is given a CoreDNS. Nothing can be
+pulled. `make install-kubernetes` installs what it needs.
 """
 
 import contextlib
@@ -32,6 +32,7 @@ PATIENCE = 120
 _API_IP = "10.98.0.1"
 _PAUSE = "localhost/pause:1"
 _ETCD = "http://127.0.0.1:12379"
+_COREFILE = ". {{\nkubernetes cluster.local {{\nkubeconfig {} test\n}}\n}}\n"
 _CONTAINERD = """
 version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]
@@ -53,9 +54,9 @@ def require_box():
 
 
 class Cluster:
-    def __init__(self, folder=Path("/var/lib/cluster")):
+    def __init__(self, folder=Path("/var/lib/cluster"), *, coredns=None):
         require_box()
-        self.folder, self._daemons = folder, {}
+        self.folder, self._coredns, self._daemons = folder, coredns, {}
         (folder / "cni").mkdir(parents=True)
         self._token = secrets.token_hex()
         self.kubeconfig = self.write_kubeconfig("admin", self._token)
@@ -79,6 +80,9 @@ class Cluster:
             *("--service-account-private-key-file=sa.key", "--root-ca-file=certs/apiserver.crt"),
             f"--flex-volume-plugin-dir={self.folder}/plugins",
         )
+        if self._coredns:
+            (self.folder / "Corefile").write_text(_COREFILE.format(self.kubeconfig))
+            self._start("dns", self._coredns)
         self._start_kubelet()
         self._until(lambda: self.get("namespaces/default/serviceaccounts"))
         self._until(lambda: any(not node["spec"].get("taints") for node in self.get("nodes")))
@@ -183,6 +187,8 @@ class Cluster:
             "oomScoreAdj": 0,
             "makeIPTablesUtilChains": False,
             "resolvConf": "",
+            "clusterDNS": [HOST_IP] if self._coredns else [],
+            "clusterDomain": "cluster.local",
             "volumePluginDir": f"{self.folder}/plugins",
             "imageGCHighThresholdPercent": 100,
             "evictionHard": {"memory.available": "10Mi"},

@@ -25,6 +25,8 @@ def write_image(archive, name, fill=lambda layer: None, env=(), **config):
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w", dereference=True) as layer:
         _add(layer, "tmp", type=tarfile.DIRTYPE, mode=0o1777)
+        _add(layer, "etc/passwd", b"root:x:0:0::/:/bin/sh\n")
+        _add(layer, "usr/bin/env", type=tarfile.SYMTYPE, linkname="/bin/busybox")
         layer.add(_BUSYBOX, "bin/busybox")
         for applet in set(_output(_BUSYBOX, "--list").split()) - {"busybox"}:
             _add(layer, f"bin/{applet}", type=tarfile.SYMTYPE, linkname="busybox")
@@ -68,7 +70,7 @@ def write_python_image(prefix, archive, name, packages=None, env=()):
             return None if Path(entry.name).name in _UNNEEDED else entry
 
         linked = _output("ldd", python, *library.glob("lib-dynload/*.so"), *for_wheels)
-        for path in {os.path.normpath(one) for one in re.findall(r"(/\S+)(?: \(0x|:\n)", linked)}:
+        for path in {*for_wheels, *map(os.path.normpath, re.findall(r"(/\S+) \(0x", linked))}:
             layer.add(path, place(path))
         layer.add(python, place(python))
         layer.add(library, place(library), filter=wanted)
