@@ -9,7 +9,8 @@ from tests.systems.batch.user import LISTEN
 
 
 def findings(service, *args):
-    done = run_cli(service, "doctor", "--json", f"--timeout={PATIENCE}", *args, check=False)
+    words = ["doctor", "--json", f"--timeout={PATIENCE}", *args]
+    done = run_cli(service, *words, check=False, timeout=3 * PATIENCE)
     print(done.stdout, done.stderr)
     return {each["subject"]: each for each in map(json.loads, done.stdout.splitlines())}
 
