@@ -20,14 +20,17 @@ from watchbill_server.testing import Service
 NEEDS = ("install-yarn",)
 
 _SHELL = "org.apache.hadoop.yarn.applications.distributedshell.Client"
-_DEFAULT_HEARTBEAT = {"yarn.resourcemanager.nodemanagers.heartbeat-interval-ms": 1000}
+_SETTINGS = {
+    "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms": 1000,  # Hadoop's default.
+    "yarn.nodemanager.vmem-check-enabled": "false",  # The shell's master would not pass it.
+}
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
     inside = [sys.executable, "-m", __name__, str(bench.runs or 7)]
     root = Path(__file__).parents[2]
     output = subprocess.check_output(["tests/systems/batch/box", *inside], cwd=root)
-    cold, warm, baseline = json.loads(output)
+    baseline, cold, warm = json.loads(output)
     against = "the same command by the distributed shell, until it listens"
     for case, ours in [("with no master", cold), ("with a master running", warm)]:
         yield Figure(f"Request until ready on YARN, {case}", "s", ours, baseline, against, 1.5)
@@ -37,7 +40,7 @@ def _samples(runs: int) -> list[list[float]]:
     machines.prepare_login_host()
     host = machines.add_compute_host(1)
     os.chdir(machines.HOME)
-    hadoop = Hadoop(machines.ROOT / "hadoop", [host], 20000, further=_DEFAULT_HEARTBEAT).start()
+    hadoop = Hadoop(machines.ROOT / "hadoop", [host], 20000, further=_SETTINGS).start()
     config, ports = hadoop.config(master_idle=600), iter(range(8000, 9000))
 
     def settle() -> None:
@@ -77,15 +80,21 @@ def _samples(runs: int) -> list[list[float]]:
             words += ["-shell_command", " ".join(http_server(host.ip, port))]
             command, env = hadoop.java(_SHELL, *words, as_user=True), hadoop.env
             began = time.perf_counter()
-            with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL) as shell:
+            log = hadoop.folder / "shell.log"
+            with (
+                log.open("w") as output,
+                subprocess.Popen(command, env=env, stdout=output, stderr=output) as shell,
+            ):
                 try:
-                    wait_until(lambda: is_listening(host.ip, port), every=0.002)
+                    wait_until(lambda: is_listening(host.ip, port) or shell.poll(), 120, 0.01)
+                    assert not shell.poll(), log.read_text()[-3000:]
                     return time.perf_counter() - began
                 finally:
                     shell.kill()
                     clear()
 
-        return Bench(machines.HOME).interleave(with_no_master, with_a_master, by_shell, runs=runs)
+        trials = (by_shell, with_no_master, with_a_master)
+        return Bench(machines.HOME).interleave(*trials, runs=runs)
 
 
 if __name__ == "__main__":
