@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import TOOLS, cpu_seconds, resident_mb
+from benchmarks.harness import COLD, TOOLS, cpu_seconds, resident_mb
 from benchmarks.rows._baselines import ON_CURRENT_ETCD, OWN_SESSION, child, plain_etcd
 from watchbill_server.testing import Service
 
@@ -62,9 +62,9 @@ class Side:
 
 @contextlib.contextmanager
 def on_watchbill(parent: Path) -> Iterator[Side]:
-    """A fresh replica with its default settings, and its embedded etcd."""
+    """A fresh replica with no warm slots, and its embedded etcd."""
     with (
-        Service(tempfile.mkdtemp(dir=parent), config=ON_CURRENT_ETCD) as service,
+        Service(tempfile.mkdtemp(dir=parent), config=ON_CURRENT_ETCD + COLD) as service,
         on_replicas(service) as side,
     ):
         yield side

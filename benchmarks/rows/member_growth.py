@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.figures import Figure
-from benchmarks.harness import Bench, resident_mb
+from benchmarks.harness import COLD, Bench, resident_mb
 from benchmarks.rows._baselines import plain_etcd
 from benchmarks.rows._load import on_replicas, scaled
 from watchbill_server.testing import Service
@@ -43,13 +43,13 @@ def _costs(folder: Path, members: int) -> tuple[float, ...]:
     """Reads go to a second replica, whose CPU is free of the members' heartbeats."""
     with (
         plain_etcd(folder / "etcd") as etcd,
-        Service(folder / "holder", config=etcd.config) as holder,
+        Service(folder / "holder", config=etcd.config + COLD) as holder,
         on_replicas(holder) as crowd,
     ):
         crowd.step("join", members)
         memory = crowd.memory_mb() + resident_mb(etcd.pid)
         began = time.perf_counter()
-        with Service(folder / "reader", config=etcd.config) as reader:
+        with Service(folder / "reader", config=etcd.config + COLD) as reader:
             start = time.perf_counter() - began
             with on_replicas(reader) as side:
                 side.step("expect", members)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.figures import Figure
-from benchmarks.harness import Bench
+from benchmarks.harness import COLD, Bench
 from benchmarks.rows._baselines import plain_etcd
 from benchmarks.rows._load import on_replicas, scaled
 from watchbill_server.store.presence import LEASE_TTL
@@ -31,8 +31,8 @@ def measure(bench: Bench) -> Iterator[Figure]:
 def _move(folder: Path) -> tuple[float, int, int]:
     with (
         plain_etcd(folder / "etcd") as etcd,
-        Service(folder / "doomed", config=etcd.config) as doomed,
-        Service(folder / "survivor", config=etcd.config) as survivor,
+        Service(folder / "doomed", config=etcd.config + COLD) as doomed,
+        Service(folder / "survivor", config=etcd.config + COLD) as survivor,
         on_replicas(doomed, survivor) as side,
         survivor.client() as client,
     ):
