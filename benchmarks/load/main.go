@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials"
 )
 
@@ -77,6 +78,9 @@ func main() {
 	}
 }
 
+// With thousands of handshakes to compute, this one process would be late with its heartbeats.
+var handshakes = make(chan struct{}, 200)
+
 type dialer struct {
 	servers []string
 	options []grpc.DialOption
@@ -107,7 +111,14 @@ func (d dialer) first() *grpc.ClientConn { return d.dial(d.servers[0]) }
 func (d dialer) last() *grpc.ClientConn  { return d.dial(d.servers[len(d.servers)-1]) }
 
 func (d dialer) dial(server string) *grpc.ClientConn {
-	return must(grpc.NewClient("passthrough:///"+server, d.options...))
+	handshakes <- struct{}{}
+	defer func() { <-handshakes }()
+	connection := must(grpc.NewClient("passthrough:///"+server, d.options...))
+	for state := connection.GetState(); state != connectivity.Ready; state = connection.GetState() {
+		connection.Connect()
+		connection.WaitForStateChange(background, state)
+	}
+	return connection
 }
 
 func check(err error) {
