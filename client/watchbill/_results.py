@@ -482,7 +482,7 @@ class Job:
     cluster: str
     queue: str
     job_id: str
-    nodes: tuple[str, ...]
+    node_ids: tuple[str, ...]
     unrecorded: bool
     cancelling: bool
     created_at: datetime | None

@@ -80,7 +80,7 @@ class World:
         return node, eventually(lambda: file.exists() and file.read_text().strip())
 
     def job_of(self, node):
-        return next(job for job in self.client.list_jobs() if node.id in job.nodes)
+        return next(job for job in self.client.list_jobs() if node.id in job.node_ids)
 
     def job_credential(self, node):
         """A runner keeps its credential in memory alone, so this one is signed afresh."""

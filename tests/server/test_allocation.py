@@ -65,7 +65,7 @@ def test_promise_5_a_request_that_times_out_leaves_nothing(client, app):
     [node] = client.list_nodes(app, include_ended=True)
     assert (node.state, node.reason) == ("failed", "timeout")
     assert not node.pid or not is_running(node.pid)
-    eventually(lambda: not [job for job in client.list_jobs() if node.id in job.nodes])
+    eventually(lambda: not [job for job in client.list_jobs() if node.id in job.node_ids])
 
 
 def test_a_timeout_holds_with_no_caller_and_takes_the_ready_nodes_too(client, app, tmp_path):

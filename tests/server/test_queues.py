@@ -125,7 +125,7 @@ def test_a_job_whose_submit_had_no_answer_is_found_and_not_submitted_again(clien
 
 def test_an_operator_can_cancel_a_job(client):
     node = client.request_worker("demo", command=SLEEP, queue="plain/small")
-    [job] = [job for job in client.list_jobs() if node.id in job.nodes]
+    [job] = [job for job in client.list_jobs() if node.id in job.node_ids]
     client.cancel_job(job.id)
     assert in_state(client, node, "failed").reason == "cancelled"
 

@@ -41,7 +41,7 @@ def _row(job: Job) -> list[str]:
     marks = (mark for mark in ("cancelling", "unrecorded", "warm") if getattr(job, mark))
     state = next(marks, "recorded")
     age = format_age(job.created_at)
-    return [job.id, job.queue or job.cluster, job.job_id, state, age, " ".join(job.nodes)]
+    return [job.id, job.queue or job.cluster, job.job_id, state, age, " ".join(job.node_ids)]
 
 
 @jobs.command()

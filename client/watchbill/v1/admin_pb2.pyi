@@ -487,7 +487,7 @@ class Job(google.protobuf.message.Message):
     CLUSTER_FIELD_NUMBER: builtins.int
     QUEUE_FIELD_NUMBER: builtins.int
     JOB_ID_FIELD_NUMBER: builtins.int
-    NODES_FIELD_NUMBER: builtins.int
+    NODE_IDS_FIELD_NUMBER: builtins.int
     UNRECORDED_FIELD_NUMBER: builtins.int
     CANCELLING_FIELD_NUMBER: builtins.int
     CREATED_AT_FIELD_NUMBER: builtins.int
@@ -507,7 +507,7 @@ class Job(google.protobuf.message.Message):
     warm: builtins.bool
     """True for a warm slot, which has no node yet."""
     @property
-    def nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    def node_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The nodes that it was submitted for."""
 
     @property
@@ -521,14 +521,14 @@ class Job(google.protobuf.message.Message):
         cluster: builtins.str = ...,
         queue: builtins.str = ...,
         job_id: builtins.str = ...,
-        nodes: collections.abc.Iterable[builtins.str] | None = ...,
+        node_ids: collections.abc.Iterable[builtins.str] | None = ...,
         unrecorded: builtins.bool = ...,
         cancelling: builtins.bool = ...,
         created_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         warm: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["created_at", b"created_at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cancelling", b"cancelling", "cluster", b"cluster", "created_at", b"created_at", "id", b"id", "job_id", b"job_id", "nodes", b"nodes", "queue", b"queue", "unrecorded", b"unrecorded", "warm", b"warm"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cancelling", b"cancelling", "cluster", b"cluster", "created_at", b"created_at", "id", b"id", "job_id", b"job_id", "node_ids", b"node_ids", "queue", b"queue", "unrecorded", b"unrecorded", "warm", b"warm"]) -> None: ...
 
 global___Job = Job
 

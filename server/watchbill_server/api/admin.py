@@ -176,7 +176,7 @@ def _job(row: Row[JobRecord]) -> pb.Job:
         cluster=record.cluster,
         queue=record.queue,
         job_id=record.job_id,
-        nodes=record.node_ids,
+        node_ids=record.node_ids,
         unrecorded=record.unrecorded,
         cancelling=record.cancelling,
         warm=is_slot(record),

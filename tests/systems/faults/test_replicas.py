@@ -35,7 +35,9 @@ def test_any_replica_serves_any_call(rig):
             assert second.get_supervisors(APP).addresses == (member.address,)
         node = start_worker(rig, first, f"healthy-{turn}")
         assert start_worker(rig, second, node.request_id).id == node.id
-        assert [job.nodes for job in third.list_jobs() if node.id in job.nodes] == [(node.id,)]
+        assert [job.node_ids for job in third.list_jobs() if node.id in job.node_ids] == [
+            (node.id,)
+        ]
         fresh = second.reconstruct_worker(APP, node.address)
         assert (fresh.address, fresh.incarnation) == (node.address, 2)
         assert third.release_worker(APP, node.id)[0].state == "finished"
