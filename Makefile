@@ -8,7 +8,7 @@ GENERATED := client/watchbill/v1 client/watchbill/runner/v1 server/watchbill_ser
 # The tests start thousands of Python processes, which would each compile the source afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint protos check-protos etcd clean
+.PHONY: demo test lint protos check-protos surface etcd clean
 
 demo: .venv/.server
 	$(BIN)/watchbill demo
@@ -22,6 +22,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
+	$(BIN)/buf breaking --against tests/release/protos.binpb
 	$(BIN)/buf format --diff --exit-code
 
 protos: .envs/protos/.ready
@@ -31,6 +32,12 @@ check-protos: .envs/protos/.ready
 	rm -rf build/protos
 	scripts/generate-protos .envs/protos/bin build/protos
 	for folder in $(GENERATED); do diff -r -x __init__.py -x __pycache__ $$folder build/protos/$$folder || exit; done
+
+# Whatever this adds must stay in every later release.
+surface: .venv/.dev
+	$(BIN)/buf breaking --against tests/release/protos.binpb
+	$(BIN)/buf build --exclude-source-info --output tests/release/protos.binpb
+	$(BIN)/python -m tests.release.surface
 
 clean:
 	rm -rf .venv .envs build

@@ -1,0 +1,182 @@
+"""Makes the fixture of a stored format, and puts one back in place.
+
+python -m tests.release.stored tests/release/format_N
+"""
+
+import base64
+import contextlib
+import dataclasses
+import json
+import os
+import secrets
+import shutil
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import grpc
+from aetcd import rpc
+
+from tests.etcd_server import EtcdServer
+from tests.support import eventually
+from watchbill import NodeFailedError
+from watchbill_server.access.certificates import new_authority
+from watchbill_server.records.records_pb2 import AppRecord, Installation
+from watchbill_server.testing import Service
+
+CONFIG = """\
+default_queue = "pretend/main"
+[limits]
+keep_ended = "3000d"
+keep_events = "3000d"
+[clusters.here]
+driver = "local"
+[clusters.pretend]
+driver = "dummy"
+[clusters.pretend.queues.main]
+total_nodes = 10
+[clusters.pretend.queues.warm]
+warm = 1
+"""
+_INSTALLATION = "watchbill/private/installation/only"
+_APPS = "watchbill/private/apps/"
+_LEASE_SECONDS = 600
+
+
+def answers(client):
+    """What the service tells its users of the stored records."""
+    [node_set] = client.list_node_sets("")
+    told = {
+        "apps": client.list_apps(),
+        "nodes": client.list_nodes("", include_ended=True),
+        "node_set": client.get_node_set(node_set.id),
+        "jobs": client.list_jobs(),
+        "queues": client.list_queues("pretend"),
+        "tokens": [token for token in client.list_tokens() if token.name == "reader"],
+        "members": client.list_members("shop").members,
+        "events": list(client.watch_events("", follow=False)),
+        "logs": [
+            list(client.stream_logs(node.id))
+            for node in client.list_nodes("shop", request_id="fails", include_ended=True)
+        ],
+    }
+    return json.loads(json.dumps(told, default=_plain))
+
+
+def install(fixture, state_dir):
+    """Writes each key at the revision that it had, since cursors and orders rest on those."""
+    shutil.copytree(fixture / "state", state_dir)
+    writes = defaultdict(list)
+    for pair in json.loads((fixture / "etcd.json").read_text()):
+        for revision in {pair["created"], pair["modified"]}:
+            writes[revision].append(pair)
+    with (
+        EtcdServer(state_dir / "etcd") as etcd,
+        grpc.insecure_channel(f"127.0.0.1:{etcd.port}", [("grpc.enable_http_proxy", 0)]) as channel,
+    ):
+        lease = rpc.LeaseStub(channel).LeaseGrant(rpc.LeaseGrantRequest(TTL=_LEASE_SECONDS)).ID
+        for revision in range(2, max(writes) + 1):
+            puts = [
+                rpc.PutRequest(
+                    key=pair["key"].encode(),
+                    value=_with_secrets(pair["key"], base64.b64decode(pair["value"]), fresh=True),
+                    lease=lease * pair["leased"],
+                )
+                for pair in writes[revision]
+            ] or [rpc.PutRequest(key=b"filler")]
+            reply = rpc.KVStub(channel).Txn(
+                rpc.TxnRequest(success=[{"request_put": put} for put in puts])
+            )
+            assert reply.header.revision == revision
+
+
+def make(fixture):
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        service = stack.enter_context(Service(folder, config='[limits]\nkeep_events = "1s"'))
+        with service.client() as client:
+            client.publish_event("shop", "shop.forgotten")
+            eventually(lambda: not list(client.watch_events(follow=False)))
+        service.stop()
+        service.config = CONFIG
+        client = stack.enter_context(service.start().client())
+        _use_everything(client, stack)
+        fixture.mkdir()
+        (fixture / "config.toml").write_text(CONFIG)
+        _write(fixture / "answers.json", answers(client))
+        _write(fixture / "etcd.json", list(_keys(service.state_dir)))
+        for name, blanked in (
+            ("client.json", {"token": "", "ca": "ca.pem"}),
+            ("etcd/program.json", {"program": "etcd"}),
+        ):
+            content = json.loads((service.state_dir / name).read_text())
+            _write(fixture / "state" / name, content | blanked)
+
+
+def _use_everything(client, stack):
+    template = {"command": ["work", "{port}"], "env": {"MODE": "fast"}, "setup": ["true"]}
+    client.apply_app("shop", supervisor=template, workers={"default": {**template, "count": 2}})
+    client.wait_app("shop")
+    stack.enter_context(client.register("shop", "127.0.0.1:1", labels={"zone": "a"}))
+    stack.enter_context(client.hold_nodes("shop", "owner"))
+    client.request_worker("shop", request_id="owned", owner="owner", memory_bytes="1GiB")
+    client.release_worker(client.request_worker("shop").id)
+    client.release_worker("shop", request_id="never-came")
+    node_set = client.wait_node_set(client.create_node_set("shop", 2).id)
+    client.annotate_node_set(node_set.id, annotations={"step": "7"})
+    with contextlib.suppress(NodeFailedError):
+        fails = ["sh", "-c", "echo no licence; exit 3", "{port}"]
+        client.request_worker("shop", request_id="fails", queue="here", command=fails, cwd="/")
+    client.create_dashboard_link()
+    client.create_token("reader", "read", app="shop")
+    client.publish_event("shop", "shop.opened", data={"by": "fixture"}, request_id="opened")
+    eventually(lambda: client.get_queue("pretend/warm").warm_slots)
+    eventually(lambda: len(client.list_jobs()) == 6)
+
+
+def _keys(state_dir):
+    options = [("grpc.default_authority", "localhost")]
+    with grpc.insecure_channel(f"unix:{state_dir}/etcd/client:0", options) as channel:
+        pairs = rpc.KVStub(channel).Range(rpc.RangeRequest(key=b"\0", range_end=b"\0")).kvs
+    for pair in pairs:
+        value = _with_secrets(pair.key.decode(), pair.value, fresh=False)
+        yield {
+            "key": pair.key.decode(),
+            "value": base64.b64encode(value).decode(),
+            "created": pair.create_revision,
+            "modified": pair.mod_revision,
+            "leased": bool(pair.lease),
+        }
+
+
+def _with_secrets(key, value, *, fresh):
+    """The fixture holds none. Each run gets fresh ones."""
+    secret = secrets.token_bytes(32) if fresh else b""
+    if key == _INSTALLATION:
+        record = Installation.FromString(value)
+        authority = new_authority(record.id)
+        record.ca_key, record.ca_certificate = authority if fresh else (b"", b"")
+        record.signing_key = secret
+    elif key.startswith(_APPS):
+        record = AppRecord.FromString(value)
+        record.secret = secret
+    else:
+        return value
+    return record.SerializeToString()
+
+
+def _plain(value):
+    if dataclasses.is_dataclass(value):
+        return vars(value)
+    return dict(value) if hasattr(value, "items") else str(value)
+
+
+def _write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1]).absolute()
+    os.chdir("/")  # Records hold their caller's folder.
+    make(target)

@@ -1,0 +1,58 @@
+"""What an earlier release stored opens whole. A fixture is never changed once it is released."""
+
+import base64
+import json
+from pathlib import Path
+
+import pytest
+from google.protobuf.message import Message
+
+from tests.release.stored import answers, install
+from watchbill import AlreadyExistsError
+from watchbill_server.store.state import FORMAT, State
+from watchbill_server.testing import Service
+
+HERE = Path(__file__).parent
+FIXTURES = pytest.mark.parametrize("fixture", sorted(HERE.glob("format_*")), ids=lambda f: f.name)
+
+
+def cut_to(now, then):
+    """Later releases may tell more: further fields, and further events."""
+    if isinstance(then, dict):
+        return {key: cut_to(now[key], then[key]) for key in then}
+    if isinstance(then, list):
+        return [cut_to(*pair) for pair in zip(now, then, strict=False)]
+    return now
+
+
+@FIXTURES
+def test_a_service_opens_it_and_carries_on(fixture, tmp_path):
+    install(fixture, tmp_path / "state")
+    then = json.loads((fixture / "answers.json").read_text())
+    config = (fixture / "config.toml").read_text()
+    with Service(tmp_path, config=config) as service, service.client(app="shop") as client:
+        assert cut_to(answers(client), then) == then
+        with pytest.raises(AlreadyExistsError):
+            client.request_worker(request_id="owned")
+        rejoined = client.request_worker(request_id="owned", owner="owner", memory_bytes="1GiB")
+        kept = {node["id"] for node in then["nodes"] if node["kept"]}
+        assert rejoined.id in {node["id"] for node in then["nodes"]}
+        client.scale(None, 3, timeout=30)
+        assert kept < {node.id for node in client.list_nodes()}
+        assert client.down("shop").released_count == 7
+        assert "Traceback" not in service.log()
+
+
+def test_the_fixture_of_this_format_has_every_kind_of_record_and_no_unknown_field():
+    state = State()
+    for pair in json.loads((HERE / f"format_{FORMAT}" / "etcd.json").read_text()):
+        table, row_id = state.locate(pair["key"].removeprefix("watchbill/"))
+        if table:
+            table.store(row_id, base64.b64decode(pair["value"]), 1, pair["modified"], 0)
+    for table in state.tables.values():
+        assert (bool(table.rows), table.malformed) == (True, {}), table.prefix
+        for record in (row.value for row in table.rows.values()):
+            if isinstance(record, Message):
+                size = record.ByteSize()
+                record.DiscardUnknownFields()
+                assert record.ByteSize() == size, table.prefix
