@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from watchbill_server.drivers import Driver, DriverError, Handle, JobState, Observation
 from watchbill_server.store.state import State
@@ -18,11 +19,13 @@ class Poll:
     observed: Mapping[str, Sequence[Observation]]
     """By tag. A scheduler can hold several jobs with one tag."""
 
+    @cached_property
     def live_tags(self) -> set[str]:
         return {
             tag
             for tag, observations in self.observed.items()
-            if any(one.state is not JobState.ENDED for one in observations)
+            for one in observations
+            if one.state is not JobState.ENDED
         }
 
 

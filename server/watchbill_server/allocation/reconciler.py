@@ -151,14 +151,14 @@ class Reconciler:
             try:
                 # A job is recorded before it is submitted. So after this, one that was observed
                 # and has no record really has none, even if we were deposed meanwhile.
-                if not poll.live_tags() <= state.jobs.rows.keys():
+                if not poll.live_tags <= state.jobs.rows.keys():
                     await self._store.sync()
                 evidence.poll = poll
             except StoreError:
                 evidence.poll = None
             evidence.poll_error, self._failed_polls = "", 0
         state.notices.publish(self)
-        await self._until_next_poll(busy=bool(evidence.poll and evidence.poll.live_tags()))
+        await self._until_next_poll(busy=bool(evidence.poll and evidence.poll.live_tags))
 
     async def _until_next_poll(self, *, busy: bool) -> None:
         interval, jobs = self._driver.poll_interval, self._state.jobs_by_cluster

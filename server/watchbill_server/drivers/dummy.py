@@ -79,6 +79,8 @@ class _Simulated:
     """One for each rank, once it is placed."""
     started: float = math.inf
     cancelled: float = math.inf
+    running: Observation | None = None
+    """Kept once it is seen running, since making these would be most of a large cluster's poll."""
 
 
 class DummyDriver(Driver):
@@ -146,7 +148,7 @@ class DummyDriver(Driver):
                 self._hosts.give_back(job.shape, job.hosts)
         self._place(now)
         return [
-            *(self._observation(job, now) for job in self._live.values()),
+            *(job.running or self._observation(job, now) for job in self._live.values()),
             *(last for _, last in self._ended.values()),
         ]
 
@@ -215,7 +217,8 @@ class DummyDriver(Driver):
         if _picks(options.unknown_every, job.number) and now < job.started + options.unknown_for:
             return Observation(job.handle, JobState.UNKNOWN, "SCRIPTED_UNKNOWN")
         hosts = tuple(self._names[host] for host in job.hosts)
-        return Observation(job.handle, JobState.RUNNING, hosts=hosts)
+        job.running = Observation(job.handle, JobState.RUNNING, hosts=hosts)
+        return job.running
 
 
 def _picks(every: int, number: int) -> bool:
