@@ -451,7 +451,7 @@ class AsyncClient:
             request.app = self._app(app)
         else:
             raise InvalidArgumentError("give either node_set or all, not both")
-        return list((await self._connection.call(request, slow=not no_wait)).node_sets)
+        return list((await self._connection.call(request, slow=not no_wait)).node_set_ids)
 
     # Clusters
 

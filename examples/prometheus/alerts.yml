@@ -25,7 +25,12 @@ groups:
           summary: "Most calls to the scheduler of {{ $labels.cluster }} fail. Run watchbill doctor."
 
       - alert: WatchbillNodesFailing
-        expr: max by (queue, reason) (increase(watchbill_node_failures_total[15m])) > 5
+        # A reason's series begins with its first failures, which `increase` does not count.
+        expr: >
+          max by (queue, reason) (
+            (watchbill_node_failures_total unless watchbill_node_failures_total offset 15m)
+            or increase(watchbill_node_failures_total[15m])
+          ) > 5
         labels: {severity: warning}
         annotations:
           summary: "Nodes in {{ $labels.queue }} keep failing, with the reason {{ $labels.reason }}."

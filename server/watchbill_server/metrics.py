@@ -40,7 +40,7 @@ _SCHEDULER = Histogram(
     registry=REGISTRY,
 )
 _ETCD = Histogram(
-    "watchbill_etcd_duration_seconds",
+    "watchbill_store_duration_seconds",
     "Calls to etcd.",
     ["operation"],
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5),

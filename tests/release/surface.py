@@ -20,10 +20,21 @@ import watchbill_server.testing
 from watchbill._app_file import _AppFile
 from watchbill.cli import main
 from watchbill_server.config import QueueSettings, Settings
+from watchbill_server.drivers import Driver
 from watchbill_server.errors import Reason
+from watchbill_server.testing import DriverContract, Service
 
 ROOT = Path(__file__).parents[2]
 LISTING = Path(__file__).with_name("surface.txt")
+
+_MADE_BY_USERS = (watchbill.Client, watchbill.AsyncClient, Service, Driver)
+_TABLES = [
+    ("node reason", "service", "Why a node is not running"),
+    ("placeholder", "nodes", "Placeholders"),
+    ("runner flag", "drivers", "Starting runners"),
+    ("etcd member field", "discovery", "Keys"),
+    ("discovery label", "monitoring", "Discovery"),
+]
 
 
 def surface():
@@ -31,7 +42,9 @@ def surface():
     for module in (watchbill, watchbill_server.drivers, watchbill_server.testing):
         for name in module.__all__:
             lines.update(_python(f"python {module.__name__}.{name}", getattr(module, name)))
+    lines.update(_python("python watchbill_server.testing.DriverContract", DriverContract))
     for path in (ROOT / "client/watchbill/integrations").glob("[!_]*.py"):
+        lines.add(f"python watchbill.integrations.{path.stem}")
         lines.update(f"python watchbill.integrations.{path.stem}.{one}" for one in _exports(path))
     lines.update(_flags("command watchbill", main))
     lines.update(_keys("app.toml ", _AppFile))
@@ -42,15 +55,25 @@ def surface():
         lines.update(_keys(f"config {entry.name}.", driver.Options))
         lines.update(_keys(f"config {entry.name}.queue.", driver.QueueOptions))
     lines.update(f"error {reason.name}" for reason in Reason)
-    reasons = (ROOT / "docs/service.md").read_text().partition("## Why a node is not running")[2]
-    for cell in re.findall(r"^\| (`.*?`) \|", reasons, re.MULTILINE):
-        lines.update(f"node reason {name}" for name in re.findall(r"`(\w+)`", cell))
+    for path in (ROOT / "client/watchbill").rglob("*.py"):
+        lines.update(f"error {one}" for one in re.findall(r'reason="([A-Z_]+)"', path.read_text()))
+    for kind, page, heading in _TABLES:
+        lines.update(f"{kind} {name}" for name in _first_column(page, heading))
+    for page in ("cli", "nodes"):
+        names = re.findall(r"\bWATCHBILL_\w+", (ROOT / f"docs/{page}.md").read_text())
+        lines.update(f"variable {name}" for name in names)
     # Other tests hold this page against the service.
     monitoring = (ROOT / "docs/monitoring.md").read_text()
     lines.update(f"route {one}" for one in re.findall(r"^\| `(/\S*)` \|", monitoring, re.MULTILINE))
     for name, labels in re.findall(r"^\| `(watchbill_\w+)` \|([^|]*)", monitoring, re.MULTILINE):
         lines.update(f"metric {name} {one}".strip() for one in ("", *re.findall(r"\w+", labels)))
     return sorted(lines)
+
+
+def _first_column(page, heading):
+    section = (ROOT / f"docs/{page}.md").read_text().partition(f"# {heading}\n")[2].split("\n#")[0]
+    for cell in re.findall(r"^\| (`.*?`) \|", section, re.MULTILINE):
+        yield from re.findall(r"`([^`]+)`", cell)
 
 
 def _python(name, thing):
@@ -69,7 +92,7 @@ def _python(name, thing):
                 if not key.startswith("_"):
                     yield f"{name}.{key}"
                     yield from _arguments(f"{name}.{key}", getattr(thing, key, None))
-        if not hasattr(thing, "__dataclass_fields__"):
+        if thing in _MADE_BY_USERS or issubclass(thing, Exception):
             yield from _arguments(name, thing.__init__)
 
 

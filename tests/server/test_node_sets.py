@@ -101,7 +101,7 @@ def test_sets_are_annotated_listed_and_freed_together(sets, client, app):
     listing = pb.ListNodeSetsRequest(app=app)
     assert [one.id for one in sets.ListNodeSets(listing).node_sets] == [first.id, second.id]
     freed = sets.FreeNodeSet(pb.FreeNodeSetRequest(app=app, all=True))
-    assert set(freed.node_sets) == {first.id, second.id}
+    assert set(freed.node_set_ids) == {first.id, second.id}
     assert not sets.ListNodeSets(listing).node_sets
     assert [node.id for node in client.list_nodes(app)] == [alone.id]
     late = sets.RunCommand(pb.RunCommandRequest(node_set=first.id, command=["true"]))

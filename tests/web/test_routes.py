@@ -134,6 +134,6 @@ def test_metrics_count_a_failure_and_are_those_of_the_manual(service, failed_nod
     assert metric(service, "watchbill_nodes", queue="local/default", state="failed") >= 1
     assert metric(service, "watchbill_calls_total", method="RequestWorkers") >= 1
     assert metric(service, "watchbill_scheduler_duration_seconds_count", operation="submit") >= 1
-    assert metric(service, "watchbill_etcd_duration_seconds_count", operation="write") >= 1
+    assert metric(service, "watchbill_store_duration_seconds_count", operation="write") >= 1
     names = {one.name + "_total" * (one.type == "counter") for one in families(service)}
     assert names == set(re.findall(r"^\| `(watchbill_\w+)`", MANUAL, re.MULTILINE))

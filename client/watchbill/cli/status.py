@@ -71,7 +71,7 @@ def _describe_store(store: StoreStatus) -> str:
 
 
 def _queues(cluster: ClusterStatus) -> str:
-    return ", ".join(cluster.queues)
+    return ", ".join(name.partition("/")[2] for name in cluster.queues)
 
 
 def _enforced(cluster: ClusterStatus) -> str:

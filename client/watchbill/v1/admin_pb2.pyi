@@ -245,7 +245,7 @@ class ClusterStatus(google.protobuf.message.Message):
     """Those of its jobs that are warm slots, and could take a node now."""
     @property
     def queues(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Its queues' names."""
+        """Its queues, each as cluster/queue."""
 
     def __init__(
         self,

@@ -994,7 +994,7 @@ class ListNodesRequest(google.protobuf.message.Message):
     request_id: builtins.str
     """Only this request's, if given. Needs app."""
     include_ended: builtins.bool
-    """Adds the ended nodes that are still kept."""
+    """Adds the ended nodes that are still on record."""
     page_size: builtins.int
     """At most this many; 0 means 500, and 1,000 is the most."""
     page_token: builtins.str
@@ -1092,7 +1092,7 @@ class WatchNodesResponse(google.protobuf.message.Message):
 
     @property
     def removed(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The ids of ended nodes that are no longer kept."""
+        """The ids of ended nodes that are no longer on record."""
 
     def __init__(
         self,

@@ -518,16 +518,16 @@ class FreeNodeSetResponse(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    NODE_SETS_FIELD_NUMBER: builtins.int
+    NODE_SET_IDS_FIELD_NUMBER: builtins.int
     @property
-    def node_sets(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    def node_set_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The sets' ids."""
 
     def __init__(
         self,
         *,
-        node_sets: collections.abc.Iterable[builtins.str] | None = ...,
+        node_set_ids: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["node_sets", b"node_sets"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["node_set_ids", b"node_set_ids"]) -> None: ...
 
 global___FreeNodeSetResponse = FreeNodeSetResponse

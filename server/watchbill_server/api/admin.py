@@ -155,7 +155,7 @@ class AdminHandlers:
             pb.ClusterStatus(
                 name=name,
                 driver=row.value.driver,
-                queues=sorted(row.value.queues),
+                queues=[f"{name}/{queue}" for queue in sorted(row.value.queues)],
                 replica=getattr(state.duties.get(clusters.cluster_duty(name)), "replica", ""),
                 job_count=len(state.jobs_by_cluster[name]),
                 enforces_cpu=row.value.enforces_cpu,

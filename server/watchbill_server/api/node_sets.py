@@ -134,7 +134,7 @@ class NodeSetHandlers:
             node_ids += await self._allocator.release_request(key)
         if not request.no_wait:
             await self._allocator.until_ended(node_ids)
-        return pb.FreeNodeSetResponse(node_sets=freed)
+        return pb.FreeNodeSetResponse(node_set_ids=freed)
 
     async def _key(self, request: _SetReference, caller: Caller) -> str:
         app = checks.app(request.app, caller, optional=True)

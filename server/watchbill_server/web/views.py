@@ -74,14 +74,15 @@ def members(state: State, app: str) -> Json:
 
 
 def troubles(groups: Groups) -> Json:
-    """Why nodes are not running: one entry for each app, queue, state and reason, latest first."""
+    """Why nodes are not running: one entry for each app, queue, state and reason."""
     found = [
         (condition, len(rows), next(reversed(rows.values())))  # type: ignore[call-overload]
         for condition, rows in groups.items()
         if condition.state != "finished"
         and (condition.state != "ready" or condition.reason not in ("", "simulated"))
     ]
-    found.sort(key=lambda entry: -entry[2].revision)
+    # A node that has waited for an hour must not give its place to later failures.
+    found.sort(key=lambda one: (one[0].state not in ("pending", "submitted"), -one[2].revision))
     shown = [{"count": count, "node": _listed(row)} for _, count, row in found[:_MOST_TROUBLES]]
     return {"count": len(found), "shown": shown}
 

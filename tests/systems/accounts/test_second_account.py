@@ -82,7 +82,7 @@ def test_it_cannot_reach_the_store(world):
         for one in process.net_connections("inet")
         if one.status == psutil.CONN_LISTEN
     }
-    assert ports == {int(service.address.rpartition(":")[2])}
+    assert ports == {int(one.rpartition(":")[2]) for one in (service.address, service.http)}
 
 
 @pytest.mark.parametrize("tls", [True, False])

@@ -28,7 +28,9 @@ def test_a_full_etcd_refuses_clearly_and_recovers(own_etcd, own_service):
         assert list(client.get_supervisors("demo").addresses) == [member.address]
         assert any("NOSPACE" in warning for warning in client.get_status().warnings)
         assert "reached its space quota" in service.log()
-        assert [one.pid for one in psutil.Process(service.pid).children()] == [int(node.job_id)]
+        slots = {int(job.job_id) for job in client.list_jobs() if job.warm}
+        runners = {one.pid for one in psutil.Process(service.pid).children()}
+        assert runners - slots == {int(node.job_id)}
 
         (cure,) = manual.blocks("etcd.md", "Compaction and the quota")
         manual.run(cure, etcd.env)

@@ -13,6 +13,7 @@ tests:
       - {series: 'watchbill_scheduler_duration_seconds_count{cluster="good", outcome="ok"}', values: 0+60x70}
       - {series: 'watchbill_node_failures_total{queue="hpc/main", reason="exited"}', values: 0+1x70}
       - {series: 'watchbill_node_failures_total{queue="hpc/main", reason="lost"}', values: 20x70}
+      - {series: 'watchbill_node_failures_total{queue="hpc/gpu", reason="lost"}', values: _x60 100x10}
       - {series: 'watchbill_nodes{queue="hpc/main", state="pending"}', values: 3x70}
       - {series: 'watchbill_nodes{queue="hpc/gpu", state="pending"}', values: 0x40 3x30}
     alert_rule_test:
@@ -36,6 +37,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, queue: hpc/main, reason: exited}
             exp_annotations: {summary: "Nodes in hpc/main keep failing, with the reason exited."}
+          - exp_labels: {severity: warning, queue: hpc/gpu, reason: lost}
+            exp_annotations: {summary: "Nodes in hpc/gpu keep failing, with the reason lost."}
       - alertname: WatchbillNodesPending
         eval_time: 65m
         exp_alerts:

@@ -83,15 +83,16 @@ function appList({ shown, count }, here) {
   ];
 }
 
-function appSummary({ states, supervisors }) {
-  const { pending = 0, submitted = 0, starting = 0, ready = 0, failed = 0 } = states;
-  const counts = Object.entries({ ready, waiting: pending + submitted + starting, failed });
+function appSummary({ states, supervisors, stale }) {
+  const { pending = 0, submitted = 0, starting = 0, ready = 0, stopping = 0, failed = 0 } = states;
+  const counts = Object.entries({ ready, waiting: pending + submitted + starting, stopping, failed });
   const some = counts.filter(([, count]) => count);
   return [
     some.length > 0 &&
       h("span.bar", some.map(([state, share]) => h("i", { "data-state": state, share }))),
     h("small", some.map(([state, count]) => `${number(count)} ${state}`).join(", ") || "no live nodes"),
     supervisors.length > 0 && h("small", `supervisor ${supervisors.join(", ")}`),
+    stale && h("small", "its list of members is stale"),
   ];
 }
 

@@ -55,7 +55,7 @@ function troubleList({ shown, count }) {
     );
   };
   return [
-    h("h2", "Needs a look", count > shown.length && h("small", `the latest ${shown.length} of ${count}`)),
+    h("h2", "Needs a look", count > shown.length && h("small", `${shown.length} of ${count}`)),
     h("div.cards", shown.map(card)),
   ];
 }

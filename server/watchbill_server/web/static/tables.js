@@ -58,18 +58,19 @@ function use(used = 0, total = null, format = number) {
 }
 
 function hosts(cluster, { page }) {
-  const taken = (total, free, format) => (total ? use(total - (free ?? 0), total, format) : h("td"));
+  // Not a bar of use: a scheduler that does not say what is free gives 0.
+  const room = (total, free = 0, format = number) => h("td", total ? `${format(free)} of ${format(total)}` : "");
   const row = (host) =>
     h(
       "tr",
       h("td.mono", host.name),
       h("td", badge(host.available ? "available" : "unavailable"), h("small", " ", host.scheduler_state)),
-      taken(host.total_cpu, host.free_cpu),
-      taken(host.total_memory_bytes, host.free_memory_bytes, memory),
-      taken(host.total_gpus, host.free_gpus),
+      room(host.total_cpu, host.free_cpu),
+      room(host.total_memory_bytes, host.free_memory_bytes, memory),
+      room(host.total_gpus, host.free_gpus),
       h("td.prose", host.queues?.join(", ")),
     );
-  const headings = ["Host", "State", "CPUs in use", "Memory in use", "GPUs in use", "Queues"];
+  const headings = ["Host", "State", "CPUs free", "Memory free", "GPUs free", "Queues"];
   return showing(feed("hosts", { cluster, page }, HOSTS_EVERY), ({ hosts = [], next_page_token }) => [
     table(headings, hosts.map(row), "No hosts."),
     h(
