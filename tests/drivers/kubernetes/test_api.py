@@ -111,9 +111,17 @@ async def test_a_submit_with_no_clear_answer_is_no_refusal(api, driver):
 
 
 async def test_a_renewed_credential_is_taken_up(api, driver, tmp_path):
-    api.answers += [(401, {"message": "Unauthorized"}), page()]
+    api.answers += [*[(401, {"message": "Unauthorized"})] * 2, page()]
     with pytest.raises(DriverError, match="does not accept"):
         await driver.observe([])
     write_kubeconfig(tmp_path, api.server_port, "second")
     assert await driver.observe([]) == []
-    assert [call["token"] for call in api.calls] == ["Bearer first", "Bearer second"]
+    assert [call["token"] for call in api.calls] == ["Bearer first"] * 2 + ["Bearer second"]
+
+
+async def test_a_pod_whose_secret_could_not_be_made_is_no_job(api, driver):
+    gated = pod(gated=True)
+    api.answers += [(201, gated), (500, "webhook failed"), page(), page(gated)]
+    with pytest.raises(DriverError, match="webhook failed"):
+        await driver.submit(job())
+    assert await driver.observe([]) == []

@@ -106,7 +106,10 @@ class Api:
                     result = await call(client)
             except ApiError as error:
                 self._has_answered = True
-                self._must_load |= error.response.status_code == 401
+                if error.response.status_code == 401:
+                    self._must_load = True
+                    if attempt == 1 and await self._connect() is not client:
+                        continue  # The credential has been renewed.
                 pause = _pause_asked_by(error.response)
                 if pause is None or attempt == _TRIES:
                     raise _of_answer(error, server) from None

@@ -57,7 +57,7 @@ class KubernetesDriver(Driver):
         self._unseen: dict[Handle, float] = {}
         """When each job was submitted, until the watch has shown it."""
         self._refused: dict[str, tuple[str, float]] = {}
-        """By tag, where and when a submit was refused that may have left pods. They are no job."""
+        """By tag, where and when a submit failed that may have left pods. They are no job."""
 
     def render(self, job: Job) -> Rendering:
         documents = [manifests.pod_for(job, rank, self.site) for rank in range(min(job.size, 2))]
@@ -105,7 +105,9 @@ class KubernetesDriver(Driver):
             decision.is_impatient for decision in decisions.values()
         ):
             decisions = await self._decide(ours, began)
-        jobs, unseen = self._jobs(), [*self._unseen]
+        # A runner can call before its submit has returned.
+        unseen = [*self._unseen, *(handle for handle in ours if handle.tag in self._submitting)]
+        jobs = self._jobs()
         self._endings = {tag: one.ending for tag, one in decisions.items() if one.ending}
         seen = await asyncio.gather(
             *(self._carry_out(jobs[tag][0], one) for tag, one in decisions.items())
@@ -124,10 +126,12 @@ class KubernetesDriver(Driver):
         """If this is cut short, the pods stay behind their gate until `observe` removes them."""
         api, namespace = self._api, handle.detail
         archive = await asyncio.to_thread(runner_archive)
+        has_secret = False
         try:
             await api.create_secret(
                 namespace, manifests.secret_for(job, self.site, archive, first_uid)
             )
+            has_secret = True
             for start in range(1, job.size, AT_ONCE):
                 await _all(
                     api.create_pod(namespace, manifests.pod_for(job, rank, self.site))
@@ -135,10 +139,12 @@ class KubernetesDriver(Driver):
                 )
             if job.size == 1:
                 await api.patch_pod(namespace, job.tag, _UNGATE)
-        except RefusedError:
-            self._refused[job.tag] = (namespace, time.monotonic())
-            with contextlib.suppress(DriverError):
-                await self.cancel(handle)
+        except DriverError as error:
+            # Any other failure may have left the job whole.
+            if isinstance(error, RefusedError) or not has_secret:
+                self._refused[job.tag] = (namespace, time.monotonic())
+                with contextlib.suppress(DriverError):
+                    await self.cancel(handle)
             raise
 
     async def _decide(self, known: Collection[Handle], newer_than: float) -> dict[str, Decision]:

@@ -72,7 +72,8 @@ class Masters:
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise NotTakenError(
                 f"{where} cannot be reached: {cause_of(error)}. "
-                "If this lasts, let the service connect to any port of YARN's hosts."
+                "If its host is lost, YARN replaces it after 10 minutes by default. "
+                "If not, let the service connect to any port of YARN's hosts."
             ) from None
         except httpx.HTTPError as error:
             # An idle master may exit in the middle of a call. It finishes only with no job.
