@@ -13,6 +13,8 @@ hosts = 100
 [clusters.roomy.queues.default]
 [clusters.roomy.queues.two]
 total_nodes = 2
+[clusters.roomy.queues.nine]
+total_cpu = 9
 [clusters.small]
 driver = "dummy"
 hosts = 1

@@ -43,3 +43,8 @@ def fewest_and_most(events, at_first):
             wanted.discard(event.node_id)
         fewest, most = min(fewest, len(ready)), max(most, len(wanted))
     return fewest, most
+
+
+def log_of(client, node):
+    with client.stream_logs(node.id) as chunks:
+        return b"".join(chunk.data for chunk in chunks).decode()

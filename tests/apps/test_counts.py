@@ -25,6 +25,22 @@ def test_old_nodes_give_way_where_the_queue_has_no_room_for_both(dummy):
     ready_nodes(dummy, 2, other_than=old)
 
 
+def test_old_workers_give_way_to_a_larger_supervisor(dummy):
+    template = {"command": SLEEP, "queue": "roomy/nine"}
+    old = bring_up(dummy, supervisor={**template, "cpu": 1}, **template, count=4, cpu=2)
+    bring_up(dummy, supervisor={**template, "cpu": 4}, **template, count=4, cpu=1)
+    ready_nodes(dummy, 5, other_than=old)
+
+
+def test_releasing_a_node_that_has_a_successor_leaves_the_count(dummy):
+    [old] = bring_up(dummy, count=1)
+    dummy.apply_app(workers={"default": {"command": SLEEP, "count": 1, "queue": "slow/default"}})
+    eventually(lambda: len(dummy.list_nodes()) == 2)
+    dummy.release_worker(None, old.id)
+    assert [node.queue for node in dummy.list_nodes()] == ["slow/default"]
+    assert dummy.get_app().workers["default"].count == 1
+
+
 def test_a_dry_run_shows_the_plan_and_changes_nothing(dummy):
     nodes, events = bring_up(dummy, count=3), history(dummy)
     workers = {

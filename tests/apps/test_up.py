@@ -5,15 +5,10 @@ import signal
 
 import pytest
 
-from tests.apps.keeping import bring_up, history, ids, ready_nodes
+from tests.apps.keeping import bring_up, history, ids, log_of, ready_nodes
 from tests.server.workers import marking, starts
 from tests.support import HTTP_SERVER, SLEEP, eventually, fetch, is_running
 from watchbill import AuthenticationError, NodeFailedError
-
-
-def log_of(client, node):
-    with client.stream_logs(node.id) as chunks:
-        return b"".join(chunk.data for chunk in chunks).decode()
 
 
 def test_up_reports_eleven_kinds_in_order_and_a_repeat_changes_nothing(client, app):

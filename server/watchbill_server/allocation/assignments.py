@@ -4,11 +4,11 @@ import zlib
 from collections.abc import Iterator
 
 from watchbill._addresses import parse_address
-from watchbill._commands import placeholders_in
 from watchbill.runner.v1.runner_pb2 import Assignment
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.access.credentials import node_token
 from watchbill_server.allocation import lifecycle, queues
+from watchbill_server.allocation.apps.groups import is_told_supervisor
 from watchbill_server.allocation.nodes import template_of
 from watchbill_server.membership.directory import supervisor_addresses
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
@@ -81,7 +81,7 @@ def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assig
 
 
 def _needs_supervisor(state: State, record: NodeRecord) -> bool:
-    return "supervisor" in placeholders_in(template_of(state, record).command)
+    return is_told_supervisor(template_of(state, record))
 
 
 def _is_its_turn(state: State, record: NodeRecord) -> bool:
@@ -101,9 +101,25 @@ def _leader(state: State, record: NodeRecord) -> NodeRecord | None:
     return state.nodes.get(state.jobs[record.job].node_ids[0])
 
 
+def _lasting_supervisors(state: State, app: str) -> list[str]:
+    """Where more kept ones are ready than the count asks for, the oldest are about to end."""
+    addresses = supervisor_addresses(state, app)
+    members = (row.value for row in state.members_by_group[app, ROLE_SUPERVISOR].values())
+    kept = sorted(
+        (record.node.created_at.ToMilliseconds(), member.address)
+        for member in members
+        if (record := state.nodes.get(member.node_id))
+        and record.HasField("keeping")
+        and member.address in addresses
+    )
+    count = state.apps[app].supervisor.count if app in state.apps.rows else 0
+    ending = {address for _, address in kept[: -count or None]}
+    return [one for one in addresses if one not in ending] or addresses
+
+
 def _meeting_points(state: State, record: NodeRecord) -> dict[str, str]:
     node, points = record.node, {}
-    if supervisors := supervisor_addresses(state, node.app):
+    if supervisors := _lasting_supervisors(state, node.app):
         # Workers spread over the supervisors, and each keeps to one.
         points["supervisor"] = max(
             supervisors, key=lambda one: zlib.crc32(f"{node.id}{one}".encode())

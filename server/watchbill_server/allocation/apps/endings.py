@@ -1,7 +1,9 @@
 """What it means for a template that its kept nodes were released, or ended."""
 
+import bisect
 import copy
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 from watchbill._event_kinds import EventKind
@@ -22,9 +24,14 @@ def take_releases(state: State, name: str) -> Change:
         return change
     app, lowered = copy.copy(state.apps[name]), {}
     templates = groups.templates_of(app)
+    births = _births(state, name)
     for record in released:
         template = templates.get(record.node.template)
         if record.keeping.app_id == app.id and template and template.count:
+            others = births[record.node.template]
+            younger = len(others) - bisect.bisect(others, record.node.created_at.ToMilliseconds())
+            if younger >= template.count:
+                continue  # It has a successor already, which must not go with it.
             template.count -= 1
             lowered[record.node.template] = scaled(name, record.node.template, template.count)
             lowered[record.node.template].reason = record.node.reason
@@ -53,6 +60,17 @@ def take_failures(
 def scaled(app: str, template: str, count: int) -> Event:
     message = f"The count is now {count}."
     return Event(kind=EventKind.APP_SCALED, app=app, template=template, message=message)
+
+
+def _births(state: State, name: str) -> defaultdict[str, list[int]]:
+    """By template and in order, when each kept node that stays was made."""
+    births = defaultdict(list)
+    for row in state.kept_nodes_by_app[name].values():
+        if not groups.is_leaving(row.value):
+            births[row.value.node.template].append(row.value.node.created_at.ToMilliseconds())
+    for moments in births.values():
+        moments.sort()
+    return births
 
 
 def _take(

@@ -58,6 +58,10 @@ def is_leaving(record: NodeRecord) -> bool:
     return record.node.state == lifecycle.STOPPING or has_ended(record.node)
 
 
+def is_told_supervisor(template: pb.Template) -> bool:
+    return "supervisor" in placeholders_in(template.command)
+
+
 def templates_of(app: AppRecord) -> dict[str, pb.Template]:
     first = {SUPERVISOR: app.supervisor} if app.HasField("supervisor") else {}
     return first | {name: app.workers[name] for name in sorted(app.workers)}
@@ -66,7 +70,7 @@ def templates_of(app: AppRecord) -> dict[str, pb.Template]:
 def version_of(app: AppRecord, template: pb.Template) -> str:
     """Differs where a running node would. A command that is told its supervisor goes with that."""
     parts = [template]
-    if "supervisor" in placeholders_in(template.command):
+    if is_told_supervisor(template):
         parts.append(app.supervisor)
     digest = hashlib.sha256()
     for part in map(copy.copy, parts):

@@ -7,7 +7,13 @@ from watchbill._event_kinds import EventKind
 from watchbill.v1.event_pb2 import Event
 from watchbill_server.allocation import lifecycle, requests
 from watchbill_server.allocation.apps import endings, sizing, strikes
-from watchbill_server.allocation.apps.groups import SUPERVISOR, Group, groups_of
+from watchbill_server.allocation.apps.groups import (
+    SUPERVISOR,
+    Group,
+    groups_of,
+    is_ready,
+    is_told_supervisor,
+)
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.errors import ServiceError
 from watchbill_server.records.records_pb2 import AppProgress, AppRecord, Keeping, NodeRecord
@@ -46,15 +52,19 @@ def waits_for_supervisor(groups: Mapping[str, Group], group: Group) -> bool:
     leader = groups.get(SUPERVISOR)
     if not leader or leader is group or not leader.count:
         return False
-    return not leader.track.given_up if leader.outdated else not leader.ready
+    successors = sum(map(is_ready, leader.current))
+    is_handing_over = (
+        leader.expiring and successors < leader.count and is_told_supervisor(group.template)
+    )
+    return not leader.track.given_up if leader.outdated or is_handing_over else not leader.ready
 
 
 def _releases(state: State, name: str, groups: Mapping[str, Group], now: float) -> Iterator[Change]:
-    for group in groups.values():
-        for record, cause in sizing.to_release(group, now):
-            stopped = copy.copy(lifecycle.stop(record, cause, now))
-            stopped.ClearField("keeping")
-            yield write_node(state, stopped).expect(state.apps, name)
+    due = [one for group in groups.values() for one in sizing.to_release(group, now)]
+    for record, cause in due or sizing.in_the_way(state, list(groups.values()), now):
+        stopped = copy.copy(lifecycle.stop(record, cause, now))
+        stopped.ClearField("keeping")
+        yield write_node(state, stopped).expect(state.apps, name)
 
 
 def _start_some(

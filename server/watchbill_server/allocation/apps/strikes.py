@@ -8,7 +8,7 @@ from watchbill_server.allocation import node_events
 from watchbill_server.allocation.apps.groups import Group, is_ready
 from watchbill_server.records.records_pb2 import NodeRecord, TrackRecord
 
-_STEADY = 60.0
+STEADY = 60.0
 """Seconds that a node must stay ready to show that its template works."""
 _MOST_STRIKES = {
     TrackRecord.BEST_NEVER_READY: 3,
@@ -27,7 +27,7 @@ def after_end(track: TrackRecord, record: NodeRecord, now: float) -> TrackRecord
         node.state_since.ToMilliseconds() / 1000 - record.ready_at if record.was_ready else 0
     )
     # One that reaches its walltime without ever being ready would burn allocation for good.
-    served = ready_for >= _STEADY or (node.reason == "walltime" and record.was_ready)
+    served = ready_for >= STEADY or (node.reason == "walltime" and record.was_ready)
     track = _credited(track, record, is_steady=served)
     if served or node.reason in _NOT_ITS_FAULT or record.keeping.round != track.round:
         return track
@@ -43,7 +43,7 @@ def after_living(group: Group, now: float) -> TrackRecord:
     """Credits the template with its nodes that are ready now."""
     track = group.track
     for record in group.ready:
-        is_steady = now - record.ready_at >= _STEADY
+        is_steady = now - record.ready_at >= STEADY
         if not track.best or (is_steady and (track.strikes or track.best < track.BEST_STEADY)):
             track = _credited(track, record, is_steady=is_steady)
     return track
