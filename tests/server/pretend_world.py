@@ -12,7 +12,14 @@ from watchbill_server.allocation.clusters import Place
 from watchbill_server.allocation.evidence import Evidence, Poll
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.allocation.plan import Rules, is_wanted, plan
-from watchbill_server.drivers import DriverError, Handle, JobState, Observation, RefusedError
+from watchbill_server.drivers import (
+    DriverError,
+    Handle,
+    JobState,
+    Observation,
+    QuotaError,
+    RefusedError,
+)
 from watchbill_server.records import records_pb2 as records
 from watchbill_server.store.holdings import runner_subject
 from watchbill_server.store.state import ONLY, State, has_ended, is_slot, request_key_of
@@ -136,7 +143,12 @@ class World:
             for _ in range(copies):
                 answer = Handle(tag, str(next(self._numbers)))
                 self.scheduler[answer.job_id] = Observation(answer, JobState.QUEUED)
-            errors = {"refused": RefusedError, "unanswered": DriverError, "dropped": DriverError}
+            errors = {
+                "over quota": QuotaError,
+                "refused": RefusedError,
+                "unanswered": DriverError,
+                "dropped": DriverError,
+            }
             answer = errors[outcome](outcome) if outcome in errors else answer
         self.evidence.submitting.discard(tag)
         self.evidence.submitted[tag] = answer

@@ -197,6 +197,16 @@ def test_a_job_that_the_scheduler_drops_is_replaced_only_if_no_runner_has_called
     assert list(world.runs.values()) == [1]
 
 
+def test_a_job_whose_runner_is_in_touch_has_started_whatever_the_scheduler_says():
+    world = World()
+    world.request()
+    world.settle()
+    [(job_id, seen)] = world.scheduler.items()
+    world.scheduler[job_id] = Observation(seen.handle, JobState.ENDED, reason=NEVER_STARTED)
+    world.settle()
+    assert [record.node.state for record in world.nodes()] == [lifecycle.READY]
+
+
 def test_a_takeover_before_the_submit_uses_up_no_try():
     world = World()
     world.request()

@@ -9,6 +9,7 @@ from tests.server.workers import marking, starts
 from tests.support import SLEEP, eventually, is_running, run_cli
 from watchbill_server.allocation import lifecycle, upkeep
 from watchbill_server.config import load_config
+from watchbill_server.drivers import JobState, Observation
 
 HOUR = {"seconds": 3600}
 
@@ -101,6 +102,39 @@ def test_slots_give_way_to_a_node_that_waits_in_the_scheduler():
         world.poll()
         world.reconcile()
     assert (len(world.queued()), world.runners) == (1, {})
+
+
+@pytest.mark.parametrize(
+    ("then", "state"), [("accepted", lifecycle.READY), ("over quota", lifecycle.FAILED)]
+)
+def test_slots_give_way_to_a_node_that_the_schedulers_quota_refuses(then, state):
+    world = warm_world()
+    world.request(cpu=2)
+    for _ in range(12):
+        for tag in sorted(world.evidence.submitting):
+            world.submit(tag, "over quota" if world.runners else then)
+        world.now += 10
+        world.poll()
+        world.reconcile()
+        if world.queued() or not world.live_nodes():
+            break
+    assert world.runners == {}
+    world.settle()
+    assert [record.node.state for record in world.nodes()] == [state]
+
+
+def test_a_slot_whose_runner_never_calls_is_reported_lost():
+    world = World(warm=1)
+    world.reconcile()
+    world.submit(*world.evidence.submitting)
+    [(job_id, seen)] = world.scheduler.items()
+    world.scheduler[job_id] = Observation(seen.handle, JobState.RUNNING)
+    for _ in range(2):
+        world.poll()
+        world.reconcile()
+    world.now += 301
+    [(_, fate)] = world.plan().lost_slots.values()
+    assert "never called" in fate.cause.message
 
 
 def test_slots_end_when_their_queue_is_idle_and_return_with_the_next_node():

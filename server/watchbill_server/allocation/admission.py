@@ -17,7 +17,7 @@ from watchbill_server.records.records_pb2 import (
     RequestRecord,
 )
 from watchbill_server.store.state import State, request_key_of
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Change, Row
 
 
 class Admission(NamedTuple):
@@ -39,12 +39,13 @@ def admit(
     used: dict[str, Amounts] = {}
     full: dict[str, str] = {}
     taken: set[str] = set()
+    fitting: dict[str, Iterator[Row[JobRecord]]] = {}
     for request, nodes in _line(state, cluster):
-        name = request.template.queue
+        name, key = request.template.queue, request_key_of(nodes[0].node)
         # Nobody overtakes, or a large request could wait for ever behind small ones.
         if name not in full:
-            fitting = slots.fitting(state, request, now)
-            if slot := next((one for one in fitting if one.id not in taken), None):
+            untried = fitting.setdefault(key, slots.fitting(state, request, now))
+            if slot := next((one for one in untried if one.id not in taken), None):
                 taken.add(slot.id)
                 yield Admission([slots.take(state, request, nodes[0], slot, now)])
                 continue

@@ -53,6 +53,11 @@ def never_arrived(error: DriverError | None) -> Fate:
     return Fate(cause, never_existed=True, submit_failed=error is not None)
 
 
+def after_slots() -> Fate:
+    message = "Warm slots have given way, and its job is about to be submitted again."
+    return Fate(Cause(reason="over_quota", message=message), never_existed=True)
+
+
 def restored() -> Fate:
     message = "The store was restored from before its job started, so it may have run already."
     return Fate(Cause(reason="restored", message=message))

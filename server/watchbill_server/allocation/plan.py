@@ -15,7 +15,15 @@ from watchbill_server.allocation.clusters import Place
 from watchbill_server.allocation.evidence import Evidence
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.allocation.simulation import simulate
-from watchbill_server.drivers import DriverError, Handle, JobState, Observation, RefusedError
+from watchbill_server.drivers import (
+    NEVER_STARTED,
+    DriverError,
+    Handle,
+    JobState,
+    Observation,
+    QuotaError,
+    RefusedError,
+)
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
 from watchbill_server.store.holdings import runner_subject
 from watchbill_server.store.state import State, is_slot
@@ -28,6 +36,7 @@ _STOP_MARGIN = 5.0
 _WORTH_MENTIONING = 3.0
 """Seconds that a passing trouble must last before it is written into its nodes."""
 _CROWD = 3
+_WAITS = "waiting_for_scheduler"
 
 
 @dataclass(frozen=True)
@@ -183,6 +192,7 @@ class _Planner:
         if not self._rules.simulated:
             if self._is_silent(tag, 0) and self._elapsed("silent", tag) > self._rules.lost_after:
                 self.write(warming.retire(self._state, tag))
+                self.plan.lost_slots[job.queue] = job, fates.Fate(self._lost(job.claimed))
         elif not job.slot.started_at:
             job = copy.copy(job)
             job.slot.host, job.slot.started_at = own.hosts[0], self._now
@@ -221,6 +231,8 @@ class _Planner:
         """None for as long as the job may exist."""
         evidence, poll = self._evidence, self._evidence.poll
         if job.job_id:
+            if own and own.reason == NEVER_STARTED and not self._is_silent(tag, 0):
+                return None  # Its runner is in touch, so the scheduler's view is behind.
             missing = poll and not own and poll.expected.get(tag) == job.job_id
             if missing or (own and own.state is JobState.ENDED):
                 return fates.ended(own, claimed=job.claimed)
@@ -228,6 +240,12 @@ class _Planner:
         if tag in evidence.submitting or job.claimed:
             return None
         answer = evidence.submitted.get(tag)
+        if isinstance(answer, QuotaError) and not is_slot(job) and is_wanted(self._state, tag):
+            # Warm slots may hold that quota. They give way to a node that waits for the scheduler.
+            if self._state.slots_by_cluster[self._rules.cluster]:
+                return None
+            if any(one.concern.reason == _WAITS for one in nodes_in(self._state, tag)):
+                return fates.after_slots()
         if isinstance(answer, RefusedError):
             return fates.refused(answer)
         called_off = tag in evidence.submitted and answer is None
@@ -294,7 +312,7 @@ class _Planner:
             if not self._crowd_is_silent and (
                 self._elapsed("silent alone", *subject) > self._rules.lost_after
             ):
-                record = lifecycle.stop(record, self._lost(record), self._now)
+                record = lifecycle.stop(record, self._lost(bool(record.runner_id)), self._now)
         concern = self._concern(tag, job, record, own, silence)
         if record.concern != concern or record.node.job_id != job.job_id:
             record = copy.copy(record)
@@ -322,7 +340,10 @@ class _Planner:
             return Cause(reason="scheduler_unreachable", message=message)
         if state == lifecycle.STOPPING:
             return Cause()
-        if isinstance(answer := evidence.submitted.get(tag), DriverError) and not job.job_id:
+        if isinstance(answer := evidence.submitted.get(tag), QuotaError) and not job.job_id:
+            message = f"A quota in the scheduler is full, so warm slots are giving way. {answer}"
+            return Cause(reason=_WAITS, message=message, scheduler_reason=str(answer))
+        if isinstance(answer, DriverError) and not job.job_id:
             message = f"Its job may or may not have been taken, and is being looked for. {answer}"
             return Cause(reason="submit_unconfirmed", message=message)
         if silence > _WORTH_MENTIONING and record.runner_id:
@@ -333,12 +354,12 @@ class _Planner:
         if own and own.state is JobState.QUEUED and state == lifecycle.SUBMITTED:
             why = own.scheduler_reason
             message = f"Its job waits in the scheduler{f' ({why})' if why else ''}."
-            return Cause(reason="waiting_for_scheduler", message=message, scheduler_reason=why)
+            return Cause(reason=_WAITS, message=message, scheduler_reason=why)
         return Cause()
 
-    def _lost(self, record: NodeRecord) -> Cause:
+    def _lost(self, has_called: bool) -> Cause:
         span = format_duration(self._rules.lost_after)
-        if record.runner_id:
+        if has_called:
             message = f"Its runner was silent for {span} (lost_after). Check its host."
         else:
             message = (
