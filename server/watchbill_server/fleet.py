@@ -22,12 +22,16 @@ from watchbill_server.errors import StartupError
 from watchbill_server.files import private_folder
 from watchbill_server.store.election import Term, serve_duty
 from watchbill_server.store.presence import Presence, process_space
+from watchbill_server.store.state import is_slot
 from watchbill_server.store.store import Store
 from watchbill_server.tasks import forever, running
 
 log = logging.getLogger(__name__)
 
 _SLOTS_END_WITHIN = 10.0
+
+_SLOT_PATIENCE = 600
+"""Seconds that an unused warm slot outlasts the service."""
 
 
 class Fleet:
@@ -144,6 +148,8 @@ class Fleet:
             ticket.servers.extend(set(state.replica_addresses()) - set(ticket.servers))
             if not host_bound:
                 ticket.ClearField("client_file")
+            if is_slot(state.jobs[tag]):
+                ticket.give_up_unassigned.FromSeconds(_SLOT_PATIENCE)
             return base64.b64encode(ticket.SerializeToString()).decode()
 
         return make

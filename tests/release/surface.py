@@ -42,7 +42,8 @@ def surface():
     for module in (watchbill, watchbill_server.drivers, watchbill_server.testing):
         for name in module.__all__:
             lines.update(_python(f"python {module.__name__}.{name}", getattr(module, name)))
-    lines.update(_python("python watchbill_server.testing.DriverContract", DriverContract))
+    hooks = ("config", "patience", "scheduler_jobs", "service_options")
+    lines.update(f"driver contract {name}" for name in hooks if hasattr(DriverContract, name))
     for path in (ROOT / "client/watchbill/integrations").glob("[!_]*.py"):
         lines.add(f"python watchbill.integrations.{path.stem}")
         lines.update(f"python watchbill.integrations.{path.stem}.{one}" for one in _exports(path))
@@ -59,7 +60,7 @@ def surface():
         lines.update(f"error {one}" for one in re.findall(r'reason="([A-Z_]+)"', path.read_text()))
     for kind, page, heading in _TABLES:
         lines.update(f"{kind} {name}" for name in _first_column(page, heading))
-    for page in ("cli", "nodes"):
+    for page in ("cli", "nodes", "service"):
         names = re.findall(r"\bWATCHBILL_\w+", (ROOT / f"docs/{page}.md").read_text())
         lines.update(f"variable {name}" for name in names)
     # Other tests hold this page against the service.

@@ -98,6 +98,18 @@ def test_a_rank_waits_for_its_assignment_while_the_service_is_in_touch(scripted,
     assert is_running(scripted.report(pb.PHASE_READY).pid)
 
 
+def test_a_slot_gives_up_sooner_only_while_it_has_no_node(scripted, run_runner):
+    ticket = scripted.ticket(give_up_after=duration(3), give_up_unassigned=duration(1))
+    used = run_runner(ticket)
+    scripted.assign("sleep", "600")
+    scripted.report(pb.PHASE_READY)
+    scripted.stop()
+    unused = run_runner(ticket)
+    assert (unused.wait(), used.wait()) == (1, 1)
+    assert "service for 1 s" in unused.stderr.read()
+    assert "service for 3 s" in used.stderr.read()
+
+
 def test_the_leader_is_the_runner_itself_unless_it_is_given(scripted, run_runner):
     run_runner(scripted.ticket())
     command = ("sh", "-c", "echo {leader_host}:$WATCHBILL_LEADER_PORT")

@@ -17,7 +17,6 @@ from watchbill.runner.log import LARGEST_CHUNK, Log
 from watchbill.runner.preparation import Preparer
 from watchbill.runner.v1 import runner_pb2 as pb
 
-_GIVE_UP_UNASSIGNED = 600.0
 _GIVE_UP_DEFAULT = 24 * 3600.0
 _TAIL_INTERVAL = 1.0
 _SIGNAL_LAG = 0.2
@@ -44,6 +43,7 @@ class Loop:
     ) -> None:
         self._keeper, self._signals, self._why_signalled = keeper, signal_pipe, why_signalled
         self._give_up_after = ticket.give_up_after.ToNanoseconds() / 1e9 or _GIVE_UP_DEFAULT
+        self._give_up_unassigned = ticket.give_up_unassigned.ToNanoseconds() / 1e9 or math.inf
         self._inbox: collections.deque[Received | StreamEnded | Probed] = collections.deque()
         self._sources = [signal_pipe.fileno(), keeper.line.fileno(), keeper.output]
         self._log = Log()
@@ -113,7 +113,7 @@ class Loop:
     def _patience(self) -> float:
         if self._incarnations.was_assigned:
             return self._give_up_after
-        return min(self._give_up_after, _GIVE_UP_UNASSIGNED)
+        return min(self._give_up_after, self._give_up_unassigned)
 
     def _give_up_at(self) -> float:
         """While the service answers, this is the soonest that it could come to that."""

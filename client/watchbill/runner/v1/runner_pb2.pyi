@@ -60,6 +60,7 @@ class Ticket(google.protobuf.message.Message):
     CREDENTIAL_FIELD_NUMBER: builtins.int
     CLIENT_FILE_FIELD_NUMBER: builtins.int
     GIVE_UP_AFTER_FIELD_NUMBER: builtins.int
+    GIVE_UP_UNASSIGNED_FIELD_NUMBER: builtins.int
     ca: builtins.bytes
     """The certificates to trust, as PEM. Empty for the system's."""
     insecure: builtins.bool
@@ -76,6 +77,10 @@ class Ticket(google.protobuf.message.Message):
     def give_up_after(self) -> google.protobuf.duration_pb2.Duration:
         """How long to go on without the service before stopping the command."""
 
+    @property
+    def give_up_unassigned(self) -> google.protobuf.duration_pb2.Duration:
+        """A shorter time for a warm slot, until it is given a node."""
+
     def __init__(
         self,
         *,
@@ -85,9 +90,10 @@ class Ticket(google.protobuf.message.Message):
         credential: builtins.str = ...,
         client_file: builtins.str = ...,
         give_up_after: google.protobuf.duration_pb2.Duration | None = ...,
+        give_up_unassigned: google.protobuf.duration_pb2.Duration | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["give_up_after", b"give_up_after"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["ca", b"ca", "client_file", b"client_file", "credential", b"credential", "give_up_after", b"give_up_after", "insecure", b"insecure", "servers", b"servers"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["give_up_after", b"give_up_after", "give_up_unassigned", b"give_up_unassigned"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["ca", b"ca", "client_file", b"client_file", "credential", b"credential", "give_up_after", b"give_up_after", "give_up_unassigned", b"give_up_unassigned", "insecure", b"insecure", "servers", b"servers"]) -> None: ...
 
 global___Ticket = Ticket
 
