@@ -1,6 +1,10 @@
 """Checks of the events that readers got. Each yields its violations, as sentences."""
 
+from itertools import pairwise
+
 from tests.systems.faults.checks.common import grouped, waited_in_vain
+
+_STATES = ("pending", "submitted", "starting", "ready", "stopping", "finished", "failed")
 
 
 def events(history):
@@ -23,8 +27,16 @@ def _match_the_nodes(events, nodes):
     by_node = grouped(events, "node_id")
     for node in nodes:
         told = [(event.incarnation, event.kind) for event in by_node[node.id]]
-        if len(set(told)) < len(told):
-            yield f"a change of {node.id} was reported twice: {told}"
+        if not all(_may_follow(*pair) for pair in pairwise(told)):
+            yield f"a change of {node.id} was reported twice, or out of order: {told}"
         ends = (1, "node_pending"), (node.incarnation, f"node_{node.state}")
         if (*told[:1], *told[-1:]) != ends:
             yield f"the events of {node.id}, which is {node.state}, have a gap: {told}"
+
+
+def _may_follow(before, after):
+    """The only way back is that of a node whose submit was lost."""
+    if (before[1], after[1]) == ("node_submitted", "node_pending"):
+        return before[0] == after[0]
+    first, second = ((n, _STATES.index(kind.removeprefix("node_"))) for n, kind in (before, after))
+    return first < second
