@@ -23,9 +23,10 @@ class Batch:
     def __init__(self, scheduler):
         self._scheduler, self._bystander, self._listed = scheduler, None, {}
 
-    def config(self, limit):
+    def config(self, limit, warm):
         shared = f'folder = "{self._scheduler.folder}"'
-        return config_for(self._scheduler, cluster=shared, main=f"total_nodes = {limit}")
+        main = f"total_nodes = {limit}\nwarm = {warm}"
+        return config_for(self._scheduler, cluster=shared, main=main)
 
     def jobs(self):
         self._listed = listed = self._scheduler.jobs()

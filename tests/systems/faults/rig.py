@@ -62,7 +62,6 @@ class Rig(contextlib.ExitStack):
         self.traps = Traps(folder)
         self.daemons = {}
         self._settings, self._sabotage, self._warm = settings, sabotage, warm
-        self._warm = warm
 
     def start(self):
         # In memory, since a busy disk would hold elections that no schedule asked for.
