@@ -11,7 +11,7 @@ from benchmarks.harness import Bench, Trial, seconds, wait_until
 from watchbill_server.allocation import tags
 from watchbill_server.allocation.agenda import Agenda
 from watchbill_server.allocation.clusters import Place
-from watchbill_server.allocation.evidence import Evidence, take_poll
+from watchbill_server.allocation.evidence import Evidence, KnownJobs, take_poll
 from watchbill_server.allocation.plan import Rules, plan
 from watchbill_server.config import load_config
 from watchbill_server.drivers import Site
@@ -43,7 +43,7 @@ def _one_pass(loop: asyncio.AbstractEventLoop, folder: Path, count: int) -> Tria
     driver = cluster.driver(Site("pretend", prefix, folder, cluster.options, cluster.queues))
 
     async def reconcile() -> None:
-        evidence = Evidence(poll=await take_poll(state, driver))
+        evidence = Evidence(poll=await take_poll(KnownJobs(state, "pretend"), driver))
         every_job = Agenda(state, "pretend")
         decided = plan(state, _RULES, evidence, every_job, Stopwatch(), str, time.time())
         if decided.changes or decided.cancels:

@@ -10,7 +10,7 @@ from watchbill_server.allocation.evidence import Poll
 from watchbill_server.records.records_pb2 import Holder, JobRecord, NodeRecord
 from watchbill_server.store.holdings import tag_of_holder
 from watchbill_server.store.state import State, cluster_of
-from watchbill_server.store.tables import Row, Table
+from watchbill_server.store.tables import Row
 
 
 @dataclass(frozen=True)
@@ -38,15 +38,11 @@ class Agenda:
     @contextlib.contextmanager
     def following(self) -> Iterator["Agenda"]:
         state = self._state
-        hooks: list[tuple[Table[Any], _Hook]] = [
-            (state.jobs, _Hook(self._hear_job)),
-            (state.nodes, _Hook(self._hear_node)),
-            (state.holders, _Hook(self._hear_holder)),
-        ]
-        with contextlib.ExitStack() as stack:
-            for table, hook in hooks:
-                table.followers.append(hook)
-                stack.callback(table.followers.remove, hook)
+        with (
+            state.jobs.followed_by(_Hook(self._hear_job)),
+            state.nodes.followed_by(_Hook(self._hear_node)),
+            state.holders.followed_by(_Hook(self._hear_holder)),
+        ):
             yield self
 
     def hear_poll(self, poll: Poll | None) -> None:

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from watchbill_server.drivers import Driver, DriverError, Handle, JobState, Observation
+from watchbill_server.records.records_pb2 import JobRecord
 from watchbill_server.store.state import State
+from watchbill_server.store.tables import Row
 
 
 @dataclass(frozen=True)
@@ -29,17 +31,30 @@ class Poll:
         }
 
 
-async def take_poll(state: State, driver: Driver) -> Poll:
-    started = time.monotonic()
-    known = [
-        Handle(row.id, row.value.job_id, row.value.detail)
-        for row in state.jobs_by_cluster[driver.site.cluster].values()
-        if row.value.job_id
-    ]
+class KnownJobs:
+    """The handles of a cluster's confirmed jobs. It follows their table, so a poll makes none."""
+
+    def __init__(self, state: State, cluster: str) -> None:
+        self.handles: dict[str, Handle] = {}
+        self.job_ids: dict[str, str] = {}
+        self._cluster = cluster
+        for row in state.jobs_by_cluster[cluster].values():
+            self.replace(None, row)
+
+    def replace(self, old: Row[JobRecord] | None, new: Row[JobRecord] | None) -> None:
+        if old and old.id in self.handles:
+            del self.handles[old.id], self.job_ids[old.id]
+        if new and new.value.job_id and new.value.cluster == self._cluster:
+            self.handles[new.id] = Handle(new.id, new.value.job_id, new.value.detail)
+            self.job_ids[new.id] = new.value.job_id
+
+
+async def take_poll(known: KnownJobs, driver: Driver) -> Poll:
+    started, expected = time.monotonic(), known.job_ids.copy()
     observed: dict[str, list[Observation]] = {}
-    for observation in await driver.observe(known):
+    for observation in await driver.observe(list(known.handles.values())):
         observed.setdefault(observation.handle.tag, []).append(observation)
-    return Poll(started, {handle.tag: handle.job_id for handle in known}, observed)
+    return Poll(started, expected, observed)
 
 
 @dataclass

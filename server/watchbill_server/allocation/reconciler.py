@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from watchbill_server.allocation import tags, warming
 from watchbill_server.allocation.agenda import Agenda
-from watchbill_server.allocation.evidence import Evidence, take_poll
+from watchbill_server.allocation.evidence import Evidence, KnownJobs, take_poll
 from watchbill_server.allocation.fates import Fate
 from watchbill_server.allocation.nodes import request_of
 from watchbill_server.allocation.plan import Cancel, Rules, is_wanted, nodes_in, plan
@@ -59,10 +59,14 @@ class Reconciler:
             await self._reconcile(agenda)
             await changes.next(_TICK)
 
-        agenda = Agenda(state, cluster)
-        with state.notices.subscribe(self, state.replicas, *topics) as changes, agenda.following():
+        agenda, known = Agenda(state, cluster), KnownJobs(state, cluster)
+        with (
+            state.notices.subscribe(self, state.replicas, *topics) as changes,
+            agenda.following(),
+            state.jobs.followed_by(known),
+        ):
             async with self._tasks:
-                self._tasks.start(forever(self._poll))
+                self._tasks.start(forever(lambda: self._poll(known)))
                 await forever(step)
 
     async def _reconcile(self, agenda: Agenda) -> None:
@@ -137,10 +141,10 @@ class Reconciler:
         await asyncio.sleep(max(_CANCEL_INTERVAL, 2 * self._driver.poll_interval))
         self._cancelling.discard(handle)
 
-    async def _poll(self) -> None:
+    async def _poll(self, known: KnownJobs) -> None:
         state, evidence = self._state, self._evidence
         try:
-            poll = await take_poll(state, self._driver)
+            poll = await take_poll(known, self._driver)
         except Exception as error:
             words = str(_as_driver_error(error))
             if not self._failed_polls:

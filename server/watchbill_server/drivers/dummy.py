@@ -135,7 +135,8 @@ class DummyDriver(Driver):
 
     async def observe(self, known: Collection[Handle]) -> list[Observation]:
         now, known_tags = self._clock(), {handle.tag for handle in known}
-        self._adopt(known)
+        if not known_tags <= self._live.keys():
+            self._adopt(known)
         self._ended = {
             tag: (moment, last)
             for tag, (moment, last) in self._ended.items()

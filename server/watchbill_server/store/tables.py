@@ -1,5 +1,6 @@
 """Typed views of etcd's keys in memory, and conditional changes to them. No I/O happens here."""
 
+import contextlib
 import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -95,6 +96,14 @@ class Table(Generic[T]):
     def index(self, key_of: Callable[[Row[T]], Hashable]) -> Index[T]:
         self.followers.append(index := Index(key_of, self._notices))
         return index
+
+    @contextlib.contextmanager
+    def followed_by(self, follower: Follower[T]) -> Iterator[None]:
+        self.followers.append(follower)
+        try:
+            yield
+        finally:
+            self.followers.remove(follower)
 
     def store(self, row_id: str, data: bytes, created: int, revision: int, lease: int) -> None:
         try:
