@@ -21,7 +21,14 @@ NEEDS = ("install-slurm", ".envs/dask/.ready")
 
 _CONFIG = '[clusters.hpc]\ndriver = "slurm"\n[clusters.hpc.queues.main]\n'
 _COMMANDS = ("sbatch", "squeue", "scancel", "sinfo", "scontrol")
-_PATIENCE = 1800
+_PATIENCE = 600
+# With Dask's own timers, a hundred idle workers take more than two cores, and the last never start.
+_QUIET_WORKERS = {
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "2s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "60s",
+    "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "60s",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+}
 
 
 class _RoomySlurm(Slurm):
@@ -31,7 +38,8 @@ class _RoomySlurm(Slurm):
 def compare(workers: int, runs: int) -> dict[str, list[list[float]]]:
     """The `seconds` and the `calls`: of each, our samples and then dask-jobqueue's."""
     inside = [".envs/dask/bin/python", "-m", __name__, str(workers), str(runs)]
-    return dict(json.loads(subprocess.check_output(["tests/systems/batch/box", *inside], cwd=ROOT)))
+    command, env = ["tests/systems/batch/box", *inside], os.environ | _QUIET_WORKERS
+    return dict(json.loads(subprocess.check_output(command, cwd=ROOT, env=env)))
 
 
 def _samples(workers: int, runs: int) -> dict[str, list[list[float]]]:
