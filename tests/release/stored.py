@@ -22,7 +22,7 @@ from tests.etcd_server import EtcdServer
 from tests.support import eventually
 from watchbill import NodeFailedError
 from watchbill_server.access.certificates import new_authority
-from watchbill_server.records.records_pb2 import AppRecord, Installation
+from watchbill_server.records.records_pb2 import AppRecord, Installation, ReplicaRecord
 from watchbill_server.testing import Service
 
 CONFIG = """\
@@ -41,7 +41,8 @@ warm = 1
 """
 _INSTALLATION = "watchbill/private/installation/only"
 _APPS = "watchbill/private/apps/"
-_LEASE_SECONDS = 600
+_REPLICAS = "watchbill/private/replicas/"
+_LEASE, _LEASE_SECONDS = 1, 600
 
 
 def answers(client):
@@ -65,7 +66,11 @@ def answers(client):
 
 
 def install(fixture, state_dir):
-    """Writes each key at the revision that it had, since cursors and orders rest on those."""
+    """Writes each key at the revision that it had, since cursors and orders rest on those.
+
+    The replica that stored them keeps its duties until `end_old_replica`. So nothing acts on the
+    records before they are compared, however old they have become.
+    """
     shutil.copytree(fixture / "state", state_dir)
     writes = defaultdict(list)
     for pair in json.loads((fixture / "etcd.json").read_text()):
@@ -75,13 +80,13 @@ def install(fixture, state_dir):
         EtcdServer(state_dir / "etcd") as etcd,
         grpc.insecure_channel(f"127.0.0.1:{etcd.port}", [("grpc.enable_http_proxy", 0)]) as channel,
     ):
-        lease = rpc.LeaseStub(channel).LeaseGrant(rpc.LeaseGrantRequest(TTL=_LEASE_SECONDS)).ID
+        rpc.LeaseStub(channel).LeaseGrant(rpc.LeaseGrantRequest(ID=_LEASE, TTL=_LEASE_SECONDS))
         for revision in range(2, max(writes) + 1):
             puts = [
                 rpc.PutRequest(
                     key=pair["key"].encode(),
-                    value=_with_secrets(pair["key"], base64.b64decode(pair["value"]), fresh=True),
-                    lease=lease * pair["leased"],
+                    value=_portable(pair["key"], base64.b64decode(pair["value"]), fresh=True),
+                    lease=_LEASE * pair["leased"],
                 )
                 for pair in writes[revision]
             ] or [rpc.PutRequest(key=b"filler")]
@@ -89,6 +94,11 @@ def install(fixture, state_dir):
                 rpc.TxnRequest(success=[{"request_put": put} for put in puts])
             )
             assert reply.header.revision == revision
+
+
+def end_old_replica(state_dir):
+    with _embedded_etcd(state_dir) as channel:
+        rpc.LeaseStub(channel).LeaseRevoke(rpc.LeaseRevokeRequest(ID=_LEASE))
 
 
 def make(fixture):
@@ -134,12 +144,16 @@ def _use_everything(client, stack):
     eventually(lambda: len(client.list_jobs()) == 6)
 
 
-def _keys(state_dir):
+def _embedded_etcd(state_dir):
     options = [("grpc.default_authority", "localhost")]
-    with grpc.insecure_channel(f"unix:{state_dir}/etcd/client:0", options) as channel:
+    return grpc.insecure_channel(f"unix:{state_dir}/etcd/client:0", options)
+
+
+def _keys(state_dir):
+    with _embedded_etcd(state_dir) as channel:
         pairs = rpc.KVStub(channel).Range(rpc.RangeRequest(key=b"\0", range_end=b"\0")).kvs
     for pair in pairs:
-        value = _with_secrets(pair.key.decode(), pair.value, fresh=False)
+        value = _portable(pair.key.decode(), pair.value, fresh=False)
         yield {
             "key": pair.key.decode(),
             "value": base64.b64encode(value).decode(),
@@ -149,8 +163,8 @@ def _keys(state_dir):
         }
 
 
-def _with_secrets(key, value, *, fresh):
-    """The fixture holds none. Each run gets fresh ones."""
+def _portable(key, value, *, fresh):
+    """The fixture holds no secret and names no machine. Each run gets fresh secrets."""
     secret = secrets.token_bytes(32) if fresh else b""
     if key == _INSTALLATION:
         record = Installation.FromString(value)
@@ -160,6 +174,10 @@ def _with_secrets(key, value, *, fresh):
     elif key.startswith(_APPS):
         record = AppRecord.FromString(value)
         record.secret = secret
+    elif key.startswith(_REPLICAS):
+        # On the machine that made the fixture, it would be seen to have gone.
+        record = ReplicaRecord.FromString(value)
+        record.process_space = "elsewhere"
     else:
         return value
     return record.SerializeToString()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from google.protobuf.message import Message
 
-from tests.release.stored import answers, install
+from tests.release.stored import answers, end_old_replica, install
 from watchbill import AlreadyExistsError
 from watchbill_server.store.state import FORMAT, State
 from watchbill_server.testing import Service
@@ -37,6 +37,7 @@ def test_a_service_opens_it_and_carries_on(fixture, tmp_path):
         rejoined = client.request_worker(request_id="owned", owner="owner", memory_bytes="1GiB")
         kept = {node["id"] for node in then["nodes"] if node["kept"]}
         assert rejoined.id in {node["id"] for node in then["nodes"]}
+        end_old_replica(service.state_dir)
         client.scale(None, 3, timeout=30)
         assert kept < {node.id for node in client.list_nodes()}
         assert client.down("shop").released_count == 7
