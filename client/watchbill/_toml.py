@@ -1,5 +1,6 @@
 """Reads a TOML file into a pydantic model, with errors that name the key and the cure."""
 
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -60,7 +61,16 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text; save it as UTF-8") from None
     except tomli.TOMLDecodeError as error:
-        raise ValueError(f"it is not valid TOML: {error}; correct that line") from None
+        raise ValueError(f"it is not valid TOML: {error}; {_cure(error)}") from None
+
+
+def _cure(error: tomli.TOMLDecodeError) -> str:
+    # Text pasted from a page brings spaces and quotes that look like the plain ones.
+    character = error.doc[error.pos : error.pos + 1]
+    if character.isascii():
+        return "correct that line"
+    name = unicodedata.name(character, "invisible character").lower()
+    return f"replace the {name} (U+{ord(character):04X}) there with plain ASCII"
 
 
 def check_table(model: type[TableT], table: object, *where: str, **context: object) -> TableT:

@@ -35,6 +35,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path):
     [
         (None, "cannot read it", "check the path"),
         ("name = ", "not valid TOML", "line 1"),
+        ('name =\u00a0"a"', "column 7", "replace the no-break space (U+00A0)"),
+        ("name = \u201ca\u201d", "column 8", "replace the left double quotation mark"),
         ('[worker]\ncommand = ["true"]', "name: this key is missing", "add it"),
         ('name = "a b"\n[worker]', "name: 'a b'", "letters, digits"),
         ('name = "a"', "no template", "add [worker]"),
