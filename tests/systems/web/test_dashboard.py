@@ -85,7 +85,8 @@ def test_ten_thousand_nodes_are_explained_paged_and_searched(own_service, new_pa
 
     page.get_by_role("link", name="queues").click()
     expect(page.get_by_role("row").filter(has_text="dummy")).to_contain_text("2 of 2")
-    expect(page.get_by_role("row").filter(has_text="host-1")).to_contain_text("2 of 8")
+    free_cpus = page.get_by_role("row").filter(has_text="host-1").get_by_role("cell").nth(2)
+    expect(free_cpus).to_have_text("6 of 8")
 
 
 def test_a_queue_shows_its_warm_slots(own_service, new_page):
