@@ -33,6 +33,8 @@ _QUIET_WORKERS = {
 
 class _RoomySlurm(Slurm):
     host_size = "CPUs=100 RealMemory=128000"
+    # A hundred starting workers starve slurmd, and a launch that it confirms late fails.
+    message_timeout = 60
 
 
 def compare(workers: int, runs: int) -> dict[str, list[list[float]]]:

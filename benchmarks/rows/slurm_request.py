@@ -25,7 +25,8 @@ _CONFIG = '[clusters.hpc]\ndriver = "slurm"\n[clusters.hpc.queues.main]\n'
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    inside = [sys.executable, "-m", __name__, str(bench.runs or 21)]
+    # Slurm adds up to a second at random, which takes many runs to even out.
+    inside = [sys.executable, "-m", __name__, str(bench.runs or 81)]
     output = subprocess.check_output(["tests/systems/batch/box", *inside], cwd=_ROOT)
     ours, baseline, warm, bare = json.loads(output)
     against = "the same command by PSI/J, until it listens"

@@ -30,7 +30,7 @@ Licenses=solver:2
 SlurmdParameters=config_overrides
 ReturnToService=1
 KillWait=10
-MessageTimeout=5
+MessageTimeout={message_timeout}
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
@@ -44,7 +44,7 @@ class Slurm(Scheduler):
     driver = "slurm"
     submit_command, list_command, cancel_command = "sbatch", "squeue", "scancel"
     job_id_variable = "SLURM_JOB_ID"
-    host_size = "CPUs=8 RealMemory=16000"
+    host_size, message_timeout = "CPUs=8 RealMemory=16000", 5
     hold_flag, short_walltime = "--hold", "1m"
     no_room, unknown_licence = "Resources", "Invalid license specification"
     queue_settings = """
@@ -80,6 +80,7 @@ class Slurm(Scheduler):
                 port=self.port,
                 slurmd_port=self.port + 1,
                 folder=folder,
+                message_timeout=self.message_timeout,
                 nodes="\n".join(nodes),
             )
         )
