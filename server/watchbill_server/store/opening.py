@@ -23,6 +23,7 @@ async def open_store(connection: Connection, prefix: str) -> AsyncIterator[Store
         stored = await _first_answer(store)
         if stored is not None:
             _check_format(stored, prefix)
+        await store.load()
         async with running(store.mirror()):
             if stored is None:
                 mark = Change({FORMAT_KEY: 0}, {FORMAT_KEY: Put(str(FORMAT).encode())})

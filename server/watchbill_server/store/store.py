@@ -38,12 +38,18 @@ class Store:
             "key": self._key(FIRST_MIRRORED_KEY),
             "range_end": self._prefix[:-1] + bytes([self._prefix[-1] + 1]),
         }
+        self._just_loaded = False
         self._next_sync: asyncio.Task[None] | None = None
         self._syncing = asyncio.Lock()
         self._shared = SharedCommits(self.commit)
 
+    async def load(self) -> None:
+        """The first list. Only failures are timed, since many records take long to read."""
+        await _patiently(self._list, time.monotonic() + _PATIENCE)
+        self._just_loaded = True
+
     async def mirror(self) -> None:
-        """Lists, then watches. Any break lists again, which covers compaction and a restore."""
+        """Watches what was loaded. Any break lists again, which covers compaction and a restore."""
         await forever(lambda: first_of(self._list_and_watch(), self.etcd.until_moved()))
 
     async def sync(self) -> None:
@@ -103,7 +109,9 @@ class Store:
 
     async def _list_and_watch(self) -> None:
         try:
-            await self._list()
+            if not self._just_loaded:
+                await self._list()
+            self._just_loaded = False
             watch = self.etcd.watch(**self._mirrored, start_revision=self.state.revision + 1)
             async with contextlib.aclosing(watch) as replies:
                 async for reply in replies:
