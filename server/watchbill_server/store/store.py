@@ -134,7 +134,7 @@ class Store:
             if not page.more:
                 break
             request["key"] = found[-1].key + b"\0"
-        if request["revision"] < self.state.revision:
+        if rewound := request["revision"] < self.state.revision:
             log.warning(
                 "etcd has gone back in time, as after a restore. "
                 "Stop every replica, and start the first with --after-restore."
@@ -144,9 +144,15 @@ class Store:
             for row_id in [*table.rows, *table.malformed]:
                 if table.prefix + row_id not in present:
                     table.remove(row_id)
+        # Nothing else runs meanwhile, so applying every row again could outlast the lease.
         for pair in found:
-            self._apply(pair, deleted=False)
+            if rewound or not self._holds(pair):
+                self._apply(pair, deleted=False)
         self.state.revision = request["revision"]
+
+    def _holds(self, pair: Any) -> bool:
+        table, row_id = self.state.locate(self._name(pair.key))
+        return bool(table and table.revision(row_id) == pair.mod_revision)
 
     def _apply(self, pair: Any, *, deleted: bool) -> None:
         table, row_id = self.state.locate(self._name(pair.key))
