@@ -9,7 +9,11 @@ from tests.systems.batch.scheduler import PATIENCE
 
 LISTEN = [f"--listen={LOGIN_IP}:0"]
 POLL_INTERVAL = 0.5
-SAYS_GOODBYE = ["sh", "-c", "trap 'sleep 1; echo goodbye; exit 0' TERM; echo up; sleep 600 & wait"]
+# Slurm may signal a child before its shell, so the shell must not end when the child does.
+SAYS_GOODBYE = [
+    *("sh", "-c"),
+    "trap 'sleep 1; echo goodbye; exit 0' TERM; echo up; while :; do sleep 0.5; done",
+]
 
 
 def until(condition):
