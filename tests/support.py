@@ -11,6 +11,16 @@ import psutil
 
 HTTP_SERVER = [sys.executable, "-m", "http.server", "{port}", "--bind", "{host}"]
 SLEEP = ["sleep", "600"]
+_COUNTS_TERMS = """
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+print("up")
+signal.sigwait([signal.SIGTERM])
+print("TERM")
+while signal.sigtimedwait([signal.SIGTERM], 0.5):
+    print("TERM")
+"""
+COUNTS_TERMS = [sys.executable, "-uc", _COUNTS_TERMS]
 
 
 def eventually(condition, timeout=30):

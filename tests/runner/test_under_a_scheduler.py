@@ -4,6 +4,11 @@ import os
 import signal
 import sys
 
+import psutil
+import pytest
+
+from tests.runner.scripted import duration
+from tests.support import COUNTS_TERMS
 from watchbill.runner import cgroups
 from watchbill.runner.v1 import runner_pb2 as pb
 
@@ -12,6 +17,27 @@ def test_a_warning_that_the_job_ignores_does_not_end_the_command(scripted, run_r
     run_runner(scripted.ticket(), preexec_fn=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN))
     scripted.assign("sh", "-c", "kill -USR2 $$; exit 3")
     assert scripted.report(pb.PHASE_ENDED).exit_code == 3
+
+
+@pytest.mark.parametrize("wrapper", [(), ("sh", "-c", '"$@"; exit', "-")], ids=["bare", "wrapped"])
+def test_a_term_to_every_process_is_not_repeated(scripted, run_runner, wrapper):
+    runner = run_runner(scripted.ticket())
+    scripted.assign(*wrapper, *COUNTS_TERMS, stop_grace=duration(600))
+    scripted.hear("report", lambda report: b"up" in report.log)
+    for process in psutil.Process(runner.pid).children(recursive=True):
+        process.terminate()
+    runner.terminate()
+    ended = scripted.report(pb.PHASE_ENDED)
+    assert (ended.reason, ended.log) == ("terminated", b"up\nTERM\n")
+
+
+def test_a_term_to_the_keeper_alone_still_reaches_the_command_before_kill(scripted, run_runner):
+    runner = run_runner(scripted.ticket())
+    scripted.assign("sleep", "600", stop_grace=duration(1))
+    scripted.report(pb.PHASE_READY)
+    (keeper,) = psutil.Process(runner.pid).children()
+    keeper.terminate()
+    assert scripted.report(pb.PHASE_ENDED).exit_code == 128 + signal.SIGTERM
 
 
 def test_a_kill_for_the_jobs_memory_is_told_from_another_where_there_are_cgroups(

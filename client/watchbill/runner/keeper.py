@@ -83,6 +83,7 @@ class _Keeping:
         os.setpgid(0, 0)
         processes.become_subreaper()
         self._signals = signals.SignalPipe(signal.SIGCHLD, *signals.ENDING)
+        self._got_term = False
 
     def run(self) -> None:
         """Returns when the runner has gone."""
@@ -101,6 +102,7 @@ class _Keeping:
         )
         if (ending := self._signals.take() & signals.ENDING) and self._runner:
             processes.send(self._runner, *ending)
+        self._got_term |= signal.SIGTERM in ending
         if self._line.fileno() not in readable:
             return None
         if (order := self._line.receive()) is None:
@@ -142,6 +144,8 @@ class _Keeping:
                     kills = groups.oom_kills()
                     if minder := self._mind(launch._replace(command=command), doors):
                         kills_before[minder] = kills
+            # We lead a group of our own, so whoever signals us is likely signalling every process.
+            tree.may_have_had_term = self._got_term
         was_killed = tree.returncode in (-signal.SIGKILL, 128 + signal.SIGKILL)
         out_of_memory = groups.oom_kills() > kills_excused or (
             was_killed and ours.oom_kills() > kills_around

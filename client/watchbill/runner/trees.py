@@ -13,11 +13,14 @@ class Tree:
     def __init__(self, pid: int, grace: float) -> None:
         self._pid, self._grace = pid, grace
         self._kill_at: float | None = None
+        self._is_term_due = False
         self._pause = 0.005
         self._warned: set[tuple[int, int]] = set()
         self.returncode: int | None = None
         """The command's, which is negative for a signal."""
         self.was_stopped = False
+        self.may_have_had_term = False
+        """If so, ours waits for half the grace, since a second one would cut a clean-up short."""
         self.reaped: dict[int, int] = {}
         """The wait statuses that the last `tend` collected."""
         self.timeout: float | None = None
@@ -39,16 +42,26 @@ class Tree:
             self.returncode = os.waitstatus_to_exitcode(self.reaped[self._pid])
         if not any_left:
             return False
+        now = time.monotonic()
         # The command's exit is a second round, for what it started while it was stopping.
         if has_just_exited or (self.was_stopped and self._kill_at is None):
-            self._kill_at = self._kill_at or time.monotonic() + self._grace
-            for process in processes.descendants():
-                if (process.pid, process.started) not in self._warned:
-                    self._warned.add((process.pid, process.started))
-                    processes.send(process, signal.SIGTERM, signal.SIGCONT)
-        self.timeout = None if self._kill_at is None else self._kill_at - time.monotonic()
-        if self.timeout is not None and self.timeout <= 0:
+            self._kill_at, self._is_term_due = self._kill_at or now + self._grace, True
+        if self._kill_at is None:
+            return True
+        self.timeout = self._kill_at - now
+        if self._is_term_due and self.may_have_had_term and self.timeout > self._grace / 2:
+            self.timeout -= self._grace / 2
+        elif self._is_term_due:
+            self._send_term()
+        if self.timeout <= 0:
             for process in processes.descendants():
                 processes.send(process, signal.SIGKILL)
             self.timeout = self._pause = min(self._pause * 2, 1.0)
         return True
+
+    def _send_term(self) -> None:
+        self._is_term_due = False
+        for process in processes.descendants():
+            if (process.pid, process.started) not in self._warned:
+                self._warned.add((process.pid, process.started))
+                processes.send(process, signal.SIGTERM, signal.SIGCONT)

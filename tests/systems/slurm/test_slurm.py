@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support import SLEEP
+from tests.support import COUNTS_TERMS, SLEEP
 from tests.systems.batch.user import LISTEN, SAYS_GOODBYE, User, config_for, until
 from watchbill import NodeFailedError
 
@@ -16,6 +16,14 @@ def test_preemption_is_told_apart(user):
     ended = user.until_ended(node)
     assert (ended.state, ended.reason) == ("failed", "preempted")
     assert "goodbye" in ended.log_tail
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_the_commands_of_a_cancelled_job_get_one_term_each(user, size):
+    made = user.start_set(size, COUNTS_TERMS)
+    until(lambda: all("up" in user.log(node) for node in made.nodes))
+    user.scheduler.cancel(made.job_id)
+    assert [user.until_ended(node).log_tail for node in made.nodes] == ["up\nTERM\n"] * size
 
 
 def test_a_failed_host_is_told_apart_and_its_job_is_not_requeued(user):
