@@ -22,6 +22,9 @@ slots = 2
 [clusters.slow]
 driver = "dummy"
 start_delay = "1h"
+[clusters.unhurried]
+driver = "dummy"
+start_delay = "2s"
 [clusters.broken]
 driver = "dummy"
 fail_every = 1

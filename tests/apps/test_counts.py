@@ -66,11 +66,17 @@ def test_the_count_returns_after_each_of_three_walltimes_with_no_strike(dummy):
     bring_up(dummy, count=2, walltime=2)
     failures = eventually(lambda: len(got := history(dummy, kinds="node_failed")) >= 6 and got)
     assert {event.reason for event in failures} == {"walltime"}
-    events = [event.kind for event in history(dummy, kinds=["node_pending", "node_failed"])]
-    assert events[:4] == ["node_pending"] * 4, "successors are queued before the first walltime"
     [status] = dummy.wait_app(timeout=30).statuses
     assert status.ready_count >= 2
     assert not status.message
+
+
+def test_successors_are_queued_before_the_first_walltime(dummy):
+    # A slow start makes their lead 4 s, which spans many of the steward's looks.
+    bring_up(dummy, count=2, walltime=8, queue="unhurried/default")
+    kinds = ["node_pending", "node_failed"]
+    events = eventually(lambda: len(got := history(dummy, kinds=kinds)) >= 4 and got)
+    assert [event.kind for event in events[:4]] == ["node_pending"] * 4
 
 
 def test_releasing_lowers_the_count_and_requested_nodes_are_not_counted(dummy):

@@ -8,7 +8,7 @@ from watchbill.v1.app_pb2 import Template
 from watchbill.v1.node_pb2 import Node
 from watchbill_server.allocation import lifecycle
 from watchbill_server.allocation.apps import keeping, sizing
-from watchbill_server.allocation.apps.groups import SUPERVISOR, Group
+from watchbill_server.allocation.apps.groups import SUPERVISOR, Group, successors_lead
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, TrackRecord
 
 
@@ -42,6 +42,14 @@ def test_an_old_node_makes_room_only_where_that_could_help(reason, queue, expect
         node=Node(state=lifecycle.SUBMITTED, queue=queue), concern=Cause(reason=reason)
     )
     assert releases_the_old_node(new, 31) == expected
+
+
+@pytest.mark.parametrize(
+    ("walltime", "took", "lead"),
+    [(600, 100, 200), (600, 1, 60), (86_400, 1, 300), (86_400, 1000, 2000), (600, 500, 300)],
+)
+def test_a_successors_lead_follows_the_start_within_bounds(walltime, took, lead):
+    assert successors_lead(walltime, took) == lead
 
 
 @pytest.mark.parametrize(

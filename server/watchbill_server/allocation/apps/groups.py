@@ -105,11 +105,14 @@ def groups_of(
     return groups
 
 
+def successors_lead(walltime: float, took: float) -> float:
+    """A node's successor is given twice the time that it took itself to become ready."""
+    return min(max(2 * took, min(walltime / 10, 300)), walltime / 2)
+
+
 def _is_expiring(state: State, record: NodeRecord, now: float) -> bool:
-    """Its successor is given twice the time that it took itself to become ready."""
     walltime = is_ready(record) and template_of(state, record).walltime.ToMilliseconds() / 1000
     if not walltime:
         return False
     took = record.ready_at - record.node.created_at.ToMilliseconds() / 1000
-    lead = min(max(2 * took, min(walltime / 10, 300)), walltime / 2)
-    return now > record.started_at + walltime - lead
+    return now > record.started_at + walltime - successors_lead(walltime, took)
