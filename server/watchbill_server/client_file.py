@@ -48,4 +48,4 @@ class ClientFile:
             await changes.next()
 
         with store.state.notices.subscribe(store.state.replicas) as changes:
-            await forever(step)
+            await forever("client file", step)

@@ -116,7 +116,7 @@ class Fleet:
 
         with state.notices.subscribe(state.replicas, state.clusters) as changes:
             async with running(*(self._drive(name, presence) for name in self._drivers)):
-                await forever(step)
+                await forever("cluster settings", step)
 
     def _drive(self, name: str, presence: Presence) -> Coroutine[Any, Any, None]:
         driver, settings = self._drivers[name], self._config.settings

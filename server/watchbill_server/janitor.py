@@ -27,19 +27,20 @@ async def keep_house(state: State, settings: Settings, term: Term) -> None:
     kept = settings.limits
 
     async def repeat(
-        stopwatch: Stopwatch, decide: Decide, pause: float, eager: bool = False
+        name: str, stopwatch: Stopwatch, decide: Decide, pause: float, eager: bool = False
     ) -> None:
         """An `eager` one does not rest while it finds work."""
 
         async def step() -> None:
-            started = time.monotonic()
-            stopwatch.start_pass(started, term.healthy_since())
-            changes = list(decide(time.time())) if term.active else []
+            started, changes = time.monotonic(), []
+            if term.active:
+                stopwatch.start_pass(started, term.healthy_since())
+                changes = list(decide(time.time()))
             rest = max(pause, _REST_FACTOR * (time.monotonic() - started))
             await term.commit(changes)
             await asyncio.sleep(0 if eager and any(one.writes for one in changes) else rest)
 
-        await forever(step)
+        await forever(name, step)
 
     def tend(now: float) -> Iterator[Change]:
         return upkeep.tend_requests(state, request_watch, settings.orphan_grace, now)
@@ -53,8 +54,8 @@ async def keep_house(state: State, settings: Settings, term: Term) -> None:
         yield retention.trim(state, kept.events, kept.keep_events, now)
 
     async with running(
-        repeat(sweep_watch, sweep, _SWEEP_EVERY),
-        repeat(Stopwatch(), trim, _SWEEP_EVERY, eager=True),
+        repeat("garbage collection", sweep_watch, sweep, _SWEEP_EVERY),
+        repeat("event retention", Stopwatch(), trim, _SWEEP_EVERY, eager=True),
         Steward(state, term, settings.default_queue.strip()).run(),
     ):
-        await repeat(request_watch, tend, _TEND_EVERY)
+        await repeat("requests", request_watch, tend, _TEND_EVERY)

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import prometheus_client
-from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 REGISTRY = CollectorRegistry()
@@ -24,6 +24,15 @@ CALL_ERRORS = Counter(
 )
 NODE_FAILURES = Counter(
     "watchbill_node_failures", "Nodes that failed.", ["queue", "reason"], registry=REGISTRY
+)
+LOOP_ERRORS = Counter(
+    "watchbill_loop_errors", "Failed steps of a background loop.", ["loop"], registry=REGISTRY
+)
+LOOP_FAILING = Gauge(
+    "watchbill_loop_failing",
+    "1 while a loop keeps failing.",
+    ["loop"],
+    registry=REGISTRY,
 )
 TIME_TO_READY = Histogram(
     "watchbill_node_time_to_ready_seconds",

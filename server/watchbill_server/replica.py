@@ -42,7 +42,7 @@ from watchbill_server.store.space import keep_room, make_room
 from watchbill_server.store.state import ONLY, State
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change
-from watchbill_server.tasks import Tasks, running
+from watchbill_server.tasks import running
 from watchbill_server.web.port import open_port
 from watchbill_server.web.server import serving
 from watchbill_server.web.site import make_site
@@ -139,8 +139,8 @@ async def run_replica(options: Options) -> None:
         await fleet.publish(presence.id)
         await client_file.prepare(store, address, http, security)
 
-        tasks = await stack.enter_async_context(Tasks())
-        services = Services(store, presence, settings, identity, security, fleet.scout, tasks)
+        start = await stack.enter_async_context(running())
+        services = Services(store, presence, settings, identity, security, fleet.scout, start)
         services.attach_to(server)
         await server.start()
         site = make_site(store, presence, services, http_port, insecure=options.insecure)

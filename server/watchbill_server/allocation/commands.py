@@ -15,7 +15,7 @@ from watchbill_server.allocation.runners import RECONNECT_PATIENCE, Runners
 from watchbill_server.errors import ServiceError
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.store.state import State
-from watchbill_server.tasks import Tasks
+from watchbill_server.tasks import running
 
 Output = AsyncGenerator[RunCommandResponse, None]
 Relay = Callable[[str, list[int]], Output]
@@ -36,18 +36,18 @@ class Commands:
         pieces: asyncio.Queue[RunCommandResponse] = asyncio.Queue(maxsize=1)
         records = await self._once_reachable(node_ids, may_relay=relay is not None)
         refusals, elsewhere = [], defaultdict(list)
-        async with Tasks() as tasks:
+        async with running() as start:
             for record in records:
                 node = record.node
                 if obstacle := self._obstacle(record, may_relay=relay is not None):
                     refusals.append(_last_words(node, obstacle))
                 elif link := self._runners.links.get(node.id):
-                    tasks.start(_collect([node], _through(link, node, command), pieces))
+                    start(_collect([node], _through(link, node, command), pieces))
                 else:
                     elsewhere[self._runners.holder_elsewhere(record)].append(node)
             for replica, nodes in elsewhere.items():
                 assert relay
-                tasks.start(_collect(nodes, relay(replica, [node.rank for node in nodes]), pieces))
+                start(_collect(nodes, relay(replica, [node.rank for node in nodes]), pieces))
             for refusal in refusals:
                 yield refusal
             unfinished = len(records) - len(refusals)
@@ -63,8 +63,8 @@ class Commands:
         deadline = time.monotonic() + RECONNECT_PATIENCE
         while True:
             records = [find_node(self._state, "", node_id) for node_id in node_ids]
-            running = (record for record in records if _runs(record.node))
-            awaited = any(self._obstacle(record, may_relay=may_relay) for record in running)
+            live = (record for record in records if _runs(record.node))
+            awaited = any(self._obstacle(record, may_relay=may_relay) for record in live)
             if not awaited or time.monotonic() > deadline:
                 return records
             await asyncio.sleep(0.1)

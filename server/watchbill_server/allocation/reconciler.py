@@ -18,7 +18,7 @@ from watchbill_server.records.records_pb2 import JobRecord
 from watchbill_server.store.election import Term
 from watchbill_server.store.state import is_slot
 from watchbill_server.store.store import Store
-from watchbill_server.tasks import Stopwatch, Tasks, forever
+from watchbill_server.tasks import Start, Stopwatch, forever, running
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,6 @@ class Reconciler:
         self._ticket = ticket
         self._evidence = Evidence()
         self._stopwatch = Stopwatch()
-        self._tasks = Tasks()
         self._cancelling: set[Handle] = set()
         self._cancel_slots = asyncio.Semaphore(_MOST_CANCELLING)
         self._submit_slots = asyncio.Semaphore(driver.parallel_submits)
@@ -56,7 +55,7 @@ class Reconciler:
         topics = (state.live_nodes_by_cluster.topic(cluster), state.jobs_by_cluster.topic(cluster))
 
         async def step() -> None:
-            await self._reconcile(agenda)
+            await self._reconcile(agenda, start)
             await changes.next(_TICK)
 
         agenda, known = Agenda(state, cluster), KnownJobs(state, cluster)
@@ -65,16 +64,15 @@ class Reconciler:
             agenda.following(),
             state.jobs.followed_by(known),
         ):
-            async with self._tasks:
-                self._tasks.start(forever(lambda: self._poll(known)))
-                await forever(step)
+            async with running(forever(f"poll of {cluster}", lambda: self._poll(known))) as start:
+                await forever(f"cluster {cluster}", step)
 
-    async def _reconcile(self, agenda: Agenda) -> None:
+    async def _reconcile(self, agenda: Agenda, start: Start) -> None:
         state, evidence = self._state, self._evidence
         started = time.monotonic()
-        self._stopwatch.start_pass(started, self._term.healthy_since())
         if not self._term.active:
             return
+        self._stopwatch.start_pass(started, self._term.healthy_since())
         for memory in (evidence.submitted, evidence.cancel_errors):
             for tag in agenda.tags:
                 if tag not in state.jobs.rows:
@@ -90,7 +88,7 @@ class Reconciler:
         for cancel in decided.cancels:
             if cancel.handle not in self._cancelling:
                 self._cancelling.add(cancel.handle)
-                self._tasks.start(self._cancel(cancel))
+                start(self._cancel(cancel))
         try:
             await self._term.commit(decided.changes)
         finally:
@@ -98,7 +96,7 @@ class Reconciler:
             for tag in decided.submits:
                 if tag in state.jobs.rows:
                     evidence.submitting.add(tag)
-                    self._tasks.start(self._submit(tag))
+                    start(self._submit(tag))
         # However large the cluster, planning leaves half the time to callers.
         if planning_time > 0.005:
             await asyncio.sleep(planning_time)

@@ -18,7 +18,7 @@ from watchbill_server.store.member_keys import seat_of
 from watchbill_server.store.state import is_slot
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change
-from watchbill_server.tasks import Tasks, first_of
+from watchbill_server.tasks import Start, first_of
 
 RECONNECT_PATIENCE = 5.0
 """Seconds that a call waits for a runner that is between replicas."""
@@ -26,14 +26,14 @@ RECONNECT_PATIENCE = 5.0
 
 class Runners:
     def __init__(
-        self, store: Store, holdings: Holdings, tasks: Tasks, replica: str, stop_grace: float
+        self, store: Store, holdings: Holdings, start: Start, replica: str, stop_grace: float
     ) -> None:
         self.links: dict[str, Link] = {}
         """By node id."""
         self._store = store
         self._state = store.state
         self._holdings = holdings
-        self._tasks = tasks
+        self._start = start
         self._replica = replica
         self._stop_grace = stop_grace
 
@@ -96,7 +96,7 @@ class Runners:
         finally:
             if self.links.get(node_id) is link:
                 del self.links[node_id]
-                self._tasks.start(self._keep_last_words(node_id, link))
+                self._start(self._keep_last_words(node_id, link))
 
     async def _until_it_has_a_node(self, link: Link, hold: Change) -> None:
         jobs = self._state.jobs

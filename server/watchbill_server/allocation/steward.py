@@ -34,7 +34,7 @@ class Steward:
             self._note(await changes.next(_TICK))
 
         with state.notices.subscribe(state.nodes, state.apps, state.app_progress) as changes:
-            await forever(step)
+            await forever("apps", step)
 
     def _note(self, changed: set[str]) -> None:
         for row_id in changed:

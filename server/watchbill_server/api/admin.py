@@ -2,11 +2,12 @@
 
 import contextlib
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from watchbill.v1 import admin_pb2 as pb
+from watchbill_server import problems
 from watchbill_server.access import sign_ins, tokens
 from watchbill_server.allocation import clusters, slots
 from watchbill_server.api import checks, paging
@@ -67,7 +68,7 @@ class AdminHandlers:
             node_count=len(state.nodes_by_ended[False]),
             malformed_key_count=len(state.members.malformed),
             watch_count=self._watches.count,
-            warnings=[*warnings, *clusters.warnings(state)],
+            warnings=[*warnings, *self._problems(), *clusters.warnings(state)],
         )
 
     @needs(pb.SCOPE_ADMIN)
@@ -144,6 +145,13 @@ class AdminHandlers:
         shown = _job(row)
         shown.cancelling = True
         return pb.CancelJobResponse(job=shown)
+
+    def _problems(self) -> Iterator[str]:
+        # Ours come from memory, since the problem may be that nothing can be stored.
+        yield from problems.current()
+        for replica, row in sorted(self._state.replicas.rows.items()):
+            if replica != self._identity.replica.id:
+                yield from (f"On {row.value.replica.address}: {one}" for one in row.value.problems)
 
     def _jobs(self, call: Call[Any]) -> list[Row[JobRecord]]:
         return [row for row in self._state.jobs.rows.values() if call.caller.sees(row.value.app)]

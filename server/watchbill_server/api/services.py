@@ -32,7 +32,7 @@ from watchbill_server.membership.sessions import Sessions
 from watchbill_server.store.holdings import Holdings
 from watchbill_server.store.presence import Presence
 from watchbill_server.store.store import Store
-from watchbill_server.tasks import Tasks, running
+from watchbill_server.tasks import Start, running
 
 _PUBLIC = [
     service
@@ -52,7 +52,7 @@ class Services:
         identity: Identity,
         security: Security,
         scout: Scout,
-        tasks: Tasks,
+        start: Start,
     ) -> None:
         self.calls = Calls(store, presence, settings.limits, insecure=not security.credentials)
         self._sessions = Sessions(store, presence)
@@ -63,7 +63,7 @@ class Services:
         self.watches = watches = Watches(store, presence)
         default_queue, relay = settings.default_queue.strip(), Relay(security.dial)
         allocator = Allocator(store, scout, default_queue)
-        runners = Runners(store, self._holdings, tasks, presence.id, settings.stop_grace)
+        runners = Runners(store, self._holdings, start, presence.id, settings.stop_grace)
         self.handlers = (
             MemberHandlers(store, self._sessions, watches),
             WorkerHandlers(store, allocator, self._holdings),

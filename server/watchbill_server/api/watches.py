@@ -32,7 +32,7 @@ class _Feed:
         self.superseded = asyncio.Event()
         self._changes = changes
         self._read = read
-        self._task = asyncio.create_task(forever(self._round, pause=_COALESCE))
+        self._task = asyncio.create_task(forever("watches", self._round, pause=_COALESCE))
 
     def close(self) -> None:
         with self._changes:

@@ -1,6 +1,7 @@
 """`watchbill serve`. The server is imported only when it runs, so that `--help` stays quick."""
 
 import contextlib
+import logging
 import os
 import resource
 import signal
@@ -163,3 +164,6 @@ def _run(options: "Options") -> None:
             f"Cannot use {error.filename or options.state_dir}: {error.strerror}. "
             "Mend that, or set WATCHBILL_STATE_DIR to a folder that you can write."
         ) from None
+    except Exception:
+        logging.getLogger(__name__).exception("Stopping after a bug. Nodes keep running.")
+        raise SystemExit(1) from None

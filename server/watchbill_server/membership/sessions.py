@@ -126,7 +126,7 @@ class Sessions:
                         session.end_stream(loss)
 
         with state.notices.subscribe(self, state.sessions, state.members) as changes:
-            await forever(step)
+            await forever("sessions", step)
 
     async def _take(self, claim: seats.Claim) -> None:
         for key in self._state.members_by_seat[claim.seat].values():

@@ -89,6 +89,7 @@ class ReplicaRecord(google.protobuf.message.Message):
     CLUSTERS_FIELD_NUMBER: builtins.int
     HTTP_FIELD_NUMBER: builtins.int
     STOPPING_FIELD_NUMBER: builtins.int
+    PROBLEMS_FIELD_NUMBER: builtins.int
     process_space: builtins.str
     """Equal for replicas that see the same process ids."""
     process_start: builtins.int
@@ -103,6 +104,10 @@ class ReplicaRecord(google.protobuf.message.Message):
     def clusters(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """The fingerprint of its settings for each cluster that it can drive."""
 
+    @property
+    def problems(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """A warning for each cause that keeps its background loops failing."""
+
     def __init__(
         self,
         *,
@@ -112,9 +117,10 @@ class ReplicaRecord(google.protobuf.message.Message):
         clusters: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         http: builtins.str = ...,
         stopping: builtins.bool = ...,
+        problems: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["replica", b"replica"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["clusters", b"clusters", "http", b"http", "process_space", b"process_space", "process_start", b"process_start", "replica", b"replica", "stopping", b"stopping"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clusters", b"clusters", "http", b"http", "problems", b"problems", "process_space", b"process_space", "process_start", b"process_start", "replica", b"replica", "stopping", b"stopping"]) -> None: ...
 
 global___ReplicaRecord = ReplicaRecord
 
@@ -764,6 +770,27 @@ global___Annotation = Annotation
 class NodeRecord(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    class _Listing:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _ListingEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[NodeRecord._Listing.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        LISTING_NORMAL: NodeRecord._Listing.ValueType  # 0
+        LISTING_REMOVED: NodeRecord._Listing.ValueType  # 1
+        """It is left out."""
+        LISTING_STALE: NodeRecord._Listing.ValueType  # 2
+        """Most runners are silent, so it stays in, and the list is stale."""
+
+    class Listing(_Listing, metaclass=_ListingEnumTypeWrapper):
+        """What its runner's silence means for its app's lists."""
+
+    LISTING_NORMAL: NodeRecord.Listing.ValueType  # 0
+    LISTING_REMOVED: NodeRecord.Listing.ValueType  # 1
+    """It is left out."""
+    LISTING_STALE: NodeRecord.Listing.ValueType  # 2
+    """Most runners are silent, so it stays in, and the list is stale."""
+
     NODE_FIELD_NUMBER: builtins.int
     JOB_FIELD_NUMBER: builtins.int
     RUNNER_ID_FIELD_NUMBER: builtins.int
@@ -777,6 +804,8 @@ class NodeRecord(google.protobuf.message.Message):
     STARTED_AT_FIELD_NUMBER: builtins.int
     READY_AT_FIELD_NUMBER: builtins.int
     STEPS_FIELD_NUMBER: builtins.int
+    LISTING_FIELD_NUMBER: builtins.int
+    SILENT_SLOTS_FIELD_NUMBER: builtins.int
     job: builtins.str
     """The tag of the job that it runs in. Empty while it is pending, and once it has ended."""
     runner_id: builtins.str
@@ -797,6 +826,9 @@ class NodeRecord(google.protobuf.message.Message):
     """When this incarnation became ready."""
     steps: builtins.int
     """As its runner reports them. Only a supervisor's are stored."""
+    listing: global___NodeRecord.Listing.ValueType
+    silent_slots: builtins.int
+    """How many of its incarnations were given a warm slot whose runner never answered."""
     @property
     def node(self) -> watchbill.v1.node_pb2.Node: ...
     @property
@@ -823,9 +855,11 @@ class NodeRecord(google.protobuf.message.Message):
         started_at: builtins.float = ...,
         ready_at: builtins.float = ...,
         steps: builtins.int = ...,
+        listing: global___NodeRecord.Listing.ValueType = ...,
+        silent_slots: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["concern", b"concern", "keeping", b"keeping", "node", b"node"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["concern", b"concern", "given_address", b"given_address", "index", b"index", "job", b"job", "keeping", b"keeping", "log_end", b"log_end", "lost_submits", b"lost_submits", "node", b"node", "ready_at", b"ready_at", "runner_id", b"runner_id", "started_at", b"started_at", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["concern", b"concern", "given_address", b"given_address", "index", b"index", "job", b"job", "keeping", b"keeping", "listing", b"listing", "log_end", b"log_end", "lost_submits", b"lost_submits", "node", b"node", "ready_at", b"ready_at", "runner_id", b"runner_id", "silent_slots", b"silent_slots", "started_at", b"started_at", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
 
 global___NodeRecord = NodeRecord
 

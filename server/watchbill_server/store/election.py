@@ -81,4 +81,4 @@ async def serve_duty(
             with notices.subscribe(topic) as changes:
                 await changes.next(timeout=1)
 
-    await forever(campaign)
+    await forever(f"election of {duty}", campaign)

@@ -133,5 +133,5 @@ async def embedded_etcd(state_dir: Path, config: Config) -> AsyncIterator[Connec
         child = _Child(program, settings.quota, folder, socket_path)
         cleanup.callback(child.stop)
         await child.until_listening()
-        async with running(forever(child.revive, pause=1)):
+        async with running(forever("embedded etcd", child.revive, pause=1)):
             yield Connection([f"unix:{socket_path}"])

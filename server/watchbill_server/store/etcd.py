@@ -227,6 +227,12 @@ def _translate(name: str, error: grpc.aio.AioRpcError) -> StoreError:
             Reason.STORE_FULL,
             f"Nothing can be recorded, because {name} has reached its space quota. {cure}",
         )
+    if "too many operations" in details or "request is too large" in details:
+        return StoreError(
+            Reason.STORE_UNAVAILABLE,
+            f"A write is over the limits of {name} ({details}). The service needs etcd's defaults: "
+            "restart etcd with --max-txn-ops=128 and --max-request-bytes=1572864, or more.",
+        )
     if "CERTIFICATE_VERIFY_FAILED" in details or "hostname verification" in details.lower():
         return StoreError(
             Reason.STORE_UNAVAILABLE,

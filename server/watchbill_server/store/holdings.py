@@ -63,4 +63,4 @@ class Holdings:
             suspects.update(await changes.next())
 
         with self._store.state.notices.subscribe(self, holders) as changes:
-            await forever(step)
+            await forever("stream owners", step)

@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from watchbill_server import problems
 from watchbill_server.errors import Reason, StoreError
 from watchbill_server.records.records_pb2 import ReplicaRecord
 from watchbill_server.store.store import Store
@@ -61,14 +62,16 @@ class Presence:
         await self._store.transact(self._roll_call)
 
     async def keep(self) -> None:
-        async with running(self._announce_lapses(), forever(self._prolong, _RENEW_EVERY)):
-            await forever(self._renew)
+        async with running(
+            self._announce_lapses(),
+            forever("peer leases", self._prolong, _RENEW_EVERY),
+            forever("replica record", self._publish_problems, _RENEW_EVERY),
+        ):
+            await forever("lease", self._renew)
 
     async def announce_stop(self) -> None:
         self._record.stopping = True
-        replicas = self._store.state.replicas
-        with contextlib.suppress(StoreError):
-            await self._store.commit(Change().put(replicas, self.id, self._record, self.lease))
+        await self._write_record()
 
     async def leave(self) -> None:
         """Hands over its duties. The lease runs out by itself, so members have time to move."""
@@ -91,6 +94,17 @@ class Presence:
             log.info("In touch with etcd again.")
             self._store.state.notices.publish(self)
         await asyncio.sleep(_RENEW_EVERY)
+
+    async def _publish_problems(self) -> None:
+        """Lets other replicas' `status` show them, if etcd takes the write."""
+        self._record.problems[:] = problems.current()
+        if self.healthy and self._store.state.replicas.get(self.id) not in (None, self._record):
+            await self._write_record()
+
+    async def _write_record(self) -> None:
+        replicas = self._store.state.replicas
+        with contextlib.suppress(StoreError):
+            await self._store.commit(Change().put(replicas, self.id, self._record, self.lease))
 
     async def _prolong(self) -> None:
         """Renews a lease for as long as a crowd is moving off it, however large the crowd.

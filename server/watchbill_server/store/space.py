@@ -41,4 +41,4 @@ async def keep_room(etcd: Etcd, quota: int) -> None:
                 await asyncio.sleep(_REST)
             handled_at = time.monotonic()
 
-    await forever(step, pause=1)
+    await forever("compaction", step, pause=1)

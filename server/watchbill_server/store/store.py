@@ -50,7 +50,9 @@ class Store:
 
     async def mirror(self) -> None:
         """Watches what was loaded. Any break lists again, which covers compaction and a restore."""
-        await forever(lambda: first_of(self._list_and_watch(), self.etcd.until_moved()))
+        await forever(
+            "etcd watch", lambda: first_of(self._list_and_watch(), self.etcd.until_moved())
+        )
 
     async def sync(self) -> None:
         """Returns once the state shows every write that was acknowledged before this call."""
