@@ -150,7 +150,7 @@ class ClusterServiceServicer(object):
 
     def ReleaseWorker(self, request, context):
         """Stops a node's whole process tree, or every node of a request. Returns once they have ended,
-        or after a minute with them still stopping. Releasing twice succeeds. Releasing a live rank of
+        or after a minute with them still stopping. Releasing twice succeeds. Releasing any rank of
         a node set frees the whole set.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

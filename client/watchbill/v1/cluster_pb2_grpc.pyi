@@ -73,7 +73,7 @@ class ClusterServiceStub:
         watchbill.v1.cluster_pb2.ReleaseWorkerResponse,
     ]
     """Stops a node's whole process tree, or every node of a request. Returns once they have ended,
-    or after a minute with them still stopping. Releasing twice succeeds. Releasing a live rank of
+    or after a minute with them still stopping. Releasing twice succeeds. Releasing any rank of
     a node set frees the whole set.
     """
 
@@ -172,7 +172,7 @@ class ClusterServiceAsyncStub:
         watchbill.v1.cluster_pb2.ReleaseWorkerResponse,
     ]
     """Stops a node's whole process tree, or every node of a request. Returns once they have ended,
-    or after a minute with them still stopping. Releasing twice succeeds. Releasing a live rank of
+    or after a minute with them still stopping. Releasing twice succeeds. Releasing any rank of
     a node set frees the whole set.
     """
 
@@ -287,7 +287,7 @@ class ClusterServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[watchbill.v1.cluster_pb2.ReleaseWorkerResponse, collections.abc.Awaitable[watchbill.v1.cluster_pb2.ReleaseWorkerResponse]]:
         """Stops a node's whole process tree, or every node of a request. Returns once they have ended,
-        or after a minute with them still stopping. Releasing twice succeeds. Releasing a live rank of
+        or after a minute with them still stopping. Releasing twice succeeds. Releasing any rank of
         a node set frees the whole set.
         """
 

@@ -804,6 +804,9 @@ class NodeRecord(google.protobuf.message.Message):
     STARTED_AT_FIELD_NUMBER: builtins.int
     READY_AT_FIELD_NUMBER: builtins.int
     STEPS_FIELD_NUMBER: builtins.int
+    SET_RESTARTS_FIELD_NUMBER: builtins.int
+    SET_INCARNATION_FIELD_NUMBER: builtins.int
+    PREDECESSOR_RUNS_FIELD_NUMBER: builtins.int
     LISTING_FIELD_NUMBER: builtins.int
     SILENT_SLOTS_FIELD_NUMBER: builtins.int
     job: builtins.str
@@ -826,6 +829,12 @@ class NodeRecord(google.protobuf.message.Message):
     """When this incarnation became ready."""
     steps: builtins.int
     """As its runner reports them. Only a supervisor's are stored."""
+    set_restarts: builtins.int
+    """How many restarts of its whole set it has taken part in. Rank 0's count is the set's."""
+    set_incarnation: builtins.int
+    """The incarnation that the last of those began."""
+    predecessor_runs: builtins.bool
+    """Set from such a restart until its runner reports that the incarnation before has ended."""
     listing: global___NodeRecord.Listing.ValueType
     silent_slots: builtins.int
     """How many of its incarnations were given a warm slot whose runner never answered."""
@@ -855,11 +864,14 @@ class NodeRecord(google.protobuf.message.Message):
         started_at: builtins.float = ...,
         ready_at: builtins.float = ...,
         steps: builtins.int = ...,
+        set_restarts: builtins.int = ...,
+        set_incarnation: builtins.int = ...,
+        predecessor_runs: builtins.bool = ...,
         listing: global___NodeRecord.Listing.ValueType = ...,
         silent_slots: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["concern", b"concern", "keeping", b"keeping", "node", b"node"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["concern", b"concern", "given_address", b"given_address", "index", b"index", "job", b"job", "keeping", b"keeping", "listing", b"listing", "log_end", b"log_end", "lost_submits", b"lost_submits", "node", b"node", "ready_at", b"ready_at", "runner_id", b"runner_id", "silent_slots", b"silent_slots", "started_at", b"started_at", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["concern", b"concern", "given_address", b"given_address", "index", b"index", "job", b"job", "keeping", b"keeping", "listing", b"listing", "log_end", b"log_end", "lost_submits", b"lost_submits", "node", b"node", "predecessor_runs", b"predecessor_runs", "ready_at", b"ready_at", "runner_id", b"runner_id", "set_incarnation", b"set_incarnation", "set_restarts", b"set_restarts", "silent_slots", b"silent_slots", "started_at", b"started_at", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
 
 global___NodeRecord = NodeRecord
 
