@@ -84,7 +84,6 @@ __all__ = [
 _MODULES = ("_results", "_errors", "_event_kinds", "_async_client", "_client", "_backend")
 
 if TYPE_CHECKING:
-    from watchbill._arguments import NodeOptions
     from watchbill._async_client import AsyncClient
     from watchbill._backend import (
         AbstractClusterBackend,
@@ -154,6 +153,7 @@ if TYPE_CHECKING:
         TemplateStatus,
         TokenInfo,
     )
+    from watchbill._template_fields import NodeOptions
     from watchbill._workers import AsyncHold, AsyncWorkers
 
     __version__: str

@@ -3,17 +3,17 @@
 import json
 import os
 import shlex
+from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
-from watchbill._arguments import host_names, shell_lines, whole_number
-from watchbill._commands import parse_ready_check
 from watchbill._errors import InvalidArgumentError
 from watchbill._results import App, Template
-from watchbill._toml import Amount, Memory, Name, Seconds, Table, TypedFloat, check_table, read_toml
+from watchbill._template_fields import FIELDS
+from watchbill._toml import Name, Table, TypedFloat, check_table, read_toml
 
 
 def _as_text(value: object) -> str:
@@ -45,29 +45,32 @@ def _quoted(word: str) -> str:
 
 
 _Text = Annotated[str, BeforeValidator(_as_text)]
-_Lines = Annotated[list[str], BeforeValidator(shell_lines)]
-_WholeNumber = Annotated[int, BeforeValidator(whole_number(0))]
+_FIELDS_BY_KEY = {row.key or name: name for name, row in FIELDS.items() if row.key is not None}
+_TYPES = get_type_hints(Template)
 
 
-class _TemplateTable(Table):
-    command: Annotated[list[_Text], BeforeValidator(_refuse_one_string)] = Field([])
-    cpu: Amount | None = None
-    memory: Memory | None = None
-    gpus: _WholeNumber | None = None
-    walltime: Seconds | None = None
-    queue: Annotated[str, AfterValidator(str.strip)] = ""
-    ready: Annotated[str, AfterValidator(parse_ready_check)] = ""
-    env: dict[str, _Text] = Field({})
-    cwd: str = ""
-    image: _Text = ""
-    account: _Text = ""
-    qos: _Text = ""
-    preferred_hosts: Annotated[list[str], BeforeValidator(host_names)] = Field([])
-    preemptible: bool | None = None
-    resources: dict[str, _Text] = Field({})
-    init: _Lines = Field([])
-    setup: _Lines = Field([])
-    count: _WholeNumber | None = None
+def _toml_type(name: str) -> Any:
+    """Returns a field's pydantic type. Where text is wanted, a number counts as it was typed."""
+    kind, parse = _TYPES[name], FIELDS[name].parse
+    if name == "command":
+        return Annotated[list[_Text], BeforeValidator(_refuse_one_string)]
+    if kind is str:
+        return Annotated[_Text, AfterValidator(parse)]
+    if kind == Mapping[str, str]:
+        return dict[str, _Text]
+    if kind == timedelta | None:
+        return Annotated[Any, AfterValidator(lambda value: parse(value).ToTimedelta())]
+    return bool if kind == bool | None else Annotated[Any, AfterValidator(parse)]
+
+
+if TYPE_CHECKING:
+    _TemplateTable = Table
+else:
+    _TemplateTable = create_model(
+        "_TemplateTable",
+        __base__=Table,
+        **{key: (_toml_type(name), None) for key, name in _FIELDS_BY_KEY.items()},
+    )
 
 
 class _AppFile(Table):
@@ -84,12 +87,12 @@ class _AppFile(Table):
     @classmethod
     def _refuse_misplaced_keys(cls, table: dict[str, Any]) -> dict[str, Any]:
         named = table.get("workers")
-        for key in _TemplateTable.model_fields:
+        for key, name in _FIELDS_BY_KEY.items():
             if key in table:
                 raise ValueError(f"{key!r} belongs to a template; move it under [worker]")
             if (
                 isinstance(named, dict)
-                and key not in ("env", "resources")
+                and _TYPES[name] != Mapping[str, str]
                 and not isinstance(named.get(key, {}), dict)
             ):
                 raise ValueError("[workers] has no name; write [worker], or [workers.NAME]")
@@ -120,12 +123,8 @@ def read_app(path: str | Path) -> App:
 
 
 def _template(table: _TemplateTable, folder: str) -> Template:
+    fields = {_FIELDS_BY_KEY[key]: value for key, value in table if value is not None}
     # `~` is left for the node's host.
-    is_relative = table.cwd and not table.cwd.startswith(("/", "~"))
-    return Template(
-        **table.model_dump(exclude={"memory", "walltime", "cwd"}),
-        memory_bytes=table.memory,
-        walltime=timedelta(seconds=table.walltime) if table.walltime else None,
-        cwd=os.path.normpath(os.path.join(folder, table.cwd)) if is_relative else table.cwd,
-        preferred_cwd=folder,
-    )
+    if (cwd := fields.get("cwd")) and not cwd.startswith(("/", "~")):
+        fields["cwd"] = os.path.normpath(os.path.join(folder, cwd))
+    return Template(**fields, preferred_cwd=folder)

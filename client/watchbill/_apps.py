@@ -13,6 +13,7 @@ from watchbill._connection import Connection
 from watchbill._decoding import decode
 from watchbill._requests import OnChange, Progress, notify
 from watchbill._results import App, Node, TemplateStatus
+from watchbill._template_fields import template_fields
 from watchbill._values import format_duration
 from watchbill.v1 import app_pb2, cluster_pb2
 
@@ -35,7 +36,7 @@ def message(name: str, supervisor: object, workers: object) -> app_pb2.App:
 
 
 def _template(where: str, options: object) -> Any:
-    return app_pb2.Template(**checked(where, arguments.template_fields, options))
+    return app_pb2.Template(**checked(where, template_fields, options))
 
 
 async def get(connection: Connection, app: str) -> App:

@@ -1,22 +1,21 @@
 """Checks callers' arguments and turns them into proto fields, before any call is made."""
 
 import contextlib
-import dataclasses
 import enum
 import math
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf.duration_pb2 import Duration
 
 from watchbill._addresses import parse_address
 from watchbill._commands import parse_ready_check
 from watchbill._errors import InvalidArgumentError
-from watchbill._results import Template, Word
-from watchbill._values import parse_amount, parse_duration, parse_memory, parse_name, suggest
+from watchbill._results import Word
+from watchbill._values import parse_duration, parse_name, suggest
 
 Seconds = float | str | timedelta
 PathText = str | os.PathLike[str]
@@ -24,29 +23,6 @@ ValueT = TypeVar("ValueT")
 WordT = TypeVar("WordT", bound=Word)
 
 _LARGEST_INT32 = 2**31 - 1
-
-
-class NodeOptions(TypedDict, total=False):
-    """How to start a node. What is left out, or None, comes from the app's template."""
-
-    cpu: float | str | None
-    memory_bytes: int | str | None
-    gpus: int | None
-    walltime: Seconds | None
-    queue: str | None
-    command: Sequence[PathText | int] | None
-    env: Mapping[str, str] | None
-    cwd: PathText | None
-    preferred_cwd: PathText | None
-    ready: str | None
-    account: str | None
-    qos: str | None
-    preferred_hosts: Sequence[str] | str | None
-    preemptible: bool | None
-    resources: Mapping[str, str | float] | None
-    image: str | None
-    init: Sequence[str] | str | None
-    setup: Sequence[str] | str | None
 
 
 def checked(argument: str, parse: Callable[[Any], ValueT], value: object) -> ValueT:
@@ -79,6 +55,10 @@ def name(value: object) -> str:
 
 def address(value: object) -> str:
     return str(parse_address(text(value)))
+
+
+def ready_check(value: object) -> str:
+    return parse_ready_check(text(value))
 
 
 def path(value: object) -> str:
@@ -152,7 +132,7 @@ def _number_as_text(value: object) -> object:
     return str(value) if type(value) in (int, float) else value
 
 
-def _flag(value: object) -> bool:
+def boolean(value: object) -> bool:
     if not isinstance(value, bool):
         raise ValueError(f"{value!r} will not do; give true or false")
     return value
@@ -182,54 +162,3 @@ def command(value: object) -> list[str]:
     if not words or not words[0].strip():
         raise ValueError("it names no program; give one, or None to use the template's")
     return words
-
-
-_NODE_OPTIONS: dict[str, Callable[[Any], object]] = {
-    "cpu": parse_amount,
-    "memory_bytes": parse_memory,
-    "gpus": whole_number(0),
-    "walltime": duration,
-    "queue": trimmed,
-    "command": command,
-    "env": text_map,
-    "cwd": path,
-    "preferred_cwd": path,
-    "ready": lambda value: parse_ready_check(text(value)),
-    "account": trimmed,
-    "qos": trimmed,
-    "preferred_hosts": host_names,
-    "preemptible": _flag,
-    "resources": scalar_map,
-    "image": trimmed,
-    "init": shell_lines,
-    "setup": shell_lines,
-}
-
-
-def node_fields(options: object) -> dict[str, Any]:
-    """The fields that a request shares with a template."""
-    return _fields(options, _NODE_OPTIONS)
-
-
-def template_fields(template: object) -> dict[str, Any]:
-    """From a Template, or from a dict of NodeOptions and `count`."""
-    if isinstance(template, Template):
-        unset: tuple[object, ...] = ("", (), [])
-        template = {k: v for k, v in dataclasses.asdict(template).items() if v not in unset}
-    return _fields(template, _NODE_OPTIONS | {"count": whole_number(0)})
-
-
-def _fields(options: object, parsers: Mapping[str, Callable[[Any], object]]) -> dict[str, Any]:
-    if not isinstance(options, Mapping):
-        raise InvalidArgumentError(f"got {type(options).__name__}; give a Template or a dict")
-    fields = {}
-    for key, value in options.items():
-        if key not in parsers:
-            raise InvalidArgumentError(f"unknown option {key!r}; {suggest(key, parsers)}")
-        if value is not None:
-            fields[key] = checked(key, parsers[key], value)
-    if "command" in fields and "preferred_cwd" not in fields:
-        # The folder is only a preference, so one that is deleted or unnameable is left out.
-        with contextlib.suppress(OSError, ValueError):
-            fields["preferred_cwd"] = text(os.getcwd())
-    return fields

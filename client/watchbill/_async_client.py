@@ -15,7 +15,7 @@ from watchbill import _node_sets as node_sets
 from watchbill import _requests as requests
 from watchbill import _results as results
 from watchbill import _streams as streams
-from watchbill._arguments import NodeOptions, PathText, Seconds, checked, optional
+from watchbill._arguments import PathText, Seconds, checked, optional
 from watchbill._callbacks import Dispatcher, Events, checked_kind
 from watchbill._channels import Channels
 from watchbill._clusters import AsyncBoundCluster
@@ -26,6 +26,7 @@ from watchbill._registration import AsyncRegistration
 from watchbill._requests import OnChange
 from watchbill._results import MemberState, Node, NodeRole, Scope, Template
 from watchbill._settings import read_choices
+from watchbill._template_fields import NodeOptions, node_fields
 from watchbill._workers import AsyncHold, AsyncWorkers
 from watchbill.v1 import (
     admin_pb2,
@@ -737,7 +738,7 @@ class AsyncClient:
         owner: str | None,
         options: NodeOptions,
     ) -> dict[str, Any]:
-        return arguments.node_fields(options) | {
+        return node_fields(options) | {
             "app": self._app(app),
             "template": optional("template", arguments.name, template),
             "timeout": optional("timeout", arguments.duration, timeout),

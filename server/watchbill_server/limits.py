@@ -1,23 +1,18 @@
-"""Fixed limits of size and count. Those that a site can set are in the config."""
+"""Fixed limits of size and count. Those that a site can set are in the config.
+
+Those of a template's fields are in their table, `watchbill._template_fields`.
+"""
 
 MESSAGE_BYTES = 2**20
 LABELS = 64
 LABEL_BYTES = 8 * 2**10
-COMMAND_BYTES = 120 * 2**10
-ENV_BYTES = 120 * 2**10
 WARM_SLOTS = 1000
-SCRIPT_LINES = 256
-SCRIPT_BYTES = 32 * 2**10
-PATH_BYTES = 4096
 REQUEST_ID_BYTES = 128
 TEMPLATES_PER_APP = 64
 NODES_PER_REQUEST = 10_000
 RANKS_PER_SET = 2048
 ANNOTATIONS = 8192
 ANNOTATION_BYTES = 256 * 2**10
-SITE_SETTING_BYTES = 32 * 2**10
-CPUS_PER_NODE = 100_000
-GPUS_PER_NODE = 1024
 LIVE_NODES = 100_000
 FORESTALLED_REQUESTS = 10_000
 WATCH_BACKLOG = 200_000

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from watchbill import _template_fields
 from watchbill.runner import log
 from watchbill_server import limits
 from watchbill_server.config import LimitSettings
@@ -20,7 +21,8 @@ def test_the_table_has_every_limit_with_its_value():
             row, (DOCS / "limits.md").read_text(), re.MULTILINE
         )
     }
-    fixed = {name: value for name, value in vars(limits).items() if name.isupper()}
+    both = vars(limits) | vars(_template_fields)
+    fixed = {name: value for name, value in both.items() if name.isupper() and type(value) is int}
     assert stated == {**fixed, **LimitSettings().model_dump(), "LIVE_LOG_BYTES": log._KEPT}
 
 

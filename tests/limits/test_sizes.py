@@ -7,7 +7,8 @@ import pytest
 from tests.access.wire import request_of
 from tests.access.world import APP, fresh_name
 from tests.support import SLEEP, eventually
-from watchbill import InvalidArgumentError
+from watchbill import InvalidArgumentError, _template_fields
+from watchbill._template_fields import COMMAND_BYTES, ENV_BYTES
 from watchbill_server import limits
 
 REQUEST, REGISTER = "ClusterService.RequestWorkers", "ClusterService.Register"
@@ -59,7 +60,7 @@ CASES = [
 
 @pytest.mark.parametrize(("field", "name", "rpc", "fields"), CASES)
 def test_a_limit_is_reached_and_not_passed(wire, field, name, rpc, fields):
-    limit = getattr(limits, name)
+    limit = (vars(limits) | vars(_template_fields))[name]
     for amount in (limit + 1, limit * 3):
         refused = wire.open(rpc, timeout=20).send(**fields(amount))
         assert refused.outcome() == "LIMIT_EXCEEDED"
@@ -89,8 +90,8 @@ def test_the_largest_command_and_environment_reach_the_process_whole(world):
     app = fresh_name()
     script = "import os, sys; print([len(x) for x in (sys.argv[1], *map(os.getenv, 'AB'))])"
     words = [sys.executable, "-S", "-c", script]
-    argument = "x" * (limits.COMMAND_BYTES - sum(len(word.encode()) + 1 for word in words) - 1)
-    value = "x" * (limits.ENV_BYTES - 3)
+    argument = "x" * (COMMAND_BYTES - sum(len(word.encode()) + 1 for word in words) - 1)
+    value = "x" * (ENV_BYTES - 3)
     template = {"command": [*words, argument], "env": {"A": value}, "queue": "local/default"}
     world.client.apply_app(app, workers={"default": template})
     node = world.client.request_worker(app, env={"B": value})
@@ -128,8 +129,8 @@ def test_the_limit_on_a_message(wire, rpc, compression):
 
 
 def test_the_largest_apps_are_listed_in_messages_that_any_client_takes(world, wire):
-    template = {"command": ["x" * (limits.COMMAND_BYTES - 1)]}
-    workers = {f"t{n}": template for n in range(limits.MESSAGE_BYTES // limits.COMMAND_BYTES)}
+    template = {"command": ["x" * (COMMAND_BYTES - 1)]}
+    workers = {f"t{n}": template for n in range(limits.MESSAGE_BYTES // COMMAND_BYTES)}
     names = {fresh_name() for _ in range(5)}
     for name in names:
         world.client.apply_app(name, workers=workers)

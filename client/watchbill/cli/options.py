@@ -44,14 +44,14 @@ def _as_utf8(word: str) -> str:
         raise ValueError("it holds bytes that are not UTF-8; give plain text") from None
 
 
-def _not_blank(text: str) -> str:
+def not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("it is empty; give a value")
     return text.strip()
 
 
 TEXT = Parsed("text", str)
-WORD = Parsed("text", _not_blank)
+WORD = Parsed("text", not_blank)
 NAME = Parsed("name", _values.parse_name)
 DURATION = Parsed("duration", _values.parse_duration)
 

@@ -9,7 +9,6 @@ import click
 from watchbill._client import Client
 from watchbill._errors import WatchbillError
 from watchbill._results import Feasibility, Node, NodeState
-from watchbill._values import parse_amount, parse_memory
 from watchbill.cli import options
 from watchbill.cli.dry_run import fitted_values, show_check
 from watchbill.cli.exits import Misuse, interrupt_on_sigterm
@@ -17,22 +16,7 @@ from watchbill.cli.following import follow, until_ended
 from watchbill.cli.node_views import at_fault, explain_endings, show_nodes
 from watchbill.cli.output import counted, remark, show
 from watchbill.cli.progress import Progress
-
-
-def _pair(example: str) -> options.Parsed:
-    def parse(text: str) -> tuple[str, str]:
-        name, equals, value = text.partition("=")
-        if not (name.strip() and equals):
-            # The text is not shown, since it may be a secret.
-            raise ValueError(f"write NAME=VALUE, such as {example}")
-        return name.strip(), value
-
-    return options.Parsed("name=value", parse)
-
-
-def _parse_folder(text: str) -> str:
-    """`~` is left for the node's host. A relative path starts from here, as in any command."""
-    return text if text.startswith(("/", "~")) else os.path.abspath(text)
+from watchbill.cli.template_options import template_options
 
 
 @click.command(cls=options.TakesCommand)
@@ -45,51 +29,7 @@ def _parse_folder(text: str) -> str:
     "--per-host", type=options.whole_number(1), help="With --together, how many share a host."
 )
 @click.option("--template", type=options.NAME, help="The stored template, if not the default one.")
-@click.option("--cpu", type=options.Parsed("x", parse_amount), help="CPUs for each, such as 0.5.")
-@click.option(
-    "--memory",
-    "memory_bytes",
-    type=options.Parsed("size", parse_memory),
-    help="Memory for each, such as 1GiB.",
-)
-@click.option("--gpus", type=options.whole_number(0), help="GPUs for each.")
-@click.option("--walltime", type=options.DURATION, help="How long each may run, such as 30m.")
-@click.option("--queue", type=options.WORD, metavar="CLUSTER/QUEUE", help="Where to run.")
-@click.option("--account", type=options.WORD, help="The account that the scheduler charges.")
-@click.option("--qos", type=options.WORD, help="The scheduler's quality of service.")
-@click.option(
-    "--prefer-host",
-    "preferred_hosts",
-    type=options.WORD,
-    multiple=True,
-    metavar="HOST",
-    help="A host to run on if it has room. May be repeated.",
-)
-@click.option(
-    "--preemptible/--no-preemptible",
-    default=None,
-    help="Whether the scheduler may end them for other work.",
-)
-@click.option(
-    "--resource",
-    "resources",
-    type=_pair("constraint=avx512"),
-    multiple=True,
-    help="A further need, from those that the queue allows. May be repeated.",
-)
-@click.option("--image", type=options.WORD, help="The container image, where nodes run in one.")
-@options.ready_option
-@click.option(
-    "--env",
-    type=_pair("OMP_NUM_THREADS=1"),
-    multiple=True,
-    help="A variable for the command. May be repeated.",
-)
-@click.option(
-    "--cwd",
-    type=options.Parsed("folder", _parse_folder),
-    help="The command's working folder, on the worker's host.",
-)
+@template_options
 @click.option(
     "--request-id",
     type=options.WORD,
@@ -172,12 +112,7 @@ def request(
 
 def _settings(flags: dict[str, Any], together: bool) -> dict[str, Any]:
     """The flags as arguments of the client."""
-    settings = flags | {
-        "command": [options.TEXT(word) for word in flags["command"]] or None,
-        "env": dict(flags["env"]),
-        "resources": dict(flags["resources"]),
-        "preferred_hosts": ",".join(flags["preferred_hosts"]),
-    }
+    settings = flags | {"command": [options.TEXT(word) for word in flags["command"]] or None}
     if not together and settings.pop("per_host"):
         raise Misuse("--per-host places the ranks of a set; add --together")
     return settings

@@ -15,6 +15,9 @@ from watchbill_server.records.records_pb2 import Cause, NodeRecord
 from watchbill_server.store.notices import Topic
 from watchbill_server.store.state import State, request_key_of
 
+_PASSED_ON = set(Assignment.DESCRIPTOR.fields_by_name) - {"env", "walltime"}
+"""A template's field goes to the runner as it is, if an assignment has one of its name."""
+
 
 def obstacle(state: State, record: NodeRecord) -> Cause | None:
     """What the node's command must wait for, if anything."""
@@ -51,13 +54,8 @@ def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assig
     env = {"WATCHBILL_APP": node.app, "WATCHBILL_TOKEN": token, "WATCHBILL_NODE_SET": node.node_set}
     assignment.MergeFrom(
         Assignment(
-            init=template.init,
-            setup=template.setup,
-            command=template.command,
+            **{one.name: value for one, value in template.ListFields() if one.name in _PASSED_ON},
             env={**env, **template.env},
-            cwd=template.cwd,
-            preferred_cwd=template.preferred_cwd,
-            ready=template.ready,
             placeholders={
                 "node_id": node.id,
                 "cpu": f"{node.cpu:g}",

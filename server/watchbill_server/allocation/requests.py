@@ -3,13 +3,16 @@
 import copy
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from google.protobuf.duration_pb2 import Duration
 from google.protobuf.json_format import MessageToDict
 
 from watchbill._commands import default_ready_check
 from watchbill._event_kinds import EventKind
+from watchbill._template_fields import FIELDS
 from watchbill._values import suggest
 from watchbill.v1.app_pb2 import Template
 from watchbill.v1.event_pb2 import Event
@@ -29,6 +32,7 @@ from watchbill_server.store.tables import Change
 DEFAULT_TEMPLATE = "default"
 NODES_A_TRANSACTION = 100
 _SLOTS_A_TRANSACTION = 10
+_PASSED_TO_DRIVERS = (FIELDS.keys() & Job.__annotations__.keys()) - {"queue", "cpu", "memory_bytes"}
 
 
 @dataclass(frozen=True)
@@ -157,17 +161,19 @@ def job_of(request: RequestRecord, tag: str, ticket: str) -> Job:
         ticket=ticket,
         cpu=node.cpu,
         memory_bytes=node.memory_bytes or None,
-        gpus=node.gpus,
-        walltime=template.walltime.ToMilliseconds() / 1000 or None,
         size=ranks_a_job(request),
         per_host=request.per_host or None,
-        image=template.image,
-        account=template.account,
-        qos=template.qos,
-        preferred_hosts=tuple(template.preferred_hosts),
-        preemptible=template.preemptible,
-        resources=dict(template.resources),
+        **{name: _plain(getattr(template, name)) for name in _PASSED_TO_DRIVERS},
     )
+
+
+def _plain(value: Any) -> Any:
+    """A proto field's value as drivers take it."""
+    if isinstance(value, Duration):
+        return value.ToMilliseconds() / 1000 or None
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value if isinstance(value, str | int | float) else tuple(value)
 
 
 def expand(
@@ -257,12 +263,10 @@ def _resolve_template(state: State, ask: Ask) -> tuple[str, Template]:
     template = copy.copy(stored[name]) if name in stored else Template()
     if ask.overrides.command:
         # The stored check was written for the stored command.
-        template.ClearField("command")
         template.ClearField("ready")
-    if ask.overrides.preferred_hosts:
-        template.ClearField("preferred_hosts")
-    if ask.overrides.HasField("walltime"):
-        template.ClearField("walltime")
+    for field, value in ask.overrides.ListFields():
+        if not (isinstance(value, Mapping) or FIELDS[field.name].appends):
+            template.ClearField(field.name)  # type: ignore[arg-type]
     template.MergeFrom(ask.overrides)
     return name if name in stored else "", template
 

@@ -4,6 +4,7 @@ import copy
 import itertools
 from collections.abc import Iterator
 
+from watchbill._template_fields import FIELDS
 from watchbill.v1.app_pb2 import Template
 from watchbill_server.allocation import lifecycle, node_events, queues
 from watchbill_server.records.records_pb2 import JobRecord, NodeRecord, RequestRecord
@@ -13,6 +14,7 @@ from watchbill_server.store.tables import Change, Row
 
 FRESH_SHARE = 0.9
 """How much of its queue's default walltime is enough for a node that asked for none."""
+_MUST_MATCH = [name for name, field in FIELDS.items() if field.slot_must_match]
 
 
 def is_ready(state: State, row: Row[JobRecord]) -> bool:
@@ -80,9 +82,8 @@ def _holds(state: State, job: JobRecord, request: RequestRecord) -> bool:
 
 def _suits(job: JobRecord, request: RequestRecord) -> bool:
     has, asked = job.slot.template, request.template
-    same = ("gpus", "image", "account", "qos", "preemptible", "resources")
     is_welcome = not asked.preferred_hosts or job.slot.host in asked.preferred_hosts
-    return is_welcome and all(getattr(has, field) == getattr(asked, field) for field in same)
+    return is_welcome and all(getattr(has, field) == getattr(asked, field) for field in _MUST_MATCH)
 
 
 def _lasts(job: JobRecord, request: RequestRecord, now: float) -> bool:

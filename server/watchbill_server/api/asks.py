@@ -3,8 +3,11 @@
 import copy
 import dataclasses
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, MutableMapping
 
+from google.protobuf.message import Message
+
+from watchbill._template_fields import FIELDS, Access
 from watchbill.v1 import cluster_pb2 as pb
 from watchbill.v1.admin_pb2 import SCOPE_LAUNCH
 from watchbill.v1.app_pb2 import Template
@@ -19,13 +22,17 @@ from watchbill_server.api import checks
 from watchbill_server.records.records_pb2 import NodeRecord
 
 _LARGEST_ANSWER = 3 * 2**20
-_RUNS_CODE = ("command", "env", "cwd", "preferred_cwd", "image", "init", "setup")
+_OPEN_TO_ALLOCATE = {
+    *("app", "request_id", "timeout", "template", "owner"),
+    *("workers", "together", "per_host", "coerce"),
+    *(name for name, field in FIELDS.items() if field.access is Access.ALLOCATE),
+}
+"""Any other field of a request for nodes needs the launch scope."""
 
 
 def checked_ask(request: pb.RequestWorkerRequest | pb.RequestWorkersRequest, caller: Caller) -> Ask:
     app = checks.app(request.app, caller)
-    if any(getattr(request, field) for field in _RUNS_CODE):
-        caller.require(SCOPE_LAUNCH, "Giving a command, env, cwd, image, init or setup")
+    require_scope(request, caller)
     count = 1
     if isinstance(request, pb.RequestWorkersRequest) and request.HasField("count"):
         count = _at_least_one("count", request.count)
@@ -43,15 +50,31 @@ def checked_ask(request: pb.RequestWorkerRequest | pb.RequestWorkersRequest, cal
 
 def checked_set_ask(request: CreateNodeSetRequest | CheckRequestRequest, caller: Caller) -> Ask:
     ask = checked_ask(request.workers, caller)
+    require_scope(request, caller)
     checks.within("count", ask.count, limits.RANKS_PER_SET, "ranks")
     per_host = _at_least_one("per_host", request.per_host) if request.HasField("per_host") else 0
     return dataclasses.replace(ask, together=True, per_host=min(per_host, ask.count))
 
 
+def require_scope(request: Message, caller: Caller) -> None:
+    """Raises if the request sets a field that the caller may not."""
+    given = [field.name for field, _ in request.ListFields()]
+    if guarded := [name for name in given if name not in _OPEN_TO_ALLOCATE]:
+        caller.require(SCOPE_LAUNCH, f"Giving {', '.join(guarded)}")
+
+
 def shown_template(template: Template, caller: Caller) -> Template:
+    """Below the launch scope a secret field is cleared, except that a map keeps its keys."""
     shown = copy.copy(template)
-    if caller.scope < SCOPE_LAUNCH:
-        shown.env.update(dict.fromkeys(shown.env, ""))
+    if caller.scope >= SCOPE_LAUNCH:
+        return shown
+    shown.DiscardUnknownFields()
+    for field, value in shown.ListFields():
+        if FIELDS[field.name].access is Access.SECRET:
+            if isinstance(value, MutableMapping):
+                value.update(dict.fromkeys(value, ""))
+            else:
+                shown.ClearField(field.name)  # type: ignore[arg-type]
     return shown
 
 

@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from google.protobuf.duration_pb2 import Duration
+
 from watchbill._addresses import parse_address
-from watchbill._commands import parse_ready_check
-from watchbill._values import parse_amount, parse_memory, parse_name
+from watchbill._template_fields import FIELDS
+from watchbill._values import parse_name
 from watchbill.v1.app_pb2 import Template
 from watchbill_server import limits
 from watchbill_server.access.credentials import Caller
@@ -102,45 +104,42 @@ def template(source: Any, where: str = "") -> Template:
     """`source` is any message with a Template's fields. Its count is left out."""
     checked = Template(
         **{
-            field.name: value
-            for field, value in source.ListFields()
+            field.name: _template_field(source, field.name, where + field.name)
+            for field, _ in source.ListFields()
             if field.name in Template.DESCRIPTOR.fields_by_name and field.name != "count"
         }
     )
-    if checked.HasField("cpu"):
-        parsed(f"{where}cpu", parse_amount, checked.cpu)
-        within(f"{where}cpu", checked.cpu, limits.CPUS_PER_NODE, "CPUs")
-    if checked.HasField("memory_bytes"):
-        parsed(f"{where}memory_bytes", parse_memory, checked.memory_bytes)
-    if checked.gpus < 0:
-        raise invalid(f"{where}gpus", f"{checked.gpus} is negative; give 0 or more")
-    within(f"{where}gpus", checked.gpus, limits.GPUS_PER_NODE, "GPUs")
-    duration(checked, "walltime")
-    checked.queue = checked.queue.strip()
     within(f"{where}queue", len(checked.queue), 127, "characters")
-    if checked.ready:
-        checked.ready = parsed(f"{where}ready", parse_ready_check, checked.ready)
     if checked.command and not checked.command[0].strip():
         raise invalid(f"{where}command", "its first word is empty; put the program there")
     for variable in checked.env:
-        if not re.fullmatch(r"[^=\0]+", variable):
+        if not re.fullmatch(r"[^=]+", variable):
             raise invalid(f"{where}env", f"{variable[:100]!r} cannot name a variable; rename it")
-    within(f"{where}init", len(checked.init), limits.SCRIPT_LINES, "lines")
-    within(f"{where}setup", len(checked.setup), limits.SCRIPT_LINES, "lines")
-    texts = (
-        ("command", checked.command, limits.COMMAND_BYTES),
-        ("env", [*checked.env, *checked.env.values()], limits.ENV_BYTES),
-        ("init", checked.init, limits.SCRIPT_BYTES),
-        ("setup", checked.setup, limits.SCRIPT_BYTES),
-        ("cwd", [checked.cwd], limits.PATH_BYTES),
-        ("preferred_cwd", [checked.preferred_cwd], limits.PATH_BYTES),
-    )
-    for field, words, limit in texts:
-        within(where + field, size_of(words), limit, "bytes")
-        if any("\0" in word for word in words):
-            raise invalid(where + field, "no program can be given a NUL character; remove it")
-    _check_site_settings(checked, where)
     return checked
+
+
+def _template_field(source: Any, name: str, label: str) -> Any:
+    """Checks one field by its row of the table, and returns the value to store."""
+    field, value = FIELDS[name], getattr(source, name)
+    if isinstance(value, Duration):
+        duration(source, name)
+        return value
+    if isinstance(value, str | int | float):
+        value = parsed(label, field.parse, value)
+        amount, words = value, [value] if isinstance(value, str) else []
+    elif isinstance(value, Mapping):
+        amount, words = len(value), [*value, *value.values()]
+    else:
+        value = [word.strip() for word in value] if field.printable else value
+        amount, words = len(value), value
+    if field.limit:
+        within(label, amount, *field.limit)
+    within(label, size_of(words), field.max_bytes, "bytes")
+    if any("\0" in word for word in words):
+        raise invalid(label, "no program can be given a NUL character; remove it")
+    if field.printable and not all(word.isprintable() for word in words):
+        raise invalid(label, "it has a line break or a control character; remove it")
+    return value
 
 
 def kept_count(field: str, count: int) -> int:
@@ -148,24 +147,6 @@ def kept_count(field: str, count: int) -> int:
         raise invalid(field, f"{count} is negative; give 0 or more")
     within(field, count, limits.NODES_PER_REQUEST, "nodes")
     return count
-
-
-def _check_site_settings(checked: Template, where: str) -> None:
-    """These reach a scheduler's command line. What else it forbids is for its driver to say."""
-    checked.account, checked.qos = checked.account.strip(), checked.qos.strip()
-    checked.image = checked.image.strip()
-    checked.preferred_hosts[:] = [host.strip() for host in checked.preferred_hosts]
-    texts = {
-        "account": [checked.account],
-        "qos": [checked.qos],
-        "image": [checked.image],
-        "preferred_hosts": list(checked.preferred_hosts),
-        "resources": [*checked.resources, *checked.resources.values()],
-    }
-    for field, words in texts.items():
-        within(where + field, size_of(words), limits.SITE_SETTING_BYTES, "bytes")
-        if not all(word.isprintable() for word in words):
-            raise invalid(where + field, "it has a line break or a control character; remove it")
 
 
 def size_of(words: Iterable[str]) -> int:

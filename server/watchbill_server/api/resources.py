@@ -99,6 +99,7 @@ class ResourceHandlers:
             raise checks.invalid("per_host", "only a node set has it; set together too")
         else:
             ask = asks.checked_ask(request.workers, call.caller)
+            asks.require_scope(request, call.caller)
         await self._store.sync()
         draft = requests.draft(self._state, ask, "draft", self._default_queue)
         # Another replica may have another default queue.

@@ -11,8 +11,9 @@ from distributed import Security
 from distributed.deploy.utils import nprocesses_nthreads
 
 from watchbill import _arguments as arguments
-from watchbill._arguments import NodeOptions, PathText, Seconds, checked, optional
+from watchbill._arguments import PathText, Seconds, checked, optional
 from watchbill._errors import InvalidArgumentError
+from watchbill._template_fields import NodeOptions, node_fields
 from watchbill._values import parse_memory
 
 _CURES = {
@@ -78,7 +79,7 @@ def worker_command(
 ) -> WorkerCommand:
     for name in sorted(options.keys() & _CURES.keys()):
         raise InvalidArgumentError(f"{name}: WatchbillCluster does not take it; {_CURES[name]}")
-    given = arguments.node_fields(options)
+    given = node_fields(options)
     cores = checked("cores", arguments.whole_number(1), cores)
     size = optional("memory", parse_memory, memory)
     processes = optional("processes", arguments.whole_number(1, cores), processes) or (

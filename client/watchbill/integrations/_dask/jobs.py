@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Callable
 
 from distributed.deploy.spec import ProcessInterface
 
-from watchbill._arguments import NodeOptions
 from watchbill._async_client import AsyncClient
 from watchbill._background import stop, within
 from watchbill._connection import log
 from watchbill._errors import NodeFailedError, WatchbillError
 from watchbill._handles import Changes
 from watchbill._results import Node, NodeState
+from watchbill._template_fields import NodeOptions
 
 _CALL_SECONDS = 10
 _STOP_SECONDS = 60

@@ -9,13 +9,14 @@ from typing import Any
 
 from watchbill import _arguments as arguments
 from watchbill._arguments import checked, optional
+from watchbill._template_fields import NodeOptions, node_fields
 from watchbill._values import parse_memory, suggest
 
 HEAD_ID = "head"
 
 _OWN_KEYS = {"memory", "python", "ray_args"}
 _SET_HERE = {"command", "memory_bytes", "preferred_cwd", "ready"}
-_KEYS = (arguments.NodeOptions.__optional_keys__ - _SET_HERE) | _OWN_KEYS
+_KEYS = (NodeOptions.__optional_keys__ - _SET_HERE) | _OWN_KEYS
 _STORE_SHARE = 0.3
 """Ray's own default, which it would take of the whole host's memory."""
 
@@ -54,7 +55,7 @@ def describe_worker(node_config: Mapping[str, Any], resources: Mapping[str, int]
     options = {k: v for k, v in node_config.items() if k not in _OWN_KEYS and v is not None}
     if "env" in options:
         options["env"] = checked("env", arguments.scalar_map, options["env"])
-    fields = arguments.node_fields(options)
+    fields = node_fields(options)
     options["cpu"] = fields.get("cpu") or resources.get("CPU") or 1
     options["gpus"] = fields.get("gpus", resources.get("GPU", 0))
     sizes = {"CPU": max(1, int(options["cpu"])), "GPU": options["gpus"]}

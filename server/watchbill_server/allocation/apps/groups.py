@@ -4,8 +4,10 @@ import copy
 import hashlib
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
 from watchbill._commands import placeholders_in
+from watchbill._template_fields import FIELDS
 from watchbill.v1 import app_pb2 as pb
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR, ROLE_WORKER, Role
 from watchbill_server.allocation import lifecycle
@@ -16,6 +18,7 @@ from watchbill_server.store.state import State, has_ended
 
 SUPERVISOR = ""
 """The name of the supervisor's group, which no worker template can have."""
+_RESTART_NOTHING: list[Any] = [name for name, row in FIELDS.items() if not row.restarts]
 
 
 @dataclass
@@ -74,8 +77,8 @@ def version_of(app: AppRecord, template: pb.Template) -> str:
         parts.append(app.supervisor)
     digest = hashlib.sha256()
     for part in map(copy.copy, parts):
-        part.ClearField("count")
-        part.ClearField("preferred_cwd")
+        for name in _RESTART_NOTHING:
+            part.ClearField(name)
         digest.update(canonical(part))
     return digest.hexdigest()[:16]
 

@@ -1,0 +1,59 @@
+"""Makes the options of `watchbill request` from the table of a template's fields."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, get_type_hints
+
+import click
+
+from watchbill._results import Template
+from watchbill._template_fields import FIELDS, Flag
+from watchbill.cli import options
+
+CommandT = TypeVar("CommandT", bound=Callable[..., Any])
+
+
+def template_options(command: CommandT) -> CommandT:
+    """Adds an option for each field that has a flag. Its value suits the client's argument."""
+    types = get_type_hints(Template)
+    for name, field in reversed(FIELDS.items()):
+        if flag := field.flag:
+            settings = _settings(name, flag, types[name])
+            said = flag.help + " May be repeated." * ("multiple" in settings)
+            command = click.option(flag.name, name, help=said, **settings)(command)
+    return command
+
+
+def _settings(name: str, flag: Flag, kind: object) -> dict[str, Any]:
+    parse = FIELDS[name].parse
+
+    def checked_text(text: str) -> str:
+        parse(text)
+        return options.not_blank(text)
+
+    def pair(text: str) -> tuple[str, str]:
+        key, equals, value = text.partition("=")
+        if not (key.strip() and equals):
+            # The text is not shown, since it may be a secret.
+            raise ValueError(f"write NAME=VALUE, such as {flag.example}")
+        return key.strip(), value
+
+    def reading(read: Callable[[str], object], **rest: object) -> dict[str, Any]:
+        return {"type": options.Parsed(flag.metavar, read), **rest}
+
+    if kind == bool | None:
+        return {"is_flag": True, "default": None}
+    if kind == Mapping[str, str]:
+        return reading(pair, multiple=True, callback=lambda _, __, pairs: dict(pairs))
+    if kind == Sequence[str]:
+        return reading(
+            checked_text,
+            multiple=True,
+            callback=lambda _, __, texts: [item for text in texts for item in parse(text)],
+        )
+    return reading(_folder if name == "cwd" else checked_text)
+
+
+def _folder(text: str) -> str:
+    """`~` is left for the node's host. A relative path starts from here, as in any command."""
+    return text if text.startswith(("/", "~")) else os.path.abspath(text)
