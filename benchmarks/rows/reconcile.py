@@ -22,7 +22,15 @@ from watchbill_server.tasks import Stopwatch
 from watchbill_server.testing import Service
 
 _CONFIG = '[clusters.pretend]\ndriver = "dummy"\nhosts = 125'
-_RULES = Rules("pretend", Place(), simulated=True, settle_time=2, lost_after=300, stop_grace=10)
+_RULES = Rules(
+    "pretend",
+    Place(),
+    simulated=True,
+    settle_time=2,
+    lost_after=300,
+    give_up_after=86400,
+    stop_grace=10,
+)
 
 
 def measure(bench: Bench) -> Iterator[Figure]:

@@ -67,6 +67,7 @@ class LimitSettings(Table):
     streams: Count = 20_000
     ended_nodes: Count = 10_000
     keep_ended: Seconds = 86400
+    ended_requests: Count = 20_000
     events: Count = 100_000
     keep_events: Seconds = 7 * 86400
 

@@ -127,6 +127,7 @@ class Fleet:
             simulated=driver.simulated,
             settle_time=driver.settle_time,
             lost_after=settings.lost_after,
+            give_up_after=settings.give_up_after,
             stop_grace=settings.stop_grace,
         )
 
@@ -136,7 +137,7 @@ class Fleet:
         async def reconcile(term: Term) -> None:
             log.info("This replica drives the cluster %s.", name)
             ticket = self._ticket_maker(host_bound=driver.host_bound)
-            await Reconciler(self._store, term, driver, rules, ticket).run()
+            await Reconciler(self._store, term, driver, rules, ticket, self.scout).run()
 
         return serve_duty(self._store, presence, clusters.cluster_duty(name), reconcile, eligible)
 

@@ -1,10 +1,11 @@
 """The loop that does the store's housekeeping, on the one replica that holds that duty."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import Callable, Iterator
 
-from watchbill_server.allocation import upkeep
+from watchbill_server.allocation import garbage, upkeep
 from watchbill_server.allocation.steward import Steward
 from watchbill_server.config import Settings
 from watchbill_server.events import retention
@@ -18,6 +19,8 @@ Decide = Callable[[float], Iterator[Change]]
 
 _TEND_EVERY = 0.2
 _SWEEP_EVERY = 2.0
+_MOST_COLLECTED = 1000
+"""Records a pass, so that a backlog does not block the event loop."""
 _REST_FACTOR = 20
 """A pass is followed by at least this many times its own length in rest."""
 
@@ -48,13 +51,16 @@ async def keep_house(state: State, settings: Settings, term: Term) -> None:
     def sweep(now: float) -> Iterator[Change]:
         yield from give_up_on_missing(state, sweep_watch)
         yield from upkeep.explain_undriven(state, sweep_watch)
-        yield from upkeep.forget(state, kept.ended_nodes, kept.keep_ended, now)
+
+    def collect(now: float) -> Iterator[Change]:
+        return itertools.islice(garbage.collect(state, kept, now), _MOST_COLLECTED)
 
     def trim(now: float) -> Iterator[Change]:
         yield retention.trim(state, kept.events, kept.keep_events, now)
 
     async with running(
-        repeat("garbage collection", sweep_watch, sweep, _SWEEP_EVERY),
+        repeat("sweep", sweep_watch, sweep, _SWEEP_EVERY),
+        repeat("garbage collection", Stopwatch(), collect, _SWEEP_EVERY, eager=True),
         repeat("event retention", Stopwatch(), trim, _SWEEP_EVERY, eager=True),
         Steward(state, term, settings.default_queue.strip()).run(),
     ):

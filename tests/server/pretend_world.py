@@ -27,11 +27,20 @@ from watchbill_server.store.tables import Change, batches
 from watchbill_server.tasks import Stopwatch
 
 LIMIT = 3
-RULES = Rules("c", place=Place(), simulated=False, settle_time=60, lost_after=300, stop_grace=10)
+RULES = Rules(
+    "c",
+    place=Place(),
+    simulated=False,
+    settle_time=60,
+    lost_after=300,
+    give_up_after=86400,
+    stop_grace=10,
+)
 
 
 class World:
-    def __init__(self, limit=LIMIT, warm=0, **size):
+    def __init__(self, limit=LIMIT, warm=0, queues="q", **size):
+        """Each letter of `queues` names one. All have the same settings."""
         self.state = state = State()
         self.now = 1000.0
         self.scheduler = {}
@@ -40,6 +49,8 @@ class World:
         """How often each incarnation was given to a runner."""
         self.runners = {}
         """Job id to the ids of the nodes that it runs, which for a warm slot are none."""
+        self.frozen = set()
+        """Ids of the jobs whose runners do nothing."""
         self.healthy_cancelled = []
         self._numbers = itertools.count(1)
         self._term = contextlib.ExitStack()
@@ -52,7 +63,7 @@ class World:
             Change()
             .put(state.installations, ONLY, records.Installation(id="i", epoch="e"))
             .put(state.replicas, "r", records.ReplicaRecord(clusters={"c": "f"}))
-            .put(state.clusters, "c", records.ClusterRecord(queues={"q": queue}))
+            .put(state.clusters, "c", records.ClusterRecord(queues=dict.fromkeys(queues, queue)))
         )
 
     def commit(self, change):
@@ -78,12 +89,12 @@ class World:
     def live_nodes(self):
         return [record for record in self.nodes() if not has_ended(record.node)]
 
-    def request(self, count=1, together=False, **asked):
+    def request(self, count=1, together=False, app="app", **asked):
         name = f"n{next(self._numbers):04}"
         template = Template(command=["work"], **asked)
-        ask = requests.Ask("app", name, count, "", template, together=together)
+        ask = requests.Ask(app, name, count, "", template, together=together)
         self.commit(requests.record(self.state, ask, name, "", self.now))
-        while self.state.unexpanded_requests["app"]:
+        while self.state.unexpanded_requests[app]:
             self.commit(requests.expand(self.state, ask.key, self.state.requests[ask.key]))
         self._serve_slots()
         return requests.nodes_of(self.state, ask.key)
@@ -97,6 +108,16 @@ class World:
         else:
             changes = [write_node(state, lifecycle.stop(record, cause, self.now))]
         assert all(map(self.commit, changes))
+
+    def reconstruct(self, record):
+        """Restarts a node that is ready or has failed, as `reconstruct` does."""
+        in_place = not has_ended(record.node)
+        fresh = lifecycle.restart(record, self.now, in_place=in_place)
+        assert self.commit(write_node(self.state, fresh))
+        job_id = record.node.job_id
+        if in_place and record.node.id in self.runners.get(job_id, ()):
+            self.runners[job_id].remove(record.node.id)
+            self._run(self.scheduler[job_id].handle, record.node.rank)
 
     def take_over(self):
         """A new replica drives the cluster, and knows only what is stored."""
@@ -117,7 +138,7 @@ class World:
     def _plan(self, agenda, first):
         prefix = f"{tags.tag_prefix(self.state.installation, 'c')}e-{first:06}"
         new_tags = (f"{prefix}{number:04}" for number in itertools.count())
-        agenda.hear_poll(self.evidence.poll)
+        agenda.hear_poll(self.evidence.poll, self.evidence.poll_error)
         return plan(
             self.state, RULES, self.evidence, agenda, self.stopwatch, new_tags.__next__, self.now
         )
@@ -128,7 +149,8 @@ class World:
         all(self.commit(batch) for batch in list(batches(upkeep_changes)))
         decided = self.plan()
         all(self.commit(batch) for batch in batches(decided.changes[:most_changes]))
-        self.evidence.submitting |= {tag for tag in decided.submits if tag in self.state.jobs.rows}
+        jobs = self.state.jobs
+        self.evidence.submitting |= {t: jobs[t].queue for t in decided.submits if t in jobs.rows}
         self._serve_slots()
         for handle, _ in decided.cancels:
             nodes = [self.state.nodes[one] for one in self.runners.get(handle.job_id, ())]
@@ -150,7 +172,7 @@ class World:
                 "dropped": DriverError,
             }
             answer = errors[outcome](outcome) if outcome in errors else answer
-        self.evidence.submitting.discard(tag)
+        del self.evidence.submitting[tag]
         self.evidence.submitted[tag] = answer
 
     def begin_poll(self):
@@ -180,15 +202,14 @@ class World:
         hello = runner_pb2.Hello(runner_id=f"runner{job_id}", rank=rank, job_id=job_id)
         assert self.commit(reports.claim(state, handle.tag, hello, self.now))
         self.runners.setdefault(job_id, [])
-        holder = f"{runner_subject(handle.tag, rank)}/{job_id}"
-        self.commit(Change().put(state.holders, holder, records.Holder()))
+        self.reconnect(job_id, rank)
         if not is_slot(state.jobs[handle.tag]):
             self._run(handle, rank)
 
     def _serve_slots(self):
         for job_id in [job_id for job_id, nodes in self.runners.items() if not nodes]:
             handle = self.scheduler[job_id].handle
-            if self.state.jobs[handle.tag].node_ids:
+            if self.state.jobs[handle.tag].node_ids and job_id not in self.frozen:
                 self._run(handle, 0)
 
     def _run(self, handle, rank):
@@ -196,11 +217,20 @@ class World:
         record = reports.node_of_rank(state, handle.tag, rank)
         self.runners[handle.job_id].append(record.node.id)
         self.runs[record.node.id, record.node.incarnation] += 1
-        report = runner_pb2.Report(incarnation=record.node.incarnation, was_ready=True)
+        report = runner_pb2.Report(
+            incarnation=record.node.incarnation,
+            was_ready=True,
+            pid=1,
+            address=f"host:{handle.job_id}",
+        )
         self.commit(reports.absorb(state, record, report, "", self.now))
 
     def running_nodes(self):
         return [self.state.nodes[one] for ids in self.runners.values() for one in ids]
+
+    def reconnect(self, job_id, rank=0):
+        holder = f"{runner_subject(self.scheduler[job_id].handle.tag, rank)}/{job_id}"
+        self.commit(Change().put(self.state.holders, holder, records.Holder()))
 
     def silence(self, job_id):
         for holder in [one for one in self.state.holders.rows if one.endswith(f"/{job_id}")]:

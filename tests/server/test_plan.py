@@ -7,17 +7,21 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from tests.server.pretend_world import LIMIT, RULES, World
 from watchbill.v1.node_pb2 import Node, NodeState
-from watchbill_server.allocation import lifecycle, requests, upkeep
+from watchbill_server.allocation import garbage, lifecycle, requests
 from watchbill_server.allocation.clusters import Place, can_drive
 from watchbill_server.allocation.nodes import write_node
+from watchbill_server.allocation.sets import ranks_a_job
+from watchbill_server.config import LimitSettings
 from watchbill_server.drivers import NEVER_STARTED, JobState, Observation
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord, ReplicaRecord
-from watchbill_server.store.state import has_ended
+from watchbill_server.store.state import has_ended, request_key_of
 from watchbill_server.store.tables import Change
 from watchbill_server.tasks import Stopwatch
 
 SEEDED = settings(derandomize=True, database=None, deadline=None)
 PICK = st.integers(0, 99)
+QUEUES = "ab"
+NAMES = st.sampled_from(QUEUES)
 STATES = st.sampled_from(sorted(lifecycle.MOVES))
 
 
@@ -26,18 +30,37 @@ def pick(items, number):
     return items[number % len(items)]
 
 
+def restartable(world):
+    lone = (record for record in world.nodes() if not record.node.node_set)
+    return [record for record in lone if record.node.state in (lifecycle.READY, lifecycle.FAILED)]
+
+
+def assert_nobody_waits_in_vain(world, queue):
+    """The first in a queue's line waits only for that queue's own total."""
+    requests_of = world.state.requests.rows
+    pending = world.state.waiting_nodes[queue, lifecycle.PENDING].values()
+    line = [requests_of[request_key_of(row.value.node)] for row in pending]
+    if first := min(line, key=lambda row: row.created, default=None):
+        assert world.state.usage[queue].nodes + ranks_a_job(first.value) > LIMIT
+
+
 class AnyOrderOfEvents(RuleBasedStateMachine):
     @initialize(warm=st.sampled_from([0, 2]))
     def begin(self, warm):
-        self.world = World(warm=warm)
+        self.world = World(warm=warm, queues=QUEUES)
         self.slow_poll = None
         self.world.settle()
-        self.world.request(2, together=not warm)
+        self.world.request(2, together=not warm, queue="a")
         self.world.reconcile()
 
-    @rule(count=st.integers(1, 3), together=st.booleans())
-    def request(self, count, together):
-        self.world.request(count, together)
+    @rule(count=st.integers(1, 3), together=st.booleans(), app=NAMES, queue=NAMES)
+    def request(self, count, together, app, queue):
+        self.world.request(count, together, app, queue=queue)
+
+    @precondition(lambda self: restartable(self.world))
+    @rule(which=PICK)
+    def reconstruct(self, which):
+        self.world.reconstruct(pick(restartable(self.world), which))
 
     @rule(changes=st.integers(1, 2))
     def reconcile_in_part(self, changes):
@@ -82,8 +105,8 @@ class AnyOrderOfEvents(RuleBasedStateMachine):
             self.slow_poll = self.world.begin_poll()
 
     @rule()
-    def a_poll_fails(self):
-        self.world.evidence.poll, self.world.evidence.poll_error = None, "timed out"
+    def polls_fail(self):
+        self.world.evidence.poll_error = "timed out"
 
     @rule()
     def the_replica_crashes(self):
@@ -96,8 +119,10 @@ class AnyOrderOfEvents(RuleBasedStateMachine):
 
     @invariant()
     def the_limit_holds(self):
-        assert sum(row.value.amounts.nodes for row in self.world.state.jobs.rows.values()) <= LIMIT
-        assert len(self.world.running_nodes()) <= LIMIT
+        for queue in (f"c/{name}" for name in QUEUES):
+            jobs = [row.value for row in self.world.state.jobs.rows.values()]
+            assert sum(job.amounts.nodes for job in jobs if job.queue == queue) <= LIMIT
+            assert sum(one.node.queue == queue for one in self.world.running_nodes()) <= LIMIT
 
     @invariant()
     def nothing_healthy_is_ended(self):
@@ -112,6 +137,8 @@ class AnyOrderOfEvents(RuleBasedStateMachine):
     def teardown(self):
         world = self.world
         world.settle(step=RULES.settle_time)
+        for queue in (f"c/{name}" for name in QUEUES):
+            assert_nobody_waits_in_vain(world, queue)
         for key, row in world.state.requests.rows.items():
             if row.value.prototype.node_set:
                 ranks = requests.nodes_of(world.state, key)
@@ -142,18 +169,47 @@ def test_a_settled_cluster_needs_nothing_done():
     assert (decided.changes, decided.submits, decided.cancels) == ([], [], [])
 
 
-@pytest.mark.parametrize(("count", "silent", "lost"), [(5, 2, 2), (5, 3, 0), (2, 2, 2), (7, 3, 3)])
-def test_silent_runners_are_lost_unless_most_are_silent_together(count, silent, lost):
-    world = running_world(count)
-    for job_id in list(world.runners)[:silent]:
-        world.silence(job_id)
-    world.settle(step=RULES.lost_after)
-    assert sum(record.node.reason == "lost" for record in world.nodes()) == lost
+@SEEDED
+@given(st.lists(st.tuples(st.sampled_from("abc"), NAMES, st.integers(1, 80)), max_size=4))
+def test_queues_take_turns_and_each_keeps_its_order(asked):
+    """However long the lines are, the first node of each is submitted after one pass."""
+    world = World(limit=1000, queues="abc")
+    for queue, app, count in asked:
+        first = world.request(count, app=app, queue=f"c/{queue}")[0].node
+        is_alone = all(
+            one.node.id >= first.id for one in world.nodes() if one.node.queue == first.queue
+        )
+        world.reconcile()
+        assert not is_alone or world.state.nodes[first.id].job in world.evidence.submitting
+    for queue in "abc":
+        line = [one for one in world.nodes() if one.node.queue == f"c/{queue}"]
+        line.sort(key=lambda one: (one.node.request_id, one.index))
+        is_pending = [one.node.state == lifecycle.PENDING for one in line]
+        assert is_pending == sorted(is_pending)
+
+
+def test_failing_polls_write_queued_nodes_only_as_they_begin_and_end():
+    world = World()
+    world.request(2)
+    for _ in range(4):
+        world.reconcile()
+        for tag in list(world.evidence.submitting):
+            world.submit(tag)
+        world.poll()
+    world.take_over()
+    assert not world.plan().changes
+    world.evidence.poll_error = "timed out"
+    world.reconcile()
+    assert {one.concern.reason for one in world.nodes()} == {"scheduler_unreachable"}
+    assert not world.plan().changes
+    world.poll()
+    world.reconcile()
+    assert {one.concern.reason for one in world.nodes()} == {"waiting_for_scheduler"}
 
 
 def test_a_scheduler_that_does_not_answer_ends_nothing():
     world = running_world(2)
-    world.evidence.poll, world.evidence.poll_error = None, "timed out"
+    world.evidence.poll_error = "timed out"
     for _ in range(3):
         world.now += 10 * RULES.lost_after
         world.reconcile()
@@ -263,16 +319,19 @@ def test_the_ended_ranks_of_a_live_set_are_not_forgotten():
     world.settle()
     leader = world.nodes()[0]
     world.commit(write_node(world.state, lifecycle.end(leader, Cause(reason="exited"), 0, 0)))
-    assert list(upkeep.forget(world.state, keep_count=1, keep_seconds=1, now=world.now)) == []
+    assert (
+        list(garbage.collect(world.state, LimitSettings(ended_nodes=1, keep_ended=1), world.now))
+        == []
+    )
 
 
-def test_timers_do_not_count_a_lapse():
+def test_timers_do_not_count_an_outage_and_leave_time_to_reconnect():
     stopwatch = Stopwatch()
     elapsed = []
-    for now, healthy_since in ((10, 0), (15, 0), (500, 499), (502, 499)):
+    for now, healthy_since in ((10, 0), (15, 0), (500, 499), (700, 499), (900, 899), (902, 899)):
         stopwatch.start_pass(now, healthy_since)
         elapsed.append(stopwatch.elapsed("silent"))
-    assert elapsed == [0, 5, 0, 2]
+    assert elapsed == [0, 5, 0, 200, 170, 172]
 
 
 def test_the_table_covers_every_state_and_each_can_end():

@@ -136,3 +136,12 @@ def test_a_request_larger_than_a_transaction_is_recorded_whole_and_released_whol
     eventually(lambda: [n.state for n in client.list_nodes("large")] == ["ready"] * 350, timeout=90)
     assert client.delete_app("large").released_count == 350
     assert client.list_nodes("large") == []
+
+
+def test_a_long_line_in_one_queue_does_not_hold_up_another(own_service):
+    cluster = '[clusters.c]\ndriver = "dummy"\nhosts = 100\nsubmit_delay = 0.5\n'
+    service = own_service(config=f"{cluster}[clusters.c.queues.a]\n[clusters.c.queues.b]")
+    with service.client() as client:
+        client.request_workers("crowd", 800, command=SLEEP, queue="a")
+        lone = client.request_worker("lone", command=SLEEP, queue="b")
+    assert int(lone.job_id.removeprefix("job-")) < 400

@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import signal
 
@@ -9,7 +10,7 @@ from tests.server.workers import marking, starts
 from tests.support import SLEEP, eventually, is_running, run_cli
 from watchbill_server.allocation import lifecycle, upkeep
 from watchbill_server.config import load_config
-from watchbill_server.drivers import JobState, Observation
+from watchbill_server.drivers import JobState, Observation, Wait
 
 HOUR = {"seconds": 3600}
 
@@ -102,6 +103,40 @@ def test_slots_give_way_to_a_node_that_waits_in_the_scheduler():
         world.poll()
         world.reconcile()
     assert (len(world.queued()), world.runners) == (1, {})
+
+
+@pytest.mark.parametrize(
+    ("wait", "seconds", "left"),
+    [
+        (Wait.HOLD, 200, "abc"),
+        (Wait.RESOURCES, 200, "c"),
+        (Wait.QUOTA, 10, ""),
+        (Wait.UNKNOWN, 10, "c"),
+        (Wait.UNKNOWN, 200, ""),
+    ],
+)
+def test_only_slots_that_could_be_in_a_queued_jobs_way_give_way(wait, seconds, left):
+    world = World(warm=1, queues="abc")
+    world.settle()
+    world.evidence.queues_by_host = [{"c/a", "c/b"}, {"c/c"}]
+    world.request(cpu=2, queue="a")
+    world.reconcile()
+    world.submit(*world.evidence.submitting)
+    [job_id] = world.queued()
+    world.scheduler[job_id] = dataclasses.replace(world.scheduler[job_id], waits_for=wait)
+    world.now += seconds
+    for _ in range(6):
+        world.poll()
+        world.reconcile()
+    slots = [row.value for row in world.state.slots_by_cluster["c"].values()]
+    assert sorted(job.queue[-1] for job in slots if not job.slot.retiring) == list(left)
+
+
+def test_a_long_line_in_one_queue_keeps_nobody_from_the_slots_of_another():
+    world = World(limit=500, warm=1, queues="ab")
+    world.settle()
+    world.request(400, cpu=2, queue="a")
+    assert world.request(app="other", queue="b")[0].node.state == lifecycle.READY
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import pytest
 
 from tests.support import eventually
 from watchbill import FailedPreconditionError
-from watchbill_server.allocation import upkeep
+from watchbill_server.allocation import garbage
+from watchbill_server.config import LimitSettings
 from watchbill_server.records.records_pb2 import RequestRecord
 from watchbill_server.store.state import State
 
@@ -58,6 +59,15 @@ def test_a_request_id_is_forgotten_after_a_day():
         1,
         0,
     )
-    assert not list(upkeep.forget(state, 10, 10, now=1000 + 86399))
-    (change,) = upkeep.forget(state, 10, 10, now=1000 + 86401)
+    assert not list(garbage.collect(state, LimitSettings(), now=1000 + 86399))
+    (change,) = garbage.collect(state, LimitSettings(), now=1000 + 86401)
     assert change.writes == {"private/requests/demo/id": None}
+
+
+def test_the_oldest_request_ids_go_first_once_there_are_too_many():
+    state = State()
+    for number in (3, 1, 4, 2):
+        tombstone = RequestRecord(fingerprint="of its arguments", emptied_at=10.0**number)
+        state.requests.store(f"demo/{number}", tombstone.SerializeToString(), 1, 1, 0)
+    changes = garbage.collect(state, LimitSettings(ended_requests=2), now=10_001)
+    assert [key[-1] for change in changes for key in change.writes] == ["1", "2"]

@@ -64,3 +64,43 @@ def test_a_task_that_dies_ends_the_replica(tmp_path):
         (tmp_path / "now").touch()
         eventually(lambda: not is_running(service.pid))
         assert "Stopping after a bug" in service.log() and "injected" in service.log()
+
+
+FAULTY_POLLS = """
+import asyncio, os
+from watchbill_server.allocation import reconciler
+from watchbill_server.drivers import DriverError, dummy
+
+async def observe(driver, known, real=dummy.DummyDriver.observe):
+    if os.path.exists("{folder}/fail once"):
+        os.remove("{folder}/fail once")
+        raise DriverError("injected")
+    while os.path.exists("{folder}/hang"):
+        await asyncio.sleep(0.02)
+    return await real(driver, known)
+
+dummy.DummyDriver.observe, reconciler._OVERDUE_AFTER = observe, 2
+"""
+
+
+def test_one_failed_poll_writes_nothing_and_one_that_hangs_is_reported(own_service, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(FAULTY_POLLS.format(folder=tmp_path))
+    service = own_service(config=f"{PRETEND}\nstart_delay = 600", env={"PYTHONPATH": str(tmp_path)})
+
+    def polls():
+        name = "watchbill_scheduler_duration_seconds_count"
+        return metric(service, name, operation="observe", outcome="ok")
+
+    with service.client(app="demo") as client:
+        [node] = client.request_workers(command=SLEEP).nodes
+        eventually(lambda: client.get_node(node.id).scheduler_reason)
+        revision = client.get_status().store.revision
+        (tmp_path / "fail once").touch()
+        eventually(lambda: "injected" in service.log())
+        answered = polls()
+        eventually(lambda: polls() > answered + 1)
+        assert client.get_status().store.revision == revision
+        (tmp_path / "hang").touch()
+        eventually(lambda: "The scheduler of the cluster c does not answer" in warnings_of(service))
+        (tmp_path / "hang").unlink()
+        eventually(lambda: not warnings_of(service))

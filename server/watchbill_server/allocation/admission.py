@@ -10,13 +10,12 @@ from watchbill_server.allocation.clusters import Place
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.allocation.sets import ranks_a_job
 from watchbill_server.records.records_pb2 import (
-    Amounts,
     Cause,
     JobRecord,
     NodeRecord,
     RequestRecord,
 )
-from watchbill_server.store.state import State, request_key_of
+from watchbill_server.store.state import State, cluster_of, request_key_of
 from watchbill_server.store.tables import Change, Row
 
 
@@ -33,43 +32,40 @@ class _Applicant(NamedTuple):
 
 
 def admit(
-    state: State, cluster: str, place: Place, room: int, new_tag: Callable[[], str], now: float
+    state: State, queue: str, place: Place, room: int, new_tag: Callable[[], str], now: float
 ) -> Iterator[Admission]:
-    """Records at most `room` jobs."""
-    used: dict[str, Amounts] = {}
-    full: dict[str, str] = {}
+    """Gives a queue's pending nodes warm slots, and at most `room` new jobs."""
+    _, settings = queues.settings_of(state, queue)
+    used, limit = state.usage[queue], ""
     taken: set[str] = set()
     fitting: dict[str, Iterator[Row[JobRecord]]] = {}
-    for request, nodes in _line(state, cluster):
-        name, key = request.template.queue, request_key_of(nodes[0].node)
+    for request, nodes in _line(state, queue):
         # Nobody overtakes, or a large request could wait for ever behind small ones.
-        if name not in full:
+        if not limit:
+            key = request_key_of(nodes[0].node)
             untried = fitting.setdefault(key, slots.fitting(state, request, now))
             if slot := next((one for one in untried if one.id not in taken), None):
                 taken.add(slot.id)
                 yield Admission([slots.take(state, request, nodes[0], slot, now)])
                 continue
-            if not room or len(nodes) < ranks_a_job(request):
+            if room <= 0 or len(nodes) < ranks_a_job(request):
                 return
-            _, queue = queues.settings_of(state, name)
-            if (never := ceilings.why_never(state, request)) or not queue:
+            if (never := ceilings.why_never(state, request)) or not settings:
                 refusal = Cause(reason="submit_refused", message=never)
                 yield Admission([write_node(state, lifecycle.end(n, refusal, now)) for n in nodes])
                 continue
-            more = queues.amounts_of(nodes[0].node, len(nodes))
-            used[name] = queues.add([used.get(name) or state.usage[name], more])
-            if limit := queues.over_total(used[name], queue):
-                full[name] = limit
-        if name in full:
-            yield Admission([_wait_for_quota(state, record, full[name]) for record in nodes])
+            used = queues.add([used, queues.amounts_of(nodes[0].node, len(nodes))])
+            limit = queues.over_total(used, settings)
+        if limit:
+            yield Admission([_wait_for_quota(state, record, limit) for record in nodes])
         else:
             room -= 1
-            yield _record_job(state, nodes, new_tag(), cluster, place, now)
+            yield _record_job(state, nodes, new_tag(), cluster_of(queue), place, now)
 
 
-def _line(state: State, cluster: str) -> Iterator[_Applicant]:
+def _line(state: State, queue: str) -> Iterator[_Applicant]:
     waiting = defaultdict(list)
-    for row in state.waiting_nodes[cluster, lifecycle.PENDING].values():
+    for row in state.waiting_nodes[queue, lifecycle.PENDING].values():
         waiting[request_key_of(row.value.node)].append(row.value)
     for key in sorted(waiting, key=lambda key: state.requests.rows[key].created):
         request = state.requests[key]

@@ -34,6 +34,7 @@ class Agenda:
         self._state = state
         self._cluster = cluster
         self._poll: Poll | None = None
+        self._error = ""
 
     @contextlib.contextmanager
     def following(self) -> Iterator["Agenda"]:
@@ -45,7 +46,10 @@ class Agenda:
         ):
             yield self
 
-    def hear_poll(self, poll: Poll | None) -> None:
+    def hear_poll(self, poll: Poll | None, error: str) -> None:
+        if error != self._error:
+            self.tags.update(self._state.jobs_by_cluster[self._cluster])
+            self._error = error
         if poll is self._poll:
             return
         before, now = (one.observed if one else {} for one in (self._poll, poll))

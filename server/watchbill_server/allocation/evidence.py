@@ -1,7 +1,7 @@
 """What the replica that drives a cluster has learnt from its scheduler."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -62,9 +62,13 @@ class Evidence:
     """Lost when the duty moves. The successor finds it all again by tag."""
 
     poll: Poll | None = None
-    """The latest query, or None if that failed."""
+    """The latest query that succeeded."""
     poll_error: str = ""
-    submitting: set[str] = field(default_factory=set)
+    """Set while queries keep failing. One failure alone changes nothing."""
+    queues_by_host: Collection[Collection[str]] = ()
+    """The distinct sets of queues that reach one host, as far as they are known."""
+    submitting: dict[str, str] = field(default_factory=dict)
+    """The queue of each job whose submit has not ended, by tag."""
     submitted: dict[str, Handle | DriverError | None] = field(default_factory=dict)
     """How each submit ended. None if it was called off before reaching the scheduler."""
     cancel_errors: dict[str, str] = field(default_factory=dict)

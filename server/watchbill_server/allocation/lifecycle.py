@@ -35,6 +35,8 @@ RESTARTS = {
 RELEASES = ("released", "orphaned")
 """The reasons for stopping a node that are no failure of its own."""
 RELEASED = Cause(reason="released", message="It was released.")
+REVOKED = "revoked"
+"""In place of a runner's id, so that the runner is dismissed if it calls again."""
 JOB_ENDED = "job_ended"
 """A reason that the scheduler may improve on."""
 TERMINATED = "Its job was ended from outside"
@@ -100,6 +102,16 @@ def restart(record: NodeRecord, now: float, *, in_place: bool) -> NodeRecord:
     return fresh
 
 
+def revoke_claim(record: NodeRecord) -> NodeRecord:
+    """Takes a node from its silent warm slot. It restarts in a new job, once this one is gone."""
+    revoked = copy.copy(record)
+    revoked.runner_id = REVOKED
+    revoked.silent_slots += 1
+    message = "Its warm slot did not answer. Once that job is gone, it gets another."
+    explain(revoked.node, Cause(reason="restarting", message=message))
+    return revoked
+
+
 def has_delivered(record: NodeRecord) -> bool:
     """Whether it is what its requester waited for: ready, or finished by itself since."""
     node = record.node
@@ -137,6 +149,7 @@ def _enter(
         moved.started_at = record.started_at or now
     if state in (PENDING, FINISHED, FAILED):
         moved.job = moved.runner_id = ""
+        moved.ClearField("listing")
     if state == PENDING:
         moved.node.job_id, moved.started_at = "", 0
     return moved

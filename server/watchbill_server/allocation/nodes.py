@@ -64,7 +64,7 @@ def _member_for(state: State, record: NodeRecord) -> member_pb2.Member | None:
     node = record.node
     if not node.address or node.state not in _MEMBER_STATES:
         return None
-    if template_of(state, record).ready == "self":
+    if record.listing == record.LISTING_REMOVED or template_of(state, record).ready == "self":
         return None
     return member_pb2.Member(
         app=node.app,

@@ -2,14 +2,15 @@
 
 import copy
 import functools
-from collections.abc import Callable, Collection, Sequence
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from watchbill._values import format_duration
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
-from watchbill_server.allocation import fates, lifecycle, slots, tags, warming
-from watchbill_server.allocation.admission import admit
+from watchbill_server.allocation import fates, lifecycle, silence, slots, tags, warming
+from watchbill_server.allocation.admission import Admission, admit
 from watchbill_server.allocation.agenda import Agenda
 from watchbill_server.allocation.clusters import Place
 from watchbill_server.allocation.evidence import Evidence
@@ -26,7 +27,7 @@ from watchbill_server.drivers import (
 )
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
 from watchbill_server.store.holdings import runner_subject
-from watchbill_server.store.state import State, is_slot
+from watchbill_server.store.state import State, cluster_of, is_slot
 from watchbill_server.store.tables import Change
 from watchbill_server.tasks import Stopwatch
 
@@ -35,7 +36,7 @@ _SHARE_SUBMITTING = 8
 _STOP_MARGIN = 5.0
 _WORTH_MENTIONING = 3.0
 """Seconds that a passing trouble must last before it is written into its nodes."""
-_CROWD = 3
+_SILENCES = ("runner_silent", "waiting_for_runner")
 _WAITS = "waiting_for_scheduler"
 
 
@@ -46,6 +47,7 @@ class Rules:
     simulated: bool
     settle_time: float
     lost_after: float
+    give_up_after: float
     stop_grace: float
 
 
@@ -79,26 +81,38 @@ def plan(
     planner = _Planner(state, rules, evidence, stopwatch, agenda.tags, now)
     for tag in sorted(agenda.tags):
         planner.consider(tag)
-    # Few at once, since a job that is recorded and not yet submitted costs a successor its settle
-    # time. But each pass reads every pending node, so many must not need ever more passes.
-    live = len(state.live_nodes_by_cluster[rules.cluster])
-    room = max(0, max(_FEW_SUBMITTING, live // _SHARE_SUBMITTING) - len(evidence.submitting))
-    admissions = list(admit(state, rules.cluster, rules.place, room, new_tag, now))
 
     def unused_for(queue: str) -> float:
         return stopwatch.elapsed("unused", queue, agenda.arrivals[queue])
 
-    held_back = {queue for queue, (_, due) in evidence.lost_slots.items() if now < due}
-    warmth = list(
-        warming.tend(state, rules.cluster, rules.place, unused_for, held_back, new_tag, now)
-    )
-    # Both count against the same totals, so slots wait for a pass that admits nobody.
-    for admission in admissions if any(one.tag for one in admissions) else admissions + warmth:
+    # A queue with pending nodes gets no new slot, so the two never count against one total.
+    for admission in (
+        *_admit_in_turn(state, rules, evidence, new_tag, now),
+        *warming.tend(state, rules.cluster, rules.place, evidence, unused_for, new_tag, now),
+    ):
         for change in admission.changes:
             planner.write(change)
         if admission.tag:
             planner.plan.submits.append(admission.tag)
     return planner.plan
+
+
+def _admit_in_turn(
+    state: State, rules: Rules, evidence: Evidence, new_tag: Callable[[], str], now: float
+) -> Iterator[Admission]:
+    """Takes one admission from each queue in turn, so that a long line delays no other queue."""
+    # Limit each queue's jobs that are recorded but not submitted: after a failover they wait
+    # `settle_time`. The limit grows with the cluster, since each pass scans all pending nodes and
+    # a fixed limit would cost quadratic time.
+    live = len(state.live_nodes_by_cluster[rules.cluster])
+    most = max(_FEW_SUBMITTING, live // _SHARE_SUBMITTING)
+    submitting = Counter(evidence.submitting.values())
+    lines = [
+        admit(state, queue, rules.place, most - submitting[queue], new_tag, now)
+        for queue, node_state in sorted(state.waiting_nodes.groups)
+        if node_state == lifecycle.PENDING and cluster_of(queue) == rules.cluster
+    ]
+    return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*lines)))
 
 
 def nodes_in(state: State, tag: str) -> list[NodeRecord]:
@@ -130,6 +144,8 @@ class _Planner:
         self._stopwatch = stopwatch
         self._on_agenda = on_agenda
         self._now = now
+        replicas = frozenset(row.created for row in state.replicas.rows.values())
+        self._is_failover = stopwatch.elapsed("replicas", replicas) < silence.FAILOVER_GRACE
 
     def consider(self, tag: str) -> None:
         state, poll, plan = self._state, self._evidence.poll, self.plan
@@ -146,20 +162,31 @@ class _Planner:
         if is_unseen or has_acted or tag in self._evidence.submitting:
             plan.unsettled.add(tag)
 
-    def _elapsed(self, condition: str, tag: str, rank: int = 0) -> float:
+    def _elapsed(self, condition: str, tag: str, rank: int = 0, *, paused: bool = False) -> float:
         self.plan.unsettled.add(tag)
-        return self._stopwatch.elapsed(condition, tag, rank)
+        return self._stopwatch.elapsed(condition, tag, rank, paused=paused)
+
+    def _silence(self, tag: str, rank: int, *, has_called: bool) -> silence.Silence | None:
+        if self._rules.simulated or not self._is_silent(tag, rank):
+            return None
+        # Only the scheduler says that a job with no runner is running.
+        paused = bool(self._evidence.poll_error) and not has_called
+        return silence.Silence(
+            seconds=self._elapsed("silent", tag, rank, paused=paused),
+            seconds_alone=self._elapsed("alone", tag, rank, paused=paused or self._is_outage),
+            is_outage=self._is_outage,
+            is_failover=self._is_failover,
+        )
 
     @functools.cached_property
-    def _crowd_is_silent(self) -> bool:
-        """When most go quiet together, the fault is likely ours or the network's."""
+    def _is_outage(self) -> bool:
         state = self._state
         # A silent runner's job is always on the agenda.
         rows = (row for tag in self._on_agenda for row in state.nodes_by_job[tag].values())
         claimed = (row.value for row in rows if row.value.runner_id)
         silent = sum(self._is_silent(record.job, record.node.rank) for record in claimed)
         live = state.live_nodes_by_cluster[self._rules.cluster].values()
-        return silent >= _CROWD and silent * 2 > sum(bool(row.value.runner_id) for row in live)
+        return silence.is_outage(silent, sum(bool(row.value.runner_id) for row in live))
 
     def write(self, change: Change) -> None:
         if change.writes:
@@ -190,9 +217,11 @@ class _Planner:
 
     def _tend_slot(self, tag: str, job: JobRecord, own: Observation) -> None:
         if not self._rules.simulated:
-            if self._is_silent(tag, 0) and self._elapsed("silent", tag) > self._rules.lost_after:
+            quiet = self._silence(tag, 0, has_called=job.claimed)
+            if quiet and quiet.seconds > self._rules.lost_after:
                 self.write(warming.retire(self._state, tag))
-                self.plan.lost_slots[job.queue] = job, fates.Fate(self._lost(job.claimed))
+                cause = silence.lost(job.claimed, self._rules.lost_after)
+                self.plan.lost_slots[job.queue] = job, fates.Fate(cause)
         elif not job.slot.started_at:
             job = copy.copy(job)
             job.slot.host, job.slot.started_at = own.hosts[0], self._now
@@ -281,6 +310,8 @@ class _Planner:
                 lost = self._elapsed("stray", tag) > self._rules.lost_after
                 return "it is not on record, and has no runner" if lost else ""
             return ""
+        if any(record.runner_id == lifecycle.REVOKED for record in nodes):
+            return "its warm slot did not answer"
         if is_wanted(self._state, tag):
             return ""
         if not job.claimed:
@@ -304,16 +335,13 @@ class _Planner:
         if job.cancelling:
             cause = Cause(reason="cancelled", message="An operator cancelled its job.")
             record = lifecycle.stop(record, cause, self._now)
-        silence = 0.0
-        expects_runner = not self._rules.simulated and (running or bool(record.runner_id))
-        if expects_runner and self._is_silent(tag, record.node.rank):
-            subject = (tag, record.node.rank)
-            silence = self._elapsed("silent", *subject)
-            if not self._crowd_is_silent and (
-                self._elapsed("silent alone", *subject) > self._rules.lost_after
-            ):
-                record = lifecycle.stop(record, self._lost(bool(record.runner_id)), self._now)
-        concern = self._concern(tag, job, record, own, silence)
+        quiet, rules = None, self._rules
+        if running or record.runner_id:
+            quiet = self._silence(tag, record.node.rank, has_called=bool(record.runner_id))
+        record = silence.after_silence(
+            record, job, quiet, rules.lost_after, rules.give_up_after, self._now
+        )
+        concern = self._concern(tag, job, record, own, quiet)
         if record.concern != concern or record.node.job_id != job.job_id:
             record = copy.copy(record)
             record.concern.CopyFrom(concern)
@@ -321,11 +349,19 @@ class _Planner:
         return record
 
     def _concern(
-        self, tag: str, job: JobRecord, record: NodeRecord, own: Observation | None, silence: float
+        self,
+        tag: str,
+        job: JobRecord,
+        record: NodeRecord,
+        own: Observation | None,
+        quiet: silence.Silence | None,
     ) -> Cause:
         """What stands in the node's way, beyond what its own state says."""
         evidence, state = self._evidence, record.node.state
-        if state == lifecycle.STOPPING and (error := evidence.cancel_errors.get(tag)):
+        is_revoked = record.runner_id == lifecycle.REVOKED
+        if (state == lifecycle.STOPPING or is_revoked) and (
+            error := evidence.cancel_errors.get(tag)
+        ):
             message = f"It is stuck: cancelling its job failed, and is being retried. {error}"
             return Cause(reason="cancel_failed", message=message, scheduler_reason=error)
         if own and own.state is JobState.UNKNOWN:
@@ -338,7 +374,7 @@ class _Planner:
         if state in (lifecycle.SUBMITTED, lifecycle.STOPPING) and evidence.poll_error:
             message = f"The scheduler does not answer, and is being retried. {evidence.poll_error}"
             return Cause(reason="scheduler_unreachable", message=message)
-        if state == lifecycle.STOPPING:
+        if state == lifecycle.STOPPING or is_revoked:
             return Cause()
         if isinstance(answer := evidence.submitted.get(tag), QuotaError) and not job.job_id:
             message = f"A quota in the scheduler is full, so warm slots are giving way. {answer}"
@@ -346,27 +382,18 @@ class _Planner:
         if isinstance(answer, DriverError) and not job.job_id:
             message = f"Its job may or may not have been taken, and is being looked for. {answer}"
             return Cause(reason="submit_unconfirmed", message=message)
-        if silence > _WORTH_MENTIONING and record.runner_id:
-            return Cause(reason="runner_silent", message="Its runner is not in touch.")
-        if silence > _WORTH_MENTIONING:
+        if quiet and (quiet.seconds > _WORTH_MENTIONING or record.concern.reason in _SILENCES):
+            if record.runner_id:
+                return Cause(reason="runner_silent", message="Its runner is not in touch.")
             message = "Its job is running, and its runner has not called the service yet."
             return Cause(reason="waiting_for_runner", message=message)
+        if state == lifecycle.SUBMITTED and not evidence.poll:
+            return record.concern  # What the last leader saw stands until the first poll.
         if own and own.state is JobState.QUEUED and state == lifecycle.SUBMITTED:
             why = own.scheduler_reason
             message = f"Its job waits in the scheduler{f' ({why})' if why else ''}."
             return Cause(reason=_WAITS, message=message, scheduler_reason=why)
         return Cause()
-
-    def _lost(self, has_called: bool) -> Cause:
-        span = format_duration(self._rules.lost_after)
-        if has_called:
-            message = f"Its runner was silent for {span} (lost_after). Check its host."
-        else:
-            message = (
-                f"Its job ran for {span} (lost_after) and its runner never called. "
-                "Check that its host can reach the address that the service advertises."
-            )
-        return Cause(reason="lost", message=message)
 
     def _is_silent(self, tag: str, rank: int) -> bool:
         return not self._state.holders_by_subject[runner_subject(tag, rank)]

@@ -1,10 +1,14 @@
 """The loop that carries out one cluster's plans, on the replica that holds its duty."""
 
 import asyncio
+import contextlib
 import logging
+import math
 import time
+from collections import defaultdict
 from collections.abc import Callable
 
+from watchbill_server import problems
 from watchbill_server.allocation import tags, warming
 from watchbill_server.allocation.agenda import Agenda
 from watchbill_server.allocation.evidence import Evidence, KnownJobs, take_poll
@@ -12,6 +16,7 @@ from watchbill_server.allocation.fates import Fate
 from watchbill_server.allocation.nodes import request_of
 from watchbill_server.allocation.plan import Cancel, Rules, is_wanted, nodes_in, plan
 from watchbill_server.allocation.requests import job_of
+from watchbill_server.allocation.scout import Scout
 from watchbill_server.drivers import Driver, DriverError, Handle, Job
 from watchbill_server.errors import StoreError
 from watchbill_server.records.records_pb2 import JobRecord
@@ -29,13 +34,23 @@ _LONGEST_SLOT_BACKOFF = 300
 _CANCEL_INTERVAL = 3.0
 _MOST_CANCELLING = 16
 _LONGEST_WORDS = 1000
+_UNREACHABLE_AFTER = 3.0
+"""Seconds that polls must keep failing before nodes say so, since that writes each queued one."""
+_OVERDUE_AFTER = 10.0
+_HOSTS_INTERVAL = 300.0
 
 
 class Reconciler:
     """Lives for one term. The reconciler itself is the topic for new evidence."""
 
     def __init__(
-        self, store: Store, term: Term, driver: Driver, rules: Rules, ticket: Callable[[str], str]
+        self,
+        store: Store,
+        term: Term,
+        driver: Driver,
+        rules: Rules,
+        ticket: Callable[[str], str],
+        scout: Scout,
     ) -> None:
         self._store = store
         self._state = store.state
@@ -48,7 +63,13 @@ class Reconciler:
         self._cancelling: set[Handle] = set()
         self._cancel_slots = asyncio.Semaphore(_MOST_CANCELLING)
         self._submit_slots = asyncio.Semaphore(driver.parallel_submits)
+        self._queue_turns: dict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(driver.parallel_submits)
+        )
+        """Each queue has only so many submits in line for the driver, so queues take turns."""
+        self._scout = scout
         self._failed_polls = 0
+        self._unanswered_since = math.inf
 
     async def run(self) -> None:
         state, cluster = self._state, self._rules.cluster
@@ -64,7 +85,10 @@ class Reconciler:
             agenda.following(),
             state.jobs.followed_by(known),
         ):
-            async with running(forever(f"poll of {cluster}", lambda: self._poll(known))) as start:
+            async with running(
+                forever(f"poll of {cluster}", lambda: self._poll(known)),
+                forever(f"hosts of {cluster}", self._learn_hosts),
+            ) as start:
                 await forever(f"cluster {cluster}", step)
 
     async def _reconcile(self, agenda: Agenda, start: Start) -> None:
@@ -77,7 +101,8 @@ class Reconciler:
             for tag in agenda.tags:
                 if tag not in state.jobs.rows:
                     memory.pop(tag, None)
-        agenda.hear_poll(evidence.poll)
+        self._report_scheduler(started)
+        agenda.hear_poll(evidence.poll, evidence.poll_error)
         decided = plan(
             state, self._rules, evidence, agenda, self._stopwatch, self._new_tag, time.time()
         )
@@ -95,7 +120,7 @@ class Reconciler:
             # A record that turns up later is never submitted, and times out as unconfirmed.
             for tag in decided.submits:
                 if tag in state.jobs.rows:
-                    evidence.submitting.add(tag)
+                    evidence.submitting[tag] = state.jobs[tag].queue
                     start(self._submit(tag))
         # However large the cluster, planning leaves half the time to callers.
         if planning_time > 0.005:
@@ -115,14 +140,14 @@ class Reconciler:
     async def _submit(self, tag: str) -> None:
         answer: Handle | DriverError | None = None
         try:
-            async with self._submit_slots:
+            async with self._queue_turns[self._evidence.submitting[tag]], self._submit_slots:
                 if self._term.active and is_wanted(self._state, tag):
                     answer = await self._driver.submit(self._job(tag))
                     log.info("Submitted %s as job %s", tag, answer.job_id)
         except Exception as error:
             answer = _as_driver_error(error)
             log.warning("Submitting %s failed: %r", tag, str(answer))
-        self._evidence.submitting.discard(tag)
+        del self._evidence.submitting[tag]
         self._evidence.submitted[tag] = answer
         self._state.notices.publish(self)
 
@@ -141,26 +166,53 @@ class Reconciler:
 
     async def _poll(self, known: KnownJobs) -> None:
         state, evidence = self._state, self._evidence
+        self._unanswered_since = min(self._unanswered_since, time.monotonic())
         try:
             poll = await take_poll(known, self._driver)
         except Exception as error:
             words = str(_as_driver_error(error))
             if not self._failed_polls:
                 log.warning("The cluster %s does not answer: %r", self._rules.cluster, words)
-            evidence.poll, evidence.poll_error = None, words
+            elif time.monotonic() > self._unanswered_since + _UNREACHABLE_AFTER:
+                evidence.poll_error = evidence.poll_error or words
             self._failed_polls += 1
         else:
-            try:
+            evidence.poll_error, self._failed_polls, self._unanswered_since = "", 0, math.inf
+            with contextlib.suppress(StoreError):
                 # A job is recorded before it is submitted. So after this, one that was observed
                 # and has no record really has none, even if we were deposed meanwhile.
                 if not poll.live_tags <= state.jobs.rows.keys():
                     await self._store.sync()
                 evidence.poll = poll
-            except StoreError:
-                evidence.poll = None
-            evidence.poll_error, self._failed_polls = "", 0
         state.notices.publish(self)
         await self._until_next_poll(busy=bool(evidence.poll and evidence.poll.live_tags))
+
+    def _report_scheduler(self, now: float) -> None:
+        """Warns of a scheduler that keeps failing, or that hangs in a query."""
+        cluster, error = self._rules.cluster, self._evidence.poll_error
+        if error or now > self._unanswered_since + _OVERDUE_AFTER:
+            problems.report(
+                f"scheduler of {cluster}",
+                f"The scheduler of the cluster {cluster} does not answer, so its nodes wait and "
+                f"no job is ended. Check the scheduler. {error}".strip(),
+            )
+        else:
+            problems.clear(f"scheduler of {cluster}")
+
+    async def _learn_hosts(self) -> None:
+        """Finds which queues share hosts. Only warm slots beside other queues need to know."""
+        state, cluster = self._state, self._rules.cluster
+        slots = state.slots_by_cluster
+        await state.notices.until(
+            lambda: slots[cluster] and len(state.clusters[cluster].queues) > 1, slots.topic(cluster)
+        )
+        pause = _LONGEST_BACKOFF
+        with contextlib.suppress(DriverError):
+            hosts = (await self._scout.survey(cluster, _HOSTS_INTERVAL)).hosts
+            groups = {host.queues for host in hosts}
+            self._evidence.queues_by_host = [{f"{cluster}/{q}" for q in one} for one in groups]
+            pause = _HOSTS_INTERVAL
+        await asyncio.sleep(pause)
 
     async def _until_next_poll(self, *, busy: bool) -> None:
         interval, jobs = self._driver.poll_interval, self._state.jobs_by_cluster

@@ -94,7 +94,7 @@ def enter(state: State, request: RequestRecord, first_nodes: NodeRecord, now: fl
         change.report(Event(kind=EventKind.NODE_SET_PENDING, app=node.app, node_set=node.node_set))
     change.include(expand(state, request_key_of(node), request, first_nodes))
     # With nobody ahead of it, it need not wait for the replica that drives its cluster.
-    if not state.waiting_nodes[cluster_of(node.queue), lifecycle.PENDING]:
+    if not state.waiting_nodes[node.queue, lifecycle.PENDING]:
         indexes = range(min(request.count, _SLOTS_A_TRANSACTION))
         for index, slot in zip(indexes, slots.fitting(state, request, now), strict=False):
             change.include(
@@ -208,7 +208,7 @@ def end_request(state: State, key: str, cause: Cause, now: float) -> Iterator[Ch
     """Marks the request first, so that whoever finds it half released can finish the job."""
     request = state.requests.get(key)
     if request is None:
-        if len(state.forestalled_requests[True]) >= limits.FORESTALLED_REQUESTS:
+        if state.tombstones_by_age.count("forestalled") >= limits.FORESTALLED_REQUESTS:
             raise ServiceError(
                 Reason.LIMIT_EXCEEDED,
                 "request_id: there is no such request, and releases of unknown ones are at their "

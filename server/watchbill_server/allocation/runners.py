@@ -5,10 +5,11 @@ import contextlib
 import copy
 import time
 from collections.abc import AsyncIterator
+from itertools import islice
 
 from watchbill.runner.v1 import runner_pb2 as pb
-from watchbill.v1.member_pb2 import MEMBER_STATE_READY, Member
-from watchbill_server.allocation import assignments, lifecycle, reports, slots
+from watchbill.v1.member_pb2 import MEMBER_STATE_READY, ROLE_SUPERVISOR, Member
+from watchbill_server.allocation import assignments, lifecycle, probes, reports, slots
 from watchbill_server.allocation.links import Link, Send
 from watchbill_server.allocation.nodes import template_of, write_node
 from watchbill_server.errors import Reason, ServiceError, StoreError
@@ -49,7 +50,11 @@ class Runners:
             self._holdings.hold(runner_subject(tag, hello.rank)) as hold,
         ):
             link = Link(tag, hello, changes)
-            await first_of(link.run(messages, send), self._until_dismissed(link, hold))
+            await first_of(
+                link.run(messages, send),
+                self._until_dismissed(link, hold),
+                probes.until_unanswered(link, lambda: self._probe_interval(link)),
+            )
 
     def holder_elsewhere(self, record: NodeRecord) -> str:
         """The address of the other replica that the node's runner last called, if any."""
@@ -120,6 +125,11 @@ class Runners:
             self._send_servers(link)
             await link.changes.next()
         raise reports.DismissedError("This job is not on record.")
+
+    def _probe_interval(self, link: Link) -> float:
+        nodes = self._state.nodes_by_job[link.tag].values()
+        is_supervisor = any(row.value.node.role == ROLE_SUPERVISOR for row in islice(nodes, 1))
+        return probes.interval(len(self.links), is_supervisor=is_supervisor)
 
     def _is_held(self, hold: Change) -> bool:
         table, row_id = self._state.locate(next(iter(hold.writes)))

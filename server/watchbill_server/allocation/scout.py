@@ -145,8 +145,7 @@ def _why_later(state: State, request: RequestRecord, job: Job, survey: Survey | 
     _, queue = queues.settings_of(state, name)
     ahead = [
         queues.amounts_of(row.value.node, 1)
-        for row in state.waiting_nodes[cluster, lifecycle.PENDING].values()
-        if row.value.node.queue == name
+        for row in state.waiting_nodes[name, lifecycle.PENDING].values()
     ]
     if not ahead and len(list(slots.fitting(state, request, time.time()))) >= request.count:
         return ""

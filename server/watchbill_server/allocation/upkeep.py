@@ -1,4 +1,4 @@
-"""Decides what time alone brings about: timeouts, orphans and forgetting. No I/O happens here."""
+"""Decides what time alone brings about: timeouts and orphans. No I/O happens here."""
 
 import copy
 from collections import defaultdict
@@ -7,20 +7,15 @@ from collections.abc import Iterator, Sequence
 from watchbill._values import format_duration
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.allocation import lifecycle, requests, sets
-from watchbill_server.allocation.annotations import forget_annotations
 from watchbill_server.allocation.clusters import cluster_duty
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
 from watchbill_server.store.holdings import owner_subject
-from watchbill_server.store.state import ARCHIVE_PREFIX, ONLY, State, request_key_of
+from watchbill_server.store.state import ONLY, State, request_key_of
 from watchbill_server.store.tables import Change
 from watchbill_server.tasks import Stopwatch
 
-_REQUEST_MEMORY = 86400
-_FORESTALLED_MEMORY = 600
 _UNDRIVEN_PATIENCE = 3
-_LEAST_KEPT = 5
-"""Seconds for which no count pushes out an ended node, so that its waiters learn how it ended."""
 
 
 def tend_requests(
@@ -50,31 +45,6 @@ def tend_requests(
             marked = copy.copy(request)
             marked.had_supervisor = True
             yield Change().put(state.requests, key, marked)
-
-
-def forget(state: State, keep_count: int, keep_seconds: float, now: float) -> Iterator[Change]:
-    """Drops the oldest ended nodes, then the bulk of their requests, and a day later the rest."""
-    live_sets = {row.value.node.node_set for row in state.nodes_by_ended[False].values()} - {""}
-    ended = sorted(
-        (row.value.node.state_since.ToMilliseconds() / 1000, row.id)
-        for row in state.nodes_by_ended[True].values()
-        if row.value.node.node_set not in live_sets
-    )
-    for position, (ended_at, node_id) in enumerate(ended):
-        surplus = position < len(ended) - keep_count and now - ended_at > _LEAST_KEPT
-        if not surplus and now - ended_at <= keep_seconds:
-            break
-        yield Change(writes={ARCHIVE_PREFIX + node_id: None}).delete(state.nodes, node_id)
-    for key in state.requests.rows.keys() - state.nodes_by_request.groups.keys():
-        request = state.requests[key]
-        if request.emptied_at:
-            memory = _REQUEST_MEMORY if request.fingerprint else _FORESTALLED_MEMORY
-            if now - request.emptied_at > memory:
-                yield Change().delete(state.requests, key)
-        elif request.expanded == request.count:
-            marker = RequestRecord(fingerprint=request.fingerprint, emptied_at=now)
-            yield Change().put(state.requests, key, marker)
-    yield from forget_annotations(state)
 
 
 def explain_undriven(state: State, stopwatch: Stopwatch) -> Iterator[Change]:
@@ -130,7 +100,7 @@ def _timeout(request: RequestRecord, nodes: Sequence[NodeRecord], now: float) ->
     if not 0 < request.deadline <= now:
         return None
     for record in nodes:
-        if record.node.incarnation == 1 and not record.was_ready:
+        if record.node.incarnation == 1 + record.silent_slots and not record.was_ready:
             allowed = request.deadline - request.prototype.created_at.ToMilliseconds() / 1000
             late = lifecycle.shown(record)
             return Cause(

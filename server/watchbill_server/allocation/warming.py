@@ -1,18 +1,28 @@
 """Keeps each queue's warm slots at their number, out of real requests' way. No I/O happens here."""
 
 import copy
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 
 from watchbill.v1.node_pb2 import Node
 from watchbill_server.allocation import lifecycle, queues, requests, slots
 from watchbill_server.allocation.admission import Admission
 from watchbill_server.allocation.clusters import Place
-from watchbill_server.records.records_pb2 import JobRecord, RequestRecord, Slot, WarmRecord
+from watchbill_server.allocation.evidence import Evidence
+from watchbill_server.drivers import JobState, QuotaError, Wait
+from watchbill_server.records.records_pb2 import (
+    JobRecord,
+    NodeRecord,
+    RequestRecord,
+    Slot,
+    WarmRecord,
+)
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Change
 
 _QUEUE_PATIENCE = 5.0
-"""Seconds that a node waits in the scheduler before slots are taken to be in its way."""
+"""Seconds that a node waits in the scheduler before slots give way to it."""
+_UNEXPLAINED_PATIENCE = 120.0
+"""Seconds after which a wait that the scheduler does not explain is put down to a quota."""
 _HEAD_START = 2.0
 """Seconds that a starting node has the machine to itself."""
 _SHORTEST_LIFE = 10.0
@@ -22,24 +32,21 @@ def tend(
     state: State,
     cluster: str,
     place: Place,
+    evidence: Evidence,
     unused_for: Callable[[str], float],
-    held_back: Collection[str],
     new_tag: Callable[[], str],
     now: float,
 ) -> Iterator[Admission]:
-    """Queues that are `held_back` get no new slot."""
+    """Ends the slots that are surplus, outdated or in a node's way, and records missing ones."""
     settings, wanted = state.clusters[cluster], {}
     for short_name, queue in settings.queues.items():
         name = f"{cluster}/{short_name}"
         if queue.warm.count and not 0 < queue.warm.idle < unused_for(name):
             wanted[name] = queue
-    if wanted and (is_closing(state, cluster) or _is_crowded(state, cluster, now)):
+    in_the_way, busy = _contention(state, cluster, evidence, now) if wanted else ((), ())
+    if wanted and is_closing(state, cluster):
         wanted = {}
-    pending = state.waiting_nodes[cluster, lifecycle.PENDING].values() if wanted else ()
-    for row in pending:
-        if row.value.concern.reason == "waiting_for_quota":
-            wanted.pop(row.value.node.queue, None)
-    missing = {name: queue.warm.count for name, queue in wanted.items()}
+    missing = {name: queue.warm.count for name, queue in wanted.items() if name not in in_the_way}
     for slot in state.slots_by_cluster[cluster].values():
         job = slot.value
         if not slots.is_staying(job):
@@ -49,9 +56,8 @@ def tend(
             missing[job.queue] -= 1
         else:
             yield Admission([retire(state, slot.id)])
-    if not any(missing.values()) or _is_busy(state, cluster, now):
-        return
-    for name in sorted(missing.keys() - held_back - {row.value.node.queue for row in pending}):
+    held_back = {queue for queue, (_, due) in evidence.lost_slots.items() if now < due}
+    for name in sorted(missing.keys() - held_back - {*busy}):
         job = _new_slot(name, wanted[name].warm, settings.fingerprint, place, now)
         used = state.usage[name]
         for _ in range(missing[name]):
@@ -100,16 +106,54 @@ def _is_old(job: JobRecord, warm: WarmRecord, now: float) -> bool:
     return now - job.slot.started_at > max(life, _SHORTEST_LIFE)
 
 
-def _is_crowded(state: State, cluster: str, now: float) -> bool:
-    return any(
-        row.value.concern.reason == "waiting_for_scheduler"
-        and now - row.value.node.state_since.ToMilliseconds() / 1000 > _QUEUE_PATIENCE
-        for row in state.waiting_nodes[cluster, lifecycle.SUBMITTED].values()
-    )
+def _contention(
+    state: State, cluster: str, evidence: Evidence, now: float
+) -> tuple[set[str], set[str]]:
+    """The queues whose slots must give way to a node, and those that must get no new slot yet."""
+    names = {f"{cluster}/{name}" for name in state.clusters[cluster].queues}
+    in_the_way, busy = set(), set()
+    for name in names:
+        pending, submitted, starting = (
+            [row.value for row in state.waiting_nodes[name, one].values()]
+            for one in (lifecycle.PENDING, lifecycle.SUBMITTED, lifecycle.STARTING)
+        )
+        if pending:
+            busy.add(name)
+        if any(record.concern.reason == "waiting_for_quota" for record in pending):
+            in_the_way.add(name)
+        rivals = {
+            Wait.HOLD: set(),
+            Wait.RESOURCES: _sharing_hosts(name, names, evidence),
+            Wait.QUOTA: names,
+        }
+        if any(_age(record, now) < _HEAD_START for record in starting):
+            busy |= rivals[Wait.RESOURCES]
+        for record in submitted:
+            wait = _wait_of(record, evidence, now)
+            busy |= rivals[wait or Wait.RESOURCES]
+            if wait and _age(record, now) > _QUEUE_PATIENCE:
+                in_the_way |= rivals[wait]
+    return in_the_way, busy
 
 
-def _is_busy(state: State, cluster: str, now: float) -> bool:
-    return bool(state.waiting_nodes[cluster, lifecycle.SUBMITTED]) or any(
-        now - row.value.node.state_since.ToMilliseconds() / 1000 < _HEAD_START
-        for row in state.waiting_nodes[cluster, lifecycle.STARTING].values()
-    )
+def _wait_of(record: NodeRecord, evidence: Evidence, now: float) -> Wait | None:
+    """What its job waits for, or None unless the scheduler has said that it waits."""
+    if isinstance(evidence.submitted.get(record.job), QuotaError):
+        return Wait.QUOTA
+    for seen in evidence.poll.observed.get(record.job, ()) if evidence.poll else ():
+        if seen.state is JobState.QUEUED:
+            is_late = _age(record, now) > _UNEXPLAINED_PATIENCE
+            guess = Wait.QUOTA if is_late else Wait.RESOURCES
+            return guess if seen.waits_for is Wait.UNKNOWN else seen.waits_for
+    return None
+
+
+def _sharing_hosts(queue: str, names: set[str], evidence: Evidence) -> set[str]:
+    """A queue whose hosts are not known may share them with any other."""
+    known = {name for group in evidence.queues_by_host for name in group}
+    near = {name for group in evidence.queues_by_host if queue in group for name in group}
+    return near | (names - known) if near else names
+
+
+def _age(record: NodeRecord, now: float) -> float:
+    return now - record.node.state_since.ToMilliseconds() / 1000

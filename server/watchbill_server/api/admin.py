@@ -9,7 +9,7 @@ from typing import Any
 from watchbill.v1 import admin_pb2 as pb
 from watchbill_server import problems
 from watchbill_server.access import sign_ins, tokens
-from watchbill_server.allocation import clusters, slots
+from watchbill_server.allocation import clusters, silence, slots
 from watchbill_server.api import checks, paging
 from watchbill_server.api.calls import Call
 from watchbill_server.api.routing import needs
@@ -68,7 +68,12 @@ class AdminHandlers:
             node_count=len(state.nodes_by_ended[False]),
             malformed_key_count=len(state.members.malformed),
             watch_count=self._watches.count,
-            warnings=[*warnings, *self._problems(), *clusters.warnings(state)],
+            warnings=[
+                *warnings,
+                *self._problems(),
+                *clusters.warnings(state),
+                *silence.warnings(state),
+            ],
         )
 
     @needs(pb.SCOPE_ADMIN)

@@ -75,7 +75,7 @@ class MemberHandlers:
                 self._state, app, include_starting=request.include_starting
             ),
             revision=self._state.revision,
-            stale=directory.is_incomplete(self._state, app, _SUPERVISORS),
+            stale=directory.is_stale(self._state, app, _SUPERVISORS),
         )
 
     @needs(SCOPE_READ)
@@ -88,7 +88,7 @@ class MemberHandlers:
             addresses = directory.supervisor_addresses(
                 state, app, include_starting=request.include_starting
             )
-            stale = self._watches.stale or directory.is_incomplete(state, app, _SUPERVISORS)
+            stale = self._watches.stale or directory.is_stale(state, app, _SUPERVISORS)
             message = pb.WatchSupervisorsResponse(addresses=addresses, stale=stale)
             content = message.SerializeToString()
             message.revision = state.revision
@@ -113,7 +113,7 @@ class MemberHandlers:
             members=members,
             next_page_token=token,
             revision=state.revision,
-            stale=directory.is_incomplete(state, app, roles),
+            stale=directory.is_stale(state, app, roles),
         )
 
     @needs(SCOPE_READ)
@@ -129,7 +129,7 @@ class MemberHandlers:
                 if changed is None:
                     changed = {row.id for row in directory.member_rows(state, app, roles)}
                 members, removed = view.refresh(changed)
-                stale = self._watches.stale or directory.is_incomplete(state, app, roles)
+                stale = self._watches.stale or directory.is_stale(state, app, roles)
                 if not (snapshot or members or removed or stale != was_stale):
                     continue
                 was_stale, revision = stale, state.revision

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections import Counter
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -144,8 +143,7 @@ class ResourceHandlers:
 
     def _cluster(self, name: str) -> pb.Cluster:
         state, record = self._state, self._state.clusters[name]
-        waiting, default = state.waiting_nodes[name, lifecycle.PENDING], ""
-        pending = Counter(row.value.node.queue for row in waiting.values())
+        default = ""
         with contextlib.suppress(ServiceError):
             default = queues.choose_queue(state, "", self._default_queue)
         cluster = pb.Cluster(
@@ -162,7 +160,7 @@ class ResourceHandlers:
             shown = cluster.queues.add(
                 name=full_name,
                 is_default=full_name == default,
-                pending_nodes=pending[full_name],
+                pending_nodes=len(state.waiting_nodes[full_name, lifecycle.PENDING]),
                 parameters=queue.parameters,
                 warm=queue.warm.count,
                 warm_slots=len(slots.ready_in(state, full_name)),

@@ -15,6 +15,7 @@ from watchbill_server.drivers.interface import (
     RefusedError,
     Rendering,
     Site,
+    Wait,
 )
 
 __all__ = [
@@ -32,4 +33,5 @@ __all__ = [
     "RefusedError",
     "Rendering",
     "Site",
+    "Wait",
 ]

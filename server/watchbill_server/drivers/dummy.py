@@ -26,6 +26,7 @@ from watchbill_server.drivers.interface import (
     RefusedError,
     Rendering,
     Site,
+    Wait,
 )
 
 # An ended job stays listed this long, so that a handle recorded late is not adopted as a live job.
@@ -212,7 +213,8 @@ class DummyDriver(Driver):
         if not job.hosts:
             is_delayed = now < job.submitted + options.start_delay
             reason = "start_delay has not passed" if is_delayed else "waiting for free slots"
-            return Observation(job.handle, JobState.QUEUED, reason)
+            wait = Wait.HOLD if is_delayed else Wait.RESOURCES
+            return Observation(job.handle, JobState.QUEUED, reason, waits_for=wait)
         if self._is_doomed(job) and not options.fail_after:
             return Observation(job.handle, JobState.QUEUED, "starting")
         if _picks(options.unknown_every, job.number) and now < job.started + options.unknown_for:

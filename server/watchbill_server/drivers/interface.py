@@ -136,6 +136,18 @@ class JobState(enum.Enum):
     UNKNOWN = enum.auto()
 
 
+class Wait(enum.Enum):
+    """What a queued job waits for. It tells which warm slots could be in the job's way."""
+
+    UNKNOWN = enum.auto()
+    RESOURCES = enum.auto()
+    """Room on its queue's hosts."""
+    QUOTA = enum.auto()
+    """A limit on the account, which jobs in any queue may count against."""
+    HOLD = enum.auto()
+    """Something that no other job's end would change."""
+
+
 @dataclass(frozen=True)
 class Observation:
     """What the scheduler says of one job."""
@@ -151,6 +163,7 @@ class Observation:
     """The end of what an ended job's runner itself printed."""
     hosts: tuple[str, ...] = ()
     """Only a simulated job needs these: one for each rank."""
+    waits_for: Wait = Wait.UNKNOWN
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,14 @@ def is_incomplete(state: State, app: str, roles: Roles) -> bool:
     )
 
 
+def is_stale(state: State, app: str, roles: Roles) -> bool:
+    """Whether the list may lack members, or holds nodes whose runners are silent in an outage."""
+    silent = (row for role in roles for row in state.stale_nodes_by_group[app, role].values())
+    return is_incomplete(state, app, roles) or any(row.value.node.address for row in silent)
+
+
 def topics(state: State, app: str, roles: Roles) -> list[Topic]:
-    indexes = (state.members_by_group, state.sessions_by_group)
+    indexes = (state.members_by_group, state.sessions_by_group, state.stale_nodes_by_group)
     return [index.topic((app, role)) for role in roles for index in indexes]
 
 

@@ -24,6 +24,9 @@ class Ordering(Generic[T]):
         self._lists: dict[Hashable, list[tuple[str, str]]] = {}
         table.followers.append(self)
 
+    def count(self, name: Hashable) -> int:
+        return len(self._lists.get(name, ()))
+
     def after(self, name: Hashable, key: str) -> Iterator[tuple[str, Row[T]]]:
         """The rows with a greater key, and their keys. Of rows with one key, only the first."""
         entries = self._lists.get(name, [])

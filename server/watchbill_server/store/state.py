@@ -59,7 +59,16 @@ def _lists_of_node(row: Row[records.NodeRecord]) -> set[tuple[str, bool]]:
 
 def _waiting_as(node: node_pb2.Node) -> tuple[str, int] | None:
     is_waiting = node_pb2.NODE_STATE_PENDING <= node.state <= node_pb2.NODE_STATE_STARTING
-    return (cluster_of(node.queue), node.state) if is_waiting else None
+    return (node.queue, node.state) if is_waiting else None
+
+
+def _group_if_stale(record: records.NodeRecord) -> tuple[str, int] | None:
+    is_stale = record.listing == record.LISTING_STALE and not has_ended(record.node)
+    return (record.node.app, record.node.role) if is_stale else None
+
+
+def _kinds_of_tombstone(request: records.RequestRecord) -> set[str]:
+    return {"ended" if request.fingerprint else "forestalled"} if request.emptied_at else set()
 
 
 def _is_live_supervisor(node: node_pb2.Node) -> bool:
@@ -116,13 +125,11 @@ class State:
         self.unexpanded_requests = self.requests.index(
             lambda row: row.value.prototype.app if row.value.expanded < row.value.count else None
         )
+        self.whole_requests = self.requests.index(lambda row: not row.value.emptied_at or None)
+        """Under True, all but tombstones, which keep only an id and a fingerprint."""
         self.requests_by_set = self.requests.index(lambda row: row.value.prototype.node_set or None)
         self.open_sets = self.requests.index(lambda row: _is_open_set(row.value) or None)
         """Under True, those whose end has not been reported."""
-        self.forestalled_requests = self.requests.index(
-            lambda row: not row.value.fingerprint or None
-        )
-        """Under True, those that were released before they arrived."""
         self.annotations_by_set = self.annotations.index(lambda row: row.id.partition("/")[0])
         self.nodes_by_app = self.nodes.index(lambda row: row.value.node.app)
         self.nodes_by_request = self.nodes.index(lambda row: request_key_of(row.value.node))
@@ -143,9 +150,21 @@ class State:
             lambda row: None if has_ended(row.value.node) else cluster_of(row.value.node.queue)
         )
         self.waiting_nodes = self.nodes.index(lambda row: _waiting_as(row.value.node))
-        """By cluster and state, those that are pending, submitted or starting."""
+        """By queue and state, those that are pending, submitted or starting."""
         self.nodes_by_job = self.nodes.index(lambda row: row.value.job or None)
+        self.stale_nodes_by_group = self.nodes.index(lambda row: _group_if_stale(row.value))
 
+        self.ended_nodes_by_age = Ordering(
+            self.nodes,
+            lambda row: {True} if has_ended(row.value.node) else set(),
+            lambda row: f"{row.value.node.state_since.ToMilliseconds():020}{row.id}",
+        )
+        self.tombstones_by_age = Ordering(
+            self.requests,
+            lambda row: _kinds_of_tombstone(row.value),
+            lambda row: f"{row.value.emptied_at:020.3f}{row.id}",
+        )
+        """Listed under "ended", or "forestalled" if they were released before they arrived."""
         self.ordered_nodes = Ordering(self.nodes, _lists_of_node, age_of)
         """Listed under "", their app and their request's key, and whether ended ones count."""
         self.ordered_jobs = Ordering(

@@ -54,7 +54,7 @@ def apps(state: State, census: Census, confined_to: str, chosen: str) -> Json:
             "name": name,
             "states": counts[name],
             "supervisors": directory.supervisor_addresses(state, name)[:_MOST_SUPERVISORS],
-            "stale": directory.is_incomplete(state, name, directory.ROLES),
+            "stale": directory.is_stale(state, name, directory.ROLES),
         }
         for name in sorted(first, key=lambda one: (one not in live, one))
     ]

@@ -6,7 +6,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from watchbill_server.drivers.interface import DriverError, Handle, Host, JobState, Observation
+from watchbill_server.drivers.interface import (
+    DriverError,
+    Handle,
+    Host,
+    JobState,
+    Observation,
+    Wait,
+)
 
 Fields = Mapping[str, str]
 
@@ -65,7 +72,9 @@ def observation(handle: Handle, state: str, details: Fields) -> Observation:
         why = details.get("error reason" if "E" in state else "scheduling info", "")
         if "h" in state and "E" not in state:
             why = "it is on hold"
-        return Observation(handle, JobState.QUEUED, f"{state}: {why[:500]}" if why else state)
+        words = f"{state}: {why[:500]}" if why else state
+        wait = Wait.HOLD if "h" in state or "E" in state else Wait.UNKNOWN
+        return Observation(handle, JobState.QUEUED, words, waits_for=wait)
     if re.fullmatch("h?R?[rt]|d[hRrtsST]+", state):
         return Observation(handle, JobState.RUNNING)
     return Observation(handle, JobState.UNKNOWN, state)

@@ -13,6 +13,7 @@ from watchbill_server.drivers.interface import (
     JobState,
     Observation,
     QueueLimits,
+    Wait,
 )
 
 # With no width, a field is never cut short.
@@ -35,6 +36,11 @@ _ENDINGS = {
     "PREEMPTED": "preempted",
     "NODE_FAIL": "host_failed",
     "BOOT_FAIL": "host_failed",
+}
+_WAITS = {
+    Wait.RESOURCES: "Resources|Priority",
+    Wait.QUOTA: "Assoc|QOS|Max",
+    Wait.HOLD: "JobHeld|BeginTime|Dependency|Partition|Reservation|ReqNodeNotAvail",
 }
 # A suffix marks a host that is in trouble, apart from those for saving power and for planning.
 _TAKES_JOBS = re.compile(r"(idle|mixed|allocated|completing|planned|power\w+)[+~#!%-]?")
@@ -64,7 +70,8 @@ def observation(handle: Handle, row: JobRow) -> Observation:
     why = "" if row.reason == "None" else row.reason
     if row.state in _QUEUED:
         words = why if row.state == "PENDING" else row.state
-        return Observation(handle, JobState.QUEUED, words)
+        wait = next((wait for wait, reasons in _WAITS.items() if re.match(reasons, why)), None)
+        return Observation(handle, JobState.QUEUED, words, waits_for=wait or Wait.UNKNOWN)
     if row.state in _RUNNING:
         return Observation(handle, JobState.RUNNING)
     if row.state not in _ENDINGS:
