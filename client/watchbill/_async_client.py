@@ -700,9 +700,11 @@ class AsyncClient:
         request = admin_pb2.CreateDashboardLinkRequest()
         return decode(results.DashboardLink, await self._connection.call(request))
 
-    async def list_jobs(self, *, unrecorded: bool = False) -> list[results.Job]:
-        """Lists the jobs that the service has in its clusters."""
-        request = admin_pb2.ListJobsRequest(unrecorded=unrecorded)
+    async def list_jobs(
+        self, *, unrecorded: bool = False, include_foreign: bool = False
+    ) -> list[results.Job]:
+        """Lists the service's jobs, and with `include_foreign` those of other installations."""
+        request = admin_pb2.ListJobsRequest(unrecorded=unrecorded, include_foreign=include_foreign)
         return [
             decode(results.Job, each) for each in (await self._connection.all_pages(request)).jobs
         ]
@@ -711,6 +713,11 @@ class AsyncClient:
         """Has a job cancelled, by its id or the scheduler's. Its nodes fail."""
         request = admin_pb2.CancelJobRequest(job=checked("job", arguments.trimmed, job))
         return decode(results.Job, (await self._connection.call(request)).job)
+
+    async def forget_jobs(self, cluster: str) -> list[str]:
+        """Drops the records of a removed cluster's jobs, and gives the scheduler's ids of them."""
+        request = admin_pb2.ForgetJobsRequest(cluster=checked("cluster", arguments.name, cluster))
+        return list((await self._connection.call(request)).job_ids)
 
     def _app_filter(self, app: str | None) -> str:
         return (self._default_app if app is None else optional("app", arguments.name, app)) or ""

@@ -242,3 +242,4 @@ class Client(_Facade[AsyncClient]):
     create_dashboard_link = _call(AsyncClient.create_dashboard_link)
     list_jobs = _call(AsyncClient.list_jobs)
     cancel_job = _call(AsyncClient.cancel_job)
+    forget_jobs = _call(AsyncClient.forget_jobs)

@@ -427,6 +427,7 @@ class ClusterStatus:
     enforces_cpu: bool
     enforces_memory: bool
     warm_slots: int
+    foreign_job_count: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -487,3 +488,4 @@ class Job:
     cancelling: bool
     created_at: datetime | None
     warm: bool
+    foreign: bool = False

@@ -48,6 +48,8 @@ class Reason(enum.Enum):
     SESSION_MOVED = enum.auto()
     RUNNER_UNREACHABLE = enum.auto()
     DRIVER_UNAVAILABLE = enum.auto()
+    NO_DRIVER = enum.auto()
+    CLUSTER_IN_USE = enum.auto()
     WATCH_BEHIND = enum.auto()
     INTERNAL = enum.auto()
 

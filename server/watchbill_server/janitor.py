@@ -5,7 +5,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterator
 
-from watchbill_server.allocation import garbage, upkeep
+from watchbill_server.allocation import garbage, leaderless, upkeep
 from watchbill_server.allocation.steward import Steward
 from watchbill_server.config import Settings
 from watchbill_server.events import retention
@@ -50,7 +50,7 @@ async def keep_house(state: State, settings: Settings, term: Term) -> None:
 
     def sweep(now: float) -> Iterator[Change]:
         yield from give_up_on_missing(state, sweep_watch)
-        yield from upkeep.explain_undriven(state, sweep_watch)
+        yield from leaderless.tend(state, sweep_watch)
 
     def collect(now: float) -> Iterator[Change]:
         return itertools.islice(garbage.collect(state, kept, now), _MOST_COLLECTED)

@@ -120,7 +120,7 @@ async def run_replica(options: Options) -> None:
             client_file=str(client_file.path),
         )
         ticket.give_up_after.FromMilliseconds(int(settings.give_up_after * 1000))
-        fleet = Fleet(store, config, options.state_dir, ticket)
+        fleet = Fleet(store, config, options.state_dir, ticket, is_only_replica=not endpoints)
         identity = Identity(_describe(address), not endpoints, warnings, options.insecure)
         for warning in (
             *warnings,
@@ -131,7 +131,13 @@ async def run_replica(options: Options) -> None:
         fingerprints = {name: record.fingerprint for name, record in fleet.records.items()}
         http = http_port.url
         presence = Presence(
-            store, ReplicaRecord(replica=identity.replica, clusters=fingerprints, http=http)
+            store,
+            ReplicaRecord(
+                replica=identity.replica,
+                clusters=fingerprints,
+                abilities=fleet.abilities(),
+                http=http,
+            ),
         )
         await presence.enter()
         stack.push_async_callback(presence.leave)

@@ -110,6 +110,9 @@ RULES = {
         lambda world: {"job": world.job_of(world.pretend_node()).id},
         for_other_app="JOB_NOT_FOUND",
     ),
+    "AdminService.ForgetJobs": Rule(
+        "admin", lambda world: {"cluster": "removed"}, for_other_app=HIDDEN
+    ),
     "RunnerService.Attach": Rule(
         A_JOB, lambda world: {"hello": {"runner_id": "second", "job_id": "second"}}
     ),

@@ -33,7 +33,7 @@ def test_jobs_are_listed_and_cancelled(cli, client, app):
     node = client.request_worker(app, command=["sleep", "600"])
     (job,) = [job for job in cli.json("jobs") if job["node_ids"] == [node.id]]
     assert node.id in cli("jobs").stdout
-    assert cli.json("jobs", "--unrecorded") == []
+    assert all(job["foreign"] for job in cli.json("jobs", "--unrecorded"))
     assert job["id"] in cli("jobs", "cancel", job["id"]).stdout
     eventually(lambda: client.get_node(node.id).state == "failed")
 

@@ -80,6 +80,7 @@ def test_a_wrong_setting_is_named(tmp_path, name, queue, words):
 async def test_missing_commands_are_named(tmp_path, name):
     driver = driver_from(tmp_path, name, cluster=f'env.PATH = "{tmp_path}"')
     assert ", ".join(driver.programs) in driver.warnings()[0]
+    assert driver.programs[0] in driver.missing_prerequisite()
     with pytest.raises(RefusedError, match="PATH"):
         await driver.submit(job())
     with pytest.raises(DriverError, match="PATH"):

@@ -46,6 +46,20 @@ def test_the_manuals_configs_give_scripts_that_bash_can_read(tmp_path):
         subprocess.run(["bash", "-n"], input=script, text=True, check=True)
 
 
+async def test_only_this_users_masters_can_be_foreign_jobs(manager, make_driver):
+    tag = "wb-elsewhere2-25bf8e"
+    for name, user in (("application_1_0001", "ada"), ("application_1_0002", "bob")):
+        manager.applications[name] = {
+            "id": name,
+            "state": "RUNNING",
+            "applicationTags": tag,
+            "user": user,
+        }
+    driver = make_driver(manager, cluster="user = 'ada'")
+    assert await driver.foreign_jobs() == [Handle(tag, "application_1_0001")]
+    assert not driver.missing_prerequisite()
+
+
 def test_the_manual_has_every_setting():
     page = (DOCS / "backends/yarn.md").read_text()
     keys = [*YarnOptions.model_fields, *YarnQueueOptions.model_fields]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from watchbill._blocking import Stream
 from watchbill._client import Client
-from watchbill._errors import UnavailableError
+from watchbill._errors import FailedPreconditionError, UnavailableError
 from watchbill._results import Node, NodeUpdate
 from watchbill.cli.progress import Progress
 
@@ -44,8 +44,13 @@ def follow(
 
 
 def until_ended(client: Client, nodes: Sequence[Node], headline: str) -> list[Node]:
+    """Raises, once the others have ended, if a node cannot since no replica drives its cluster."""
     with Progress(headline) as progress:
-        return follow(client, nodes, progress, lambda node: node.state.ended)
+        last = follow(client, nodes, progress, lambda n: n.state.ended or n.reason == "no_driver")
+    if stuck := next((node for node in last if not node.state.ended), None):
+        message = f"The node {stuck.id} is not known to have ended. {stuck.message}"
+        raise FailedPreconditionError(message, reason="NO_DRIVER", node_id=stuck.id)
+    return last
 
 
 def _narrowest_watch(client: Client, nodes: Sequence[Node]) -> Stream[NodeUpdate]:

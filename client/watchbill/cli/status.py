@@ -6,7 +6,7 @@ from watchbill._client import Client
 from watchbill._results import ClusterStatus, Status, StoreStatus
 from watchbill._values import format_memory
 from watchbill.cli import options
-from watchbill.cli.output import format_age, show, show_fields, show_json, show_table
+from watchbill.cli.output import counted, format_age, show, show_fields, show_json, show_table
 
 
 @click.command()
@@ -61,6 +61,14 @@ def _show_status(current: Status) -> None:
         )
     for warning in current.warnings:
         show(f"\nWarning: {warning}")
+    for cluster in current.clusters:
+        if count := cluster.foreign_job_count:
+            show(
+                f"\nNote: this account has {counted(count, 'job')} of another installation of "
+                f"watchbill in the cluster {cluster.name}, which this service leaves alone. That "
+                "is normal if you run another service. If you do not, or a state folder was lost, "
+                "see `watchbill jobs --unrecorded`."
+            )
 
 
 def _describe_store(store: StoreStatus) -> str:

@@ -229,6 +229,7 @@ class ClusterStatus(google.protobuf.message.Message):
     ENFORCES_CPU_FIELD_NUMBER: builtins.int
     ENFORCES_MEMORY_FIELD_NUMBER: builtins.int
     WARM_SLOTS_FIELD_NUMBER: builtins.int
+    FOREIGN_JOB_COUNT_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Its name."""
     driver: builtins.str
@@ -243,6 +244,8 @@ class ClusterStatus(google.protobuf.message.Message):
     """Whether nodes are held to the memory that they ask for."""
     warm_slots: builtins.int
     """Those of its jobs that are warm slots, and could take a node now."""
+    foreign_job_count: builtins.int
+    """Jobs of this account in its scheduler that another installation of watchbill submitted."""
     @property
     def queues(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Its queues, each as cluster/queue."""
@@ -258,8 +261,9 @@ class ClusterStatus(google.protobuf.message.Message):
         enforces_cpu: builtins.bool = ...,
         enforces_memory: builtins.bool = ...,
         warm_slots: builtins.int = ...,
+        foreign_job_count: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["driver", b"driver", "enforces_cpu", b"enforces_cpu", "enforces_memory", b"enforces_memory", "job_count", b"job_count", "name", b"name", "queues", b"queues", "replica", b"replica", "warm_slots", b"warm_slots"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["driver", b"driver", "enforces_cpu", b"enforces_cpu", "enforces_memory", b"enforces_memory", "foreign_job_count", b"foreign_job_count", "job_count", b"job_count", "name", b"name", "queues", b"queues", "replica", b"replica", "warm_slots", b"warm_slots"]) -> None: ...
 
 global___ClusterStatus = ClusterStatus
 
@@ -492,6 +496,7 @@ class Job(google.protobuf.message.Message):
     CANCELLING_FIELD_NUMBER: builtins.int
     CREATED_AT_FIELD_NUMBER: builtins.int
     WARM_FIELD_NUMBER: builtins.int
+    FOREIGN_FIELD_NUMBER: builtins.int
     id: builtins.str
     """The tag that the job carries in its scheduler."""
     cluster: builtins.str
@@ -501,11 +506,13 @@ class Job(google.protobuf.message.Message):
     job_id: builtins.str
     """The scheduler's id for it. Empty until the scheduler has confirmed it."""
     unrecorded: builtins.bool
-    """True if it was found running after a restore, and the store knows nothing of its nodes."""
+    """True if the store knows nothing of its nodes: it was found after a restore, or is foreign."""
     cancelling: builtins.bool
     """True once CancelJob was called for it."""
     warm: builtins.bool
     """True for a warm slot, which has no node yet."""
+    foreign: builtins.bool
+    """True if another installation submitted it. This service never cancels it."""
     @property
     def node_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The nodes that it was submitted for."""
@@ -526,9 +533,10 @@ class Job(google.protobuf.message.Message):
         cancelling: builtins.bool = ...,
         created_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         warm: builtins.bool = ...,
+        foreign: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["created_at", b"created_at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cancelling", b"cancelling", "cluster", b"cluster", "created_at", b"created_at", "id", b"id", "job_id", b"job_id", "node_ids", b"node_ids", "queue", b"queue", "unrecorded", b"unrecorded", "warm", b"warm"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cancelling", b"cancelling", "cluster", b"cluster", "created_at", b"created_at", "foreign", b"foreign", "id", b"id", "job_id", b"job_id", "node_ids", b"node_ids", "queue", b"queue", "unrecorded", b"unrecorded", "warm", b"warm"]) -> None: ...
 
 global___Job = Job
 
@@ -541,20 +549,24 @@ class ListJobsRequest(google.protobuf.message.Message):
     UNRECORDED_FIELD_NUMBER: builtins.int
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    INCLUDE_FOREIGN_FIELD_NUMBER: builtins.int
     unrecorded: builtins.bool
     """Only the unrecorded ones."""
     page_size: builtins.int
     """At most this many; 0 means 500, and 1,000 is the most."""
     page_token: builtins.str
     """The previous page's next_page_token."""
+    include_foreign: builtins.bool
+    """Also this account's jobs of other installations, up to 500 a cluster. They come last."""
     def __init__(
         self,
         *,
         unrecorded: builtins.bool = ...,
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
+        include_foreign: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "unrecorded", b"unrecorded"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["include_foreign", b"include_foreign", "page_size", b"page_size", "page_token", b"page_token", "unrecorded", b"unrecorded"]) -> None: ...
 
 global___ListJobsRequest = ListJobsRequest
 
@@ -620,3 +632,41 @@ class CancelJobResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["job", b"job"]) -> None: ...
 
 global___CancelJobResponse = CancelJobResponse
+
+@typing.final
+class ForgetJobsRequest(google.protobuf.message.Message):
+    """Names a cluster whose jobs to forget. Its waiting nodes fail, and its stopping ones end."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CLUSTER_FIELD_NUMBER: builtins.int
+    cluster: builtins.str
+    """The cluster's name. None of its nodes may be starting or ready."""
+    def __init__(
+        self,
+        *,
+        cluster: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cluster", b"cluster"]) -> None: ...
+
+global___ForgetJobsRequest = ForgetJobsRequest
+
+@typing.final
+class ForgetJobsResponse(google.protobuf.message.Message):
+    """The jobs are no longer on record."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    JOB_IDS_FIELD_NUMBER: builtins.int
+    @property
+    def job_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The scheduler's ids of those that had one, for cancelling by hand any that still exist."""
+
+    def __init__(
+        self,
+        *,
+        job_ids: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["job_ids", b"job_ids"]) -> None: ...
+
+global___ForgetJobsResponse = ForgetJobsResponse

@@ -50,6 +50,11 @@ class AdminServiceStub(object):
                 request_serializer=watchbill_dot_v1_dot_admin__pb2.CancelJobRequest.SerializeToString,
                 response_deserializer=watchbill_dot_v1_dot_admin__pb2.CancelJobResponse.FromString,
                 )
+        self.ForgetJobs = channel.unary_unary(
+                '/watchbill.v1.AdminService/ForgetJobs',
+                request_serializer=watchbill_dot_v1_dot_admin__pb2.ForgetJobsRequest.SerializeToString,
+                response_deserializer=watchbill_dot_v1_dot_admin__pb2.ForgetJobsResponse.FromString,
+                )
 
 
 class AdminServiceServicer(object):
@@ -106,6 +111,13 @@ class AdminServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ForgetJobs(self, request, context):
+        """Drops the records of the jobs in a cluster that no replica drives any more. It cancels none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -143,6 +155,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.CancelJob,
                     request_deserializer=watchbill_dot_v1_dot_admin__pb2.CancelJobRequest.FromString,
                     response_serializer=watchbill_dot_v1_dot_admin__pb2.CancelJobResponse.SerializeToString,
+            ),
+            'ForgetJobs': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForgetJobs,
+                    request_deserializer=watchbill_dot_v1_dot_admin__pb2.ForgetJobsRequest.FromString,
+                    response_serializer=watchbill_dot_v1_dot_admin__pb2.ForgetJobsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -271,5 +288,22 @@ class AdminService(object):
         return grpc.experimental.unary_unary(request, target, '/watchbill.v1.AdminService/CancelJob',
             watchbill_dot_v1_dot_admin__pb2.CancelJobRequest.SerializeToString,
             watchbill_dot_v1_dot_admin__pb2.CancelJobResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ForgetJobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/watchbill.v1.AdminService/ForgetJobs',
+            watchbill_dot_v1_dot_admin__pb2.ForgetJobsRequest.SerializeToString,
+            watchbill_dot_v1_dot_admin__pb2.ForgetJobsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

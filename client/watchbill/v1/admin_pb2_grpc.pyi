@@ -65,6 +65,12 @@ class AdminServiceStub:
     ]
     """Has one of those jobs cancelled. Its nodes fail."""
 
+    ForgetJobs: grpc.UnaryUnaryMultiCallable[
+        watchbill.v1.admin_pb2.ForgetJobsRequest,
+        watchbill.v1.admin_pb2.ForgetJobsResponse,
+    ]
+    """Drops the records of the jobs in a cluster that no replica drives any more. It cancels none."""
+
 class AdminServiceAsyncStub:
     """Looks after the service itself."""
 
@@ -111,6 +117,12 @@ class AdminServiceAsyncStub:
         watchbill.v1.admin_pb2.CancelJobResponse,
     ]
     """Has one of those jobs cancelled. Its nodes fail."""
+
+    ForgetJobs: grpc.aio.UnaryUnaryMultiCallable[
+        watchbill.v1.admin_pb2.ForgetJobsRequest,
+        watchbill.v1.admin_pb2.ForgetJobsResponse,
+    ]
+    """Drops the records of the jobs in a cluster that no replica drives any more. It cancels none."""
 
 class AdminServiceServicer(metaclass=abc.ABCMeta):
     """Looks after the service itself."""
@@ -172,5 +184,13 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[watchbill.v1.admin_pb2.CancelJobResponse, collections.abc.Awaitable[watchbill.v1.admin_pb2.CancelJobResponse]]:
         """Has one of those jobs cancelled. Its nodes fail."""
+
+    @abc.abstractmethod
+    def ForgetJobs(
+        self,
+        request: watchbill.v1.admin_pb2.ForgetJobsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[watchbill.v1.admin_pb2.ForgetJobsResponse, collections.abc.Awaitable[watchbill.v1.admin_pb2.ForgetJobsResponse]]:
+        """Drops the records of the jobs in a cluster that no replica drives any more. It cancels none."""
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

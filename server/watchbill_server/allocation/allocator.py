@@ -1,10 +1,11 @@
 """Carries out callers' requests, releases and restarts. Any replica may."""
 
 import functools
+import math
 import time
 from collections.abc import Iterator
 
-from watchbill_server.allocation import lifecycle, requests, sets
+from watchbill_server.allocation import leaderless, leadership, lifecycle, requests, sets
 from watchbill_server.allocation.apps import applying, endings
 from watchbill_server.allocation.nodes import find_node, write_node
 from watchbill_server.allocation.scout import Scout
@@ -102,15 +103,17 @@ class Allocator:
         """The steward would too, but the caller must find it done."""
         await self._store.transact_all(lambda: [endings.take_releases(self._state, app)])
 
-    async def until_ended(self, node_ids: list[str]) -> None:
-        deadline = time.monotonic() + _STOP_WAIT
+    async def until_ended(self, node_ids: list[str], patience: float = _STOP_WAIT) -> None:
+        """Raises, once the others have ended, if one cannot for lack of a leader."""
+        deadline = time.monotonic() + patience
         state = self._state
         for node_id in node_ids:
             await state.notices.until(
-                functools.partial(_is_gone, state, node_id),
+                functools.partial(_is_gone_or_stuck, state, node_id),
                 state.nodes.topic(node_id),
-                timeout=deadline - time.monotonic(),
+                timeout=deadline - time.monotonic() if patience < math.inf else None,
             )
+        leaderless.require_stoppable(state, filter(None, map(state.nodes.get, node_ids)))
 
     async def until_dropped_are_gone(self, app: str) -> None:
         nodes = (row.value.node for row in self._state.live_nodes_by_app[app].values())
@@ -120,6 +123,8 @@ class Allocator:
         """Restarts the node unless it has left `incarnation`, or is about to start anyway."""
         state, node = self._state, seen.node
         key, together = request_key_of(node), whole_set and bool(node.node_set)
+        if node.reason not in lifecycle.RELEASES:
+            leaderless.require_restartable(state, seen)
         if incarnation in (0, node.incarnation) and not _is_fresh(seen):
             others = [one.node for one in requests.nodes_of(state, key) if together and one != seen]
             if node.state == lifecycle.STOPPING:
@@ -148,10 +153,13 @@ class Allocator:
 
         await self._store.transact_all(releases)
         ids = {node.id for node in live}
-        jobs = {row.id for row in state.jobs_by_app[app].values() if ids & {*row.value.node_ids}}
-        await state.notices.until(
-            lambda: ids.isdisjoint(state.live_nodes_by_app[app]), state.live_nodes_by_app.topic(app)
-        )
+        jobs = {
+            row.id
+            for row in state.jobs_by_app[app].values()
+            if ids & {*row.value.node_ids}
+            and not leadership.is_leaderless(state, row.value.cluster)
+        }
+        await self.until_ended(sorted(ids), math.inf)
         # All that is left of these jobs is their records, which wait for the scheduler's word.
         await state.notices.until(
             lambda: jobs.isdisjoint(state.jobs_by_app[app]),
@@ -194,8 +202,9 @@ def _is_staying(record: NodeRecord) -> bool:
     return record.node.state != lifecycle.STOPPING
 
 
-def _is_gone(state: State, node_id: str) -> bool:
-    return node_id not in state.nodes_by_ended[False]
+def _is_gone_or_stuck(state: State, node_id: str) -> bool:
+    row = state.nodes_by_ended[False].get(node_id)
+    return row is None or leaderless.is_stuck(state, row.value)
 
 
 def _is_leaving(record: NodeRecord) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from pydantic import SecretStr
@@ -10,12 +10,14 @@ from pydantic import SecretStr
 from watchbill._addresses import Address
 from watchbill._toml import Table
 from watchbill.v1.app_pb2 import Template
+from watchbill_server.allocation import leadership, tags
 from watchbill_server.allocation.queues import with_queue_defaults
 from watchbill_server.config import ClusterConfig, QueueSettings
-from watchbill_server.drivers import Driver
+from watchbill_server.drivers import Driver, Handle
 from watchbill_server.records.records_pb2 import (
     Amounts,
     ClusterRecord,
+    Installation,
     JobRecord,
     QueueRecord,
     WarmRecord,
@@ -24,16 +26,14 @@ from watchbill_server.store.holdings import runner_subject
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Change, Row
 
+_MOST_FOREIGN_JOBS = 500
+
 
 class Place(NamedTuple):
     """Where a replica runs. Empty for a cluster whose jobs are not bound to that."""
 
     host: str = ""
     process_space: str = ""
-
-
-def cluster_duty(name: str) -> str:
-    return f"cluster/{name}"
 
 
 def describe(
@@ -53,7 +53,7 @@ def describe(
         driver=config.driver_name,
         fingerprint=hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16],
         parameters=_shown(config.options, driver.Options),
-        warnings=[*driver.warnings(), *_caveats(driver, advertised)],
+        warnings=warnings_of(driver, advertised),
         queues={name: _queue(queue, driver) for name, queue in config.queues.items()},
         simulated=config.driver.simulated,
         enforces_cpu=capabilities.enforces_cpu,
@@ -62,6 +62,21 @@ def describe(
             cpu=capabilities.cpu, memory_bytes=capabilities.memory_bytes, gpus=capabilities.gpus
         ),
     )
+
+
+def warnings_of(driver: Driver, advertised: Address) -> list[str]:
+    return [*driver.warnings(), *_caveats(driver, advertised)]
+
+
+def set_foreign_jobs(
+    record: ClusterRecord, installation: Installation, seen: Iterable[Handle]
+) -> None:
+    """Puts those of the jobs that are another installation's in the record."""
+    jobs = sorted({(one.tag, one.job_id) for one in seen if tags.is_foreign(installation, one.tag)})
+    del record.foreign_jobs[:]
+    for tag, job_id in jobs[:_MOST_FOREIGN_JOBS]:
+        record.foreign_jobs.add(tag=tag, job_id=job_id)
+    record.foreign_job_count = len(jobs)
 
 
 def publish(state: State, replica: str, ours: Mapping[str, ClusterRecord]) -> Iterator[Change]:
@@ -73,9 +88,10 @@ def publish(state: State, replica: str, ours: Mapping[str, ClusterRecord]) -> It
         stored = state.clusters.get(name)
         if stored == record or replica not in state.replicas.rows:
             continue
-        driver = state.duties.get(cluster_duty(name))
+        driver = state.duties.get(leadership.cluster_duty(name))
         if stored and stored.fingerprint == record.fingerprint:
-            replace = driver.replica == replica if driver else len(_holders(state, name)) == 1
+            is_alone = len(_holders(state, name)) == 1 and not stored.leaderless
+            replace = driver.replica == replica if driver else is_alone
         else:
             replace = not stored or not (_holders(state, name) or _is_tied(state, name, record))
         if replace:
@@ -85,11 +101,12 @@ def publish(state: State, replica: str, ours: Mapping[str, ClusterRecord]) -> It
 def can_drive(state: State, name: str, ours: ClusterRecord, place: Place) -> bool:
     """A cluster that is bound to a host stays there for as long as it has jobs."""
     stored = state.clusters.get(name)
+    jobs = state.jobs_by_cluster[name].values() if place.process_space else ()
     return (
         stored is not None
         and stored.driver == ours.driver
         and stored.queues.keys() <= ours.queues.keys()
-        and all(_can_judge(state, row, place) for row in state.jobs_by_cluster[name].values())
+        and all(_can_judge(state, row, place) for row in jobs)
     )
 
 
@@ -109,15 +126,14 @@ def warnings(state: State) -> Iterator[str]:
     yield from disagreements(state)
     for name in sorted(state.clusters.rows):
         jobs = state.jobs_by_cluster[name].values()
-        if cluster_duty(name) in state.duties.rows:
-            yield from state.clusters[name].warnings
-        elif jobs or state.live_nodes_by_cluster[name]:
-            host = next((job.value.host for job in jobs), "")
-            where = f" on the host {host}, or if that is gone, use `watchbill jobs cancel`"
-            yield (
-                f"No replica drives the cluster {name}, which has nodes or jobs. "
-                f"Start one that has it in its config{where if host else ''}."
-            )
+        missing = list(leadership.missing_prerequisites(state, name))
+        if leadership.has_leader(state, name):
+            said = state.clusters[name].warnings
+            yield from (one for one in said if not any(line.endswith(one) for line in missing))
+        elif leadership.has_work(state, name):
+            yield (why := leadership.explain(state, name))
+            missing = [line for line in missing if line not in why]
+        yield from missing
         if count := sum(job.value.unrecorded for job in jobs):
             yield (
                 f"Jobs in the cluster {name} that are not on record: {count}. "

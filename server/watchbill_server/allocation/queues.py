@@ -6,37 +6,53 @@ from collections.abc import Iterable
 from watchbill._values import format_memory, suggest
 from watchbill.v1.app_pb2 import Template
 from watchbill.v1.node_pb2 import Node
+from watchbill_server.allocation import leadership
 from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.records.records_pb2 import Amounts, ClusterRecord, QueueRecord
-from watchbill_server.store.state import State
+from watchbill_server.store.state import State, cluster_of
 
 ROUNDING = 1e-6
 
 
 def usable_clusters(state: State) -> list[str]:
-    """Those that a live replica can drive, or that have nodes and so should be driven again."""
+    """Those in a live replica's config, and those with nodes whose replica may be restarting."""
     if not state.replicas.rows:
         # Even this replica's record has gone with its lease, so nothing is known to be missing.
         raise StoreError(
             Reason.STORE_UNAVAILABLE, "This replica is rejoining etcd. Try again, on any replica."
         )
-    driven = {name for row in state.replicas.rows.values() for name in row.value.clusters}
-    return sorted((driven | state.live_nodes_by_cluster.groups.keys()) & state.clusters.rows.keys())
-
-
-def usable_queues(state: State) -> list[str]:
     return [
-        f"{cluster}/{queue}"
-        for cluster in usable_clusters(state)
-        for queue in sorted(state.clusters[cluster].queues)
+        name
+        for name in sorted(state.clusters.rows)
+        if leadership.configured(state, name)
+        or (state.live_nodes_by_cluster[name] and not leadership.is_leaderless(state, name))
     ]
 
 
 def choose_queue(state: State, asked: str, default: str) -> str:
     """`asked` is cluster/queue, or either half where that leaves no doubt."""
-    queues = usable_queues(state)
     name = asked or default
-    matches = [queue for queue in queues if name in ("", queue, *queue.split("/"))]
+
+    def matching(clusters: Iterable[str]) -> list[str]:
+        return [one for one in _queues_of(state, clusters) if name in ("", one, *one.split("/"))]
+
+    usable = usable_clusters(state)
+    queues = _queues_of(state, usable)
+    leaderless = [one for one in state.clusters.rows if leadership.is_leaderless(state, one)]
+    # A cluster whose replica may be restarting takes requests, but must not make a name ambiguous
+    # just after it was renamed.
+    matches = matching(
+        one for one in usable if leadership.configured(state, one) and one not in leaderless
+    ) or matching(sorted(state.clusters.rows.keys() - leaderless))
+    closed = matching(one for one in leaderless if one in usable or leadership.has_work(state, one))
+    if closed and not matches:
+        others = [one for one in queues if cluster_of(one) not in leaderless]
+        instead = f"; use {', '.join(others[:10])}" if others else ""
+        raise ServiceError(
+            Reason.UNKNOWN_QUEUE,
+            f"queue: {closed[0]} takes no requests{instead}. "
+            + leadership.explain(state, cluster_of(closed[0])),
+        )
     if len(matches) == 1:
         return matches[0]
     if matches:
@@ -49,6 +65,10 @@ def choose_queue(state: State, asked: str, default: str) -> str:
     else:
         message = f"queue: there is no queue {name[:130]!r}; {suggest(name, queues)}"
     raise ServiceError(Reason.UNKNOWN_QUEUE, message)
+
+
+def _queues_of(state: State, clusters: Iterable[str]) -> list[str]:
+    return [f"{one}/{queue}" for one in clusters for queue in sorted(state.clusters[one].queues)]
 
 
 def settings_of(state: State, queue: str) -> tuple[ClusterRecord, QueueRecord | None]:

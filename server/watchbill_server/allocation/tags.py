@@ -4,12 +4,14 @@ It reads wb-<installation>-<cluster>-<epoch>-<job>, and is the id of the job's r
 """
 
 import hashlib
+import re
 import secrets
 
 from watchbill_server.records.records_pb2 import Installation
 
 # No vowels, so that no id spells a word, and nothing that is easily misread.
 _ALPHABET = "23456789bcdfghjkmnpqrstvwxz"
+_ANY_TAG = re.compile(r"wb-([a-z0-9]{10})-[0-9a-f]{6}(-[a-z0-9]{4}-[a-z0-9]{10})?")
 
 
 def random_id(length: int) -> str:
@@ -26,6 +28,12 @@ def tag_prefix(installation: Installation, cluster: str) -> str:
 
 def new_tag(installation: Installation, cluster: str) -> str:
     return f"{tag_prefix(installation, cluster)}{installation.epoch}-{random_id(10)}"
+
+
+def is_foreign(installation: Installation, tag: str) -> bool:
+    """Whether it is the tag of another installation's job, or of one of its clusters."""
+    match = _ANY_TAG.fullmatch(tag)
+    return match is not None and match[1] != installation.id
 
 
 def is_of_this_epoch(installation: Installation, tag: str) -> bool:

@@ -7,15 +7,12 @@ from collections.abc import Iterator, Sequence
 from watchbill._values import format_duration
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.allocation import lifecycle, requests, sets
-from watchbill_server.allocation.clusters import cluster_duty
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
 from watchbill_server.store.holdings import owner_subject
 from watchbill_server.store.state import ONLY, State, request_key_of
 from watchbill_server.store.tables import Change
 from watchbill_server.tasks import Stopwatch
-
-_UNDRIVEN_PATIENCE = 3
 
 
 def tend_requests(
@@ -45,21 +42,6 @@ def tend_requests(
             marked = copy.copy(request)
             marked.had_supervisor = True
             yield Change().put(state.requests, key, marked)
-
-
-def explain_undriven(state: State, stopwatch: Stopwatch) -> Iterator[Change]:
-    """Only its reconciler says what a node waits for, so say when there is none."""
-    for cluster, rows in state.live_nodes_by_cluster.groups.items():
-        if cluster_duty(cluster) in state.duties.rows:
-            continue
-        if stopwatch.elapsed("undriven", cluster) < _UNDRIVEN_PATIENCE:
-            continue
-        message = f"No replica drives the cluster {cluster}. See `watchbill status` for the cure."
-        for row in rows.values():
-            if row.value.node.state not in (lifecycle.STARTING, lifecycle.READY):
-                record = copy.copy(row.value)
-                record.concern.CopyFrom(Cause(reason="waiting_for_driver", message=message))
-                yield write_node(state, record)
 
 
 def begin_epoch(state: State, epoch: str, now: float) -> Iterator[Change]:

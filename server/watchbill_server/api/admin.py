@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import itertools
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 from watchbill.v1 import admin_pb2 as pb
 from watchbill_server import problems
 from watchbill_server.access import sign_ins, tokens
-from watchbill_server.allocation import clusters, silence, slots
+from watchbill_server.allocation import clusters, leaderless, leadership, silence, slots
 from watchbill_server.api import checks, paging
 from watchbill_server.api.calls import Call
 from watchbill_server.api.routing import needs
@@ -119,9 +121,13 @@ class AdminHandlers:
     async def list_jobs(self, request: pb.ListJobsRequest, call: Call[Any]) -> pb.ListJobsResponse:
         await self._store.sync()
         listing = call.caller.app, request.unrecorded
-        jobs, token = paging.ordered_page(
-            request, lambda after: self._state.ordered_jobs.after(listing, after), _job
-        )
+        foreign = self._foreign_jobs(call) if request.include_foreign else {}
+
+        def jobs_after(after: str) -> Iterator[tuple[str, pb.Job]]:
+            ours = ((key, _job(row)) for key, row in self._state.ordered_jobs.after(listing, after))
+            return itertools.chain(ours, (one for one in foreign.items() if one[0] > after))
+
+        jobs, token = paging.ordered_page(request, jobs_after, lambda job: job)
         return pb.ListJobsResponse(jobs=jobs, next_page_token=token)
 
     @needs(pb.SCOPE_ADMIN)
@@ -132,12 +138,23 @@ class AdminHandlers:
         await self._store.sync()
         matches = [row for row in self._jobs(call) if name and name in (row.id, row.value.job_id)]
         if not matches:
-            raise ServiceError(
-                Reason.JOB_NOT_FOUND, f"This service has no job {name!r}. See `watchbill jobs`."
-            )
+            cure = "See `watchbill jobs`."
+            if any(name in (one.id, one.job_id) for one in self._foreign_jobs(call).values()):
+                cure = (
+                    "It is another installation's, and is left alone. If that installation is "
+                    "gone, cancel the job in the scheduler."
+                )
+            raise ServiceError(Reason.JOB_NOT_FOUND, f"This service has no job {name!r}. {cure}")
         if len(matches) > 1:
             raise checks.invalid("job", f"several clusters have a job {name!r}; give its own id")
         [row] = matches
+        if not leadership.configured(self._state, cluster := row.value.cluster):
+            leadership.require_leader(self._state, cluster, "The job was not cancelled.")
+            raise ServiceError(
+                Reason.DRIVER_UNAVAILABLE,
+                "The job was not cancelled; if a replica is restarting, try again shortly. "
+                + leadership.explain(self._state, cluster),
+            )
 
         def decide() -> Change | None:
             job = copy.copy(jobs.get(row.id))
@@ -151,12 +168,36 @@ class AdminHandlers:
         shown.cancelling = True
         return pb.CancelJobResponse(job=shown)
 
+    @needs(pb.SCOPE_ADMIN)
+    async def forget_jobs(
+        self, request: pb.ForgetJobsRequest, call: Call[Any]
+    ) -> pb.ForgetJobsResponse:
+        name = checks.name("cluster", request.cluster)
+        await self._store.sync()
+        ids = [row.value.job_id for row in self._jobs(call) if row.value.cluster == name]
+        await self._store.transact_all(
+            lambda: leaderless.forget(self._state, name, call.caller.sees, time.time())
+        )
+        return pb.ForgetJobsResponse(job_ids=sorted(filter(None, ids)))
+
     def _problems(self) -> Iterator[str]:
         # Ours come from memory, since the problem may be that nothing can be stored.
         yield from problems.current()
         for replica, row in sorted(self._state.replicas.rows.items()):
             if replica != self._identity.replica.id:
                 yield from (f"On {row.value.replica.address}: {one}" for one in row.value.problems)
+
+    def _foreign_jobs(self, call: Call[Any]) -> dict[str, pb.Job]:
+        """By a key that sorts after those of our own jobs. Two clusters may see the same job."""
+        jobs = {
+            f"foreign/{one.tag}/{one.job_id}": pb.Job(
+                id=one.tag, cluster=name, job_id=one.job_id, unrecorded=True, foreign=True
+            )
+            for name, row in sorted(self._state.clusters.rows.items())
+            if leadership.has_leader(self._state, name) and not call.caller.app
+            for one in row.value.foreign_jobs
+        }
+        return dict(sorted(jobs.items()))
 
     def _jobs(self, call: Call[Any]) -> list[Row[JobRecord]]:
         return [row for row in self._state.jobs.rows.values() if call.caller.sees(row.value.app)]
@@ -169,16 +210,17 @@ class AdminHandlers:
                 name=name,
                 driver=row.value.driver,
                 queues=[f"{name}/{queue}" for queue in sorted(row.value.queues)],
-                replica=getattr(state.duties.get(clusters.cluster_duty(name)), "replica", ""),
+                replica=getattr(state.duties.get(leadership.cluster_duty(name)), "replica", ""),
                 job_count=len(state.jobs_by_cluster[name]),
                 enforces_cpu=row.value.enforces_cpu,
                 enforces_memory=row.value.enforces_memory,
                 warm_slots=sum(
                     slots.is_ready(state, one) for one in state.slots_by_cluster[name].values()
                 ),
+                foreign_job_count=row.value.foreign_job_count * leadership.has_leader(state, name),
             )
             for name, row in sorted(state.clusters.rows.items())
-            if name in configured or state.jobs_by_cluster[name]
+            if name in configured or leadership.has_work(state, name)
         ]
 
 

@@ -12,7 +12,7 @@ from watchbill.v1 import app_pb2 as pb
 from watchbill.v1.admin_pb2 import SCOPE_ALLOCATE, SCOPE_LAUNCH, SCOPE_READ
 from watchbill_server import limits
 from watchbill_server.access.credentials import Caller
-from watchbill_server.allocation import requests
+from watchbill_server.allocation import leaderless, requests
 from watchbill_server.allocation.allocator import Allocator
 from watchbill_server.allocation.apps import applying, groups, keeping, strikes
 from watchbill_server.allocation.scout import Scout
@@ -85,9 +85,13 @@ class AppHandlers:
             if failed := in_doubt and keeping.failed_group(self._groups(name, state.apps[name])):
                 message = strikes.explain_with_log(failed)
                 raise ServiceError(Reason.TEMPLATE_FAILED, message, failed.track.failure.id)
+            if not progress.settled:
+                leaderless.require_startable(
+                    state, lambda: self._groups(name, state.apps[name]).values()
+                )
             return progress.settled
 
-        await state.notices.until(is_up, state.app_progress.topic(name))
+        await state.notices.until(is_up, state.app_progress.topic(name), state.clusters)
         await self._allocator.until_dropped_are_gone(name)
         return pb.WaitAppResponse(app=self._shown(name, call.caller))
 

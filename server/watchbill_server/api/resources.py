@@ -9,8 +9,7 @@ from google.protobuf.message import Message
 from watchbill._values import suggest
 from watchbill.v1 import resource_pb2 as pb
 from watchbill.v1.admin_pb2 import SCOPE_ALLOCATE, SCOPE_LAUNCH, SCOPE_READ
-from watchbill_server.allocation import lifecycle, queues, requests, slots
-from watchbill_server.allocation.clusters import cluster_duty
+from watchbill_server.allocation import leadership, lifecycle, queues, requests, slots
 from watchbill_server.allocation.scout import Scout
 from watchbill_server.api import asks, checks, paging
 from watchbill_server.api.calls import Call
@@ -117,9 +116,10 @@ class ResourceHandlers:
         name = checks.name("cluster", text)
         await self._store.sync()
         if name not in (known := queues.usable_clusters(self._state)):
-            raise ServiceError(
-                Reason.CLUSTER_NOT_FOUND, f"There is no cluster {name!r}; {suggest(name, known)}"
-            )
+            message = f"There is no cluster {name!r}; {suggest(name, known)}"
+            if leadership.has_work(self._state, name):
+                message = leadership.explain(self._state, name)
+            raise ServiceError(Reason.CLUSTER_NOT_FOUND, message)
         return name
 
     async def _from_its_driver(
@@ -131,7 +131,7 @@ class ResourceHandlers:
             Reason.DRIVER_UNAVAILABLE,
             f"No replica that drives the cluster {cluster} can be reached. Try again shortly.",
         )
-        holder = self._state.duties.get(cluster_duty(cluster))
+        holder = self._state.duties.get(leadership.cluster_duty(cluster))
         peer = holder and self._state.replicas.get(holder.replica)
         if peer and peer.replica.id != self._replica and may_relay(call):
             answers = self._relay.forward(call, peer.replica.address, request, response_type, away)

@@ -36,6 +36,8 @@ _REASONS = {
         Reason.REQUEST_ENDED,
         Reason.NODE_SET_NOT_RUNNING,
         Reason.SCHEDULER_FAILED,
+        Reason.NO_DRIVER,
+        Reason.CLUSTER_IN_USE,
     ),
     StatusCode.DEADLINE_EXCEEDED: (Reason.REQUEST_TIMED_OUT, Reason.SESSION_EXPIRED),
     StatusCode.OUT_OF_RANGE: (Reason.CURSOR_EXPIRED,),

@@ -196,6 +196,8 @@ class Driver(ABC):
     """Seconds between calls of `observe` while there are jobs."""
     settle_time: float = 60.0
     """Seconds after which a job whose submit had no answer would have shown up."""
+    foreign_poll_interval: float = 300.0
+    """Seconds between calls of `foreign_jobs`."""
     parallel_submits: int = 32
     """How many submits it can begin at once. The others wait outside it, where a replica that has
     been deposed meanwhile calls them off."""
@@ -209,6 +211,21 @@ class Driver(ABC):
     def warnings(self) -> list[str]:
         """What is amiss on this machine, each with its cure. It must not call the scheduler."""
         return []
+
+    def missing_prerequisite(self) -> str:
+        """What keeps this machine from driving the cluster, with its cure, or nothing.
+
+        Another replica then leads, if one can. It is called every few seconds, in a thread, and
+        must not call the scheduler.
+        """
+        return ""
+
+    async def foreign_jobs(self) -> Collection[Handle]:
+        """The account's live jobs that may be another installation's. They are only ever shown.
+
+        The service picks them by their tags, so it does no harm to give any other job too.
+        """
+        return ()
 
     @abstractmethod
     def render(self, job: Job) -> Rendering:

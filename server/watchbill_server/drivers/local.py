@@ -48,6 +48,7 @@ class LocalDriver(Driver):
     whole_cpus = False
     poll_interval = 0.5
     settle_time = 5.0
+    foreign_poll_interval = 1.0
     parallel_submits = 1
 
     def __init__(self, site: Site) -> None:
@@ -67,6 +68,7 @@ class LocalDriver(Driver):
         self._running: set[Handle] = set()
         self._ended: dict[Handle, Observation] = {}
         self._kill_at: dict[Handle, float] = {}
+        self._others: set[Handle] = set()
 
     def capabilities(self) -> Capabilities:
         return self._capabilities
@@ -108,6 +110,21 @@ class LocalDriver(Driver):
     async def cancel(self, handle: Handle) -> None:
         await self._off_loop(self._signal, Handle(handle.tag, handle.job_id))
 
+    async def foreign_jobs(self) -> Collection[Handle]:
+        return await self._off_loop(self._abandoned, self._others) if self._others else ()
+
+    def _abandoned(self, jobs: set[Handle]) -> list[Handle]:
+        """Leaves out the jobs that have their log in another state folder, which is not lost."""
+        return [
+            job
+            for job in jobs
+            if (folder := local_processes.scratch_folder(job))
+            and (
+                folder.parent == self._folder.parent
+                or not os.path.exists(folder / f"{job.tag}.log")
+            )
+        ]
+
     async def _off_loop(
         self, work: Callable[[_ArgumentT], _ResultT], argument: _ArgumentT
     ) -> _ResultT:
@@ -144,7 +161,9 @@ class LocalDriver(Driver):
         return handle
 
     def _list(self, known: set[Handle]) -> list[Observation]:
-        running = local_processes.find_runners(self.site.tag_prefix)
+        runners = local_processes.find_runners("")
+        running = {one for one in runners if one.tag.startswith(self.site.tag_prefix)}
+        self._others = runners - running
         # A child counts from its first instant, when /proc does not show its arguments yet.
         running.update(h for h, child in self._children.items() if child.poll() is None)
         self._ended = {h: self._ended[h] for h in (self._ended.keys() & known) - running}

@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Collection
+from pathlib import Path
 
 from watchbill.runner import cgroups, processes
 from watchbill_server.drivers.interface import Handle
@@ -21,6 +22,16 @@ def find_runner(handle: Handle) -> processes.Process | None:
     return process if process and _runner_tag(process.pid) == handle.tag else None
 
 
+def scratch_folder(handle: Handle) -> Path | None:
+    """The folder that a live runner was given for its files, if any."""
+    words = _arguments(int(handle.job_id))
+    return Path(words[words.index("--scratch") + 1]) if "--scratch" in words[:-1] else None
+
+
+def _arguments(pid: int) -> list[str]:
+    return os.fsdecode(processes.read_proc(f"/proc/{pid}/cmdline")).split("\0")
+
+
 def _runner_tag(pid: int) -> str | None:
     """A job's forks have its arguments too, but lead no session. A zombie has no arguments."""
     try:
@@ -28,7 +39,7 @@ def _runner_tag(pid: int) -> str | None:
             return None
     except (ProcessLookupError, FileNotFoundError, PermissionError):
         return None
-    words = os.fsdecode(processes.read_proc(f"/proc/{pid}/cmdline")).split("\0")
+    words = _arguments(pid)
     return words[3] if len(words) > 4 and tuple(words[1:3]) == RUNNER_WORDS else None
 
 

@@ -83,6 +83,24 @@ class ReplicaRecord(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class AbilitiesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        @property
+        def value(self) -> global___Ability: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: global___Ability | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     REPLICA_FIELD_NUMBER: builtins.int
     PROCESS_SPACE_FIELD_NUMBER: builtins.int
     PROCESS_START_FIELD_NUMBER: builtins.int
@@ -90,6 +108,7 @@ class ReplicaRecord(google.protobuf.message.Message):
     HTTP_FIELD_NUMBER: builtins.int
     STOPPING_FIELD_NUMBER: builtins.int
     PROBLEMS_FIELD_NUMBER: builtins.int
+    ABILITIES_FIELD_NUMBER: builtins.int
     process_space: builtins.str
     """Equal for replicas that see the same process ids."""
     process_start: builtins.int
@@ -108,6 +127,10 @@ class ReplicaRecord(google.protobuf.message.Message):
     def problems(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """A warning for each cause that keeps its background loops failing."""
 
+    @property
+    def abilities(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___Ability]:
+        """For each cluster in its config. Release 0.1.0 leaves it empty."""
+
     def __init__(
         self,
         *,
@@ -118,11 +141,37 @@ class ReplicaRecord(google.protobuf.message.Message):
         http: builtins.str = ...,
         stopping: builtins.bool = ...,
         problems: collections.abc.Iterable[builtins.str] | None = ...,
+        abilities: collections.abc.Mapping[builtins.str, global___Ability] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["replica", b"replica"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["clusters", b"clusters", "http", b"http", "problems", b"problems", "process_space", b"process_space", "process_start", b"process_start", "replica", b"replica", "stopping", b"stopping"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["abilities", b"abilities", "clusters", b"clusters", "http", b"http", "problems", b"problems", "process_space", b"process_space", "process_start", b"process_start", "replica", b"replica", "stopping", b"stopping"]) -> None: ...
 
 global___ReplicaRecord = ReplicaRecord
+
+@typing.final
+class Ability(google.protobuf.message.Message):
+    """Whether a replica can drive a cluster."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DRIVER_FIELD_NUMBER: builtins.int
+    MISSING_FIELD_NUMBER: builtins.int
+    READY_FIELD_NUMBER: builtins.int
+    driver: builtins.str
+    missing: builtins.str
+    """What its machine lacks, with the cure."""
+    ready: builtins.bool
+    """It lacks nothing, and its config and host suit the cluster's jobs."""
+    def __init__(
+        self,
+        *,
+        driver: builtins.str = ...,
+        missing: builtins.str = ...,
+        ready: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["driver", b"driver", "missing", b"missing", "ready", b"ready"]) -> None: ...
+
+global___Ability = Ability
 
 @typing.final
 class Holder(google.protobuf.message.Message):
@@ -498,12 +547,19 @@ class ClusterRecord(google.protobuf.message.Message):
     LARGEST_HOST_FIELD_NUMBER: builtins.int
     PARAMETERS_FIELD_NUMBER: builtins.int
     WARNINGS_FIELD_NUMBER: builtins.int
+    LEADERLESS_FIELD_NUMBER: builtins.int
+    FOREIGN_JOBS_FIELD_NUMBER: builtins.int
+    FOREIGN_JOB_COUNT_FIELD_NUMBER: builtins.int
     id: builtins.str
     driver: builtins.str
     fingerprint: builtins.str
     simulated: builtins.bool
     enforces_cpu: builtins.bool
     enforces_memory: builtins.bool
+    leaderless: builtins.bool
+    """It has had no leader for longer than a restart takes."""
+    foreign_job_count: builtins.int
+    """Counts those too that are not listed."""
     @property
     def queues(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___QueueRecord]: ...
     @property
@@ -514,6 +570,10 @@ class ClusterRecord(google.protobuf.message.Message):
     def parameters(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
     @property
     def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def foreign_jobs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ForeignJob]:
+        """Other installations' jobs, as its leader sees them. They are no JobRecords, which get cancelled."""
+
     def __init__(
         self,
         *,
@@ -527,11 +587,32 @@ class ClusterRecord(google.protobuf.message.Message):
         largest_host: global___Amounts | None = ...,
         parameters: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         warnings: collections.abc.Iterable[builtins.str] | None = ...,
+        leaderless: builtins.bool = ...,
+        foreign_jobs: collections.abc.Iterable[global___ForeignJob] | None = ...,
+        foreign_job_count: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["largest_host", b"largest_host"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["driver", b"driver", "enforces_cpu", b"enforces_cpu", "enforces_memory", b"enforces_memory", "fingerprint", b"fingerprint", "id", b"id", "largest_host", b"largest_host", "parameters", b"parameters", "queues", b"queues", "simulated", b"simulated", "warnings", b"warnings"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["driver", b"driver", "enforces_cpu", b"enforces_cpu", "enforces_memory", b"enforces_memory", "fingerprint", b"fingerprint", "foreign_job_count", b"foreign_job_count", "foreign_jobs", b"foreign_jobs", "id", b"id", "largest_host", b"largest_host", "leaderless", b"leaderless", "parameters", b"parameters", "queues", b"queues", "simulated", b"simulated", "warnings", b"warnings"]) -> None: ...
 
 global___ClusterRecord = ClusterRecord
+
+@typing.final
+class ForeignJob(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TAG_FIELD_NUMBER: builtins.int
+    JOB_ID_FIELD_NUMBER: builtins.int
+    tag: builtins.str
+    job_id: builtins.str
+    def __init__(
+        self,
+        *,
+        tag: builtins.str = ...,
+        job_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["job_id", b"job_id", "tag", b"tag"]) -> None: ...
+
+global___ForeignJob = ForeignJob
 
 @typing.final
 class QueueRecord(google.protobuf.message.Message):

@@ -60,17 +60,26 @@ async def serve_duty(
     duty: str,
     work: Callable[[Term], Coroutine[Any, Any, None]],
     eligible: Callable[[], bool] = lambda: True,
+    should_resign: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Runs `work` whenever this replica holds the duty, and cancels it when it no longer does."""
+    """Runs `work` whenever this replica holds the duty, and cancels it when it no longer does.
+
+    It gives the duty up, after the work has stopped, within a second of `should_resign`.
+    """
     duties, notices = store.state.duties, store.state.notices
     topic = duties.topic(duty)
 
     async def until_deposed(term: Term) -> None:
-        await notices.until(lambda: not term.held, topic)
+        while not await notices.until(lambda: not term.held or should_resign(), topic, timeout=1):
+            pass
 
     async def campaign() -> None:
         holder = duties.get(duty)
-        if holder and holder.replica == presence.id:
+        is_ours = holder is not None and holder.replica == presence.id
+        if is_ours and should_resign():
+            log.info("Handing over the duty %s", duty)
+            await store.commit(Change().delete(duties, duty))
+        elif is_ours:
             log.debug("Took up the duty %s", duty)
             term = Term(store, presence, duty)
             await first_of(work(term), until_deposed(term))

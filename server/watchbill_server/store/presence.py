@@ -11,7 +11,7 @@ from pathlib import Path
 
 from watchbill_server import problems
 from watchbill_server.errors import Reason, StoreError
-from watchbill_server.records.records_pb2 import ReplicaRecord
+from watchbill_server.records.records_pb2 import Ability, ReplicaRecord
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change
 from watchbill_server.tasks import forever, running
@@ -68,6 +68,10 @@ class Presence:
             forever("replica record", self._publish_problems, _RENEW_EVERY),
         ):
             await forever("lease", self._renew)
+
+    def set_ability(self, cluster: str, ability: Ability) -> None:
+        """Other replicas see it within a second."""
+        self._record.abilities[cluster].CopyFrom(ability)
 
     async def announce_stop(self) -> None:
         self._record.stopping = True

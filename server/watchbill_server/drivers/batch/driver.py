@@ -43,8 +43,10 @@ def key_of(handle: Handle) -> Key:
 class BatchDriver(Driver):
     Options = BatchOptions
     parallel_submits = AT_ONCE
+    foreign_poll_interval = 1.0
 
     programs: ClassVar[tuple[str, ...]]
+    """The first three submit, list and cancel. Jobs can be run without the rest."""
     unwanted_variables: ClassVar[re.Pattern[str]]
     """Those that describe another job, or change what the scheduler's commands do."""
     no_answer: ClassVar[re.Pattern[str]]
@@ -67,6 +69,8 @@ class BatchDriver(Driver):
         self._submitting: set[str] = set()
         self._live: dict[Key, Handle] = {}
         self._ended: dict[Key, Observation] = {}
+        self._others: list[Handle] = []
+        """The account's other live jobs, by name, as `_list` last saw them."""
 
     @abstractmethod
     def _handle(self, tag: str, said: str) -> Handle | None:
@@ -87,14 +91,19 @@ class BatchDriver(Driver):
         return {"ticket": job.ticket}
 
     def warnings(self) -> list[str]:
-        path = self._commands.env.get("PATH")
-        missing = [name for name in self.programs if not shutil.which(name, path=path)]
+        missing = self._missing(self.programs)
         if not missing:
             return []
         return [
             f"The cluster {self.site.cluster} needs commands that are not on the service's PATH: "
             f"{', '.join(missing)}. Start the service on a login node, with them on its PATH."
         ]
+
+    def missing_prerequisite(self) -> str:
+        return " ".join(self.warnings()) if self._missing(self.programs[:3]) else ""
+
+    async def foreign_jobs(self) -> Collection[Handle]:
+        return self._others
 
     async def submit(self, job: Job) -> Handle:
         self._submitting.add(job.tag)
@@ -126,6 +135,10 @@ class BatchDriver(Driver):
             ended[key_of(one.handle)] = one
         self._ended = ended
         return [*live.values(), *ended.values()]
+
+    def _missing(self, programs: Sequence[str]) -> list[str]:
+        path = self._commands.env.get("PATH")
+        return [name for name in programs if not shutil.which(name, path=path)]
 
     async def _check(self, rendering: Rendering, *flags: str) -> None:
         """Runs the submit command with the flags that make it a trial."""

@@ -112,11 +112,13 @@ class GridEngineDriver(BatchDriver):
 
     async def _list(self, expected: Mapping[Key, Handle]) -> list[Observation]:
         tags = {job_id: tag for tag, job_id in expected}
-        rows = [
-            row
-            for row in await self._rows()
-            if row.name.startswith(self.site.tag_prefix) or row.job_id in tags
-        ]
+        rows, others = [], []
+        for row in await self._rows():
+            if row.name.startswith(self.site.tag_prefix) or row.job_id in tags:
+                rows.append(row)
+            else:
+                others.append(Handle(row.name, row.job_id))
+        self._others = others
         await self._update_details(rows, expected)
         found = {}
         for row in rows:

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import shutil
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Collection, Iterable, Mapping
 
 import yaml
 from lightkube import ALL_NS
-from lightkube.operators import not_in
+from lightkube.operators import exists, not_in
 
 from watchbill_server.drivers.interface import (
     Driver,
@@ -24,7 +25,7 @@ from watchbill_server.drivers.interface import (
     Rendering,
     Site,
 )
-from watchbill_server.drivers.kubernetes import hosts, manifests, options, pods
+from watchbill_server.drivers.kubernetes import hosts, kubeconfig, manifests, options, pods
 from watchbill_server.drivers.kubernetes.api import AT_ONCE, Api, ForbiddenError
 from watchbill_server.drivers.kubernetes.archive import runner_archive
 from watchbill_server.drivers.kubernetes.decisions import Decision, decide
@@ -58,6 +59,26 @@ class KubernetesDriver(Driver):
         """When each job was submitted, until the watch has shown it."""
         self._refused: dict[str, tuple[str, float]] = {}
         """By tag, where and when a submit failed that may have left pods. They are no job."""
+
+    def missing_prerequisite(self) -> str:
+        try:
+            user = kubeconfig.load(self.site.options.kubeconfig, self.site.options.context).user
+        except RefusedError as error:
+            return str(error)
+        if user and user.exec and not shutil.which(user.exec.command):
+            return f"kubeconfig: its `exec` plugin {user.exec.command} is not found; install it"
+        return ""
+
+    async def foreign_jobs(self) -> Collection[Handle]:
+        """Those in the queues' namespaces. Selecting by label keeps the answer small."""
+        ours = self._labels[manifests.CLUSTER_LABEL]
+        labels = {manifests.CLUSTER_LABEL: not_in([ours]), manifests.JOB_LABEL: exists()}
+        found: set[Handle] = set()
+        for namespace in await self._namespaces():
+            with contextlib.suppress(ForbiddenError):
+                listed, _ = await self._api.list_pods(namespace, pods.read, labels=labels)
+                found.update(Handle(pod.tag, pod.tag) for pod in listed if not pod.has_stopped)
+        return found
 
     def render(self, job: Job) -> Rendering:
         documents = [manifests.pod_for(job, rank, self.site) for rank in range(min(job.size, 2))]

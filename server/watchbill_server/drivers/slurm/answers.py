@@ -66,6 +66,10 @@ def job_rows(said: str) -> list[JobRow]:
     return [JobRow(*fields) for fields in _table("squeue", said, "JOBID", len(JobRow._fields))]
 
 
+def has_ended(row: JobRow) -> bool:
+    return row.state in _ENDINGS
+
+
 def observation(handle: Handle, row: JobRow) -> Observation:
     why = "" if row.reason == "None" else row.reason
     if row.state in _QUEUED:

@@ -75,10 +75,14 @@ class SlurmDriver(BatchDriver):
 
     async def _list(self, expected: Mapping[Key, Handle]) -> list[Observation]:
         found: dict[Key, tuple[Handle, answers.JobRow]] = {}
+        others = []
         for cluster in sorted({"", *(handle.detail for handle in expected.values())}):
             for row in await self._rows(cluster):
                 if tag := self._tag_of(row, expected):
                     found[tag, row.job_id] = Handle(tag, row.job_id, cluster), row
+                elif not answers.has_ended(row):
+                    others.append(Handle(row.name, row.job_id))
+        self._others = others
         self._renamed = {key: row.name for key, (_, row) in found.items() if row.name != key[0]}
         await self._drop_wishes(found)
         return [answers.observation(handle, row) for handle, row in found.values()]

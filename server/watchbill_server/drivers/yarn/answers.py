@@ -30,6 +30,7 @@ class Application:
     was_placed: bool = False
     """Whether a master of it has ever had a container. If not, it cannot have a job."""
     age: float = 0
+    user: str = ""
 
     @property
     def has_ended(self) -> bool:
@@ -72,6 +73,7 @@ def application(fields: Mapping[str, Any]) -> Application:
         was_placed=state == RUNNING
         or bool(fields.get("launchTime") or fields.get("amContainerLogs")),
         age=fields.get("elapsedTime", 0) / 1000,
+        user=fields.get("user", ""),
     )
 
 

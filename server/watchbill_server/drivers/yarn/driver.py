@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import math
+import re
 import time
 from collections.abc import Collection, Mapping, Sequence
 
@@ -44,6 +45,23 @@ class YarnDriver(Driver):
         self._waiting: set[Handle] = set()
         """Jobs that wait for a master. No one but the service knows of them."""
         self._withdrawn: set[Handle] = set()
+
+    def missing_prerequisite(self) -> str:
+        try:
+            self._user()
+        except DriverError as error:
+            return str(error)
+        return ""
+
+    async def foreign_jobs(self) -> Collection[Handle]:
+        """Lists masters, since only a master's own installation can ask it for its jobs."""
+        user = await asyncio.to_thread(self._user)
+        return [
+            Handle(tag, one.id)
+            for one in await self._manager.live_applications("")
+            for tag in one.tags
+            if one.user == user
+        ]
 
     def render(self, job: Job) -> Rendering:
         queue = self.site.queues[job.queue]
@@ -155,6 +173,23 @@ class YarnDriver(Driver):
                 if one.id not in wanted and not self._submitting:
                     with contextlib.suppress(DriverError):  # The next poll tries again.
                         await self._masters.dismiss(one)
+
+    def _user(self) -> str:
+        """The account as YARN names it by default. With Kerberos it blocks, and needs a ticket."""
+        if self._options.auth != "kerberos":
+            return self._options.user_name()
+        import gssapi
+
+        try:
+            credentials = gssapi.Credentials(usage="initiate")
+            if credentials.lifetime != 0:
+                return re.split("[/@]", str(credentials.name))[0]
+        except gssapi.exceptions.GSSError:
+            pass
+        raise DriverError(
+            "There is no valid Kerberos ticket. "
+            "Run kinit as the service's account, or start the service with KRB5_CLIENT_KTNAME."
+        )
 
     def _yarn_queue(self, name: str) -> str:
         return str(self.site.queues[name].partition or name)
