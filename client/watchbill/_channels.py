@@ -10,10 +10,12 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor_pb2 import MethodDescriptorProto
 from google.protobuf.message import Message
 
+from watchbill import _features
 from watchbill._addresses import Address
-from watchbill._errors import ClosedError, WatchbillError
+from watchbill._errors import ClosedError, FailedPreconditionError, UnavailableError, WatchbillError
 from watchbill._faults import translate
 from watchbill._settings import Choices, Settings, load_settings
+from watchbill.v1.admin_pb2 import GetStatusRequest
 
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),
@@ -34,6 +36,7 @@ _OPTIONS = (
     # An error's message may hold the end of a log.
     ("grpc.max_metadata_size", 2**17),
 )
+_STATUS_SECONDS = 15.0
 _CONNECTING = (grpc.ChannelConnectivity.IDLE, grpc.ChannelConnectivity.CONNECTING)
 
 
@@ -65,6 +68,8 @@ class Channel:
         self.user_count += 1
         try:
             await self._connect()
+            if used := _features.used(request):
+                await self._require(used)
             call = self._start(request, timeout)
             self._calls.add(call)
             yield call
@@ -87,6 +92,22 @@ class Channel:
         for call in self._calls:
             call.cancel()
         await self._channel.close(None)
+
+    async def _require(self, features: set[str]) -> None:
+        """Raises unless every replica has these features. Release 0.1.0 would ignore them.
+
+        It asks each time, since another release may have been started at the same address.
+        """
+        async with self.open(GetStatusRequest(), _STATUS_SECONDS) as call:
+            status = await call
+        if status.replica not in {replica.id for replica in status.replicas}:
+            raise UnavailableError(
+                f"the replica at {self.server} is rejoining etcd; try again",
+                reason="STORE_UNAVAILABLE",
+            )
+        for replica in status.replicas:
+            if problem := _features.too_old(replica, features):
+                raise FailedPreconditionError(problem, reason="VERSION_TOO_OLD")
 
     async def _connect(self) -> None:
         while (state := self._channel.get_state(try_to_connect=True)) in _CONNECTING:

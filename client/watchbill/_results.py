@@ -413,6 +413,7 @@ class Replica:
     pid: int
     version: str
     started_at: datetime | None
+    features: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -213,12 +213,11 @@ FIELDS: dict[str, Field] = {
         arguments.whole_number(0), Access.ALLOCATE, restarts=False, slot_must_match=False
     ),
 }
-_OF_A_REQUEST = {name: field for name, field in FIELDS.items() if name != "count"}
 
 
 def node_fields(options: object) -> dict[str, Any]:
     """Checks NodeOptions, and returns them as the fields of a request."""
-    return _parsed(options, _OF_A_REQUEST)
+    return _parsed(options, {name: field for name, field in FIELDS.items() if name != "count"})
 
 
 def template_fields(template: object) -> dict[str, Any]:

@@ -37,6 +37,7 @@ class Reason(enum.Enum):
     REQUEST_ENDED = enum.auto()
     NODE_SET_NOT_RUNNING = enum.auto()
     SCHEDULER_FAILED = enum.auto()
+    VERSION_TOO_OLD = enum.auto()
     REQUEST_TIMED_OUT = enum.auto()
     SESSION_EXPIRED = enum.auto()
     DISPLACED = enum.auto()

@@ -33,6 +33,7 @@ from watchbill_server.janitor import keep_house
 from watchbill_server.journal import NodeJournal
 from watchbill_server.membership.seats import void_sessions
 from watchbill_server.records.records_pb2 import Installation, ReplicaRecord
+from watchbill_server.store import features
 from watchbill_server.store.election import serve_duty
 from watchbill_server.store.embedded import embedded_etcd, lock_state_folder
 from watchbill_server.store.opening import admits_anyone, open_store
@@ -141,6 +142,8 @@ async def run_replica(options: Options) -> None:
         )
         await presence.enter()
         stack.push_async_callback(presence.leave)
+        # Once this replica is listed, the others record nothing that it is too old for.
+        features.check_stored(store.state)
         await stack.enter_async_context(running(presence.keep()))
         await fleet.publish(presence.id)
         await client_file.prepare(store, address, http, security)
@@ -218,6 +221,7 @@ def _describe(address: str) -> Replica:
         host=socket.gethostname(),
         pid=os.getpid(),
         version=version("watchbill"),
+        features=sorted(features.OF_REPLICAS),
     )
     replica.started_at.GetCurrentTime()
     return replica

@@ -81,6 +81,7 @@ def _run(
 
     from google.protobuf.message import DecodeError
 
+    from watchbill import _features
     from watchbill.runner.loop import Loop
     from watchbill.runner.preparation import Preparer
     from watchbill.runner.v1 import runner_pb2 as pb
@@ -96,6 +97,7 @@ def _run(
         rank=rank,
         job_id=arguments.job_id,
         host=arguments.host,
+        features=sorted(_features.declared(pb.DESCRIPTOR)),
     )
     gc.freeze()
     gc.enable()

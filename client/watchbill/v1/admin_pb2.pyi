@@ -186,6 +186,7 @@ class Replica(google.protobuf.message.Message):
     PID_FIELD_NUMBER: builtins.int
     VERSION_FIELD_NUMBER: builtins.int
     STARTED_AT_FIELD_NUMBER: builtins.int
+    FEATURES_FIELD_NUMBER: builtins.int
     id: builtins.str
     """New at each start."""
     address: builtins.str
@@ -200,6 +201,12 @@ class Replica(google.protobuf.message.Message):
     def started_at(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When it started."""
 
+    @property
+    def features(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The fields numbered from 100 that it knows, each as Message.field, sorted. Release 0.1.0 lists
+        none, and ignores such a field in a request. Later ones refuse any field that they do not know.
+        """
+
     def __init__(
         self,
         *,
@@ -209,9 +216,10 @@ class Replica(google.protobuf.message.Message):
         pid: builtins.int = ...,
         version: builtins.str = ...,
         started_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        features: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["started_at", b"started_at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["address", b"address", "host", b"host", "id", b"id", "pid", b"pid", "started_at", b"started_at", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["address", b"address", "features", b"features", "host", b"host", "id", b"id", "pid", b"pid", "started_at", b"started_at", "version", b"version"]) -> None: ...
 
 global___Replica = Replica
 

@@ -94,7 +94,9 @@ class Template(google.protobuf.message.Message):
     image: builtins.str
     """The container image, on a cluster that runs containers."""
     count: builtins.int
-    """How many nodes to keep up. Default: 1 for a supervisor, and 0 for workers."""
+    """How many nodes to keep up. Default: 1 for a supervisor, and 0 for workers.
+    A new field is numbered from 100. See Replica.features.
+    """
     @property
     def walltime(self) -> google.protobuf.duration_pb2.Duration:
         """How long a node may run."""

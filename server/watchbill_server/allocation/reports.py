@@ -2,6 +2,7 @@
 
 import copy
 
+from watchbill import _features
 from watchbill._addresses import parse_address
 from watchbill._commands import uses_port
 from watchbill.runner.v1 import runner_pb2 as pb
@@ -11,6 +12,7 @@ from watchbill_server import limits
 from watchbill_server.allocation import lifecycle
 from watchbill_server.allocation.nodes import template_of, write_node
 from watchbill_server.records.records_pb2 import ArchivedLog, Cause, JobRecord, NodeRecord, Slot
+from watchbill_server.store import features
 from watchbill_server.store.state import ARCHIVE_PREFIX, State, is_slot
 from watchbill_server.store.tables import Change, Put
 
@@ -57,6 +59,7 @@ def _claim_slot(state: State, tag: str, hello: pb.Hello, now: float) -> Change:
         return Change()
     bound = _bound(job, hello)
     bound.slot.MergeFrom(Slot(runner_id=hello.runner_id, host=hello.host[:255], started_at=now))
+    bound.slot.features[:] = sorted(features.OF_RUNNERS.intersection(hello.features))
     return Change().put(state.jobs, tag, bound)
 
 
@@ -65,6 +68,16 @@ def _bound(job: JobRecord, hello: pb.Hello) -> JobRecord:
     bound.claimed, bound.job_id = True, hello.job_id
     bound.detail = job.detail if job.job_id == hello.job_id else ""
     return bound
+
+
+def too_old(hello: pb.Hello, assignment: pb.Assignment) -> Cause | None:
+    """Returns why the node fails, if its runner would ignore a part of the assignment."""
+    missing = _features.lacking(_features.used(assignment), hello.features)
+    message = (
+        f"The runner on {hello.host[:255]} is too old for {missing}, so the command was not "
+        "started. Upgrade the watchbill that the queue's jobs run, or leave that out."
+    )
+    return Cause(reason="runner_too_old", message=message) if missing else None
 
 
 def absorb(state: State, record: NodeRecord, report: pb.Report, self_at: str, now: float) -> Change:

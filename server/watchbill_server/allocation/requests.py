@@ -23,9 +23,10 @@ from watchbill_server import limits
 from watchbill_server.allocation import ceilings, lifecycle, node_events, queues, slots
 from watchbill_server.allocation.nodes import write_node
 from watchbill_server.allocation.sets import ranks_a_job
-from watchbill_server.drivers import Job
+from watchbill_server.drivers import Job, RefusedError
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
+from watchbill_server.store import features
 from watchbill_server.store.state import State, cluster_of, request_key, request_key_of
 from watchbill_server.store.tables import Change
 
@@ -88,7 +89,7 @@ def enter(state: State, request: RequestRecord, first_nodes: NodeRecord, now: fl
     node.state_since.CopyFrom(node.created_at)
     request.under_app_secret = node.app in state.apps.rows
     # A request from a template cannot slip in behind the deletion of its app.
-    change = Change().expect(state.apps, node.app)
+    change = features.fence(state, request.template).expect(state.apps, node.app)
     if node.node_set:
         request.reported_state = NODE_SET_STATE_PENDING
         change.report(Event(kind=EventKind.NODE_SET_PENDING, app=node.app, node_set=node.node_set))
@@ -123,6 +124,7 @@ def draft(state: State, ask: Ask, seed: str, default_queue: str) -> RequestRecor
 
 def placed(state: State, template: Template, default_queue: str) -> RequestRecord:
     """A nameless request for one node of the template, in its queue."""
+    features.require_everywhere(state, template)
     name = queues.choose_queue(state, template.queue, default_queue)
     cluster, queue = queues.settings_of(state, name)
     assert queue is not None
@@ -154,6 +156,10 @@ def set_template(request: RequestRecord, template: Template) -> None:
 
 def job_of(request: RequestRecord, tag: str, ticket: str) -> Job:
     node, template = request.prototype, request.template
+    try:
+        features.require_known(template)
+    except ServiceError as error:
+        raise RefusedError(str(error)) from None
     return Job(
         tag=tag,
         app=node.app,
@@ -273,4 +279,5 @@ def _resolve_template(state: State, ask: Ask) -> tuple[str, Template]:
 
 def canonical(template: Template) -> bytes:
     """The same on every replica. Protobuf promises no order for a map, even when deterministic."""
+    features.require_known(template)
     return json.dumps(MessageToDict(template), sort_keys=True).encode()

@@ -14,6 +14,7 @@ from watchbill_server.allocation.links import Link, Send
 from watchbill_server.allocation.nodes import template_of, write_node
 from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.records.records_pb2 import NodeRecord
+from watchbill_server.store import features
 from watchbill_server.store.holdings import Holdings, runner_subject
 from watchbill_server.store.member_keys import seat_of
 from watchbill_server.store.state import is_slot
@@ -181,8 +182,13 @@ class Runners:
             if (change := write_node(state, waiting)).writes:
                 await self._store.commit(change)
             return
-        link.assigned, link.assigned_at = (node.incarnation, stop), state.revision
         assignment = assignments.assignment_for(state, record, self._stop_grace)
+        if not stop:
+            features.require_known(template_of(state, record))
+        if cause := reports.too_old(link.hello, assignment):
+            await self._store.commit(write_node(state, lifecycle.stop(record, cause, time.time())))
+            return
+        link.assigned, link.assigned_at = (node.incarnation, stop), state.revision
         link.send(pb.AttachResponse(assignment=assignment))
 
     def _send_servers(self, link: Link) -> None:

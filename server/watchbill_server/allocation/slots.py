@@ -4,10 +4,12 @@ import copy
 import itertools
 from collections.abc import Iterator
 
+from watchbill import _features
 from watchbill._template_fields import FIELDS
 from watchbill.v1.app_pb2 import Template
 from watchbill_server.allocation import lifecycle, node_events, queues
 from watchbill_server.records.records_pb2 import JobRecord, NodeRecord, RequestRecord
+from watchbill_server.store import features
 from watchbill_server.store.holdings import runner_subject
 from watchbill_server.store.state import State, cluster_of
 from watchbill_server.store.tables import Change, Row
@@ -82,6 +84,8 @@ def _holds(state: State, job: JobRecord, request: RequestRecord) -> bool:
 
 def _suits(job: JobRecord, request: RequestRecord) -> bool:
     has, asked = job.slot.template, request.template
+    if not features.OF_RUNNERS.issubset(job.slot.features) and _features.used(asked):
+        return False
     is_welcome = not asked.preferred_hosts or job.slot.host in asked.preferred_hosts
     return is_welcome and all(getattr(has, field) == getattr(asked, field) for field in _MUST_MATCH)
 

@@ -18,6 +18,7 @@ from watchbill_server.api.routing import needs
 from watchbill_server.api.watches import Watches
 from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.records.records_pb2 import JobRecord
+from watchbill_server.store import features
 from watchbill_server.store.state import FORMAT, is_slot
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change, Row
@@ -59,6 +60,7 @@ class AdminHandlers:
                 store.version, store.size_bytes = etcd.version, etcd.dbSize
                 warnings += [f"etcd reports: {error}" for error in etcd.errors]
         store.revision = state.revision
+        warnings += features.warnings(state)
         return pb.GetStatusResponse(
             version=identity.replica.version,
             replica=identity.replica.id,

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -15,6 +15,7 @@ from watchbill_server.access.credentials import ANYONE, Caller, identify
 from watchbill_server.config import LimitSettings
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.limits import BURST_SECONDS, FIRST_MESSAGE_SECONDS
+from watchbill_server.store import features
 from watchbill_server.store.presence import Presence, out_of_touch
 from watchbill_server.store.store import Store
 from watchbill_server.tasks import running
@@ -30,7 +31,9 @@ class Call(Generic[RequestT]):
         context: "grpc.aio.ServicerContext[bytes, bytes]",
         path: str,
         request_type: type[RequestT],
+        check: Callable[[Message], None] | None = None,
     ) -> None:
+        """`check` is given each message that the caller sends, and raises to refuse it."""
         self.context = context
         self.path = path
         self.headers = dict(context.invocation_metadata() or ())
@@ -39,6 +42,7 @@ class Call(Generic[RequestT]):
         self.caller = Caller("nobody")
         self.ended_by: ServiceError | None = None
         self._request_type = request_type
+        self._check = check
         self._task = asyncio.current_task()
         self._writing = asyncio.Lock()
         self._last_write: asyncio.Task[None] | None = None
@@ -54,13 +58,16 @@ class Call(Generic[RequestT]):
 
     def parse(self, data: bytes) -> RequestT:
         try:
-            return self._request_type.FromString(data)
+            message = self._request_type.FromString(data)
         except DecodeError:
             raise ServiceError(
                 Reason.INVALID_ARGUMENT,
                 f"The message is not a {self._request_type.DESCRIPTOR.full_name}. "
                 "Generate the client from this service's protos.",
             ) from None
+        if self._check:
+            self._check(message)
+        return message
 
     async def messages(self) -> AsyncGenerator[RequestT, None]:
         """The first must come promptly, since a stream that says nothing holds a place."""
@@ -142,6 +149,9 @@ class Calls:
             # Another replica may have made the token a moment ago.
             await self._store.sync()
             call.caller = identify(self._store.state, call.token, time.time())
+
+    def check_features(self, request: Message) -> None:
+        features.require_everywhere(self._store.state, request)
 
     @contextlib.contextmanager
     def open(self, call: Call[Any]) -> Iterator[None]:

@@ -85,6 +85,8 @@ def _gated(
     request_type = message_factory.GetMessageClass(method.input_type)
     path = _path_of(method)
     scope = _SCOPES[handler.__func__]
+    # A newer runner may say more than is known here, and so may health checks and reflection.
+    check = calls.check_features if path.startswith("/watchbill.v1.") else None
 
     async def run(call: Call[Any], data: bytes) -> bytes | None:
         if scope is None:
@@ -109,7 +111,7 @@ def _gated(
         return None
 
     async def gate(data: Any, context: Any) -> bytes | None:
-        call = Call(context, path, request_type)
+        call = Call(context, path, request_type, check)
         metrics.CALLS.labels(method.name).inc()
         try:
             response = await run(call, data)

@@ -38,6 +38,7 @@ _REASONS = {
         Reason.SCHEDULER_FAILED,
         Reason.NO_DRIVER,
         Reason.CLUSTER_IN_USE,
+        Reason.VERSION_TOO_OLD,
     ),
     StatusCode.DEADLINE_EXCEEDED: (Reason.REQUEST_TIMED_OUT, Reason.SESSION_EXPIRED),
     StatusCode.OUT_OF_RANGE: (Reason.CURSOR_EXPIRED,),

@@ -1038,6 +1038,7 @@ class Slot(google.protobuf.message.Message):
     HOST_FIELD_NUMBER: builtins.int
     STARTED_AT_FIELD_NUMBER: builtins.int
     RETIRING_FIELD_NUMBER: builtins.int
+    FEATURES_FIELD_NUMBER: builtins.int
     fingerprint: builtins.str
     """Of its cluster's settings when it was submitted."""
     runner_id: builtins.str
@@ -1048,6 +1049,10 @@ class Slot(google.protobuf.message.Message):
     """It takes no node, and is being ended."""
     @property
     def template(self) -> watchbill.v1.app_pb2.Template: ...
+    @property
+    def features(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """As its runner's Hello lists them."""
+
     def __init__(
         self,
         *,
@@ -1057,9 +1062,10 @@ class Slot(google.protobuf.message.Message):
         host: builtins.str = ...,
         started_at: builtins.float = ...,
         retiring: builtins.bool = ...,
+        features: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["template", b"template"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["fingerprint", b"fingerprint", "host", b"host", "retiring", b"retiring", "runner_id", b"runner_id", "started_at", b"started_at", "template", b"template"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["features", b"features", "fingerprint", b"fingerprint", "host", b"host", "retiring", b"retiring", "runner_id", b"runner_id", "started_at", b"started_at", "template", b"template"]) -> None: ...
 
 global___Slot = Slot
 

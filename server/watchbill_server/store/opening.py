@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 
 from watchbill_server.errors import StartupError, StoreError
 from watchbill_server.store.etcd import AccessDeniedError, Connection, Etcd
-from watchbill_server.store.state import FORMAT, FORMAT_KEY
+from watchbill_server.store.state import FORMAT, FORMAT_KEY, FORMAT_WITH_FEATURES
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change, Put
 from watchbill_server.tasks import running
@@ -64,7 +64,7 @@ async def _first_answer(store: Store) -> bytes | None:
 
 
 def _check_format(stored: bytes, prefix: str) -> None:
-    if stored.strip() != str(FORMAT).encode():
+    if stored.strip() not in (str(FORMAT).encode(), FORMAT_WITH_FEATURES.encode()):
         found = stored[:40].decode(errors="replace")
         raise StartupError(
             f"etcd's key {prefix}{FORMAT_KEY} says format {found!r}, "

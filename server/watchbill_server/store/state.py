@@ -18,6 +18,8 @@ from watchbill_server.store.usage import Usage
 M = TypeVar("M", bound=Message)
 
 FORMAT = 1
+FORMAT_WITH_FEATURES = f"{FORMAT}+features"
+"""In place of the format, once a record has used a feature. Release 0.1.0 refuses it."""
 FORMAT_KEY = "format"
 BARRIER_KEY = "private/barrier"
 # Logs are large and seldom read, so they sort before the keys that replicas mirror.

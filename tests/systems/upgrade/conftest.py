@@ -1,10 +1,19 @@
 import contextlib
 import itertools
+import shutil
+from pathlib import Path
 
 import pytest
 
 from tests.conftest import assert_no_bug_was_logged
+from tests.etcd_server import EtcdServer
 from tests.systems.upgrade.releases import Replica
+
+
+@pytest.fixture
+def etcd(tmp_path):
+    with EtcdServer(tmp_path / "etcd", program=Path(shutil.which("etcd"))) as server:
+        yield server
 
 
 @pytest.fixture

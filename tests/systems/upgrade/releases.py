@@ -25,10 +25,10 @@ class Replica(Service):
         with mock.patch.object(sys, "executable", self.python):
             return super().start()
 
-    def run(self, python, *args):
+    def run(self, python, *args, **env):
         done = subprocess.run(
             [python, *map(str, args)],
-            env=self.env,
+            env=self.env | env,
             cwd=self.state_dir.parent,
             capture_output=True,
             text=True,

@@ -1,11 +1,5 @@
 """A replica of 0.1.0 and one of today share an etcd."""
 
-import shutil
-from pathlib import Path
-
-import pytest
-
-from tests.etcd_server import EtcdServer
 from tests.support import SLEEP
 from tests.systems.batch.user import LISTEN, config_for, until
 from tests.systems.upgrade.releases import NEW, OLD, processes, runner_of
@@ -15,12 +9,6 @@ TEMPLATES = {
     "default": {"command": SLEEP, "queue": "here", "env": {"B": "1", "A": "2"}, "count": 1},
     "batch": {"command": SLEEP, "queue": "hpc", "walltime": "30m", "cpu": 1, "count": 1},
 }
-
-
-@pytest.fixture
-def etcd(tmp_path):
-    with EtcdServer(tmp_path / "etcd", program=Path(shutil.which("etcd"))) as server:
-        yield server
 
 
 def leads(client):

@@ -148,6 +148,7 @@ class Hello(google.protobuf.message.Message):
     JOB_ID_FIELD_NUMBER: builtins.int
     HOST_FIELD_NUMBER: builtins.int
     REPORT_FIELD_NUMBER: builtins.int
+    FEATURES_FIELD_NUMBER: builtins.int
     runner_id: builtins.str
     """Random, and made once by each runner process. A rank belongs to the first id that claims it."""
     rank: builtins.int
@@ -160,6 +161,12 @@ class Hello(google.protobuf.message.Message):
     def report(self) -> global___Report:
         """Where it stands. Empty before its first assignment."""
 
+    @property
+    def features(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The fields of this file numbered from 100 that it knows, each as Message.field. It is sent no
+        assignment that uses another.
+        """
+
     def __init__(
         self,
         *,
@@ -168,9 +175,10 @@ class Hello(google.protobuf.message.Message):
         job_id: builtins.str = ...,
         host: builtins.str = ...,
         report: global___Report | None = ...,
+        features: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["report", b"report"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["host", b"host", "job_id", b"job_id", "rank", b"rank", "report", b"report", "runner_id", b"runner_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["features", b"features", "host", b"host", "job_id", b"job_id", "rank", b"rank", "report", b"report", "runner_id", b"runner_id"]) -> None: ...
 
 global___Hello = Hello
 

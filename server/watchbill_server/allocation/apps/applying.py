@@ -12,6 +12,7 @@ from watchbill_server.allocation import queues, requests
 from watchbill_server.allocation.apps import endings, groups, strikes
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import Amounts, AppProgress, AppRecord, TrackRecord
+from watchbill_server.store import features
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Change
 
@@ -33,7 +34,7 @@ def apply(state: State, name: str, given: AppRecord, request_id: str) -> Change 
     for key in groups.templates_of(app).keys() & before.templates.keys():
         progress.templates[key].CopyFrom(strikes.forgiven(before.templates[key]))
     change = Change().put(state.app_progress, name, progress).expect(state.apps, name)
-    change.report(Event(kind=EventKind.UP_STARTED, app=name))
+    change.include(features.fence(state, app)).report(Event(kind=EventKind.UP_STARTED, app=name))
     if name not in state.apps.rows:
         change.report(Event(kind=EventKind.CREDENTIALS_ISSUED, app=name))
     return change if state.apps.get(name) == app else change.put(state.apps, name, app)
