@@ -1,5 +1,7 @@
 """A Dask cluster whose workers are watchbill's nodes."""
 
+# ruff: noqa: E402
+
 import asyncio
 import atexit
 import itertools
@@ -9,9 +11,12 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from distributed import Scheduler, Security, SpecCluster, Status
+from watchbill.integrations import _versions
+
+_versions.DASK.check()
+
+from distributed import Scheduler, Security, SpecCluster, Status, exceptions
 from distributed.deploy.spec import close_clusters
-from distributed.exceptions import WorkerStartTimeoutError
 from distributed.utils import Log, NoOpAwaitable
 from tornado.ioloop import PeriodicCallback
 
@@ -31,6 +36,8 @@ __all__ = ["WatchbillCluster"]
 
 _ADAPTIVE_ROUNDS = 3
 _FAILURES_WITH_LOGS = 10
+# What Dask's own clusters raise. Older releases have no class for it.
+_StartTimeoutError: Any = getattr(exceptions, "WorkerStartTimeoutError", asyncio.TimeoutError)
 
 # Once more, so that it runs before watchbill's clients are closed, whichever was imported first.
 atexit.register(close_clusters)
@@ -317,10 +324,10 @@ class WatchbillCluster(SpecCluster):  # type: ignore[misc]
         return causes or "no more are asked for; call scale() or adapt()"
 
 
-class _StillWaitingError(WorkerStartTimeoutError):  # type: ignore[misc]
+class _StillWaitingError(_StartTimeoutError):  # type: ignore[misc]
     def __init__(self, available: int, expected: int, timeout: float, causes: str = "") -> None:
         super().__init__(available, expected, timeout)
-        self._causes = causes
+        self._words = f"Only {available}/{expected} workers arrived after {timeout} s ({causes})"
 
     def __str__(self) -> str:
-        return f"{super().__str__()} s ({self._causes})"
+        return self._words

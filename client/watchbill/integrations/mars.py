@@ -1,5 +1,11 @@
 """Gives Mars the cluster back end `watchbill`. Mars imports this by itself."""
 
+# ruff: noqa: E402
+
+from watchbill.integrations import _versions
+
+_versions.MARS.check()
+
 from mars import oscar
 from mars.services import cluster
 

@@ -8,4 +8,7 @@ if __name__ == "__main__":
 
     main(prog_name="python -m watchbill.integrations.ray")
 else:
+    from watchbill.integrations import _versions
+
+    _versions.RAY.check()
     from watchbill.integrations._ray.provider import WatchbillNodeProvider

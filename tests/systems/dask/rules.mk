@@ -3,5 +3,10 @@ include tests/systems/frameworks/shared.mk
 .PHONY: test-dask
 
 # The cluster runs in its user's process, so pytest runs in Dask's environment.
-test-dask: .envs/dask/.ready install-slurm
+test-dask: .envs/dask/.ready .envs/dask-oldest/.ready install-slurm
 	$(call test_framework,dask,.envs/dask/bin/python,3)
+
+.envs/dask-oldest/.ready: tests/systems/dask/oldest.txt pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(UV) pip install --quiet --python $(@D)/bin/python -r $<
+	touch $@

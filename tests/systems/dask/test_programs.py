@@ -30,6 +30,15 @@ for cluster in clusters:
 print("All have joined", flush=True)
 input()
 """
+WAITS_IN_VAIN = """
+import distributed
+from watchbill.integrations.dask import WatchbillCluster
+
+try:
+    WatchbillCluster().wait_for_workers(1, 0.1)
+except distributed.TimeoutError as error:
+    print(error)
+"""
 
 
 @pytest.fixture
@@ -41,14 +50,22 @@ def program(request, site, tmp_path):
         yield process
 
 
-def test_the_manuals_example_computes_and_leaves_nothing(site, operator):
+@pytest.mark.parametrize("environment", ["dask", "dask-oldest"])
+def test_the_manuals_example_computes_and_leaves_nothing(site, operator, environment):
     assert blocks_of(manual("dask"))["python"] == EXAMPLE.read_text()
-    env = site.env | {"WATCHBILL_APP": "primes"}
-    done = subprocess.run([sys.executable, EXAMPLE], env=env, capture_output=True, text=True)
+    env = site.env | {"WATCHBILL_APP": environment}
+    python = ROOT / ".envs" / environment / "bin/python"
+    done = subprocess.run([python, EXAMPLE], env=env, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("There are 9,592 primes below 100,000\n", "")
-    assert {node.reason for node in operator.list_nodes("primes", include_ended=True)} == {
+    assert {node.reason for node in operator.list_nodes(environment, include_ended=True)} == {
         "released"
     }
+
+
+def test_the_oldest_dask_gets_its_own_kind_of_timeout_with_the_cause(site):
+    command = [ROOT / ".envs/dask-oldest/bin/python", "-c", WAITS_IN_VAIN]
+    done = subprocess.run(command, env=site.env, capture_output=True, text=True)
+    assert done.stdout.startswith("Only 0/1 workers arrived after 0.1 s (no more"), done.stderr
 
 
 def test_the_manual_describes_every_argument():

@@ -11,7 +11,6 @@ from tests.systems.batch import machines
 from tests.systems.batch.user import until
 from tests.systems.frameworks.site import ROOT, running
 
-BIN = ROOT / ".envs/ray/bin"
 FLAGS = [
     f"--node-ip-address={machines.LOGIN_IP}",
     "--include-dashboard=false",
@@ -33,7 +32,7 @@ def lean(first_port):
 
 
 class Head(contextlib.ExitStack):
-    def __init__(self, service):
+    def __init__(self, service, environment="ray"):
         super().__init__()
         number = next(_numbers)
         self.service, self.port = service, 6379 + number
@@ -44,7 +43,7 @@ class Head(contextlib.ExitStack):
         # With this file in place, Ray asks no cloud's metadata address where it is.
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
         self.env = service.env | {
-            "PATH": f"{BIN}:{os.environ['PATH']}",
+            "PATH": f"{ROOT}/.envs/{environment}/bin:{os.environ['PATH']}",
             "HOME": str(self.folder),
             "TMPDIR": str(self.folder),
             "RAY_TMPDIR": str(self.folder),

@@ -2,5 +2,10 @@ include tests/systems/frameworks/shared.mk
 
 .PHONY: test-ray
 
-test-ray: .envs/ray/.ready install-slurm
+test-ray: .envs/ray/.ready .envs/ray-oldest/.ready install-slurm
 	RAY_USAGE_STATS_ENABLED=0 $(call test_framework,ray,$(BIN)/python,2)
+
+.envs/ray-oldest/.ready: tests/systems/ray/oldest.txt pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(UV) pip install --quiet --python $(@D)/bin/python -r $<
+	touch $@

@@ -1,6 +1,5 @@
 """Runs `ray start --head` in this process, so that the head ends with it."""
 
-import importlib.util
 import json
 import os
 import signal
@@ -13,9 +12,12 @@ import click
 
 from watchbill import Client, WatchbillError
 from watchbill._addresses import Address
+from watchbill.integrations import _versions
 from watchbill.integrations._ray.workers import HEAD_ID, owner_of
 
 _DEFAULT_ENV = {
+    # Before 2.61, Ray would run a task for anyone who can reach it.
+    "RAY_AUTH_MODE": "token",
     # After an hour, Ray would cancel a queued job and go to the back of the queue.
     "RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S": str(365 * 86400),
     # Ray would keep a queued job that nothing needs any more.
@@ -37,8 +39,10 @@ def main(file: Path, node_ip_address: str | None, port: int, flags: tuple[str, .
 
     FILE is Ray's cluster config. FLAGS go to `ray start`. Ctrl-C stops the head and its workers.
     """
-    if not importlib.util.find_spec("ray"):
-        raise click.ClickException("Ray is not installed here; run `pip install ray`")
+    try:
+        _versions.RAY.check()
+    except _versions.FrameworkError as error:
+        raise click.ClickException(str(error)) from None
     os.environ.update(_DEFAULT_ENV | dict(os.environ), RAY_enable_autoscaler_v2="1")
     import ray.util
 
@@ -100,7 +104,10 @@ def _run_head(config: dict[str, Any], flags: list[str]) -> None:
         RAY_OVERRIDE_RESOURCES=json.dumps(head["resources"]),
         RAY_OVERRIDE_LABELS=json.dumps(head.get("labels", {})),
     )
+    # An older Ray would make a token's file that every user can read.
+    umask = os.umask(0o077)
     ensure_token_if_auth_enabled(create_token_if_missing=True)
+    os.umask(umask)
     # Only on TERM does Ray stop its autoscaler before we release what that would replace.
     for number in (signal.SIGINT, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:

@@ -12,9 +12,8 @@ from typing import Any
 from ray._private.authentication.authentication_utils import is_token_auth_enabled
 from ray._private.ray_constants import DEBUG_AUTOSCALING_ERROR
 from ray._private.utils import publish_error_to_driver
-from ray._raylet import GcsClient
+from ray._raylet import AuthenticationTokenLoader, GcsClient
 from ray.autoscaler import tags as ray_tags
-from ray.autoscaler._private.auth_token import load_or_create_cluster_token
 from ray.autoscaler.node_launch_exception import NodeLaunchException
 from ray.autoscaler.node_provider import NodeProvider
 
@@ -129,4 +128,5 @@ def _credentials() -> dict[str, str]:
     """A request's variables reach the node over its runner's stream, and are in no job script."""
     if not is_token_auth_enabled():
         return {"RAY_AUTH_MODE": "disabled"}
-    return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": load_or_create_cluster_token()}
+    token = AuthenticationTokenLoader.instance().get_raw_token()
+    return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
