@@ -24,6 +24,8 @@ class Manager:
         self._urls = list(options.resource_managers)
         """The one that last answered comes first."""
         self._trust = ssl.create_default_context(cafile=options.ca)
+        # Python 3.13 would refuse a site's CA that has no key identifiers, which Hadoop takes.
+        self._trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
         self._cookies = CookieJar()
 
     async def live_applications(self, tag: str) -> list[Application]:
