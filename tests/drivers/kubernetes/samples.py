@@ -8,6 +8,7 @@ def pod(
 ):
     annotations = {"watchbill/size": str(size), "watchbill/container": "worker"}
     container = {"name": "worker", "image": "", "imageID": "", "ready": False, "restartCount": 0}
+    containers = [{**container, "state": state or {}}] if host and not gated else []
     return {
         "metadata": {
             "name": f"{tag}-{rank}",
@@ -21,5 +22,5 @@ def pod(
             **({"nodeName": host} if host and not gated else {}),
             **({"schedulingGates": [{"name": "watchbill/turn"}]} if gated else {}),
         },
-        "status": {"containerStatuses": [{**container, "state": state or {}}], **status},
+        "status": {"containerStatuses": containers, **status},
     }

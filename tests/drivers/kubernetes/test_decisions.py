@@ -60,6 +60,37 @@ def test_what_a_dead_replica_half_made_is_never_started(size):
     assert late.ending.reason == NEVER_STARTED and late.delete
 
 
+def rejected(rank=0, size=1, reason="OutOfcpu", **fields):
+    words = {"phase": "Failed", "reason": reason, "message": "Pod was rejected: why"}
+    return pod(rank, size, **{"containerStatuses": [], **words, **fields})
+
+
+@pytest.mark.parametrize("reason", ["OutOfcpu", "OutOfpods", "UnexpectedAdmissionError", "Evicted"])
+def test_a_pod_that_its_kubelet_rejects_says_why_and_is_replaced_after_a_pause(reason):
+    early, late = (after(seconds, rejected(reason=reason))[TAG] for seconds in (15, 16))
+    assert (early.state, early.delete) == (JobState.QUEUED, [])
+    assert f"{reason}: Pod was rejected: why (on node1). It is submitted again" in early.words
+    assert (late.state, late.ending.reason) == (JobState.ENDED, NEVER_STARTED) and late.delete
+
+
+def test_a_rejected_pod_that_is_cancelled_ends_at_once():
+    cancelled = rejected()
+    cancelled["metadata"]["deletionTimestamp"] = "now"
+    assert after(0, cancelled)[TAG].state is JobState.ENDED
+
+
+def test_a_pod_that_had_run_when_it_was_rejected_is_not_run_again():
+    had_run = pod(state={"terminated": {"exitCode": 137, "startedAt": "then"}})["status"]
+    assert after(0, rejected(**had_run))[TAG].ending.reason == "evicted"
+
+
+def test_no_rank_runs_until_all_are_admitted_and_a_rejection_frees_the_others_hosts():
+    admitted = pod(0, 2, state=RUNNING)
+    assert not after(0, admitted, pod(1, 2, containerStatuses=[]))[TAG].gather
+    assert len(after(0, admitted, pod(1, 2))[TAG].gather) == 2
+    assert [one.name for one in after(0, admitted, rejected(1, 2))[TAG].delete] == [f"{TAG}-0"]
+
+
 def test_sets_are_placed_one_at_a_time_but_one_with_no_room_is_passed():
     waiting = [pod(rank, 2, tag=tag, gated=True) for tag in "bc" for rank in (0, 1)]
     behind_none = after(0, pod(0, 2, **NO_ROOM), pod(1, 2, **NO_ROOM), *waiting)

@@ -36,6 +36,9 @@ resources = {{ zone = "topology.kubernetes.io/zone" }}
 image = "{WORKER}"
 kueue_queue = "physics"
 pod_template.spec.schedulingGates = [{{ name = "kueue.x-k8s.io/admission" }}]
+[clusters.k8s.queues.by-hand]
+image = "{WORKER}"
+pod_template.spec.schedulerName = "the-test"
 [clusters.k8s.queues.prepared]
 setup = ["export FROM_SETUP=\\"$(echo a b)\\""]
 pod_template = "prepared.yaml"

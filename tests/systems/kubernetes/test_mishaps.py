@@ -1,10 +1,20 @@
 """Each way in which a pod, the API or a replica fails, brought about for real."""
 
+import re
+
 from tests.etcd_server import EtcdServer
 from tests.support import SLEEP, fetch
 from tests.systems.batch.user import SAYS_GOODBYE, until
-from tests.systems.kubernetes.cluster import BUSYBOX
-from tests.systems.kubernetes.user import BARE_PYTHON, HTTP_SERVER, LISTEN, PodUser, config_for
+from tests.systems.kubernetes.cluster import BUSYBOX, HOST
+from tests.systems.kubernetes.user import (
+    BARE_PYTHON,
+    HTTP_SERVER,
+    LISTEN,
+    PodUser,
+    bare_pod,
+    config_for,
+    manifest,
+)
 
 
 def test_an_image_that_is_missing_or_unusable(user):
@@ -34,6 +44,33 @@ def test_pods_that_are_evicted_or_deleted_get_their_grace_and_their_reason(user)
     ended = [user.until_ended(node) for node in nodes]
     assert [node.reason for node in ended] == ["evicted", "cancelled"]
     assert all("goodbye" in node.log_tail for node in ended), ended
+
+
+def test_pods_that_the_kubelet_rejects_say_why_and_are_replaced(user):
+    """The test is their scheduler, and overfills the host as one with a stale view does."""
+    cluster, pods = user.scheduler, "namespaces/default/pods"
+
+    def place_and_look():
+        for pod in user.pods():
+            if not pod["spec"].keys() & {"nodeName", "schedulingGates"}:
+                name = pod["metadata"]["name"]
+                binding = manifest("Binding", name, target={"name": HOST})
+                cluster.call("POST", f"{pods}/{name}/binding", binding)
+        return user.nodes()
+
+    cluster.call("POST", pods, bare_pod("full", SLEEP, cpu="5"))
+    try:
+        until(lambda: cluster.call("GET", f"{pods}/full")["status"]["phase"] == "Running")
+        options = {"command": ["sh", "-c", "echo once; exec sleep 600"], "queue": "by-hand"}
+        user.ask(cpu=1, **options)
+        user.client.create_node_set(user.app, 2, cpu=0.6, **options)  # One of these fits.
+        told = re.compile(f"OutOfcpu.*on {HOST}.*submitted again")
+        until(lambda: all(told.search(node.message) for node in place_and_look()))
+    finally:
+        cluster.call("DELETE", f"{pods}/full")
+    until(lambda: [node.state for node in place_and_look()] == ["ready"] * 3)
+    until(lambda: [user.log(node) for node in user.nodes()] == ["once\n"] * 3)
+    assert [node.incarnation for node in user.nodes()] == [1] * 3
 
 
 def test_a_quota_refuses_a_whole_set_and_a_third_node(user):

@@ -1,8 +1,8 @@
 """What a job's pods amount to, and what to do about them. Nothing here does I/O.
 
 A set's pods are made behind a gate, and let through once no other set is being placed. Its runners
-call only when every pod has a host. Until then nothing has run, so the pods can be given back and
-the set can wait again, behind those that came since.
+call only when every pod has a host that has admitted it. Until then nothing has run, so the pods
+can be given back and the set can wait again, behind those that came since.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,6 +18,8 @@ _HOPELESS_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
 _FAILED_PULL = ("ErrImagePull", "ImagePullBackOff")
 _PULL_PATIENCE = 60.0
 """Time for several tries, in case a registry is only busy."""
+_REJECTION_PAUSE = 15.0
+"""The scheduler may choose the same host again, so a rejected pod is not replaced at once."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def decide(
     is_turn_taken = any(_is_being_placed(jobs[tag]) for tag in jobs.keys() - endings.keys())
     for tag, pods in sorted(jobs.items(), key=lambda job: (job[1][0].created, job[0])):
         if ending := endings.get(tag) or _ending(pods):
-            decisions[tag] = _end(pods, ending)
+            decisions[tag] = _pause(tag, pods, ending, stopwatch) or _end(pods, ending)
         elif ending := _overdue(tag, pods, options, stopwatch):
             decisions[tag] = _end(pods, ending, is_impatient=True)
         elif _is_half_made(pods):
@@ -112,6 +114,21 @@ def _overdue(
     return None
 
 
+def _pause(tag: str, pods: Sequence[Pod], ending: Ending, stopwatch: Stopwatch) -> Decision | None:
+    """A job that a kubelet has rejected stays queued for a while, and shows why."""
+    is_rejected = ending.reason == NEVER_STARTED and any(
+        pod.failure == ending and not (pod.is_deleted or pod.is_gone) for pod in pods
+    )
+    if not is_rejected or stopwatch.elapsed("rejected", tag) > _REJECTION_PAUSE:
+        return None
+    words = (
+        f"{ending.words}. It is submitted again after {format_duration(_REJECTION_PAUSE)}. "
+        "If this goes on, check that host's kubelet and the queue's pod_template"
+    )
+    others = [pod for pod in pods if not (pod.has_stopped or pod.is_deleted or pod.is_gone)]
+    return Decision(JobState.QUEUED, words, ending, delete=others)
+
+
 def _end(pods: Sequence[Pod], ending: Ending, *, is_impatient: bool = False) -> Decision:
     """Pods that have stopped go last, so that a replica that takes over still finds the cause."""
     running = [pod for pod in pods if not (pod.has_stopped or pod.is_gone)]
@@ -124,7 +141,7 @@ def _end(pods: Sequence[Pod], ending: Ending, *, is_impatient: bool = False) -> 
 
 
 def _advance(pods: Sequence[Pod]) -> Decision:
-    is_whole = pods[0].size > 1 and all(pod.is_placed for pod in pods)
+    is_whole = pods[0].size > 1 and all(pod.is_admitted for pod in pods)
     return Decision(
         JobState.RUNNING if _has_runners(pods) else JobState.QUEUED,
         _obstacle(pods),

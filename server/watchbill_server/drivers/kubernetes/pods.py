@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from watchbill_server.drivers.interface import NEVER_STARTED
 from watchbill_server.drivers.kubernetes.bootstrap import UNUSABLE_IMAGE
 from watchbill_server.drivers.kubernetes.manifests import (
     CONTAINER,
@@ -26,6 +27,8 @@ _REASONS = {
 }
 _DISRUPTIONS = ("DisruptionTarget", "TerminationTarget")
 _UNJUDGED = (None, "SchedulingGated")
+# A kubelet has many reasons, such as OutOfcpu and SysctlForbidden, and these words for all.
+_REJECTED = "Pod was rejected"
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Pod:
     is_judged: bool
     """The scheduler has placed it, found no room for it, or may not look at it yet."""
     is_placed: bool
+    is_admitted: bool
+    """Its kubelet has taken it on."""
     is_gathered: bool
     has_started: bool
     has_stopped: bool
@@ -89,6 +94,10 @@ def read(pod: Manifest) -> Pod:
     waiting.sort(key=lambda one: one.get("reason") in ("PodInitializing", "ContainerCreating"))
     obstacle = _words(waiting[0] if waiting else {} if is_placed else scheduled)
     has_failed = (has_stopped or is_deleted) and not has_succeeded
+    failure = _failure(status, conditions, terminated, is_deleted) if has_failed else None
+    if failure and status.get("message", "").startswith(_REJECTED):
+        has_run = "running" in state or bool(terminated.get("startedAt"))
+        failure = _rejection(status, spec.get("nodeName", ""), has_run)
     return Pod(
         name=metadata["name"],
         namespace=metadata["namespace"],
@@ -98,14 +107,22 @@ def read(pod: Manifest) -> Pod:
         is_gated=GATE in gates,
         is_judged=is_placed or bool(gates) or scheduled.get("reason") not in _UNJUDGED,
         is_placed=is_placed,
+        is_admitted=bool(states),
         is_gathered=GATHERED in annotations,
         has_started="running" in state or bool(terminated),
         has_stopped=has_stopped,
         has_succeeded=has_succeeded,
         is_deleted=is_deleted,
         obstacle=f"SchedulingGated: {', '.join(gates)}" if gates else obstacle,
-        failure=_failure(status, conditions, terminated, is_deleted) if has_failed else None,
+        failure=failure,
     )
+
+
+def _rejection(status: Manifest, host: str, has_run: bool) -> Ending:
+    """A kubelet that restarts judges its running pods again."""
+    if has_run:
+        return Ending("evicted", _words(status))
+    return Ending(NEVER_STARTED, f"{_words(status).rstrip('. ')} (on {host})")
 
 
 def _failure(
