@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from tests.drivers.batch import driver_from, job
+from tests.drivers.kubernetes.kubeconfigs import write_kubeconfig
 from watchbill_server.drivers import RefusedError
 from watchbill_server.drivers.kubernetes import hosts, kubeconfig
 
@@ -78,6 +79,39 @@ def test_the_context_is_found_among_the_files_in_kubeconfig(tmp_path, monkeypatc
     assert kubeconfig.load(None, "").namespace == "n"
     with pytest.raises(RefusedError, match="no context 'bb'"):
         kubeconfig.load(None, "bb")
+
+
+def test_the_first_file_to_define_a_name_wins_and_has_its_paths_beside_it(tmp_path, monkeypatch):
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own/users").write_text("users: [{name: a, user: {tokenFile: token}}]")
+    (tmp_path / "empty").touch()
+    write_kubeconfig(tmp_path, {"server": "https://127.0.0.1:1"}, {"token": "shadowed"})
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KUBECONFIG", "empty:own/users:kubeconfig")
+    user = kubeconfig.load(None, "").user
+    assert (user.token, user.token_file) == (None, str(tmp_path / "own/token"))
+
+
+@pytest.mark.parametrize(
+    ("cluster", "user", "words"),
+    [
+        ({}, {"auth-provider": {"name": "oidc"}}, "`auth-provider` is not supported"),
+        ({}, {"as": "a", "as-group": ["b"]}, "`as-group` is not .* did you mean 'as-groups'"),
+        ({}, {"as-groups": ["b"]}, "`as-groups` needs `as`"),
+        ({}, {"as": "a", "as-groups": "the-secret"}, "Expected `array`.*as-groups"),
+        ({}, {"client-certificate-data": "the-secret"}, "needs `client-key`"),
+        ({}, {"username": "a"}, "`username` needs `password`"),
+        ({"tls-pin": "a"}, {}, "`tls-pin` is not supported"),
+        ({"certificate-authority": "a", "insecure-skip-tls-verify": True}, {}, "exclude each"),
+        ({"certificate-authority": "nonesuch"}, {}, "cannot read .*nonesuch"),
+        ({"server": ""}, {}, "`server` is missing"),
+    ],
+)
+def test_a_key_that_would_have_no_effect_is_refused_by_name(tmp_path, cluster, user, words):
+    path = write_kubeconfig(tmp_path, {"server": "https://127.0.0.1:1", **cluster}, user)
+    with pytest.raises(RefusedError, match=words) as refusal:
+        kubeconfig.load(path, "")
+    assert "the-secret" not in str(refusal.value)
 
 
 def test_a_broken_kubeconfig_is_not_quoted(tmp_path):

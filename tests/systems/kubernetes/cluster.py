@@ -18,6 +18,8 @@ import subprocess
 import time
 from pathlib import Path
 
+import trustme
+
 from tests.support import eventually
 from tests.systems.kubernetes.images import write_image
 from watchbill_server.store.etcd_program import installed_etcd
@@ -61,6 +63,7 @@ class Cluster:
         self._token = secrets.token_hex()
         self.kubeconfig = self.write_kubeconfig("admin", self._token)
         """An administrator's."""
+        self.users_ca = trustme.CA()
 
     def start(self, *archives):
         """The box's end stops it."""
@@ -71,6 +74,7 @@ class Cluster:
             "openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", "sa.key"
         )
         (self.folder / "tokens.csv").write_text(f"{self._token},admin,admin,system:masters\n")
+        self.users_ca.cert_pem.write_to_path(self.folder / "users.crt")
         self._start_containerd(archives)
         self.start_api()
         usual = [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
@@ -138,6 +142,7 @@ class Cluster:
             *("api", "kube-apiserver", f"--etcd-servers={_ETCD}", "--cert-dir=certs"),
             *(f"--advertise-address={HOST_IP}", "--secure-port=443"),
             *("--token-auth-file=tokens.csv", "--authorization-mode=RBAC"),
+            "--client-ca-file=users.crt",
             *("--service-cluster-ip-range=10.98.0.0/24", "--service-account-issuer=https://test"),
             *("--service-account-key-file=sa.key", "--service-account-signing-key-file=sa.key"),
             "--kubelet-preferred-address-types=InternalIP",

@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 
 import httpx2
 import msgspec
-from lightkube import ApiError, AsyncClient, ConfigError, SingleConfig
+from lightkube import ApiError, AsyncClient, ConfigError
 from lightkube.resources.core_v1 import Node, Pod, Secret
 
 from watchbill_server.drivers.interface import DriverError, QuotaError, RefusedError
 from watchbill_server.drivers.kubernetes import kubeconfig
+from watchbill_server.drivers.kubernetes.connection import client_for
+from watchbill_server.drivers.kubernetes.credentials import Credential, PluginError, from_plugin
 from watchbill_server.drivers.kubernetes.manifests import Manifest
 from watchbill_server.drivers.kubernetes.options import Options
 
@@ -22,8 +24,6 @@ AT_ONCE = 16
 _PAGE = 500
 _TRIES = 6
 _LONGEST_PAUSE = 10
-# Admission webhooks may take 30 s.
-_TIMEOUT = httpx2.Timeout(35, connect=5)
 
 
 class ForbiddenError(RefusedError):
@@ -37,7 +37,10 @@ class NotFoundError(RefusedError):
 class Api:
     def __init__(self, options: Options) -> None:
         self._path, self._context = options.kubeconfig, options.context
-        self._config: SingleConfig | None = None
+        self._access: kubeconfig.Access | None = None
+        self._credential = Credential()
+        self._refused: AsyncClient | None = None
+        """The last client whose credential the API did not accept."""
         self._client: AsyncClient | None = None
         self._must_load = True
         self._loading = asyncio.Lock()
@@ -107,7 +110,7 @@ class Api:
             except ApiError as error:
                 self._has_answered = True
                 if error.response.status_code == 401:
-                    self._must_load = True
+                    self._must_load, self._refused = True, client
                     if attempt == 1 and await self._connect() is not client:
                         continue  # The credential has been renewed.
                 pause = _pause_asked_by(error.response)
@@ -117,6 +120,7 @@ class Api:
             except (
                 httpx2.ConnectError,
                 httpx2.ConnectTimeout,
+                httpx2.ProxyError,
                 httpx2.UnsupportedProtocol,
             ) as error:
                 # Nothing was sent. An API that has answered before is away, and is waited for.
@@ -136,24 +140,33 @@ class Api:
 
     async def _connect(self) -> AsyncClient:
         async with self._loading:
-            if self._must_load or self._client is None:
+            if self._must_load or self._client is None or self._credential.has_expired():
                 self._client = await asyncio.to_thread(self._load)
                 self._must_load = False
             return self._client
 
     def _load(self) -> AsyncClient:
         """Takes up a renewed credential, but never follows `kubectl config use-context`."""
-        config = kubeconfig.load(self._path, self._context)
-        if self._client and config == self._config:
+        access, credential = kubeconfig.load(self._path, self._context), self._credential
+        if access != self._access or self._refused is self._client or credential.has_expired():
+            try:
+                credential = from_plugin(access)
+            except PluginError as error:
+                # A plugin that has worked may only have lost its identity provider for a while.
+                raise (DriverError if self._has_answered else RefusedError)(
+                    f"kubeconfig: the `exec` plugin of the context {access.context!r}: {error}"
+                ) from None
+        self._refused = None
+        if self._client and (access, credential) == (self._access, self._credential):
             return self._client
         try:
-            client = AsyncClient(config, timeout=_TIMEOUT, field_manager="watchbill")
+            client = client_for(access, credential)
         except (ConfigError, OSError, ValueError, httpx2.InvalidURL) as error:
             raise RefusedError(
-                f"kubeconfig: the context {config.context_name!r} cannot be used: {error}. "
+                f"kubeconfig: the context {access.context!r} cannot be used: {error}. "
                 "Check its address, certificates and user."
             ) from None
-        self._config, self._context = config, config.context_name if config.fname else ""
+        self._access, self._credential, self._context = access, credential, access.context
         return client
 
 
