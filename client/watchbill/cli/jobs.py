@@ -3,6 +3,7 @@
 import click
 
 from watchbill._client import Client
+from watchbill._errors import FailedPreconditionError
 from watchbill._results import Job
 from watchbill.cli import options
 from watchbill.cli.group import SuggestingGroup
@@ -28,7 +29,13 @@ def jobs(ctx: click.Context, unrecorded: bool, as_json: bool, server: str | None
             ctx.fail(f"these options are for the list; put those of `{name}` after its name")
         return
     with Client(server) as client:
-        found = client.list_jobs(unrecorded=unrecorded, include_foreign=unrecorded)
+        try:
+            found = client.list_jobs(unrecorded=unrecorded, include_foreign=unrecorded)
+        except FailedPreconditionError as error:
+            if error.reason != "VERSION_TOO_OLD":
+                raise
+            remark("Other installations' jobs are not listed, since a replica is too old for that.")
+            found = client.list_jobs(unrecorded=unrecorded)
     if as_json:
         for job in found:
             show_json(job)

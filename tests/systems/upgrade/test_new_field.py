@@ -7,6 +7,7 @@ import pytest
 from tests.support import SLEEP
 from tests.systems.batch.user import LISTEN, config_for, until
 from tests.systems.upgrade.releases import NEW, OLD, runner_of
+from watchbill import FailedPreconditionError
 
 NEXT = {"PYTHONPATH": str(Path(__file__).with_name("next_release"))}
 """With this environment, today's code has the field `colour`."""
@@ -46,6 +47,13 @@ def test_an_older_service(replica, python):
     service = replica(python)
     assert_all_refused(service, service.address)
     assert next_client(service, "request_worker('shop', command=['true'])")[0].startswith("OK")
+
+
+def test_todays_client_against_the_first_release(replica):
+    service = replica(OLD)
+    with service.client() as client, pytest.raises(FailedPreconditionError, match="too old"):
+        client.list_jobs(include_foreign=True)
+    assert service.json(NEW, "jobs", "--unrecorded") == []
 
 
 def test_an_older_replica_that_is_live_or_comes_later(replica, etcd):
