@@ -1,6 +1,7 @@
 """The one place where gRPC's errors become watchbill's."""
 
 import re
+import socket
 
 import grpc
 
@@ -8,6 +9,7 @@ from watchbill import _errors as errors
 from watchbill._addresses import Address
 from watchbill._settings import Settings
 
+STARTED_ELSEWHERE = "the service was started on"
 _BY_CODE = {
     kind.code: kind
     for kind in (
@@ -52,7 +54,10 @@ def translate(
     if code == "UNKNOWN" and details.startswith("Unexpected"):
         return errors.InternalError(f"the service at {server} failed: {details}; see its log")
     if code in ("UNAVAILABLE", "CANCELLED", "DEADLINE_EXCEEDED", "INTERNAL", "UNKNOWN"):
-        return _transport_fault(details, server, settings)
+        fault = _transport_fault(details, server, settings)
+        return (
+            _naming_host(fault, server, settings.host) if server in settings.servers[:1] else fault
+        )
     return _BY_CODE.get(code, errors.WatchbillError)(
         f"the server at {server} refused the call: {details}; check that it is watchbill"
     )
@@ -64,6 +69,23 @@ def no_answer(server: Address) -> errors.UnavailableError:
         "firewall is in the way",
         reason="NO_ANSWER",
     )
+
+
+def _naming_host(fault: errors.WatchbillError, server: Address, host: str) -> errors.WatchbillError:
+    """Login nodes share a home folder, and so the client.json of a service on one of them."""
+    if not host or host == socket.gethostname():
+        return fault
+    if server.is_loopback:
+        # Whatever answered at that address here, if anything did, is not the service.
+        message = (
+            f"{STARTED_ELSEWHERE} {host}, and its address {server} cannot be reached from "
+            f"{socket.gethostname()}; run this on {host}, or restart it there with --listen "
+            "0.0.0.0:PORT. If it has ended, `watchbill serve` takes over here"
+        )
+    else:
+        message = f"{STARTED_ELSEWHERE} {host}: {fault}"
+    fault.args = (message,)
+    return fault
 
 
 def _transport_fault(details: str, server: Address, settings: Settings) -> errors.WatchbillError:

@@ -25,6 +25,8 @@ class Settings:
     ca: bytes | None = field(repr=False)
     ca_path: str
     insecure: bool
+    host: str = ""
+    """Where the first of the servers was started, if `client.json` says so."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,11 @@ def load_settings(choices: Choices) -> Settings:
             reason="NOT_CONFIGURED",
         )
     insecure, ca_path = bool(choices.insecure), choices.ca_path or ""
+    host = ""
     if saved:
         is_saved_service = all(_is_among(server, saved.servers) for server in servers)
+        if _is_among(servers[0], saved.servers[:1]):
+            host = saved.host
         if choices.insecure is None and choices.ca_path is None and is_saved_service:
             insecure = saved.insecure
         if choices.ca_path is None:
@@ -94,7 +99,7 @@ def load_settings(choices: Choices) -> Settings:
         if token is None and (is_vouched_for or (is_saved_service and insecure <= saved.insecure)):
             token = saved.token
     ca = _read_ca(ca_path) if ca_path and not insecure else None
-    return Settings(servers, token or "", ca, ca_path, insecure)
+    return Settings(servers, token or "", ca, ca_path, insecure, host)
 
 
 def _parse_servers(value: object) -> tuple[Address, ...]:
@@ -192,6 +197,7 @@ def _read_client_file(path: Path) -> Settings | None:
             ca=None,
             ca_path=str(path.parent / os.path.expanduser(ca_path)) if ca_path else "",
             insecure=saved.get("insecure") is True,
+            host=arguments.optional("host", arguments.text, saved.get("host")) or "",
         )
     except FileNotFoundError:
         return None

@@ -1,15 +1,31 @@
-"""Files that only the service's own account may read."""
+"""Writes files that only the service's own account may read, and says why that fails."""
 
+import contextlib
+import errno
 import os
 import stat
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
+
+from watchbill_server.tasks import forever
 
 
 def private_folder(path: Path) -> Path:
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     path.chmod(0o700)
     return path
+
+
+async def keep_folders(paths: Sequence[Path]) -> None:
+    """Makes them again if they are deleted, since jobs that are already submitted write there."""
+
+    async def step() -> None:
+        for path in paths:
+            if not path.exists():
+                private_folder(path)
+
+    await forever("state folder", step, pause=1)
 
 
 def exposures(state_dir: Path) -> list[str]:
@@ -24,9 +40,32 @@ def exposures(state_dir: Path) -> list[str]:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Readers see the old content or the new, never a part."""
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".new-", delete=False) as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(file.name, path)
+    """Readers see the old content or the new, never a part. The same content needs no room."""
+    with contextlib.suppress(OSError, UnicodeError):
+        if path.read_text() == text and not path.stat().st_mode & 0o077:
+            return
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".new-")
+    try:
+        with open(descriptor, "w") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(name, path)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def full_disk(folder: Path, words: str) -> str:
+    mount = next(path for path in (folder / "any").resolve().parents if os.path.ismount(path))
+    return (
+        f"The disk that holds {folder}, mounted at {mount} on {os.uname().nodename}, is full "
+        f"({words.lower()}). Free 200 MB there."
+    )
+
+
+def why_unwritable(folder: Path, error: OSError) -> str:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return full_disk(
+            Path(error.filename).parent if error.filename else folder, os.strerror(error.errno)
+        )
+    return f"Cannot use {error.filename or folder}: {error.strerror}."

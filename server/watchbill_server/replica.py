@@ -27,7 +27,7 @@ from watchbill_server.api.admin import Identity
 from watchbill_server.api.services import Services
 from watchbill_server.client_file import ClientFile
 from watchbill_server.config import Config
-from watchbill_server.files import exposures
+from watchbill_server.files import exposures, keep_folders
 from watchbill_server.fleet import Fleet
 from watchbill_server.janitor import keep_house
 from watchbill_server.journal import NodeJournal
@@ -35,7 +35,7 @@ from watchbill_server.membership.seats import void_sessions
 from watchbill_server.records.records_pb2 import Installation, ReplicaRecord
 from watchbill_server.store import features
 from watchbill_server.store.election import serve_duty
-from watchbill_server.store.embedded import embedded_etcd, lock_state_folder
+from watchbill_server.store.embedded import embedded_etcd
 from watchbill_server.store.opening import admits_anyone, open_store
 from watchbill_server.store.outside import outside_connection
 from watchbill_server.store.presence import Presence
@@ -43,6 +43,7 @@ from watchbill_server.store.space import keep_room, make_room
 from watchbill_server.store.state import ONLY, State
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change
+from watchbill_server.store.takeover import own_state_folder
 from watchbill_server.tasks import running
 from watchbill_server.web.port import open_port
 from watchbill_server.web.server import serving
@@ -74,14 +75,14 @@ class Options:
 
 
 async def run_replica(options: Options) -> None:
-    """Serves until it is cancelled. Raises StartupError or StoreError if it cannot begin."""
+    """Serves until it is cancelled. Raises StartupError or StoreError if it cannot go on."""
     config, settings = options.config, options.config.settings
     endpoints = options.etcd or settings.etcd.endpoints
     warnings = [_INSECURE] if options.insecure else []
     async with contextlib.AsyncExitStack() as stack:
         options.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not endpoints:
-            stack.callback(lock_state_folder(options.state_dir).release)
+            ownership = await stack.enter_async_context(own_state_folder(options.state_dir, config))
         client_file = ClientFile(options.state_dir)
         listen = listener.free_address(options.listen, client_file.last_port)
         host = options.advertise.host if options.advertise else listener.advertised_host(listen)
@@ -96,11 +97,12 @@ async def run_replica(options: Options) -> None:
         if endpoints:
             connection = outside_connection(endpoints, config)
         else:
-            connection = await stack.enter_async_context(embedded_etcd(options.state_dir, config))
+            embedded = await stack.enter_async_context(embedded_etcd(ownership, config))
+            connection = embedded.connection
         store = await stack.enter_async_context(open_store(connection, settings.etcd.prefix))
         if not endpoints:
-            await make_room(store.etcd, settings.etcd.quota)
-            await stack.enter_async_context(running(keep_room(store.etcd, settings.etcd.quota)))
+            await make_room(store.etcd, embedded.quota)
+            await stack.enter_async_context(running(keep_room(store.etcd, embedded.quota)))
         elif await admits_anyone(connection, settings.etcd.prefix):
             warnings.append(_OPEN_ETCD)
         await _prepare_installation(store, after_restore=options.after_restore)
@@ -163,8 +165,9 @@ async def run_replica(options: Options) -> None:
             fleet.run(presence),
             serve_duty(store, presence, "janitor", housekeeping),
             client_file.keep_current(store),
+            keep_folders([options.state_dir / "clusters" / name for name in config.clusters]),
         ):
-            client_file.write(store.state.replica_addresses())
+            client_file.write(store)
             if http:
                 log.info("HTTP is at %s. `watchbill dashboard` prints a link to it.", http)
             log.info("Serving on %s. Clients find it through %s", address, client_file.path)

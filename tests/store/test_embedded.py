@@ -6,7 +6,7 @@ import pytest
 
 from tests.etcd_server import free_port
 from tests.store.starting import etcd_table, refusal
-from tests.support import SLEEP, eventually, is_running
+from tests.support import SLEEP, eventually, is_running, run_cli
 from watchbill_server.errors import StartupError
 from watchbill_server.store.etcd_program import choose_etcd, installed_etcd
 from watchbill_server.testing import Service
@@ -103,3 +103,31 @@ def test_offline_with_no_etcd_says_what_to_do(tmp_path):
 
 def test_credentials_with_no_endpoints_are_refused(tmp_path):
     assert "Set endpoints" in refusal(tmp_path, config=etcd_table(ca="ca.pem"))
+
+
+def test_deleted_files_come_back_and_deleted_data_ends_the_service(own_service):
+    service = own_service()
+    state = service.state_dir
+    with service.client() as client:
+        node = client.request_worker("demo", command=SLEEP)
+        (state / "etcd/etcd.log").unlink(missing_ok=True)
+        etcd_of(service).kill()
+        assert client.get_node(node.id).pid == node.pid
+
+        names = "client.json", "ca.pem", "etcd/program.json", "etcd/lock", "etcd/client:0"
+        for name in names:
+            (state / name).unlink()
+        (state / "etcd/owner").rename(state / "deleted")
+        shutil.rmtree(state / "clusters")
+        eventually(
+            lambda: all(
+                (state / name).exists() for name in (*names, "etcd/owner", "clusters/local")
+            )
+        )
+        assert client.request_worker("demo", command=SLEEP).state == "ready"
+        assert "Another `watchbill serve`" in run_cli(service, "serve", check=False).stderr
+
+    shutil.rmtree(state / "etcd/data")
+    eventually(lambda: not is_running(service.pid))
+    assert "was deleted or moved" in service.log()
+    assert is_running(node.pid)

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from watchbill import Cluster, Host, Node, NodeState, Queue, Status, WatchbillError
 from watchbill._addresses import parse_address
+from watchbill._faults import STARTED_ELSEWHERE
 from watchbill_server.commands import etcd_fixes
 
 _ABOUT_ACCOUNTS = re.compile(r"(?<!service)(?<!service )account|project|qos", re.IGNORECASE)
@@ -45,16 +46,19 @@ def of_unreachable_service(error: WatchbillError, *, is_optional: bool) -> Findi
     if is_optional and error.reason in ("NOT_RUNNING", "NOT_CONFIGURED"):
         message = "No service is running, so no job was sent."
         cure = "Start `watchbill serve --config FILE`, and run this again."
+        if STARTED_ELSEWHERE in str(error):
+            message, cure = f"No job was sent: {error}", ""
         return Finding("service", "", "warning", "service_not_running", message, cure)
     return Finding("service", "", "failed", "service_unreachable", str(error))
 
 
 def of_service(status: Status) -> Iterator[Finding]:
     if not status.store.healthy:
-        message, cure = "It is out of touch with etcd.", "Check that etcd is running."
+        message = " ".join(["It is out of touch with etcd.", *status.warnings])
+        cure = "" if status.store.embedded else "Check that etcd is running."
         yield Finding("service", "", "failed", "store_unreachable", message, cure)
         return
-    where = ", ".join(replica.address for replica in status.replicas)
+    where = ", ".join(f"{replica.address} on {replica.host}" for replica in status.replicas)
     yield Finding("service", "", "ok", "", f"watchbill {status.version} serves at {where}.")
     yield of_etcd(status.store.version, embedded=status.store.embedded)
 

@@ -12,6 +12,7 @@ import click
 import platformdirs
 
 from watchbill._addresses import Address, parse_address
+from watchbill_server import address_space
 
 if TYPE_CHECKING:
     from watchbill_server.replica import Options
@@ -75,6 +76,8 @@ def serve(
     Example:
       watchbill serve --listen 127.0.0.1:7400
     """
+    if not address_space.economize():
+        raise click.ClickException(f"The service cannot start. {address_space.advice()}")
     _quieten_grpc()
     from watchbill_server.config import load_config
     from watchbill_server.log_lines import log_to_stderr
@@ -138,6 +141,7 @@ def _run(options: "Options") -> None:
     import uvloop
 
     from watchbill_server.errors import StartupError, StoreError
+    from watchbill_server.files import why_unwritable
     from watchbill_server.replica import run_replica
 
     async def until_signalled() -> None:
@@ -161,8 +165,8 @@ def _run(options: "Options") -> None:
         raise click.ClickException(str(error)) from None
     except OSError as error:
         raise click.ClickException(
-            f"Cannot use {error.filename or options.state_dir}: {error.strerror}. "
-            "Mend that, or set WATCHBILL_STATE_DIR to a folder that you can write."
+            f"{why_unwritable(options.state_dir, error)} "
+            "If that cannot be mended, set WATCHBILL_STATE_DIR to a folder that you can write."
         ) from None
     except Exception:
         logging.getLogger(__name__).exception("Stopping after a bug. Nodes keep running.")

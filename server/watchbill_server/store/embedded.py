@@ -1,137 +1,189 @@
-"""Runs a real etcd as the replica's child, on sockets that only its account can reach."""
+"""Keeps a real etcd running as the replica's child, for as long as it owns the state folder."""
 
 import asyncio
 import contextlib
 import logging
 import os
-import socket
-import subprocess
-import sys
+import time
 from collections.abc import AsyncIterator
-from pathlib import Path
 
-from filelock import FileLock, Timeout
-
+from watchbill._values import format_memory
+from watchbill_server import address_space
 from watchbill_server.config import Config
 from watchbill_server.errors import StartupError
-from watchbill_server.files import private_folder
+from watchbill_server.files import private_folder, why_unwritable
+from watchbill_server.store import etcd_process
 from watchbill_server.store.etcd import Connection
+from watchbill_server.store.etcd_process import EtcdProcess
 from watchbill_server.store.etcd_program import choose_etcd
-from watchbill_server.tasks import forever, running
+from watchbill_server.store.ownership import Ownership
+from watchbill_server.tasks import running
 
 log = logging.getLogger(__name__)
 
-_SOCKET = "client:0"
-_FLAGS = (
-    "--name=watchbill",
-    "--data-dir=data",
-    f"--listen-client-urls=unix://{_SOCKET}",
-    f"--advertise-client-urls=unix://{_SOCKET}",
-    "--listen-peer-urls=unix://peer:0",
-    "--initial-advertise-peer-urls=unix://peer:0",
-    "--initial-cluster=watchbill=unix://peer:0",
-    # A lone member has nobody to wait for, and would otherwise take a second to elect itself.
-    "--heartbeat-interval=20",
-    "--election-timeout=200",
-    "--auto-compaction-mode=periodic",
-    "--auto-compaction-retention=30s",
-    "--snapshot-count=10000",
-    "--logger=zap",
-    "--log-level=error",
-)
-# Has the kernel kill etcd when we die. preexec_fn could ask for that, but is unsafe beside gRPC.
-_DIE_WITH_PARENT = """
-import ctypes, os, sys
-ctypes.CDLL(None).prctl(1, 9)  # PR_SET_PDEATHSIG, SIGKILL
-if os.getppid() == int(sys.argv[1]):
-    os.execv(sys.argv[2], sys.argv[2:])
-"""
-_STOP_TIMEOUT = 5
+_LOOK_EVERY = 0.5
+_LONGEST_PAUSE = 16.0
+_SETTLED_AFTER = 20.0
+"""An etcd that has run for this long has got over whatever ended the last one."""
+_ETCDS_DEFAULT_QUOTA = 2 * 2**30
 
 
-class _Child:
-    def __init__(self, program: Path, quota: int, folder: Path, socket_path: str) -> None:
-        self._command = [str(program), *_FLAGS, f"--quota-backend-bytes={quota}"]
-        self._folder = folder
-        self._socket_path = socket_path
-        self._log = folder / "etcd.log"
-        self._process = self._spawn()
+def fitting_quota(wanted: int, limit: int | None) -> int:
+    """The quota under a limit on the address space.
+
+    etcd maps 110% of its quota, rounded up to a power of two or to whole GiB, and 10 GiB for its
+    default one. That may take a third of the limit: defragmenting maps the data again, and Go
+    reserves room of its own.
+    """
+    if limit is None:
+        return wanted
+    share = limit // 3
+    mapped = share - share % 2**30 or 1 << (share.bit_length() - 1)
+    quota = min(wanted, mapped * 9 // 10)
+    return quota - 1 if quota == _ETCDS_DEFAULT_QUOTA else quota
+
+
+class EmbeddedEtcd:
+    def __init__(self, ownership: Ownership, config: Config, cleanup: contextlib.ExitStack) -> None:
+        settings = config.settings.etcd
+        self._ownership = ownership
+        self._folder = ownership.state_dir / "etcd"
+        self._configured = settings.program and config.path(settings.program)
+        self._program = choose_etcd(self._folder / "program.json", self._configured)
+        self._data = etcd_process.open_folder(private_folder(self._folder / "data"), cleanup)
+        self.quota = fitting_quota(settings.quota, address_space.limit())
+        socket_path = etcd_process.short_socket_path(self._folder, cleanup)
+        self.connection = Connection(
+            [f"unix:{socket_path}"], doubt=ownership.doubt, why_silent=self._why_silent
+        )
+        self._is_due = self._has_listened = self._had_data = False
+        self._last_end = ""
+        self._pause = 0.0
+        self._spawn()
+        cleanup.callback(self._stop)
 
     async def until_listening(self) -> None:
-        while self._process.poll() is None:
-            with socket.socket(socket.AF_UNIX) as probe:
-                if probe.connect_ex(self._socket_path) == 0:
-                    return
-            await asyncio.sleep(0.01)
-        raise StartupError(
-            f"The embedded etcd exited with status {self._process.returncode}. "
-            f"{self._last_words()} See {self._log}; if its data is damaged, restore a backup."
+        if not await self._process.listens():
+            raise StartupError(f"The embedded etcd has exited. {self._process.why_ended()}")
+        self._has_listened = True
+
+    async def supervise(self) -> None:
+        """Raises StartupError once the replica cannot go on."""
+        while True:
+            await asyncio.sleep(_LOOK_EVERY)
+            if reason := self._why_impossible():
+                self._process.kill()
+                raise StartupError(reason)
+            try:
+                await self._mend()
+                continue
+            except OSError as error:
+                self._last_end = why_unwritable(self._folder, error)
+            except StartupError as error:
+                self._last_end = str(error)
+            log.error("The embedded etcd cannot be kept running. %s", self._last_end)
+            await self._back_off()
+
+    async def _mend(self) -> None:
+        if self._ownership.doubt():
+            return
+        if self._is_due:
+            await self._restart()
+        elif not self._process.is_running():
+            self._is_due, self._last_end = True, self._process.why_ended()
+            log.error(
+                "The embedded etcd has exited, and is started again%s. %s",
+                f" in {self._pause:g} s" if self._pause else "",
+                self._last_end,
+            )
+            await self._back_off()
+        elif self._has_socket():
+            self._has_listened = True
+            if self._last_end and time.monotonic() - self._spawned_at > _SETTLED_AFTER:
+                self._last_end, self._pause = "", 0.0
+            if not (self._folder / "program.json").exists():
+                await asyncio.to_thread(choose_etcd, self._folder / "program.json", self._program)
+        elif self._has_listened:
+            # An etcd that is shutting down removes its socket too.
+            await asyncio.sleep(_LOOK_EVERY)
+            if self._process.is_running():
+                log.warning("The embedded etcd's socket was deleted, so it is started again.")
+                self._is_due = True
+
+    async def _back_off(self) -> None:
+        pause, self._pause = self._pause, min(_LONGEST_PAUSE, 2 * self._pause or 1.0)
+        await asyncio.sleep(pause)
+
+    async def _restart(self) -> None:
+        self._process.kill()
+        if self._program.exists():
+            self._spawn()
+        else:
+            record = self._folder / "program.json"
+            self._program = await asyncio.to_thread(choose_etcd, record, self._configured)
+
+    def _spawn(self) -> None:
+        self._process = EtcdProcess(self._program, self.quota, self._folder, self._data)
+        self._spawned_at = time.monotonic()
+        self._is_due = self._has_listened = False
+
+    def _has_socket(self) -> bool:
+        return (self._folder / etcd_process.SOCKET).exists()
+
+    def _has_lost_data(self) -> bool:
+        data = self._folder / "data"
+        try:
+            is_ours = os.path.samestat(data.stat(), os.fstat(self._data))
+            is_whole = (data / "member/snap/db").exists() and any(
+                name.endswith(".wal") for name in os.listdir(data / "member/wal")
+            )
+        except FileNotFoundError:
+            is_ours, is_whole = data.exists(), False
+        except OSError:
+            return False  # The file system's own trouble may pass.
+        # A new etcd listens before it has made its files.
+        self._had_data |= is_whole
+        return not is_ours or (self._had_data and not is_whole)
+
+    def _why_impossible(self) -> str:
+        if self._ownership.successor:
+            return self._ownership.doubt()
+        # While in doubt, it may be a successor that has moved the data.
+        if (self._ownership.doubt() and self._folder.exists()) or not self._has_lost_data():
+            return ""
+        return (
+            f"The service's data in {self._folder / 'data'} was deleted or moved. Nodes keep "
+            "running. Put the data back or restore a backup, then start the service again; "
+            "without either it starts empty."
         )
 
-    async def revive(self) -> None:
-        if self._process.poll() is not None:
-            log.error("The embedded etcd has exited, and is started again. %s", self._last_words())
-            self._process = self._spawn()
+    def _why_silent(self) -> str:
+        cause = self._process.shortage() or self._last_end
+        return cause or "It is started again if it has exited; see the service's log."
 
-    def stop(self) -> None:
-        self._process.terminate()
-        try:
-            self._process.wait(_STOP_TIMEOUT)
-        except subprocess.TimeoutExpired:
+    def _stop(self) -> None:
+        if self._ownership.doubt():
             self._process.kill()
-            self._process.wait()
-
-    def _spawn(self) -> "subprocess.Popen[bytes]":
-        # A killed etcd leaves its sockets behind, and the next one will not bind over them.
-        for name in (_SOCKET, "peer:0"):
-            (self._folder / name).unlink(missing_ok=True)
-        wrapper = [sys.executable, "-I", "-S", "-c", _DIE_WITH_PARENT, str(os.getpid())]
-        with self._log.open("wb") as output:
-            return subprocess.Popen(
-                [*wrapper, *self._command],
-                cwd=self._folder,
-                # A stray ETCD_* variable could open a port. etcd 3.4 runs on Arm only if told to.
-                env={"ETCD_UNSUPPORTED_ARCH": "arm64"} if os.uname().machine == "aarch64" else {},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-
-    def _last_words(self) -> str:
-        return self._log.read_text(errors="replace").strip().rpartition("\n")[2][:400]
-
-
-def lock_state_folder(state_dir: Path) -> FileLock:
-    lock = FileLock(private_folder(state_dir / "etcd") / "lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise StartupError(
-            f"Another `watchbill serve` is using the state folder {state_dir}. "
-            "Use that one, stop it, or set WATCHBILL_STATE_DIR to another folder."
-        ) from None
-    return lock
+        else:
+            self._process.stop()
+            etcd_process.remove_sockets(self._folder)
 
 
 @contextlib.asynccontextmanager
-async def embedded_etcd(state_dir: Path, config: Config) -> AsyncIterator[Connection]:
-    """The caller holds the state folder's lock."""
-    folder, settings = state_dir / "etcd", config.settings.etcd
+async def embedded_etcd(ownership: Ownership, config: Config) -> AsyncIterator[EmbeddedEtcd]:
+    settings = config.settings.etcd
     if unusable := sorted(settings.model_fields_set & {"ca", "cert", "user"}):
         raise StartupError(
             f"etcd.{unusable[0]} is for an etcd of your own, and none is named. "
             "Set endpoints under [etcd], or give --etcd."
         )
-    configured = settings.program and config.path(settings.program)
     with contextlib.ExitStack() as cleanup:
-        program = choose_etcd(folder / "program.json", configured)
-        # A socket's path ends at 107 bytes. Through a descriptor, the folder's may be any length.
-        descriptor = os.open(folder, os.O_RDONLY)
-        cleanup.callback(os.close, descriptor)
-        socket_path = f"/proc/self/fd/{descriptor}/{_SOCKET}"
-        child = _Child(program, settings.quota, folder, socket_path)
-        cleanup.callback(child.stop)
-        await child.until_listening()
-        async with running(forever("embedded etcd", child.revive, pause=1)):
-            yield Connection([f"unix:{socket_path}"])
+        etcd = EmbeddedEtcd(ownership, config, cleanup)
+        if etcd.quota < settings.quota - 1:
+            log.info(
+                "The embedded etcd's quota is lowered to %s, to fit `ulimit -v`.",
+                format_memory(etcd.quota // 2**20 * 2**20),
+            )
+        await etcd.until_listening()
+        async with running(etcd.supervise()):
+            yield etcd

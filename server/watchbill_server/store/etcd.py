@@ -22,6 +22,7 @@ WRITE_TIMEOUT = 5.0
 _SHRINK_TIMEOUT = 600.0
 _WARN_EVERY = 60.0
 _EMBEDDED = "the embedded etcd"
+_CHECK_QUORUM = "Check that etcd is running and has a quorum, then try again."
 _CHANNEL_OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     ("grpc.max_receive_message_length", -1),
@@ -49,6 +50,10 @@ class Connection:
     key: bytes | None = field(default=None, repr=False)
     user: str = ""
     password: str = field(default="", repr=False)
+    doubt: Callable[[], str] = str
+    """Says why this etcd may no longer be the service's store. Nothing is asked of it then."""
+    why_silent: Callable[[], str] = lambda: _CHECK_QUORUM
+    """Says why it gives no answer, or what to check."""
 
 
 class AccessDeniedError(StoreError):
@@ -86,6 +91,10 @@ class Etcd:
         self._warned_at = -math.inf
         self.full_at = -math.inf
         """When a write was last refused for lack of space, by the monotonic clock."""
+
+    @property
+    def is_embedded(self) -> bool:
+        return self._endpoints[0].name == _EMBEDDED
 
     async def close(self) -> None:
         for endpoint in self._endpoints:
@@ -168,7 +177,11 @@ class Etcd:
 
         async def attempt() -> Any:
             metadata = await self._metadata(endpoint)
-            return await method(endpoint)(request, timeout=timeout, metadata=metadata)
+            self._require_no_doubt()
+            reply = await method(endpoint)(request, timeout=timeout, metadata=metadata)
+            # A write that lands after a successor has copied the data must not be acknowledged.
+            self._require_no_doubt()
+            return reply
 
         with self._translating(endpoint), metrics.timing_etcd(request):
             try:
@@ -179,6 +192,13 @@ class Etcd:
                     raise
                 self._token = None
                 return await attempt()
+
+    def _require_no_doubt(self) -> None:
+        if doubt := self._connection.doubt():
+            raise StoreError(Reason.STORE_UNAVAILABLE, doubt)
+
+    def why_silent(self) -> str:
+        return self._connection.doubt() or self._connection.why_silent()
 
     async def _metadata(self, endpoint: _Endpoint) -> list[tuple[str, str]]:
         if self._token is None:
@@ -206,7 +226,7 @@ class Etcd:
         except grpc.aio.AioRpcError as error:
             if error.code() in _NO_ANSWER and endpoint is self._endpoints[0]:
                 self.move_on()
-            translated = _translate(endpoint.name, error)
+            translated = _translate(endpoint.name, error, self.why_silent)
             if translated.reason is Reason.STORE_FULL:
                 self.full_at = time.monotonic()
                 if self.full_at > self._warned_at + _WARN_EVERY:
@@ -215,7 +235,7 @@ class Etcd:
             raise translated from None
 
 
-def _translate(name: str, error: grpc.aio.AioRpcError) -> StoreError:
+def _translate(name: str, error: grpc.aio.AioRpcError, why_silent: Callable[[], str]) -> StoreError:
     details = (error.details() or error.code().name).rpartition("last error: ")[2]
     if "database space exceeded" in details:
         cure = (
@@ -247,8 +267,9 @@ def _translate(name: str, error: grpc.aio.AioRpcError) -> StoreError:
             f"The service is not admitted by {name} ({details}). Check user and password_file "
             "under [etcd], and that this user may read and write the whole prefix.",
         )
+    # gRPC's words about a socket of ours would only hide the cause.
+    said = "" if name == _EMBEDDED and error.code() in _NO_ANSWER else f" ({details})"
     return StoreError(
         Reason.STORE_UNAVAILABLE,
-        f"The service has no answer from {name} ({details}). "
-        "Check that etcd is running and has a quorum, then try again.",
+        f"The service has no answer from {name}{said}. {why_silent()}",
     )

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
+from watchbill_server import address_space
 from watchbill_server.errors import StartupError
 from watchbill_server.files import write_private
 
@@ -59,7 +61,8 @@ def installed_etcd() -> Path:
     complete = prefix / ".complete"
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{prefix}.lock"):
-        if not complete.exists():
+        if not (complete.exists() and (prefix / "bin" / "etcd").exists()):
+            shutil.rmtree(prefix, ignore_errors=True)
             log.info("Installing etcd from conda-forge into %s. This happens once.", prefix)
             if problem := _install("etcd {}.{}.*".format(*_INSTALLED_SERIES), prefix):
                 shutil.rmtree(prefix, ignore_errors=True)
@@ -77,12 +80,19 @@ def _install(spec: str, prefix: Path) -> str:
     command = [sys.executable, "-c", _INSTALL, spec, str(prefix)]
     try:
         done = subprocess.run(
-            command, cwd="/", capture_output=True, text=True, timeout=_INSTALL_TIMEOUT
+            command,
+            cwd="/",
+            env=os.environ | address_space.thrifty_variables(),
+            capture_output=True,
+            text=True,
+            timeout=_INSTALL_TIMEOUT,
         )
     except subprocess.TimeoutExpired:
         return f"no result after {_INSTALL_TIMEOUT} s"
     if done.returncode == 0:
         return ""
+    if address_space.is_exhausted(done.stderr):
+        raise StartupError(f"etcd cannot be installed. {address_space.advice()}")
     return (done.stderr.strip() or f"exit status {done.returncode}").splitlines()[-1].strip()
 
 
@@ -115,6 +125,8 @@ def _version(program: Path) -> str:
         )
     except (OSError, subprocess.TimeoutExpired):
         return "0.0.0"
+    if address_space.is_exhausted(done.stderr):
+        raise StartupError(f"{program} cannot start. {address_space.advice()}")
     match = re.search(r"etcd Version: (\d+\.\d+\.\d+)", done.stdout)
     return match[1] if match else "0.0.0"
 

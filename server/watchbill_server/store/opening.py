@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator
 
 from watchbill_server.errors import StartupError, StoreError
+from watchbill_server.records.records_pb2 import ReplicaRecord
 from watchbill_server.store.etcd import AccessDeniedError, Connection, Etcd
 from watchbill_server.store.state import FORMAT, FORMAT_KEY, FORMAT_WITH_FEATURES
 from watchbill_server.store.store import Store
@@ -35,6 +36,18 @@ async def open_store(connection: Connection, prefix: str) -> AsyncIterator[Store
         await etcd.close()
 
 
+async def stored_replicas(connection: Connection, prefix: str) -> list[ReplicaRecord]:
+    """Oldest first. It writes nothing."""
+    store = Store(Etcd(connection), prefix)
+    try:
+        await _first_answer(store)
+        await store.load()
+        rows = sorted(store.state.replicas.rows.values(), key=lambda row: row.created)
+        return [row.value for row in rows]
+    finally:
+        await store.etcd.close()
+
+
 async def admits_anyone(connection: Connection, prefix: str) -> bool:
     """Whether our private keys can be read with no certificate and no password."""
     anonymous = Etcd(dataclasses.replace(connection, certificate=None, key=None, user=""))
@@ -57,6 +70,8 @@ async def _first_answer(store: Store) -> bytes | None:
             raise
         except StoreError as error:
             if time.monotonic() > deadline:
+                if store.etcd.is_embedded:
+                    raise
                 raise StartupError(
                     f"{error} Check too the address and its http:// or https://, "
                     "and ca, cert and key under [etcd]."
