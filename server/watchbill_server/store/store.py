@@ -13,6 +13,7 @@ from watchbill_server.errors import Reason, StoreError
 from watchbill_server.records.records_pb2 import EventBatch
 from watchbill_server.store.etcd import AccessDeniedError, Etcd
 from watchbill_server.store.event_log import new_batch_id
+from watchbill_server.store.ledger import Ledger, Summary
 from watchbill_server.store.sharing import SharedCommits
 from watchbill_server.store.state import BARRIER_KEY, FIRST_MIRRORED_KEY, State
 from watchbill_server.store.tables import Change, Put, batches
@@ -25,7 +26,11 @@ _PATIENCE = 4.0
 """Seconds of retrying, which is enough for etcd to elect a new leader."""
 _LIST_PAGE = 2000
 _LIST_TIMEOUT = 30.0
+_CHECK_EVERY = 5.0
+_CHECK_SHARE = 0.01
+"""The most of etcd's time that a replica's checks take, however large the store."""
 _PROGRESS = "progress"
+_DOUBT = "doubt"
 
 
 class Store:
@@ -38,6 +43,7 @@ class Store:
             "key": self._key(FIRST_MIRRORED_KEY),
             "range_end": self._prefix[:-1] + bytes([self._prefix[-1] + 1]),
         }
+        self._ledger = Ledger(self.state)
         self._just_loaded = False
         self._next_sync: asyncio.Task[None] | None = None
         self._syncing = asyncio.Lock()
@@ -72,6 +78,11 @@ class Store:
             raise
         is_watched = any(put and key >= FIRST_MIRRORED_KEY for key, put in change.writes.items())
         await self._catch_up(reply.header.revision, on_its_way=reply.succeeded and is_watched)
+        expected = change.expected.items()
+        if not reply.succeeded and all(self._ledger.revision(key) == at for key, at in expected):
+            # Deciding again would give the same change, unless a key came and went meanwhile.
+            self.state.notices.publish(_DOUBT)
+            raise _behind()
         return bool(reply.succeeded)
 
     async def transact(self, decide: Callable[[], Change | None], *, shared: bool = False) -> None:
@@ -114,17 +125,56 @@ class Store:
             if not self._just_loaded:
                 await self._list()
             self._just_loaded = False
-            watch = self.etcd.watch(**self._mirrored, start_revision=self.state.revision + 1)
-            async with contextlib.aclosing(watch) as replies:
-                async for reply in replies:
-                    self.watching = True
-                    # No await comes between a reply's events, so readers see whole transactions.
-                    for event in reply.events:
-                        self._apply(event.kv, deleted=event.type == rpc.Event.DELETE)
-                        self.state.revision = event.kv.mod_revision
-                    self.state.notices.publish(_PROGRESS)
+            await first_of(self._watch(), self._until_it_differs())
         finally:
             self.watching = False
+
+    async def _watch(self) -> None:
+        watch = self.etcd.watch(**self._mirrored, start_revision=self.state.revision + 1)
+        async with contextlib.aclosing(watch) as replies:
+            async for reply in replies:
+                self.watching = True
+                # No await comes between a reply's events, so readers see whole transactions.
+                for event in reply.events:
+                    self._apply(event.kv, deleted=event.type == rpc.Event.DELETE)
+                    self.state.revision = event.kv.mod_revision
+                self.state.notices.publish(_PROGRESS)
+
+    async def _until_it_differs(self) -> None:
+        """Some releases of etcd leave events out of a watch, with no sign of it."""
+        pause = _CHECK_EVERY
+        with self.state.notices.subscribe(_DOUBT) as doubts:
+            while True:
+                await doubts.next(timeout=pause)
+                with contextlib.suppress(StoreError):
+                    if await self._latest_revision() == self._ledger.checked:
+                        continue
+                    await self.sync()
+                    began = time.monotonic()
+                    if not await self._equals_etcd():
+                        log.warning("etcd's watch has left out a change. Listing all keys again.")
+                        return
+                    pause = max(_CHECK_EVERY, (time.monotonic() - began) / _CHECK_SHARE)
+
+    async def _equals_etcd(self) -> bool:
+        revision, ours = self.state.revision, self._ledger.summary()
+        # The reply's count is of the whole range, before its filter.
+        reply = await self.etcd.range(
+            _LIST_TIMEOUT,
+            **self._mirrored,
+            revision=revision,
+            min_mod_revision=self._ledger.checked + 1,
+            keys_only=True,
+        )
+        written = {self._name(pair.key): pair.mod_revision for pair in reply.kvs}
+        if ours != Summary(reply.count, written):
+            return False
+        self._ledger.confirm(revision)
+        return True
+
+    async def _latest_revision(self) -> int:
+        reply = await self.etcd.range(key=self._key(BARRIER_KEY), count_only=True)
+        return int(reply.header.revision)
 
     async def _list(self) -> None:
         found: list[Any] = []
@@ -141,7 +191,7 @@ class Store:
                 "etcd has gone back in time, as after a restore. "
                 "Stop every replica, and start the first with --after-restore."
             )
-        present = {self._name(pair.key) for pair in found}
+        present = {self._name(pair.key): pair.mod_revision for pair in found}
         for table in self.state.tables.values():
             for row_id in [*table.rows, *table.malformed]:
                 if table.prefix + row_id not in present:
@@ -151,22 +201,27 @@ class Store:
             if rewound or not self._holds(pair):
                 self._apply(pair, deleted=False)
         self.state.revision = request["revision"]
+        self._ledger.restart(self.state.revision, present.items())
 
     def _holds(self, pair: Any) -> bool:
         table, row_id = self.state.locate(self._name(pair.key))
         return bool(table and table.revision(row_id) == pair.mod_revision)
 
     def _apply(self, pair: Any, *, deleted: bool) -> None:
-        table, row_id = self.state.locate(self._name(pair.key))
-        if table and deleted:
-            table.remove(row_id)
-        elif table:
-            table.store(row_id, pair.value, pair.create_revision, pair.mod_revision, pair.lease)
+        key = self._name(pair.key)
+        table, row_id = self.state.locate(key)
+        if deleted:
+            self._ledger.note_delete(key)
+            if table:
+                table.remove(row_id)
+        else:
+            self._ledger.note_put(key, pair.mod_revision)
+            if table:
+                table.store(row_id, pair.value, pair.create_revision, pair.mod_revision, pair.lease)
 
     async def _sync(self, deadline: float) -> None:
         async def attempt() -> None:
-            reply = await self.etcd.range(key=self._key(BARRIER_KEY), count_only=True)
-            await self._catch_up(reply.header.revision)
+            await self._catch_up(await self._latest_revision())
 
         async with self._syncing:
             # Callers from here on need a read that starts after they came.
@@ -187,9 +242,7 @@ class Store:
         if not await self.state.notices.until(arrived, _PROGRESS, timeout=_PATIENCE):
             if self.watching:
                 self.etcd.move_on()
-            raise StoreError(
-                Reason.STORE_UNAVAILABLE, "This replica is behind etcd. Try again, on any replica."
-            )
+            raise _behind()
 
     async def _prompt_watch(self) -> None:
         """On a shared etcd, the latest revision may belong to a key that we do not watch.
@@ -230,6 +283,12 @@ class Store:
 
     def _name(self, key: bytes) -> str:
         return key[len(self._prefix) :].decode("latin-1")
+
+
+def _behind() -> StoreError:
+    return StoreError(
+        Reason.STORE_UNAVAILABLE, "This replica is behind etcd. Try again, on any replica."
+    )
 
 
 async def _patiently(attempt: Callable[[], Awaitable[T]], deadline: float) -> T:
