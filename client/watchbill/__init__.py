@@ -5,7 +5,13 @@ command line start quickly.
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING
+
+# gRPC's own resolver, c-ares, knows nothing of NSS. gRPC reads this once, when a process makes its
+# first channel. It stays out of `os.environ`, from which jobs and commands get their environment.
+if "GRPC_DNS_RESOLVER" not in os.environ:
+    os.putenv("GRPC_DNS_RESOLVER", "native")
 
 __all__ = [
     "AbstractClusterBackend",

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -60,6 +61,9 @@ class Channel:
         else:
             credentials = grpc.ssl_channel_credentials(settings.ca)
             self._channel = grpc.aio.secure_channel(target, credentials, _OPTIONS)
+        # gRPC has read what the package set on import. The program's children should not have it.
+        if "GRPC_DNS_RESOLVER" not in os.environ:
+            os.unsetenv("GRPC_DNS_RESOLVER")
 
     @contextlib.asynccontextmanager
     async def open(self, request: Message, timeout: float | None = None) -> AsyncIterator[Any]:
