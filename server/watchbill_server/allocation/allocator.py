@@ -5,9 +5,16 @@ import math
 import time
 from collections.abc import Iterator
 
-from watchbill_server.allocation import leaderless, leadership, lifecycle, requests, sets
+from watchbill_server.allocation import (
+    leaderless,
+    leadership,
+    lifecycle,
+    requests,
+    set_restarts,
+    sets,
+)
 from watchbill_server.allocation.apps import applying, endings
-from watchbill_server.allocation.nodes import find_node, write_node
+from watchbill_server.allocation.nodes import find_node, request_of, write_node
 from watchbill_server.allocation.scout import Scout
 from watchbill_server.allocation.tags import random_id
 from watchbill_server.errors import Reason, ServiceError
@@ -78,7 +85,7 @@ class Allocator:
 
     async def release(self, seen: NodeRecord) -> list[str]:
         """Gives the ids of the nodes that go. A set is all or nothing, so a rank takes the rest."""
-        if seen.node.node_set and not has_ended(seen.node):
+        if seen.node.node_set:
             return await self.release_request(request_key_of(seen.node))
 
         def decide() -> Change | None:
@@ -125,14 +132,14 @@ class Allocator:
         key, together = request_key_of(node), whole_set and bool(node.node_set)
         if node.reason not in lifecycle.RELEASES:
             leaderless.require_restartable(state, seen)
-        if incarnation in (0, node.incarnation) and not _is_fresh(seen):
-            others = [one.node for one in requests.nodes_of(state, key) if together and one != seen]
+        is_under_way = _is_fresh(seen) and (not together or set_restarts.began_with_set(seen))
+        if incarnation in (0, node.incarnation) and not is_under_way:
             if node.state == lifecycle.STOPPING:
                 await self.until_ended([node.id])
-            # The named node comes last, so that a repeated call finishes what was cut short.
-            await self._store.transact_all(
-                lambda: (_restart(state, one.id, one.incarnation) for one in (*others, node))
-            )
+            if together:
+                await self._store.transact_all(lambda: _restart_set(state, seen))
+            else:
+                await self._store.transact(lambda: _restart(state, node.id, node.incarnation))
         if together:
             await self.until_set(key, complete=False)
         return await self.until_ready(node.id)
@@ -174,28 +181,45 @@ def _restart(state: State, node_id: str, incarnation: int) -> Change:
     node, key = record.node, request_key_of(record.node)
     if node.incarnation != incarnation or _is_fresh(record):
         return Change()
-    if node.node_set and has_ended(node):
-        raise ServiceError(
-            Reason.NODE_SET_NOT_RUNNING,
-            f"Rank {node.rank} of {node.node_set} has ended, and a rank cannot have a job of its "
-            "own, so nothing was restarted. Create a new set.",
-            node_id,
-        )
-    if state.requests[key].ending.reason or node.reason in lifecycle.RELEASES:
-        raise ServiceError(
-            Reason.NODE_RELEASED,
-            f"The node {node_id} was released, so it cannot be reconstructed. "
-            "Request a new worker.",
-            node_id,
-        )
-    if node.state == lifecycle.STOPPING:
-        raise _failure(record)
+    _check_restart(state, record)
     fresh = lifecycle.restart(record, time.time(), in_place=not has_ended(node))
     if has_ended(node):
         # Its count has made up for it, and must not now drop a healthy node in its favour.
         fresh.node.kept = False
         fresh.ClearField("keeping")
     return write_node(state, fresh).expect(state.requests, key)
+
+
+def _restart_set(state: State, seen: NodeRecord) -> Iterator[Change]:
+    """Rank 0 comes first. A rank that ends after that write is left out."""
+    key, restarts = request_key_of(seen.node), seen.set_restarts + 1
+    ranks = requests.nodes_of(state, key)
+    if ranks and ranks[0].set_restarts < restarts:
+        for record in ranks:
+            _check_restart(state, record)
+    for record in ranks:
+        if (change := set_restarts.join(state, record, restarts, time.time())).writes:
+            yield change.expect(state.requests, key)
+
+
+def _check_restart(state: State, record: NodeRecord) -> None:
+    node = record.node
+    if node.node_set and has_ended(node):
+        raise ServiceError(
+            Reason.NODE_SET_NOT_RUNNING,
+            f"Rank {node.rank} of {node.node_set} has ended, and a rank cannot have a job of its "
+            "own, so nothing was restarted. Create a new set.",
+            node.id,
+        )
+    if request_of(state, record).ending.reason or node.reason in lifecycle.RELEASES:
+        raise ServiceError(
+            Reason.NODE_RELEASED,
+            f"The node {node.id} was released, so it cannot be reconstructed. "
+            "Request a new worker.",
+            node.id,
+        )
+    if node.state == lifecycle.STOPPING:
+        raise _failure(record)
 
 
 def _is_staying(record: NodeRecord) -> bool:

@@ -7,7 +7,7 @@ from watchbill._addresses import parse_address
 from watchbill.runner.v1.runner_pb2 import Assignment
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.access.credentials import node_token
-from watchbill_server.allocation import lifecycle, queues
+from watchbill_server.allocation import lifecycle, queues, set_restarts
 from watchbill_server.allocation.apps.groups import is_told_supervisor
 from watchbill_server.allocation.nodes import template_of
 from watchbill_server.membership.directory import supervisor_addresses
@@ -22,8 +22,13 @@ _PASSED_ON = set(Assignment.DESCRIPTOR.fields_by_name) - {"env", "walltime"}
 def obstacle(state: State, record: NodeRecord) -> Cause | None:
     """What the node's command must wait for, if anything."""
     node = record.node
-    if node.node_set and node.incarnation == 1 and not _is_its_turn(state, record):
-        return Cause(reason="waiting_for_ranks", message="Waiting for the other ranks of its set.")
+    if node.node_set and set_restarts.began_with_set(record) and not _is_its_turn(state, record):
+        awaited = (
+            "the old ranks of its set to end"
+            if record.set_restarts
+            else "the other ranks of its set"
+        )
+        return Cause(reason="waiting_for_ranks", message=f"Waiting for {awaited}.")
     if _needs_supervisor(state, record) and not supervisor_addresses(state, node.app):
         message = f"Its command needs {{supervisor}}, and the app {node.app} has none ready."
         return Cause(reason="waiting_for_supervisor", message=message)
@@ -40,11 +45,17 @@ def obstacle_topics(state: State, record: NodeRecord) -> Iterator[Topic]:
         yield state.nodes.topic(state.jobs[record.job].node_ids[0])
 
 
+def due(record: NodeRecord) -> tuple[int, bool]:
+    """The incarnation that its runner is to be told of, and whether to stop it."""
+    if set_restarts.must_stop_predecessor(record):
+        return record.node.incarnation - 1, True
+    return record.node.incarnation, record.node.state == lifecycle.STOPPING
+
+
 def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assignment:
     node = record.node
-    assignment = Assignment(
-        node_id=node.id, incarnation=node.incarnation, stop=node.state == lifecycle.STOPPING
-    )
+    incarnation, stop = due(record)
+    assignment = Assignment(node_id=node.id, incarnation=incarnation, stop=stop)
     assignment.stop_grace.FromMilliseconds(int(stop_grace * 1000))
     if assignment.stop:
         return assignment
@@ -83,20 +94,16 @@ def _needs_supervisor(state: State, record: NodeRecord) -> bool:
 
 
 def _is_its_turn(state: State, record: NodeRecord) -> bool:
-    """Rank 0 starts once every rank has a runner, and the others once its address is known."""
+    """Rank 0 starts once every rank can, and the others once its address is known."""
     if record.node.rank == 0:
         ranks = map(state.nodes.get, state.jobs[record.job].node_ids)
-        return all(rank and rank.node.state == lifecycle.STARTING for rank in ranks)
-    leader = _leader(state, record)
+        return all(rank and set_restarts.is_ready_for(rank, record.set_restarts) for rank in ranks)
+    leader = set_restarts.leader_of(state, record)
     return bool(
         leader
-        and leader.given_address
+        and leader.node.pid
         and (leader.node.state == lifecycle.STARTING or lifecycle.has_delivered(leader))
     )
-
-
-def _leader(state: State, record: NodeRecord) -> NodeRecord | None:
-    return state.nodes.get(state.jobs[record.job].node_ids[0])
 
 
 def _lasting_supervisors(state: State, app: str) -> list[str]:
@@ -122,7 +129,7 @@ def _meeting_points(state: State, record: NodeRecord) -> dict[str, str]:
         points["supervisor"] = max(
             supervisors, key=lambda one: zlib.crc32(f"{node.id}{one}".encode())
         )
-    if node.rank and (leader := _leader(state, record)):
+    if node.rank and (leader := set_restarts.leader_of(state, record)):
         address = parse_address(leader.given_address)
         points["leader_host"], points["leader_port"] = address.host, str(address.port)
     return points

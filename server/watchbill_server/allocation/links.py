@@ -1,8 +1,10 @@
 """One runner's stream, and the questions that are asked of the runner over it."""
 
 import asyncio
+import contextlib
 import itertools
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+import math
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 
 from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill_server.store.holdings import runner_subject
@@ -10,6 +12,7 @@ from watchbill_server.store.notices import Subscription
 from watchbill_server.tasks import first_of
 
 Send = Callable[[pb.AttachResponse], Awaitable[None]]
+Messages = AsyncGenerator[pb.AttachRequest, None]
 
 
 class Link:
@@ -23,13 +26,15 @@ class Link:
         """The incarnation last sent, and whether that was to stop it."""
         self.assigned_at = 0
         """The revision at which the running incarnation was sent, if that was on this stream."""
+        self.assigned_time = -math.inf
+        """When the last assignment was sent, by the monotonic clock."""
         self.servers: list[str] = []
         self._outbox: asyncio.Queue[pb.AttachResponse] = asyncio.Queue()
         self._answers: dict[int, asyncio.Future[pb.AttachRequest | None]] = {}
         self._ids = itertools.count(1)
         self._closed = False
 
-    async def run(self, messages: AsyncIterator[pb.AttachRequest], send: Send) -> None:
+    async def run(self, messages: Messages, send: Send) -> None:
         """Carries messages both ways, until the runner hangs up or has been sent a dismissal.
 
         One task does all the writing, since cancelling a write would break the whole stream.
@@ -74,14 +79,16 @@ class Link:
         finally:
             del self._answers[question_id]
 
-    async def _listen(self, messages: AsyncIterator[pb.AttachRequest]) -> None:
-        async for message in messages:
-            if message.HasField("report"):
-                self.report = message.report
-                self.changes.mark()
-            answer = self._answers.get(message.log_chunk.id or message.exec_output.id)
-            if answer and not answer.done():
-                answer.set_result(message)
+    async def _listen(self, messages: Messages) -> None:
+        # Only the task that reads a generator may close it: any other could find it still running.
+        async with contextlib.aclosing(messages):
+            async for message in messages:
+                if message.HasField("report"):
+                    self.report = message.report
+                    self.changes.mark()
+                answer = self._answers.get(message.log_chunk.id or message.exec_output.id)
+                if answer and not answer.done():
+                    answer.set_result(message)
 
     async def _speak(self, send: Send) -> None:
         while True:

@@ -1,20 +1,26 @@
 """Reads a node's output: from its runner while that lives, and afterwards from the store."""
 
 import asyncio
+import contextlib
+import math
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 
+from watchbill.runner.v1.runner_pb2 import LogChunk
 from watchbill.v1.cluster_pb2 import StreamLogsResponse
+from watchbill_server.allocation.log_readers import Reader
 from watchbill_server.allocation.nodes import find_node
 from watchbill_server.allocation.runners import RECONNECT_PATIENCE, Runners
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import ArchivedLog, NodeRecord
+from watchbill_server.store.notices import Subscription
 from watchbill_server.store.state import ARCHIVE_PREFIX, has_ended
 from watchbill_server.store.store import Store
 
-Relay = Callable[[str, int], AsyncIterator[StreamLogsResponse]]
+Relay = Callable[[str, int], AsyncGenerator[StreamLogsResponse, None]]
 """Reads from an offset through the replica at an address."""
 
+_Piece = LogChunk | StreamLogsResponse
 _LONG_POLL = 10.0
 
 
@@ -28,49 +34,68 @@ class Logs:
         self, node_id: str, offset: int, follow: bool, relay: Relay | None
     ) -> AsyncGenerator[StreamLogsResponse, None]:
         """With no relay, this is itself a relayed call, and gives up if the runner is elsewhere."""
-        state = self._state
-        deadline = time.monotonic() + RECONNECT_PATIENCE
-        topics = (state.nodes.topic(node_id), (self._runners, node_id))
-        with state.notices.subscribe(*topics) as changes:
-            while True:
-                record = find_node(state, "", node_id)
-                link = self._runners.links.get(node_id)
-                if not record.runner_id:
-                    if piece := await self._archived(record, offset):
-                        offset = piece.offset + len(piece.data)
-                        yield piece
-                    if not follow or has_ended(record.node):
-                        return
-                    await changes.next()
-                elif link:
-                    stop_at = None
-                    while chunk := await link.read_log(offset, _LONG_POLL if follow else 0):
-                        if chunk.data:
-                            offset = chunk.offset + len(chunk.data)
-                            yield StreamLogsResponse(data=chunk.data, offset=chunk.offset)
-                        stop_at = chunk.end if stop_at is None else stop_at
-                        if not follow and (offset >= stop_at or not chunk.data):
-                            return
-                    deadline = time.monotonic() + RECONNECT_PATIENCE
-                    await asyncio.sleep(0)
-                elif peer := self._runners.holder_elsewhere(record):
-                    if not relay:
-                        raise unreachable(node_id)
-                    async for piece in relay(peer, offset):
-                        yield piece
-                    return
-                elif time.monotonic() < deadline:
-                    await changes.next(timeout=0.1)
-                else:
-                    raise unreachable(node_id)
+        topics = (self._state.nodes.topic(node_id), (self._runners, node_id))
+        with (
+            self._state.notices.subscribe(*topics) as changes,
+            self._runners.log_readers.reading(node_id, offset) as reader,
+        ):
+            pieces = self._pieces(node_id, reader, changes, follow, relay)
+            async with contextlib.aclosing(pieces):
+                async for piece in pieces:
+                    # Pieces from different sources may overlap.
+                    start = max(piece.offset, reader.offset)
+                    if data := piece.data[start - piece.offset :]:
+                        reader.offset = start + len(data)
+                        yield StreamLogsResponse(data=data, offset=start)
 
-    async def _archived(self, record: NodeRecord, offset: int) -> StreamLogsResponse | None:
+    async def _pieces(
+        self, node_id: str, reader: Reader, changes: Subscription, follow: bool, relay: Relay | None
+    ) -> AsyncGenerator[_Piece, None]:
+        deadline, end = time.monotonic() + RECONNECT_PATIENCE, math.inf
+        while reader.offset < end:
+            record = find_node(self._state, "", node_id)
+            link = self._runners.links.get(node_id)
+            if reader.saved:
+                yield reader.saved.popleft()
+            elif link and (record.runner_id or reader.offset < record.log_end):
+                wait = _LONG_POLL if follow and record.runner_id else 0
+                chunk = await link.read_log(reader.offset, wait)
+                deadline = time.monotonic() + RECONNECT_PATIENCE
+                if chunk is None:
+                    await asyncio.sleep(0)
+                    continue
+                if reader.offset < min(chunk.offset, record.log_end):
+                    # The store has the end of what the node's earlier job wrote.
+                    archived = await self._archived(record, reader.offset)
+                    if archived.offset < chunk.offset:
+                        yield archived
+                yield chunk
+                if not follow:
+                    end = min(end, chunk.end)
+            elif not record.runner_id:
+                yield await self._archived(record, reader.offset)
+                if not follow or has_ended(record.node):
+                    return
+                await changes.next()
+                deadline = time.monotonic() + RECONNECT_PATIENCE
+            elif peer := self._runners.holder_elsewhere(record):
+                if not relay:
+                    raise unreachable(node_id)
+                async with contextlib.aclosing(relay(peer, reader.offset)) as relayed:
+                    async for piece in relayed:
+                        yield piece
+                return
+            elif time.monotonic() < deadline:
+                await changes.next(timeout=0.1)
+            else:
+                raise unreachable(node_id)
+
+    async def _archived(self, record: NodeRecord, offset: int) -> StreamLogsResponse:
+        """All that the store keeps, or nothing if that ends before the offset."""
         if offset >= record.log_end:
-            return None
+            return StreamLogsResponse()
         log = ArchivedLog.FromString(await self._store.read(ARCHIVE_PREFIX + record.node.id) or b"")
-        start = log.end - len(log.data)
-        data = log.data[max(0, offset - start) :]
-        return StreamLogsResponse(data=data, offset=max(start, offset)) if data else None
+        return StreamLogsResponse(data=log.data, offset=log.end - len(log.data))
 
 
 def unreachable(node_id: str) -> ServiceError:

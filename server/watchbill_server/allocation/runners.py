@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import copy
 import time
-from collections.abc import AsyncIterator
 from itertools import islice
 
 from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill.v1.member_pb2 import MEMBER_STATE_READY, ROLE_SUPERVISOR, Member
-from watchbill_server.allocation import assignments, lifecycle, probes, reports, slots
-from watchbill_server.allocation.links import Link, Send
+from watchbill_server.allocation import assignments, lifecycle, probes, reports, set_restarts, slots
+from watchbill_server.allocation.links import Link, Messages, Send
+from watchbill_server.allocation.log_readers import LogReaders
 from watchbill_server.allocation.nodes import template_of, write_node
 from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.records.records_pb2 import NodeRecord
@@ -24,6 +24,8 @@ from watchbill_server.tasks import Start, first_of
 
 RECONNECT_PATIENCE = 5.0
 """Seconds that a call waits for a runner that is between replicas."""
+_RELAY_SECONDS = 1.0
+"""From a command's start until a reader that waited for it on another replica has come here."""
 
 
 class Runners:
@@ -32,6 +34,7 @@ class Runners:
     ) -> None:
         self.links: dict[str, Link] = {}
         """By node id."""
+        self.log_readers = LogReaders()
         self._store = store
         self._state = store.state
         self._holdings = holdings
@@ -39,9 +42,7 @@ class Runners:
         self._replica = replica
         self._stop_grace = stop_grace
 
-    async def serve(
-        self, tag: str, hello: pb.Hello, messages: AsyncIterator[pb.AttachRequest], send: Send
-    ) -> None:
+    async def serve(self, tag: str, hello: pb.Hello, messages: Messages, send: Send) -> None:
         """Returns when the runner hangs up, or has been dismissed."""
         state = self._state
         # A dismissal is final, so it must not rest on an old view.
@@ -99,6 +100,10 @@ class Runners:
                 await self._assign(link)
                 await link.changes.next()
             raise _moved()
+        except reports.DismissedError:
+            relayed_by = link.assigned_time + _RELAY_SECONDS if len(state.replicas.rows) > 1 else 0
+            await self.log_readers.save(node_id, link, wait=max(0, relayed_by - time.monotonic()))
+            raise
         finally:
             if self.links.get(node_id) is link:
                 del self.links[node_id]
@@ -146,10 +151,14 @@ class Runners:
         return reports.node_of_rank(self._state, link.tag, link.hello.rank)
 
     def _absorb(self, link: Link) -> Change:
-        record = self._record(link)
-        return reports.absorb(
-            self._state, record, link.report, self._registered_at(link, record), time.time()
-        )
+        state, record, report, now = self._state, self._record(link), link.report, time.time()
+        if (change := set_restarts.advance(state, record, report, now)).writes:
+            return change
+        change = reports.absorb(state, record, report, self._registered_at(link, record), now)
+        if record.node.node_set and report.phase == pb.PHASE_ENDED:
+            # A command that ended because a restart had stopped its peers has not failed.
+            change.expect(state.nodes, state.jobs[link.tag].node_ids[0])
+        return change
 
     def _registered_at(self, link: Link, record: NodeRecord) -> str:
         """The program is known by its node's token, or else by the address that it was given."""
@@ -172,9 +181,9 @@ class Runners:
         node = record.node
         if link.report.phase == pb.PHASE_ENDED and node.reason == lifecycle.JOB_ENDED:
             raise reports.DismissedError("Its report is stored.")
-        stop = node.state == lifecycle.STOPPING
-        has_it = link.report.incarnation >= node.incarnation and not stop
-        if has_it or link.assigned == (node.incarnation, stop):
+        incarnation, stop = assignments.due(record)
+        has_it = link.report.incarnation >= incarnation and not stop
+        if has_it or link.assigned == (incarnation, stop):
             return
         if not stop and (obstacle := assignments.obstacle(state, record)):
             waiting = copy.copy(record)
@@ -188,7 +197,8 @@ class Runners:
         if cause := reports.too_old(link.hello, assignment):
             await self._store.commit(write_node(state, lifecycle.stop(record, cause, time.time())))
             return
-        link.assigned, link.assigned_at = (node.incarnation, stop), state.revision
+        link.assigned, link.assigned_at = (incarnation, stop), state.revision
+        link.assigned_time = time.monotonic()
         link.send(pb.AttachResponse(assignment=assignment))
 
     def _send_servers(self, link: Link) -> None:

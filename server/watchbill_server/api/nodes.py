@@ -1,7 +1,7 @@
 """ClusterService's RPCs that read nodes."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from typing import Any, Protocol
 
 from watchbill.v1 import cluster_pb2 as pb
@@ -110,7 +110,7 @@ class NodeHandlers:
             raise checks.invalid("offset", "it is negative; give 0 for the start")
         node_id = (await named_node(self._store, request, call.caller)).node.id
 
-        def relay(replica: str, offset: int) -> AsyncIterator[pb.StreamLogsResponse]:
+        def relay(replica: str, offset: int) -> AsyncGenerator[pb.StreamLogsResponse, None]:
             onward = pb.StreamLogsRequest(node=node_id, follow=request.follow, offset=offset)
             gone = logs.unreachable(node_id)
             return self._relay.forward(call, replica, onward, pb.StreamLogsResponse, gone)

@@ -1,7 +1,5 @@
 """RunnerService."""
 
-import contextlib
-
 from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill_server.allocation.runners import Runners
 from watchbill_server.api import checks
@@ -18,11 +16,11 @@ class RunnerHandlers:
     @needs(A_JOB)
     async def attach(self, call: Call[pb.AttachRequest]) -> None:
         self._presence.require_healthy()
-        async with contextlib.aclosing(call.messages()) as messages:
-            hello = (await anext(messages, pb.AttachRequest())).hello
-            if not (
-                checks.identifier("runner_id", hello.runner_id)
-                and checks.identifier("job_id", hello.job_id)
-            ):
-                raise checks.invalid("hello", "send it first, with runner_id and job_id")
-            await self._runners.serve(call.caller.job_tag, hello, messages, call.send)
+        messages = call.messages()
+        hello = (await anext(messages, pb.AttachRequest())).hello
+        if not (
+            checks.identifier("runner_id", hello.runner_id)
+            and checks.identifier("job_id", hello.job_id)
+        ):
+            raise checks.invalid("hello", "send it first, with runner_id and job_id")
+        await self._runners.serve(call.caller.job_tag, hello, messages, call.send)
