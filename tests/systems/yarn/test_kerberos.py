@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import HTTP_SERVER, fetch, is_running
+from tests.support import HTTP_SERVER, fetch, is_running, run_cli
 from tests.systems.batch import machines
 from tests.systems.batch.machines import LOGIN, LOGIN_IP, USER
 from tests.systems.batch.scheduler import PATIENCE
@@ -109,12 +109,14 @@ def test_a_keytab_gets_a_worker_and_each_lack_is_named(secure_hadoop, realm, own
     found = findings(service)
     assert 'set auth = "kerberos"' in found["simple"]["message"]
     assert "Run kinit" in found["hpc"]["message"]
+    assert "cannot drive hpc. There is no valid Kerberos" in run_cli(service, "status").stdout
 
     (tmp_path / "user.keytab").rename(keytab)
     until(lambda: "Registered with ResourceManager" in hadoop.log("node1"))
     with service.client() as client:
         node = client.request_worker("app", command=HTTP_SERVER, timeout=PATIENCE)
         assert fetch(node.address)
+        until(lambda: not any("Kerberos" in one for one in client.get_status().warnings))
         client.release_worker("app", node.id)
         until(lambda: not is_running(node.pid) and not client.list_jobs())
     assert f"user={USER},queue=" in until(lambda: summary_in(hadoop.log("rm0")))
