@@ -102,6 +102,9 @@ class DriverContract:
         bench.cancel_until_ended(other, stored)
         bench.until_unlisted(handle.tag)
 
+    def test_a_machine_that_can_submit_lacks_no_prerequisite(self, bench: Bench) -> None:
+        assert not bench.driver().missing_prerequisite()
+
     def test_jobs_with_another_prefix_are_not_seen(self, bench: Bench) -> None:
         # It holds our prefix, but does not start with it.
         theirs = f"x{bench.prefix}"
