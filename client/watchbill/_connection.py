@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import Message
 
+from watchbill import _address_space as address_space
 from watchbill import _background as background
 from watchbill import _errors as errors
 from watchbill._background import Closer, Errand, from_background, in_background
@@ -32,6 +33,8 @@ class Connection:
     """Its calls may be awaited on any loop."""
 
     def __init__(self, channels: Channels, wait_for_service: float, outage_timeout: float) -> None:
+        if not (background.is_running() or address_space.economize()):
+            raise errors.ConfigurationError(address_space.advice(), reason="ADDRESS_SPACE_LOW")
         self.channels = channels
         self.wait_for_service = wait_for_service
         self.outage_timeout = outage_timeout

@@ -7,6 +7,7 @@ import pytest
 
 from tests.store.starting import refusal
 from tests.store.test_embedded import etcd_of
+from tests.support import run_cli
 from watchbill_server.store.embedded import fitting_quota
 
 GIB = 2**30
@@ -34,6 +35,11 @@ def test_a_limit_that_is_too_low_is_named(tmp_path):
     assert "`ulimit -v` limits each process to 256" in refusal(
         tmp_path, env=limited(tmp_path, GIB // 4)
     )
+
+
+def test_a_client_names_it_too(service, tmp_path):
+    env = service.env | limited(tmp_path, 160 * 2**20)
+    assert "`ulimit -v`" in run_cli(service, "status", env=env, check=False).stderr
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING
 import click
 import platformdirs
 
+from watchbill import _address_space as address_space
 from watchbill._addresses import Address, parse_address
-from watchbill_server import address_space
 
 if TYPE_CHECKING:
     from watchbill_server.replica import Options
+
+_LEAST_ROOM = 512 * 2**20
 
 
 def _address(_: click.Context, __: click.Parameter, text: str | None) -> Address | None:
@@ -76,7 +78,7 @@ def serve(
     Example:
       watchbill serve --listen 127.0.0.1:7400
     """
-    if not address_space.economize():
+    if not address_space.economize(_LEAST_ROOM):
         raise click.ClickException(f"The service cannot start. {address_space.advice()}")
     _quieten_grpc()
     from watchbill_server.config import load_config

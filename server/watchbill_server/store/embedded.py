@@ -7,8 +7,8 @@ import os
 import time
 from collections.abc import AsyncIterator
 
+from watchbill import _address_space as address_space
 from watchbill._values import format_memory
-from watchbill_server import address_space
 from watchbill_server.config import Config
 from watchbill_server.errors import StartupError
 from watchbill_server.files import private_folder, why_unwritable

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from watchbill_server import address_space
+from watchbill import _address_space as address_space
 from watchbill_server.files import full_disk
 
 SOCKET = "client:0"

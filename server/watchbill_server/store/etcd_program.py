@@ -12,7 +12,7 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
-from watchbill_server import address_space
+from watchbill import _address_space as address_space
 from watchbill_server.errors import StartupError
 from watchbill_server.files import write_private
 

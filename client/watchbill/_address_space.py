@@ -1,15 +1,17 @@
-"""Fits the service under `ulimit -v`, which login nodes set.
+"""Fits the service and clients under `ulimit -v`, which login nodes set.
 
 That limit counts what is only reserved. glibc reserves 64 MiB for each thread that allocates, up
 to eight times a core, and Go and Rust start a thread for each core.
 """
 
-import ctypes
-import resource
+import os
+import sys
 
 from watchbill._values import format_memory
 
-_LEAST = 2**30
+if sys.platform == "linux":
+    import resource
+
 _ARENAS = 2
 _THREADS = "4"
 _M_ARENA_MAX = -8
@@ -25,18 +27,31 @@ _SIGNS = (
 
 
 def limit() -> int | None:
+    if sys.platform != "linux":
+        return None
     soft, _ = resource.getrlimit(resource.RLIMIT_AS)
     return None if soft == resource.RLIM_INFINITY else soft
 
 
-def economize() -> bool:
-    """Call it before any thread starts. False if the limit is too low even so."""
+def _room_for_grpc() -> int:
+    """Its threads' stacks, and a little more. It hangs if it cannot start one."""
+    threads = min(16, max(4, os.cpu_count() or 1)) + 5
+    stack, _ = resource.getrlimit(resource.RLIMIT_STACK)
+    return threads * (2 * 2**20 if stack == resource.RLIM_INFINITY else stack) + 96 * 2**20
+
+
+def economize(spare: int = 0) -> bool:
+    """Call it before gRPC starts. False if the limit has no room for gRPC and `spare` bytes."""
     if (most := limit()) is None:
         return True
+    import ctypes
+
     # Unlike the variable, this does not reach nodes. Only glibc has it, and needs it.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, _ARENAS)
-    return most >= _LEAST
+    with open("/proc/self/statm") as sizes:
+        used = int(sizes.read().split()[0]) * resource.getpagesize()
+    return used + _room_for_grpc() + spare <= most
 
 
 def thrifty_variables() -> dict[str, str]:
