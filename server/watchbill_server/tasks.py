@@ -76,9 +76,9 @@ async def first_of(*works: Coroutine[Any, Any, T]) -> T:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for task in tasks:
-            task.add_done_callback(ignore_outcome)
             task.cancel()
-        await asyncio.wait(tasks)
+        # Unlike `wait`, this outlasts the tasks even if it is cancelled itself.
+        await asyncio.gather(*tasks, return_exceptions=True)
     return next(task for task in tasks if task in done).result()
 
 

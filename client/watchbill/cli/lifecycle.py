@@ -69,7 +69,10 @@ def release(names: Sequence[str], app: str | None, as_json: bool, server: str | 
                 if options.is_set_id(name):
                     client.free_node_set(node.app, name, no_wait=True)
                 else:
-                    client.release_worker(node.app, node.id, no_wait=True)
+                    # A rank takes the rest of its set with it.
+                    nodes = _distinct(
+                        [nodes, client.release_worker(node.app, node.id, no_wait=True)]
+                    )
                 recorded += 1
             nodes = until_ended(client, nodes, f"Stopping {counted(len(nodes), 'node')}")
         except BaseException:
