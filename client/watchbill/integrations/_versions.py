@@ -37,7 +37,8 @@ def _numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)]
 
 
-DASK = Requirement("distributed", "distributed", "2025.1")
+# Before this, a client drops a cancellation that has a reason, and its futures wait for ever.
+DASK = Requirement("distributed", "distributed", "2025.3")
 JOBMON = Requirement("jobmon.core", "jobmon-core", "3.2")
 MARS = Requirement("mars", "pymars", "0.9")
 RAY = Requirement("ray", "ray", "2.52")

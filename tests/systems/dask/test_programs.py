@@ -31,12 +31,17 @@ print("All have joined", flush=True)
 input()
 """
 WAITS_IN_VAIN = """
+import concurrent.futures
 import distributed
 from watchbill.integrations.dask import WatchbillCluster
 
 try:
     WatchbillCluster().wait_for_workers(1, 0.1)
 except distributed.TimeoutError as error:
+    print(error)
+try:
+    distributed.Client(WatchbillCluster(1, python="/no/python")).submit(abs, 1).result(120)
+except concurrent.futures.CancelledError as error:
     print(error)
 """
 
@@ -62,10 +67,11 @@ def test_the_manuals_example_computes_and_leaves_nothing(site, operator, environ
     }
 
 
-def test_the_oldest_dask_gets_its_own_kind_of_timeout_with_the_cause(site):
+def test_the_oldest_dask_says_why_no_worker_comes(site):
     command = [ROOT / ".envs/dask-oldest/bin/python", "-c", WAITS_IN_VAIN]
     done = subprocess.run(command, env=site.env, capture_output=True, text=True)
     assert done.stdout.startswith("Only 0/1 workers arrived after 0.1 s (no more"), done.stderr
+    assert "/no/python" in done.stdout, done.stderr
 
 
 def test_the_manual_describes_every_argument():
