@@ -1,13 +1,15 @@
 """Writes files that only the service's own account may read, and says why that fails."""
 
+import asyncio
 import contextlib
 import errno
 import os
 import stat
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection
 from pathlib import Path
 
+from watchbill_server.errors import Reason, StoreError
 from watchbill_server.tasks import forever
 
 
@@ -17,15 +19,20 @@ def private_folder(path: Path) -> Path:
     return path
 
 
-async def keep_folders(paths: Sequence[Path]) -> None:
-    """Makes them again if they are deleted, since jobs that are already submitted write there."""
+async def keep_state_folder(state_dir: Path, clusters: Collection[str]) -> None:
+    """Makes deleted folders again, since submitted jobs write there, and reports a full disk."""
 
-    async def step() -> None:
-        for path in paths:
-            if not path.exists():
-                private_folder(path)
+    def look() -> None:
+        try:
+            for path in state_dir, *(state_dir / "clusters" / name for name in clusters):
+                path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Only a write shows whether the account's quota is used up.
+            with tempfile.TemporaryFile(dir=state_dir, prefix=".new-") as probe:
+                probe.write(bytes(4096))
+        except OSError as error:
+            raise StoreError(Reason.STORE_UNAVAILABLE, why_unwritable(state_dir, error)) from None
 
-    await forever("state folder", step, pause=1)
+    await forever("state folder", lambda: asyncio.to_thread(look), pause=2)
 
 
 def exposures(state_dir: Path) -> list[str]:

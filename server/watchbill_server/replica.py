@@ -27,7 +27,7 @@ from watchbill_server.api.admin import Identity
 from watchbill_server.api.services import Services
 from watchbill_server.client_file import ClientFile
 from watchbill_server.config import Config
-from watchbill_server.files import exposures, keep_folders
+from watchbill_server.files import exposures, keep_state_folder
 from watchbill_server.fleet import Fleet
 from watchbill_server.janitor import keep_house
 from watchbill_server.journal import NodeJournal
@@ -165,7 +165,7 @@ async def run_replica(options: Options) -> None:
             fleet.run(presence),
             serve_duty(store, presence, "janitor", housekeeping),
             client_file.keep_current(store),
-            keep_folders([options.state_dir / "clusters" / name for name in config.clusters]),
+            keep_state_folder(options.state_dir, config.clusters),
         ):
             client_file.write(store)
             if http:

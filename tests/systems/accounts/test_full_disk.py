@@ -31,6 +31,8 @@ def test_it_is_named_and_the_service_recovers(disk):
     with Service(disk.parent) as service, service.client() as client:
         node = client.request_worker("demo", command=SLEEP)
         fill(disk)
+        # etcd has reserved some room, and may run on for a while.
+        eventually(lambda: named in " ".join(client.get_status().warnings))
         with contextlib.suppress(AssertionError, subprocess.CalledProcessError):
             embedded_ctl(service, "put", "large", input="x" * 2**20)
         eventually(lambda: "started again in 2 s" in service.log())
