@@ -17,7 +17,7 @@ from watchbill_server.store.etcd import Connection
 from watchbill_server.store.etcd_process import EtcdProcess
 from watchbill_server.store.etcd_program import choose_etcd
 from watchbill_server.store.ownership import Ownership
-from watchbill_server.tasks import running
+from watchbill_server.tasks import first_of, running
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class EmbeddedEtcd:
         self.connection = Connection(
             [f"unix:{socket_path}"], doubt=ownership.doubt, why_silent=self._why_silent
         )
-        self._is_due = self._has_listened = self._had_data = False
+        self._is_due = self._had_data = False
         self._last_end = ""
         self._pause = 0.0
         self._spawn()
@@ -65,7 +65,6 @@ class EmbeddedEtcd:
     async def until_listening(self) -> None:
         if not await self._process.listens():
             raise StartupError(f"The embedded etcd has exited. {self._process.why_ended()}")
-        self._has_listened = True
 
     async def supervise(self) -> None:
         """Raises StartupError once the replica cannot go on."""
@@ -98,16 +97,15 @@ class EmbeddedEtcd:
             )
             await self._back_off()
         elif self._has_socket():
-            self._has_listened = True
             if self._last_end and time.monotonic() - self._spawned_at > _SETTLED_AFTER:
                 self._last_end, self._pause = "", 0.0
             if not (self._folder / "program.json").exists():
                 await asyncio.to_thread(choose_etcd, self._folder / "program.json", self._program)
-        elif self._has_listened:
+        else:
             # An etcd that is shutting down removes its socket too.
             await asyncio.sleep(_LOOK_EVERY)
             if self._process.is_running():
-                log.warning("The embedded etcd's socket was deleted, so it is started again.")
+                log.warning("The embedded etcd's socket is missing, so it is started again.")
                 self._is_due = True
 
     async def _back_off(self) -> None:
@@ -118,6 +116,7 @@ class EmbeddedEtcd:
         self._process.kill()
         if self._program.exists():
             self._spawn()
+            await first_of(self._process.listens(), asyncio.sleep(_SETTLED_AFTER, False))
         else:
             record = self._folder / "program.json"
             self._program = await asyncio.to_thread(choose_etcd, record, self._configured)
@@ -125,7 +124,7 @@ class EmbeddedEtcd:
     def _spawn(self) -> None:
         self._process = EtcdProcess(self._program, self.quota, self._folder, self._data)
         self._spawned_at = time.monotonic()
-        self._is_due = self._has_listened = False
+        self._is_due = False
 
     def _has_socket(self) -> bool:
         return (self._folder / etcd_process.SOCKET).exists()
