@@ -105,13 +105,19 @@ def test_the_largest_labels_come_back_whole_however_they_are_escaped(world):
         assert world.client.list_members(app).members[0].labels == labels
 
 
+def first_field(content):
+    size = len(content)
+    length = bytes([*(size >> shift & 0x7F | 0x80 for shift in (0, 7, 14)), size >> 21])
+    return b"\x0a" + length + content
+
+
 def message_of(rpc, size):
-    """A valid message, padded with a field that the service does not know."""
+    """A valid message, padded with a long `app` that the real one overrides."""
     fields = join({}) if rpc == REGISTER else request()
-    head = request_of(rpc, **fields).SerializeToString() + b"\xfa\x7f"
-    rest = size - len(head) - 4
-    length = bytes([*(rest >> shift & 0x7F | 0x80 for shift in (0, 7, 14)), rest >> 21])
-    return head + length + bytes(rest)
+    message = request_of(rpc, **fields).SerializeToString()
+    if rpc == REGISTER:
+        return first_field(first_field(bytes(size - len(message) - 10))) + message
+    return first_field(bytes(size - len(message) - 5)) + message
 
 
 @pytest.mark.parametrize("compression", [grpc.Compression.NoCompression, grpc.Compression.Gzip])

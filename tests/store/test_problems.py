@@ -94,12 +94,14 @@ def test_one_failed_poll_writes_nothing_and_one_that_hangs_is_reported(own_servi
     with service.client(app="demo") as client:
         [node] = client.request_workers(command=SLEEP).nodes
         eventually(lambda: client.get_node(node.id).scheduler_reason)
-        revision = client.get_status().store.revision
-        (tmp_path / "fail once").touch()
-        eventually(lambda: "injected" in service.log())
-        answered = polls()
-        eventually(lambda: polls() > answered + 1)
-        assert client.get_status().store.revision == revision
+        with client.watch_nodes() as updates:
+            next(updates)
+            (tmp_path / "fail once").touch()
+            eventually(lambda: "injected" in service.log())
+            answered = polls()
+            eventually(lambda: polls() > answered + 1)
+            client.release_worker(node.id, no_wait=True)
+            assert next(updates).nodes[0].reason == "released"
         (tmp_path / "hang").touch()
         eventually(lambda: "The scheduler of the cluster c does not answer" in warnings_of(service))
         (tmp_path / "hang").unlink()

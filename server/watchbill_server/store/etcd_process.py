@@ -60,11 +60,13 @@ class EtcdProcess:
         flags = [*_FLAGS, f"--data-dir=/proc/self/fd/{data}", f"--quota-backend-bytes={quota}"]
         # etcd 3.4 runs on Arm only if told to.
         arch = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if os.uname().machine == "aarch64" else {}
+        # A Python from an environment module may not start without it.
+        libraries = {name: os.environ[name] for name in {"LD_LIBRARY_PATH"} & os.environ.keys()}
         self._process = subprocess.Popen(
             [*wrapper, str(program), *flags],
             cwd=folder,
-            # Nothing is inherited, since a stray ETCD_* variable could open a port.
-            env=arch | address_space.thrifty_variables(),
+            # Nothing else is inherited, since a stray ETCD_* variable could open a port.
+            env=arch | libraries | address_space.thrifty_variables(),
             pass_fds=[data],
             stdin=subprocess.DEVNULL,
             # Not straight into the log, where a full disk would lose the words that say so.
