@@ -313,6 +313,17 @@ def test_local_jobs_are_judged_only_from_where_they_can_be_seen(
     assert can_drive(state, "c", state.clusters["c"], place) == may_drive
 
 
+def test_a_dead_hosts_warm_slots_do_not_keep_its_cluster_there():
+    world = World(warm=1)
+    world.settle()
+    [(tag, row)] = world.state.jobs.rows.items()
+    job = JobRecord(host="laptop", process_space="boot-1")
+    job.MergeFrom(row.value)
+    world.commit(Change().put(world.state.jobs, tag, job))
+    world.silence(job.job_id)
+    assert can_drive(world.state, "c", world.state.clusters["c"], Place("other", "boot-2"))
+
+
 def test_the_ended_ranks_of_a_live_set_are_not_forgotten():
     world = World()
     world.request(2, together=True)

@@ -65,7 +65,7 @@ async def redeem(store: Store, replica: str, code: str) -> str:
                 "The link has been used, or has run out. Run `watchbill dashboard` for a new one.",
             )
         if (here := state.replicas.get(replica)) is None:
-            raise out_of_touch()
+            raise out_of_touch(store)
         link = state.sign_ins[token_hash(code)]
         record = _record(link.token_sha256, now + limits.SIGN_IN_SECONDS, here)
         change = Change().delete(state.sign_ins, token_hash(code))

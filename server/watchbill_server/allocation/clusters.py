@@ -23,7 +23,7 @@ from watchbill_server.records.records_pb2 import (
     WarmRecord,
 )
 from watchbill_server.store.holdings import runner_subject
-from watchbill_server.store.state import State
+from watchbill_server.store.state import State, is_slot
 from watchbill_server.store.tables import Change, Row
 
 _MOST_FOREIGN_JOBS = 500
@@ -149,8 +149,8 @@ def _can_judge(state: State, row: Row[JobRecord], place: Place) -> bool:
     ranks = range(len(job.node_ids) or 1)
     if any(state.holders_by_subject[runner_subject(row.id, rank)] for rank in ranks):
         return False
-    # Its host has started afresh, or an operator has given it up.
-    return job.host == place.host or job.cancelling
+    # Its host has started afresh, or an operator has given it up. A warm slot runs no one's work.
+    return job.host == place.host or job.cancelling or is_slot(job)
 
 
 def _holders(state: State, name: str) -> list[str]:

@@ -219,7 +219,7 @@ class Calls:
                     await asyncio.sleep(_TIME_TO_SAY_STALE)
                 # Whatever was recorded for these streams has gone with the old lease.
                 if presence.lease != lease or (not presence.healthy and presence.has_peers()):
-                    self._end_all(out_of_touch())
+                    self._end_all(out_of_touch(self._store))
                 lease = presence.lease
 
     def _end_all(self, error: ServiceError) -> None:

@@ -49,7 +49,7 @@ class EventHandlers:
                     place = self._start(request)
                 elif self._watches.stale:
                     # Silence would read as "nothing has happened".
-                    raise out_of_touch()
+                    raise out_of_touch(self._store)
                 goal = reading.newest(state)
                 while place < goal or told_at is None:
                     events, place = reading.page_after(state, place, app, kinds)

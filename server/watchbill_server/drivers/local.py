@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import signal
 import socket
@@ -32,6 +33,7 @@ from watchbill_server.drivers.interface import (
     Rendering,
     Site,
 )
+from watchbill_server.files import why_unwritable
 
 _ArgumentT = TypeVar("_ArgumentT")
 _ResultT = TypeVar("_ResultT")
@@ -39,6 +41,8 @@ _ResultT = TypeVar("_ResultT")
 _OUTPUT_TAIL = 2**12
 # On top of the command's grace, a runner gets this long to report and exit.
 _EXIT_SECONDS = 3.0
+
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class LocalDriver(Driver):
@@ -155,7 +159,8 @@ class LocalDriver(Driver):
                     start_new_session=True,
                 )
         except OSError as error:
-            raise RefusedError(f"the runner could not be started: {error}") from error
+            why = why_unwritable(self._folder, error) if error.errno in _DISK_FULL else error
+            raise RefusedError(f"the runner could not be started: {why}") from error
         handle = Handle(job.tag, str(child.pid))
         self._children[handle] = child
         return handle

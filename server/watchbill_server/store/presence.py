@@ -47,7 +47,7 @@ class Presence:
 
     def require_healthy(self) -> None:
         if not self.healthy:
-            raise out_of_touch()
+            raise out_of_touch(self._store)
 
     def has_peers(self) -> bool:
         return any(row_id != self.id for row_id in self._store.state.replicas.rows)
@@ -152,12 +152,11 @@ class Presence:
         return change
 
 
-def out_of_touch() -> StoreError:
-    return StoreError(
-        Reason.STORE_UNAVAILABLE,
-        "This replica is out of touch with etcd. Try another replica, "
-        "or check that etcd is running and has a quorum.",
+def out_of_touch(store: Store) -> StoreError:
+    cure = store.etcd.why_silent() or (
+        "Try another replica, or check that etcd is running and has a quorum."
     )
+    return StoreError(Reason.STORE_UNAVAILABLE, f"This replica is out of touch with etcd. {cure}")
 
 
 def process_space() -> str:

@@ -50,7 +50,7 @@ def make_site(
         return PlainTextResponse("ok\n")
 
     async def readiness(request: Request) -> Response:
-        return await health(request) if presence.healthy else refusal(request, out_of_touch())
+        return await health(request) if presence.healthy else refusal(request, out_of_touch(store))
 
     public = [
         Route("/", _file(_STATIC / "index.html")),
