@@ -65,7 +65,7 @@ $(UV):
 
 # Ahead of the tests, since some run where nothing can be fetched.
 etcd: .venv/.server
-	$(BIN)/python -c 'from watchbill_server.store import etcd_program; etcd_program.installed_etcd()'
+	$(BIN)/python -c 'from watchbill_server.store.etcd.binary import installed_etcd; installed_etcd()'
 
 # Each system's tests bring their own target, test-<system>.
 include $(wildcard tests/systems/*/rules.mk benchmarks/rules.mk)

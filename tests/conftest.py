@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from tests.api.wire import stub_of
 from watchbill_server.testing import Service
 
 # A shell starts a background job with SIGINT and SIGQUIT ignored, and nohup one with SIGHUP.
@@ -39,6 +40,25 @@ def own_service(tmp_path):
             return service
 
         yield start
+
+
+@pytest.fixture
+def own_etcd(tmp_path):
+    """Starts etcds for one test alone. Takes the arguments of EtcdServer."""
+    # Here, since the frameworks' environments lack what it imports.
+    from tests.etcd_server import EtcdServer
+
+    numbers = itertools.count()
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: stack.enter_context(
+            EtcdServer(tmp_path / f"etcd{next(numbers)}", **options)
+        )
+
+
+@pytest.fixture
+def stub(service):
+    with stub_of(service) as stub:
+        yield stub
 
 
 @pytest.fixture

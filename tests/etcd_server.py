@@ -9,7 +9,7 @@ from pathlib import Path
 import trustme
 
 from tests.support import eventually
-from watchbill_server.store.etcd_program import installed_etcd
+from watchbill_server.store.etcd.binary import installed_etcd
 
 ROOT_PASSWORD = "root-password"
 

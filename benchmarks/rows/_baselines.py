@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.harness import TOOLS, wait_until
 from watchbill_server.access.certificates import new_authority, new_server_certificate
-from watchbill_server.store.etcd_program import installed_etcd
+from watchbill_server.store.etcd.binary import installed_etcd
 from watchbill_server.testing import Service
 
 ON_CURRENT_ETCD = f'[etcd]\nprogram = "{TOOLS / "etcd"}"\n'

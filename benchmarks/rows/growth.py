@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.figures import Figure
 from benchmarks.harness import Bench, resident_mb, seconds, wait_until
-from tests.server.wire import stub_of
+from tests.api.wire import stub_of
 from watchbill.v1.cluster_pb2 import ListNodesRequest
 from watchbill_server.testing import Service
 

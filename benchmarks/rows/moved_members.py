@@ -10,7 +10,7 @@ from benchmarks.figures import Figure
 from benchmarks.harness import COLD, Bench
 from benchmarks.rows._baselines import plain_etcd
 from benchmarks.rows._load import on_replicas, scaled
-from watchbill_server.store.presence import LEASE_TTL
+from watchbill_server.store.replica_lease import LEASE_TTL
 from watchbill_server.testing import Service
 
 _MEMBERS = scaled(5000)

@@ -8,18 +8,18 @@ from pathlib import Path
 
 from benchmarks.figures import Figure
 from benchmarks.harness import Bench, Trial, seconds, wait_until
-from watchbill_server.allocation import tags
-from watchbill_server.allocation.agenda import Agenda
-from watchbill_server.allocation.clusters import Place
-from watchbill_server.allocation.evidence import Evidence, KnownJobs, take_poll
-from watchbill_server.allocation.plan import Rules, plan
 from watchbill_server.config import load_config
+from watchbill_server.controllers.cluster.dirty_jobs import Agenda
+from watchbill_server.controllers.cluster.observed import Evidence, KnownJobs, take_poll
+from watchbill_server.controllers.cluster.plan import Rules, plan
 from watchbill_server.drivers import Site
-from watchbill_server.store.etcd import Connection
-from watchbill_server.store.opening import open_store
+from watchbill_server.model import tags
+from watchbill_server.model.clusters import Place
+from watchbill_server.store.connect import open_store
+from watchbill_server.store.etcd.client import Connection
 from watchbill_server.store.state import State
-from watchbill_server.tasks import Stopwatch
 from watchbill_server.testing import Service
+from watchbill_server.util.tasks import Stopwatch
 
 _CONFIG = '[clusters.pretend]\ndriver = "dummy"\nhosts = 125'
 _RULES = Rules(

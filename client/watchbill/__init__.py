@@ -97,10 +97,8 @@ if TYPE_CHECKING:
         get_cluster_backend,
         register_cluster_backend,
     )
-    from watchbill._blocking import Stream
-    from watchbill._callbacks import Events
     from watchbill._client import BoundCluster, Client, Hold, Registration, Workers
-    from watchbill._clusters import AsyncBoundCluster
+    from watchbill._convert.template_fields import NodeOptions
     from watchbill._errors import (
         AlreadyExistsError,
         AuthenticationError,
@@ -120,7 +118,10 @@ if TYPE_CHECKING:
         WatchbillError,
     )
     from watchbill._event_kinds import EventKind
-    from watchbill._registration import AsyncRegistration
+    from watchbill._handles.callbacks import Events
+    from watchbill._handles.clusters import AsyncBoundCluster
+    from watchbill._handles.registration import AsyncRegistration
+    from watchbill._handles.workers import AsyncHold, AsyncWorkers
     from watchbill._results import (
         Adjustment,
         App,
@@ -159,8 +160,7 @@ if TYPE_CHECKING:
         TemplateStatus,
         TokenInfo,
     )
-    from watchbill._template_fields import NodeOptions
-    from watchbill._workers import AsyncHold, AsyncWorkers
+    from watchbill._runtime.blocking import Stream
 
     __version__: str
 else:

@@ -7,27 +7,25 @@ import os
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from watchbill import _apps as apps
-from watchbill import _arguments as arguments
-from watchbill import _clusters as clusters
-from watchbill import _events as event_streams
-from watchbill import _node_sets as node_sets
-from watchbill import _requests as requests
 from watchbill import _results as results
-from watchbill import _streams as streams
-from watchbill._arguments import PathText, Seconds, checked, optional
-from watchbill._callbacks import Dispatcher, Events, checked_kind
-from watchbill._channels import Channels
-from watchbill._clusters import AsyncBoundCluster
-from watchbill._connection import Connection, without_hiding
-from watchbill._decoding import decode
+from watchbill._convert import arguments
+from watchbill._convert.arguments import PathText, Seconds, checked, optional
+from watchbill._convert.decode import decode
+from watchbill._convert.template_fields import NodeOptions, node_fields
 from watchbill._errors import InvalidArgumentError, NodeFailedError
-from watchbill._registration import AsyncRegistration
-from watchbill._requests import OnChange
+from watchbill._handles import clusters
+from watchbill._handles.callbacks import Dispatcher, Events, checked_kind
+from watchbill._handles.clusters import AsyncBoundCluster
+from watchbill._handles.registration import AsyncRegistration
+from watchbill._handles.workers import AsyncHold, AsyncWorkers
+from watchbill._operations import apps, node_sets, requests
+from watchbill._operations import events as event_streams
+from watchbill._operations import watches as streams
+from watchbill._operations.requests import OnChange
 from watchbill._results import MemberState, Node, NodeRole, Scope, Template
-from watchbill._settings import read_choices
-from watchbill._template_fields import NodeOptions, node_fields
-from watchbill._workers import AsyncHold, AsyncWorkers
+from watchbill._transport.channels import Channels
+from watchbill._transport.connection import Connection, without_hiding
+from watchbill._transport.settings import read_choices
 from watchbill.v1 import (
     admin_pb2,
     app_pb2,
@@ -526,7 +524,7 @@ class AsyncClient:
         """Applies an app, or the app.toml at a path, and then waits as `wait_app` does."""
         optional("timeout", arguments.seconds, timeout)
         if not isinstance(app, results.App):
-            from watchbill._app_file import read_app
+            from watchbill._convert.app_file import read_app
 
             app = read_app(checked("app", arguments.path, app))
         await self.apply_app(app)

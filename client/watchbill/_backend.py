@@ -9,14 +9,14 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
-from watchbill import _arguments as arguments
-from watchbill._arguments import PathText, Seconds, checked, optional
 from watchbill._async_client import AsyncClient
-from watchbill._background import within
+from watchbill._convert import arguments
+from watchbill._convert.arguments import PathText, Seconds, checked, optional
 from watchbill._errors import ClosedError, InvalidArgumentError, NotFoundError, UnavailableError
-from watchbill._registration import AsyncRegistration
+from watchbill._handles.registration import AsyncRegistration
 from watchbill._results import NodeRole
-from watchbill._values import parse_amount, parse_memory, suggest
+from watchbill._runtime.background import within
+from watchbill._shared.values import parse_amount, parse_memory, suggest
 
 if TYPE_CHECKING:
     from typing_extensions import Self

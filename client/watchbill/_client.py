@@ -6,17 +6,17 @@ import functools
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from watchbill._arguments import PathText, Seconds
 from watchbill._async_client import AsyncClient
-from watchbill._background import has_stopped
-from watchbill._blocking import Stream, block_on
-from watchbill._callbacks import Events
-from watchbill._clusters import AsyncBoundCluster
-from watchbill._connection import without_hiding
-from watchbill._handles import Handle
-from watchbill._registration import AsyncRegistration
+from watchbill._convert.arguments import PathText, Seconds
+from watchbill._handles.base import Handle
+from watchbill._handles.callbacks import Events
+from watchbill._handles.clusters import AsyncBoundCluster
+from watchbill._handles.registration import AsyncRegistration
+from watchbill._handles.workers import AsyncHold, AsyncWorkers
 from watchbill._results import MemberState, Node
-from watchbill._workers import AsyncHold, AsyncWorkers
+from watchbill._runtime.background import has_stopped
+from watchbill._runtime.blocking import Stream, block_on
+from watchbill._transport.connection import without_hiding
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -43,7 +43,7 @@ RESERVED_PREFIXES = ("app_", "node_", "template_", "up_")
 
 def doubt_about(kind: str) -> str:
     """A warning for a kind that may be mistyped, or nothing. A dot marks an app's own."""
-    from watchbill._values import suggest
+    from watchbill._shared.values import suggest
 
     if kind in KINDS or "." in kind:
         return ""

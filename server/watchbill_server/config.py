@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from watchbill._toml import Amount, Memory, Name, Seconds, Table, check_table, read_toml
-from watchbill._values import suggest
+from watchbill._shared.toml import Amount, Memory, Name, Seconds, Table, check_table, read_toml
+from watchbill._shared.values import suggest
 from watchbill_server import limits
 from watchbill_server.drivers import Driver
 from watchbill_server.errors import StartupError

@@ -1,6 +1,6 @@
 """Fixed limits of size and count. Those that a site can set are in the config.
 
-Those of a template's fields are in their table, `watchbill._template_fields`.
+Those of a template's fields are in their table, `watchbill._convert.template_fields`.
 """
 
 MESSAGE_BYTES = 2**20

@@ -1,7 +1,7 @@
 import pytest
 from click.testing import CliRunner
 
-from watchbill._app_file import read_app
+from watchbill._convert.app_file import read_app
 from watchbill.cli import main
 
 HEAD = 'name = "a"\n[worker]\ncommand = ["true"]\n'

@@ -6,7 +6,7 @@ import pytest
 from tests.cli.conftest import objects
 from tests.support import eventually
 from watchbill import Node, NodeState
-from watchbill._decoding import decode
+from watchbill._convert.decode import decode
 from watchbill.v1 import node_pb2
 from watchbill_server.commands import diagnosis
 from watchbill_server.commands.etcd_fixes import RECOMMENDED, unfixed_faults

@@ -8,7 +8,7 @@ import pytest
 
 from tests.cli.conftest import objects
 from tests.support import eventually
-from watchbill.cli.rank_output import RankLines, name_ranks
+from watchbill.cli.output.ranks import RankLines, name_ranks
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/node-sets.md").read_text()

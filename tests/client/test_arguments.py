@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from watchbill import Client, ClusterBackend, InvalidArgumentError, NodeRole
-from watchbill._template_fields import node_fields
+from watchbill._convert.template_fields import node_fields
 
 
 @pytest.mark.parametrize(

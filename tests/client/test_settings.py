@@ -4,7 +4,7 @@ import os
 import pytest
 
 from watchbill import Client, ConfigurationError, UnavailableError
-from watchbill._settings import load_settings, read_choices
+from watchbill._transport.settings import load_settings, read_choices
 from watchbill_server.access.certificates import new_authority
 
 

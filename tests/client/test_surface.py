@@ -12,7 +12,7 @@ import pytest
 import watchbill
 import watchbill.v1
 from watchbill import AbstractClusterBackend, AsyncClient, Client, ClusterBackend, NodeState
-from watchbill._decoding import decode
+from watchbill._convert.decode import decode
 from watchbill.v1 import (
     admin_pb2,
     app_pb2,

@@ -1,7 +1,7 @@
 import dataclasses
 
 from watchbill import NodeOptions, Template
-from watchbill._template_fields import FIELDS
+from watchbill._convert.template_fields import FIELDS
 from watchbill.v1 import app_pb2, cluster_pb2
 
 

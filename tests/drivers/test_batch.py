@@ -10,8 +10,8 @@ from tests.drivers.batch import TAG, directives, driver_from, job
 from tests.drivers.test_manual import examples
 from watchbill_server.config import load_config
 from watchbill_server.drivers import DriverError, RefusedError, Site
-from watchbill_server.drivers.batch.commands import Pace
 from watchbill_server.drivers.batch.files import JobFiles
+from watchbill_server.drivers.batch.shell import Pace
 
 each_driver = pytest.mark.parametrize("name", ["slurm", "gridengine"])
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from watchbill._toml import check_table
-from watchbill_server.drivers.dummy import DummyDriver, DummyOptions
+from watchbill._shared.toml import check_table
+from watchbill_server.drivers.dummy.driver import DummyDriver, DummyOptions
 from watchbill_server.drivers.interface import DriverError, Job, JobState, RefusedError, Site
 
 QUEUED, RUNNING, ENDED, UNKNOWN = JobState

@@ -4,7 +4,7 @@ import pytest
 
 from tests.drivers.batch import TAG, directives, driver_from, job
 from watchbill_server.drivers import DriverError, Handle, JobState, RefusedError
-from watchbill_server.drivers.gridengine import answers, script
+from watchbill_server.drivers.gridengine import parse, script
 
 GIB = 2**30
 HANDLE = Handle(TAG, "7")
@@ -66,13 +66,13 @@ def test_exported_values_stay_text():
     ],
 )
 def test_states(states, expected):
-    assert {answers.observation(HANDLE, one, {}).state for one in states.split()} == {expected}
+    assert {parse.observation(HANDLE, one, {}).state for one in states.split()} == {expected}
 
 
 @pytest.mark.parametrize("said", ["", "<job_info><queue_info>", "<unknown_jobs/>"])
 def test_a_list_that_is_not_whole_is_an_error(said):
     with pytest.raises(DriverError):
-        answers.job_rows(said)
+        parse.job_rows(said)
 
 
 def test_details():
@@ -81,10 +81,10 @@ def test_details():
         "error reason    1:    no folder\nscheduling info:    one\n      two\n"
         "=====\njob_number:      8\ncontext:     watchbill=tt\n"
     )
-    seven, eight = answers.records(said, "job_number").values()
-    assert answers.has_tag(seven, "t") and not answers.has_tag(eight, "t")
-    assert answers.observation(HANDLE, "qw", seven).scheduler_reason == "qw: one; two"
-    assert answers.observation(HANDLE, "Eqw", seven).scheduler_reason == "Eqw: no folder"
+    seven, eight = parse.records(said, "job_number").values()
+    assert parse.has_tag(seven, "t") and not parse.has_tag(eight, "t")
+    assert parse.observation(HANDLE, "qw", seven).scheduler_reason == "qw: one; two"
+    assert parse.observation(HANDLE, "Eqw", seven).scheduler_reason == "Eqw: no folder"
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_details():
     ],
 )
 def test_endings(notes, account, reason):
-    ending = answers.ending(HANDLE, notes.replace(" ", "\n"), account)
+    ending = parse.ending(HANDLE, notes.replace(" ", "\n"), account)
     assert (ending and ending.reason) == reason
 
 
@@ -112,7 +112,7 @@ def test_endings(notes, account, reason):
     [("01:00:00", 3600), ("90", 90), ("INFINITY", None), ("0:1:0,[@big=\\\n 2::],[n1=5]", 7200)],
 )
 def test_the_longest_walltime(limit, seconds):
-    assert answers.longest_walltime(f"s_rt  INFINITY\nh_rt  {limit}\ns_cpu  INFINITY\n") == seconds
+    assert parse.longest_walltime(f"s_rt  INFINITY\nh_rt  {limit}\ns_cpu  INFINITY\n") == seconds
 
 
 @pytest.mark.parametrize(("state", "free"), [("", (2, GIB, 1)), ("a", (0, 0, 0)), ("d", (0, 0, 0))])
@@ -125,8 +125,8 @@ def test_a_host(state, free):
         <queue name='all.q'><queuevalue name='slots'>8</queuevalue>
         <queuevalue name='slots_used'>3</queuevalue>
         <queuevalue name='state_string'>{state}</queuevalue></queue></host></qhost>"""
-    views = {name: answers.QueueView(f"{name}.q", "h_vmem", "gpu") for name in ("all", "other")}
-    (host,) = answers.hosts(said, views, {"n": "complex_values  ngpu=9,gpu=4"})
+    views = {name: parse.QueueView(f"{name}.q", "h_vmem", "gpu") for name in ("all", "other")}
+    (host,) = parse.hosts(said, views, {"n": "complex_values  ngpu=9,gpu=4"})
     assert (host.queues, host.available) == (("all",), state != "d")
     assert (host.total_cpu, host.total_memory_bytes, host.total_gpus) == (8, 4 * GIB, 4)
     assert (host.free_cpu, host.free_memory_bytes, host.free_gpus) == free

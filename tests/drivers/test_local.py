@@ -11,10 +11,10 @@ import pytest
 from tests.runner.scripted import ScriptedService
 from tests.runner.trees import Tree, is_alive
 from tests.support import async_eventually, eventually
-from watchbill.runner import cgroups
+from watchbill.runner.process import cgroups
 from watchbill.runner.v1 import runner_pb2 as pb
-from watchbill_server.drivers import local
 from watchbill_server.drivers.interface import Handle, Job, JobState, RefusedError, Site
+from watchbill_server.drivers.local import driver as local
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import pytest
 
 from tests.drivers.batch import TAG, directives, driver_from, job
 from watchbill_server.drivers import DriverError, Handle, JobState, QueueLimits, RefusedError
-from watchbill_server.drivers.slurm import answers
+from watchbill_server.drivers.slurm import parse
 
 GIB = 2**30
 
@@ -62,7 +62,7 @@ def test_a_replaced_directive_is_never_silently_left_out(tmp_path):
     ],
 )
 def test_the_answer_to_a_submit(said, expected):
-    assert answers.submitted(TAG, said) == expected
+    assert parse.submitted(TAG, said) == expected
 
 
 @pytest.mark.parametrize(
@@ -78,8 +78,8 @@ def test_the_answer_to_a_submit(said, expected):
     ],
 )
 def test_states(line, state, words, reason, exit_code):
-    (row,) = answers.job_rows(f"CLUSTER: a\nJOBID|STATE\n7|{line}|c|a name|with\na line break\n")
-    seen = answers.observation(Handle(TAG, "7"), row)
+    (row,) = parse.job_rows(f"CLUSTER: a\nJOBID|STATE\n7|{line}|c|a name|with\na line break\n")
+    seen = parse.observation(Handle(TAG, "7"), row)
     assert (seen.state, seen.scheduler_reason) == (JobState[state], words)
     assert (seen.reason, seen.exit_code) == (reason, exit_code)
 
@@ -87,7 +87,7 @@ def test_states(line, state, words, reason, exit_code):
 @pytest.mark.parametrize("said", ["", "try later\n", "JOBID|STATE\n7|RUNN"])
 def test_a_list_that_is_not_whole_is_an_error(said):
     with pytest.raises(DriverError):
-        answers.job_rows(said)
+        parse.job_rows(said)
 
 
 @pytest.mark.parametrize(
@@ -102,17 +102,17 @@ def test_a_list_that_is_not_whole_is_an_error(said):
 )
 def test_gpus_are_free_only_if_slurm_says_so(state, cpus, gres, used, expected):
     said = f"NODELIST|\nn|p|up|{state}|{cpus}|1024|0|{gres}|{used}\n"
-    (host,) = answers.hosts(said, {"main": "p"})
+    (host,) = parse.hosts(said, {"main": "p"})
     assert (host.total_gpus, host.free_gpus) == expected
 
 
 def test_hosts_and_limits_are_by_our_queues_names():
     queues = {"default": "", "a": "short", "b": "long"}
     lines = (f"{one}|up|idle|0/8/0/8|1|0|(null)|(null)\n" for one in ("n|short*", "n|long", "m|x"))
-    (host,) = answers.hosts("NODELIST|\n" + "".join(lines), queues)
+    (host,) = parse.hosts("NODELIST|\n" + "".join(lines), queues)
     assert (host.queues, host.total_memory_bytes) == (("a", "b", "default"), 0)
     said = "PARTITION|\nshort*|30:00|1-4\nlong|2-00:00:00|1-infinite\nx|infinite|1\n"
-    assert answers.limits(said, {**queues, "c": "x"}) == {
+    assert parse.limits(said, {**queues, "c": "x"}) == {
         "default": QueueLimits(1800, 4),
         "a": QueueLimits(1800, 4),
         "b": QueueLimits(172800, None),

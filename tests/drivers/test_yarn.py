@@ -9,7 +9,7 @@ from tests.drivers.resource_manager import HANG_UP, SAY_NOTHING, ResourceManager
 from tests.drivers.test_manual import DOCS, examples
 from watchbill_server.config import load_config
 from watchbill_server.drivers import DriverError, Handle, JobState, RefusedError, Site
-from watchbill_server.drivers.yarn import answers, observations
+from watchbill_server.drivers.yarn import observations, parse
 from watchbill_server.drivers.yarn.options import YarnOptions, YarnQueueOptions
 
 HANDLE = Handle(TAG, "application_1_0001.7")
@@ -101,7 +101,7 @@ def test_a_wrong_setting_is_told_its_cure(tmp_path, cluster, words):
 async def test_each_way_of_saying_none_is_understood(manager, make_driver, nothing):
     manager.faults["GET apps"] = 200, {"apps": nothing}
     assert await make_driver(manager).observe([]) == []
-    assert answers.hosts({"nodes": nothing}, ("main",)) == []
+    assert parse.hosts({"nodes": nothing}, ("main",)) == []
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from watchbill import _template_fields
-from watchbill.runner import log
+from watchbill._convert import template_fields
+from watchbill.runner import log_buffer
 from watchbill_server import limits
 from watchbill_server.config import LimitSettings
 
@@ -21,9 +21,9 @@ def test_the_table_has_every_limit_with_its_value():
             row, (DOCS / "limits.md").read_text(), re.MULTILINE
         )
     }
-    both = vars(limits) | vars(_template_fields)
+    both = vars(limits) | vars(template_fields)
     fixed = {name: value for name, value in both.items() if name.isupper() and type(value) is int}
-    assert stated == {**fixed, **LimitSettings().model_dump(), "LIVE_LOG_BYTES": log._KEPT}
+    assert stated == {**fixed, **LimitSettings().model_dump(), "LIVE_LOG_BYTES": log_buffer._KEPT}
 
 
 def test_the_examples_of_the_testing_page_pass(tmp_path):

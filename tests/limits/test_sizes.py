@@ -7,8 +7,9 @@ import pytest
 from tests.access.wire import request_of
 from tests.access.world import APP, fresh_name
 from tests.support import SLEEP, eventually
-from watchbill import InvalidArgumentError, _template_fields
-from watchbill._template_fields import COMMAND_BYTES, ENV_BYTES
+from watchbill import InvalidArgumentError
+from watchbill._convert import template_fields
+from watchbill._convert.template_fields import COMMAND_BYTES, ENV_BYTES
 from watchbill_server import limits
 
 REQUEST, REGISTER = "ClusterService.RequestWorkers", "ClusterService.Register"
@@ -60,7 +61,7 @@ CASES = [
 
 @pytest.mark.parametrize(("field", "name", "rpc", "fields"), CASES)
 def test_a_limit_is_reached_and_not_passed(wire, field, name, rpc, fields):
-    limit = (vars(limits) | vars(_template_fields))[name]
+    limit = (vars(limits) | vars(template_fields))[name]
     for amount in (limit + 1, limit * 3):
         refused = wire.open(rpc, timeout=20).send(**fields(amount))
         assert refused.outcome() == "LIMIT_EXCEEDED"

@@ -17,7 +17,7 @@ from pydantic import BaseModel
 import watchbill
 import watchbill_server.drivers
 import watchbill_server.testing
-from watchbill._app_file import _AppFile
+from watchbill._convert.app_file import _AppFile
 from watchbill.cli import main
 from watchbill_server.config import QueueSettings, Settings
 from watchbill_server.drivers import Driver

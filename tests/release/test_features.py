@@ -7,11 +7,11 @@ import pytest
 from google.protobuf import descriptor_pool
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
-from watchbill import _features
+from watchbill._shared import features
 from watchbill.v1 import app_pb2, cluster_pb2, node_set_pb2
-from watchbill_server.allocation import requests
 from watchbill_server.drivers import RefusedError
 from watchbill_server.errors import ServiceError
+from watchbill_server.model import requests
 from watchbill_server.records.records_pb2 import RequestRecord
 
 FIELD_999 = b"\xb8\x3e\x01"
@@ -32,7 +32,7 @@ def test_a_field_that_is_added_to_a_request_is_numbered_as_a_feature():
         field.full_name
         for then in inputs
         for field in descriptor_pool.Default().FindMessageTypeByName(then.full_name).fields
-        if (field.number in then.fields_by_number) == (field.number >= _features.FIRST_NUMBER)
+        if (field.number in then.fields_by_number) == (field.number >= features.FIRST_NUMBER)
     ]
 
 

@@ -11,7 +11,7 @@ import pytest
 from tests.runner.scripted import duration
 from tests.runner.trees import Tree
 from tests.support import eventually, is_running
-from watchbill.runner import cgroups
+from watchbill.runner.process import cgroups
 from watchbill.runner.v1 import runner_pb2 as pb
 
 

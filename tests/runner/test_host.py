@@ -6,9 +6,10 @@ import subprocess
 
 import pytest
 
-from watchbill._addresses import Address
-from watchbill.runner import cgroups, network, processes
-from watchbill.runner.spawn import StartError
+from watchbill._shared.addresses import Address
+from watchbill.runner import network
+from watchbill.runner.process import cgroups, processes
+from watchbill.runner.process.spawn import StartError
 
 
 @pytest.fixture

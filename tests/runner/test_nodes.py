@@ -12,7 +12,7 @@ import pytest
 from tests.runner.trees import Tree
 from tests.support import HTTP_SERVER, SLEEP, eventually, fetch, is_running
 from watchbill import NodeState
-from watchbill.runner import cgroups
+from watchbill.runner.process import cgroups
 
 
 def start(client, app, command, **options):

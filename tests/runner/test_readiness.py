@@ -7,7 +7,7 @@ import grpc
 import pytest
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from watchbill._addresses import Address
+from watchbill._shared.addresses import Address
 from watchbill.runner import readiness
 from watchbill.runner.readiness import probe
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.runner.scripted import duration
 from tests.support import COUNTS_TERMS
-from watchbill.runner import cgroups
+from watchbill.runner.process import cgroups
 from watchbill.runner.v1 import runner_pb2 as pb
 
 

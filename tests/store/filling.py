@@ -1,7 +1,7 @@
 import subprocess
 
 from tests.support import eventually
-from watchbill_server.store.etcd_program import installed_etcd
+from watchbill_server.store.etcd.binary import installed_etcd
 
 
 def embedded_ctl(service, *args, check=True, **options):

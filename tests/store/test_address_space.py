@@ -8,7 +8,7 @@ import pytest
 from tests.store.starting import refusal
 from tests.store.test_embedded import etcd_of
 from tests.support import run_cli
-from watchbill_server.store.embedded import fitting_quota
+from watchbill_server.store.etcd.embedded import fitting_quota
 
 GIB = 2**30
 

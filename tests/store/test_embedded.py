@@ -8,7 +8,7 @@ from tests.etcd_server import free_port
 from tests.store.starting import etcd_table, refusal
 from tests.support import SLEEP, eventually, is_running, run_cli
 from watchbill_server.errors import StartupError
-from watchbill_server.store.etcd_program import choose_etcd, installed_etcd
+from watchbill_server.store.etcd.binary import choose_etcd, installed_etcd
 from watchbill_server.testing import Service
 
 

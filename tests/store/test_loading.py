@@ -6,8 +6,8 @@ from watchbill.v1.admin_pb2 import TokenInfo
 from watchbill_server.access.tokens import create_token
 from watchbill_server.errors import Reason, StoreError
 from watchbill_server.store import store as store_module
-from watchbill_server.store.etcd import Connection, Etcd
-from watchbill_server.store.opening import open_store
+from watchbill_server.store.connect import open_store
+from watchbill_server.store.etcd.client import Connection, Etcd
 from watchbill_server.store.tables import Change
 
 

@@ -9,8 +9,8 @@ from tests.support import async_eventually
 from watchbill_server.errors import StoreError
 from watchbill_server.records.records_pb2 import Holder
 from watchbill_server.store import store as store_module
-from watchbill_server.store.etcd import Connection, Etcd
-from watchbill_server.store.opening import open_store
+from watchbill_server.store.connect import open_store
+from watchbill_server.store.etcd.client import Connection, Etcd
 from watchbill_server.store.tables import Change
 
 

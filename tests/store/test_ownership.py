@@ -13,11 +13,16 @@ from tests.support import eventually, is_running, run_cli
 from watchbill import UnavailableError
 from watchbill_server.config import load_config
 from watchbill_server.errors import StoreError
-from watchbill_server.store import ownership
-from watchbill_server.store.etcd import Connection, Etcd
-from watchbill_server.store.ownership import FolderInUseError, Owner, Ownership, last_owner
-from watchbill_server.store.presence import process_space
-from watchbill_server.store.takeover import own_state_folder
+from watchbill_server.store.etcd.client import Connection, Etcd
+from watchbill_server.store.replica_lease import process_space
+from watchbill_server.store.state_folder import ownership
+from watchbill_server.store.state_folder.ownership import (
+    FolderInUseError,
+    Owner,
+    Ownership,
+    last_owner,
+)
+from watchbill_server.store.state_folder.takeover import own_state_folder
 
 
 def token_names(service):

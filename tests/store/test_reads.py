@@ -6,8 +6,8 @@ from aetcd import rpc
 from tests.store.starting import etcd_table
 from tests.store.watching import Watcher
 from tests.support import eventually
-from watchbill_server.store.etcd import Connection, Etcd
-from watchbill_server.tasks import running
+from watchbill_server.store.etcd.client import Connection, Etcd
+from watchbill_server.util.tasks import running
 
 
 def put(key, value=""):

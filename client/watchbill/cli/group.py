@@ -10,22 +10,22 @@ import click
 
 from watchbill._errors import InvalidArgumentError, WatchbillError
 from watchbill.cli.exits import Misuse, status_after
-from watchbill.cli.output import printable
+from watchbill.cli.output.text import printable
 
-# Each command's name, and the module in this package that defines it under that name.
+# Each command's name, and the module in `commands` that defines it under that name.
 _BUILT_IN = {
     "clusters": "clusters",
     "dashboard": "dashboard",
-    "describe": "inspection",
+    "describe": "ls",
     "down": "apps",
     "events": "events",
-    "exec": "execution",
+    "exec": "exec",
     "hosts": "clusters",
     "jobs": "jobs",
     "logs": "logs",
-    "ls": "inspection",
-    "reconstruct": "lifecycle",
-    "release": "lifecycle",
+    "ls": "ls",
+    "reconstruct": "release",
+    "release": "release",
     "request": "request",
     "run": "run",
     "scale": "apps",
@@ -33,7 +33,7 @@ _BUILT_IN = {
     "supervisors": "supervisors",
     "token": "tokens",
     "up": "apps",
-    "wait": "lifecycle",
+    "wait": "release",
 }
 _ENTRY_POINT_GROUP = "watchbill.commands"
 
@@ -48,7 +48,7 @@ class SuggestingGroup(click.Group):
         name = args[0]
         if name[:1] == "-" or ctx.resilient_parsing or self.get_command(ctx, name):
             return super().resolve_command(ctx, args)
-        from watchbill._values import suggest
+        from watchbill._shared.values import suggest
 
         cure = suggest(name.lower(), self.list_commands(ctx))
         raise click.UsageError(f"no such command {name!r}; {cure}", ctx)
@@ -71,7 +71,7 @@ class LazyGroup(SuggestingGroup):
             return _load_entry_point(cmd_name)
         # gRPC's own lines would only repeat, less clearly, what we report.
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-        module = importlib.import_module(f"watchbill.cli.{_BUILT_IN[cmd_name]}")
+        module = importlib.import_module(f"watchbill.cli.commands.{_BUILT_IN[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)
         return command
 

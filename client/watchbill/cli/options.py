@@ -7,11 +7,12 @@ from typing import Any
 
 import click
 
-from watchbill import _arguments, _values
 from watchbill._client import Client
-from watchbill._commands import parse_ready_check
+from watchbill._convert import arguments
 from watchbill._errors import WatchbillError
 from watchbill._results import Node
+from watchbill._shared import values
+from watchbill._shared.placeholders import parse_ready_check
 from watchbill.cli.exits import Misuse
 
 _COMPLETION_SECONDS = 2.0
@@ -52,12 +53,12 @@ def not_blank(text: str) -> str:
 
 TEXT = Parsed("text", str)
 WORD = Parsed("text", not_blank)
-NAME = Parsed("name", _values.parse_name)
-DURATION = Parsed("duration", _values.parse_duration)
+NAME = Parsed("name", values.parse_name)
+DURATION = Parsed("duration", values.parse_duration)
 
 
 def whole_number(least: int) -> Parsed:
-    return Parsed("n", _arguments.whole_number(least))
+    return Parsed("n", arguments.whole_number(least))
 
 
 class TakesCommand(click.Command):

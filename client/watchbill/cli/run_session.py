@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 
 import click
 
-from watchbill._addresses import parse_address
 from watchbill._errors import DisplacedError, WatchbillError
-from watchbill._registration import AsyncRegistration
-from watchbill.cli.guard import STOP_GRACE, Guard, passed_on_signals
-from watchbill.cli.output import remark
+from watchbill._handles.registration import AsyncRegistration
+from watchbill._shared.addresses import parse_address
+from watchbill.cli.output.text import remark
+from watchbill.cli.run_shim import STOP_GRACE, Guard, passed_on_signals
 from watchbill.runner import readiness
 
 # Many servers reload on SIGHUP or dump their stacks on SIGQUIT, and carry on.

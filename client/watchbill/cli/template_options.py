@@ -6,8 +6,8 @@ from typing import Any, TypeVar, get_type_hints
 
 import click
 
+from watchbill._convert.template_fields import FIELDS, Flag
 from watchbill._results import Template
-from watchbill._template_fields import FIELDS, Flag
 from watchbill.cli import options
 
 CommandT = TypeVar("CommandT", bound=Callable[..., Any])

@@ -20,13 +20,13 @@ from distributed.deploy.spec import close_clusters
 from distributed.utils import Log, NoOpAwaitable
 from tornado.ioloop import PeriodicCallback
 
-from watchbill import _arguments as arguments
-from watchbill._arguments import PathText, Seconds, checked, optional
 from watchbill._async_client import AsyncClient
-from watchbill._connection import log
+from watchbill._convert import arguments
+from watchbill._convert.arguments import PathText, Seconds, checked, optional
 from watchbill._errors import ClosedError, InvalidArgumentError, WatchbillError
 from watchbill._results import Feasibility, NodeState
-from watchbill._values import parse_memory
+from watchbill._shared.values import parse_memory
+from watchbill._transport.connection import log
 from watchbill.integrations._dask.adaptive import AdaptiveByJob, Backoff
 from watchbill.integrations._dask.command import worker_command
 from watchbill.integrations._dask.jobs import Job, Jobs

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from watchbill._commands import PLACEHOLDERS
+from watchbill._shared.placeholders import PLACEHOLDERS
 
 _NOT_INHERITED = frozenset(
     f"WATCHBILL_{name.upper()}"

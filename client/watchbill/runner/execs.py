@@ -5,9 +5,9 @@ import os
 import signal
 from collections.abc import Callable
 
-from watchbill.runner.keeper import Keeper
-from watchbill.runner.log import LARGEST_CHUNK
-from watchbill.runner.minder import NOT_RUNNING, Pipes
+from watchbill.runner.log_buffer import LARGEST_CHUNK
+from watchbill.runner.process.exec_shim import NOT_RUNNING, Pipes
+from watchbill.runner.process.shim import Keeper
 from watchbill.runner.v1 import runner_pb2 as pb
 
 _MOST_AT_ONCE = 64

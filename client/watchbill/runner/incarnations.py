@@ -5,15 +5,15 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from watchbill._addresses import Address
-from watchbill._commands import fill_placeholders
-from watchbill.runner import endings, readiness
-from watchbill.runner.keeper import Keeper
-from watchbill.runner.link import Link
-from watchbill.runner.log import Log
-from watchbill.runner.prelude import Prelude
-from watchbill.runner.preparation import Preparer, placeholders_of, stop_grace
-from watchbill.runner.spawn import StartError
+from watchbill._shared.addresses import Address
+from watchbill._shared.placeholders import fill_placeholders
+from watchbill.runner import exit_reasons, readiness
+from watchbill.runner.connection import Link
+from watchbill.runner.launch_spec import Preparer, placeholders_of, stop_grace
+from watchbill.runner.log_buffer import Log
+from watchbill.runner.process.shim import Keeper
+from watchbill.runner.process.spawn import StartError
+from watchbill.runner.setup_script import Prelude
 from watchbill.runner.v1 import runner_pb2 as pb
 
 _SETTLE_SECONDS = 0.5
@@ -32,7 +32,7 @@ class _Run:
         self.assignment, self.address = assignment, address
         self.walltime = assignment.walltime.ToNanoseconds() / 1e9
         self.deadline = time.monotonic() + self.walltime if self.walltime else None
-        self.ending: endings.Ending | None = None
+        self.ending: exit_reasons.Ending | None = None
         """Why we are stopping it, if we are."""
         self.is_over = threading.Event()
         self.prelude = Prelude(assignment)
@@ -87,10 +87,10 @@ class Incarnations:
             return
         elif self._next:
             self._next.stop = True
-        self._stop(endings.STOPPED, stop_grace(assignment))
+        self._stop(exit_reasons.STOPPED, stop_grace(assignment))
         self._advance()
 
-    def shut_down(self, ending: endings.Ending) -> None:
+    def shut_down(self, ending: exit_reasons.Ending) -> None:
         """Stops what runs. What was to follow it is reported as ended, without being started."""
         if self._run and self._next and not self._next.stop:
             self._next.stop, self._run.ending = True, ending
@@ -98,7 +98,7 @@ class Incarnations:
 
     def enforce_walltime(self) -> None:
         if self._run and self._run.deadline and time.monotonic() >= self._run.deadline:
-            self._stop(endings.out_of_time(self._run.walltime))
+            self._stop(exit_reasons.out_of_time(self._run.walltime))
 
     def hear_keeper(self, answer: Any) -> None:
         """None means that the keeper has died, and that the tree has been killed."""
@@ -109,26 +109,26 @@ class Incarnations:
                 self.report.phase, self.report.pid = pb.PHASE_STARTED, pid
                 self.hear_steps()
             case ("failed", message, exit_code):
-                self._ended(endings.Ending("start_failed", message), exit_code)
+                self._ended(exit_reasons.Ending("start_failed", message), exit_code)
             case ("ended", returncode, was_stopped, out_of_memory):
                 self.hear_steps()
-                ending = endings.of_itself(
+                ending = exit_reasons.of_itself(
                     returncode,
                     out_of_memory=out_of_memory,
                     memory_limit_bytes=run.assignment.memory_limit_bytes,
                 )
                 if ending.reason == "exited" and not run.prelude.is_over:
-                    ending = endings.in_prelude(run.prelude.line, returncode)
+                    ending = exit_reasons.in_prelude(run.prelude.line, returncode)
                 # A scheduler signals the command as well as us, and may get there first.
                 if run.ending and (
                     was_stopped or returncode < 0 or run.ending.reason == "terminated"
                 ):
                     ending = run.ending
-                self._ended(ending, endings.exit_code(returncode))
+                self._ended(ending, exit_reasons.exit_code(returncode))
             case None:
                 if self._next:
                     self._next.stop = True
-                self._ended(endings.terminated("its runner's keeper process was killed"), 137)
+                self._ended(exit_reasons.terminated("its runner's keeper process was killed"), 137)
 
     def hear_steps(self) -> None:
         if (run := self._run) is None:
@@ -152,26 +152,26 @@ class Incarnations:
             awaited = readiness.awaited(run.assignment.ready, run.address)
             self.report.message = f"{awaited} (last try: {probed.obstacle})"
 
-    def _stop(self, ending: endings.Ending, grace: float | None = None) -> None:
+    def _stop(self, ending: exit_reasons.Ending, grace: float | None = None) -> None:
         if self._run and not self._run.ending:
             self._run.ending, self._run.deadline = ending, None
             self._run.is_over.set()
             self._keeper.stop(grace)
 
-    def _advance(self, last_ending: endings.Ending = endings.STOPPED) -> None:
+    def _advance(self, last_ending: exit_reasons.Ending = exit_reasons.STOPPED) -> None:
         if self._run or not self._next:
             return
         assignment, self._next = self._next, None
         self.report = pb.Report(incarnation=assignment.incarnation)
         if assignment.stop:
-            self._ended(last_ending if last_ending.reason == "terminated" else endings.STOPPED)
+            self._ended(last_ending if last_ending.reason == "terminated" else exit_reasons.STOPPED)
             return
         try:
             address = self._preparer.address(assignment, self._link.server)
             self.report.address = str(address)
             launch = self._preparer.launch(assignment, address, self._link.live_servers())
         except StartError as error:
-            self._ended(endings.Ending("start_failed", str(error)), error.exit_code)
+            self._ended(exit_reasons.Ending("start_failed", str(error)), error.exit_code)
             return
         self._run = _Run(assignment, address)
         self._keeper.start(launch, *self._run.prelude.pipe[1:])
@@ -203,7 +203,7 @@ class Incarnations:
                 return
         self._deliver(Probed(run.assignment.incarnation, None))
 
-    def _ended(self, ending: endings.Ending, exit_code: int | None = None) -> None:
+    def _ended(self, ending: exit_reasons.Ending, exit_code: int | None = None) -> None:
         report, run, self._run = self.report, self._run, None
         if run:
             run.is_over.set()

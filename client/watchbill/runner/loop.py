@@ -8,13 +8,14 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from watchbill.runner import endings, signals
+from watchbill.runner import exit_reasons
+from watchbill.runner.connection import Link, Received, StreamEnded
 from watchbill.runner.execs import Execs
 from watchbill.runner.incarnations import Incarnations, Probed
-from watchbill.runner.keeper import Keeper
-from watchbill.runner.link import Link, Received, StreamEnded
-from watchbill.runner.log import LARGEST_CHUNK, Log
-from watchbill.runner.preparation import Preparer
+from watchbill.runner.launch_spec import Preparer
+from watchbill.runner.log_buffer import LARGEST_CHUNK, Log
+from watchbill.runner.process import signals
+from watchbill.runner.process.shim import Keeper
 from watchbill.runner.v1 import runner_pb2 as pb
 
 _GIVE_UP_DEFAULT = 24 * 3600.0
@@ -126,10 +127,10 @@ class Loop:
             return
         self._exit_code = exit_code
         self._wants_dismissal &= self._incarnations.was_assigned
-        self._incarnations.shut_down(endings.terminated(cause))
+        self._incarnations.shut_down(exit_reasons.terminated(cause))
         # A launcher that has given the cause has announced it too.
         if exit_code and cause != self._why_signalled():
-            endings.announce(cause)
+            exit_reasons.announce(cause)
 
     def _hear_service(
         self, response: pb.AttachResponse, reply: Callable[[pb.AttachRequest], None]
@@ -148,7 +149,9 @@ class Loop:
 
     def _hear_signals(self) -> None:
         for number in self._signals.take():
-            cause = self._why_signalled() or f"its runner received {endings.signal_name(number)}"
+            cause = (
+                self._why_signalled() or f"its runner received {exit_reasons.signal_name(number)}"
+            )
             self._leave(128 + number, cause)
 
     def _await_signal(self) -> None:

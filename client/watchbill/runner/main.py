@@ -12,8 +12,8 @@ import types
 from collections.abc import Callable
 from typing import NamedTuple
 
-from watchbill.runner import cgroups, processes, signals
-from watchbill.runner.keeper import Keeper
+from watchbill.runner.process import cgroups, processes, signals
+from watchbill.runner.process.shim import Keeper
 
 _USAGE = """\
 usage: python -m watchbill.runner TAG [--rank FIRST] [--ranks COUNT] [--job-id ID]
@@ -62,7 +62,7 @@ def main() -> int:
     if len(arguments.ranks) == 1:
         return run_rank(arguments.ranks[0], lambda: "")
 
-    from watchbill.runner.launcher import Launcher
+    from watchbill.runner.rank_launcher import Launcher
 
     return Launcher().run(arguments.ranks, run_rank)
 
@@ -81,9 +81,9 @@ def _run(
 
     from google.protobuf.message import DecodeError
 
-    from watchbill import _features
+    from watchbill._shared import features
+    from watchbill.runner.launch_spec import Preparer
     from watchbill.runner.loop import Loop
-    from watchbill.runner.preparation import Preparer
     from watchbill.runner.v1 import runner_pb2 as pb
 
     try:
@@ -97,7 +97,7 @@ def _run(
         rank=rank,
         job_id=arguments.job_id,
         host=arguments.host,
-        features=sorted(_features.declared(pb.DESCRIPTOR)),
+        features=sorted(features.declared(pb.DESCRIPTOR)),
     )
     gc.freeze()
     gc.enable()

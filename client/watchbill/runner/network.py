@@ -7,8 +7,8 @@ import ipaddress
 import os
 import socket
 
-from watchbill._addresses import Address
-from watchbill.runner.spawn import StartError
+from watchbill._shared.addresses import Address
+from watchbill.runner.process.spawn import StartError
 
 _SIOCGIFADDR = 0x8915
 _IPV6_LINK_SCOPE = "20"

@@ -5,7 +5,7 @@ import re
 import socket
 import time
 
-from watchbill._addresses import Address
+from watchbill._shared.addresses import Address
 
 _ATTEMPT_SECONDS = 5.0
 _LONGEST_HTTP_REPLY = 2**20

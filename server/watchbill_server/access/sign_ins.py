@@ -13,7 +13,7 @@ from watchbill_server import limits
 from watchbill_server.access.credentials import SIGN_IN, has_lapsed, signed_in, token_hash
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import ReplicaRecord, SignInRecord
-from watchbill_server.store.presence import out_of_touch
+from watchbill_server.store.replica_lease import out_of_touch
 from watchbill_server.store.state import State
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change

@@ -3,7 +3,7 @@
 import secrets
 import time
 
-from watchbill._values import suggest
+from watchbill._shared.values import suggest
 from watchbill.v1.admin_pb2 import SCOPE_ADMIN, TokenInfo
 from watchbill_server import limits
 from watchbill_server.access.credentials import Caller, new_user_token, replicas_token, token_hash

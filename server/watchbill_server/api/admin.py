@@ -9,19 +9,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from watchbill.v1 import admin_pb2 as pb
-from watchbill_server import problems
 from watchbill_server.access import sign_ins, tokens
-from watchbill_server.allocation import clusters, leaderless, leadership, silence, slots
-from watchbill_server.api import checks, paging
+from watchbill_server.api import paging, validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.routing import needs
 from watchbill_server.api.watches import Watches
+from watchbill_server.controllers.cluster import silent_runners
 from watchbill_server.errors import Reason, ServiceError, StoreError
+from watchbill_server.model import clusters, leadership
 from watchbill_server.records.records_pb2 import JobRecord
-from watchbill_server.store import features
+from watchbill_server.scheduling import leaderless, warm_slots
+from watchbill_server.store import feature_gates
 from watchbill_server.store.state import FORMAT, is_slot
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change, Row
+from watchbill_server.telemetry import problems
 
 _SCOPES = (pb.SCOPE_READ, pb.SCOPE_MEMBER, pb.SCOPE_ALLOCATE, pb.SCOPE_LAUNCH, pb.SCOPE_ADMIN)
 
@@ -60,7 +62,7 @@ class AdminHandlers:
                 store.version, store.size_bytes = etcd.version, etcd.dbSize
                 warnings += [f"etcd reports: {error}" for error in etcd.errors]
         store.revision = state.revision
-        warnings += features.warnings(state)
+        warnings += feature_gates.warnings(state)
         return pb.GetStatusResponse(
             version=identity.replica.version,
             replica=identity.replica.id,
@@ -76,7 +78,7 @@ class AdminHandlers:
                 *warnings,
                 *self._problems(),
                 *clusters.warnings(state),
-                *silence.warnings(state),
+                *silent_runners.warnings(state),
             ],
         )
 
@@ -85,11 +87,11 @@ class AdminHandlers:
         self, request: pb.CreateTokenRequest, call: Call[Any]
     ) -> pb.CreateTokenResponse:
         info = pb.TokenInfo(
-            name=checks.name("name", request.name),
-            scope=checks.one_of("scope", request.scope, _SCOPES),
-            app=checks.app(request.app, call.caller, optional=True),
+            name=validation.name("name", request.name),
+            scope=validation.one_of("scope", request.scope, _SCOPES),
+            app=validation.app(request.app, call.caller, optional=True),
         )
-        token = await tokens.create_token(self._store, info, checks.duration(request, "ttl"))
+        token = await tokens.create_token(self._store, info, validation.duration(request, "ttl"))
         return pb.CreateTokenResponse(token=token, info=info)
 
     @needs(pb.SCOPE_ADMIN)
@@ -108,7 +110,7 @@ class AdminHandlers:
     ) -> pb.RevokeTokenResponse:
         # A token that revokes itself should still hear that it worked.
         call.finish()
-        await tokens.revoke_token(self._store, checks.name("name", request.name), call.caller)
+        await tokens.revoke_token(self._store, validation.name("name", request.name), call.caller)
         return pb.RevokeTokenResponse()
 
     @needs(pb.SCOPE_READ)
@@ -136,7 +138,7 @@ class AdminHandlers:
     async def cancel_job(
         self, request: pb.CancelJobRequest, call: Call[Any]
     ) -> pb.CancelJobResponse:
-        name, jobs = checks.identifier("job", request.job.strip()), self._state.jobs
+        name, jobs = validation.identifier("job", request.job.strip()), self._state.jobs
         await self._store.sync()
         matches = [row for row in self._jobs(call) if name and name in (row.id, row.value.job_id)]
         if not matches:
@@ -148,7 +150,9 @@ class AdminHandlers:
                 )
             raise ServiceError(Reason.JOB_NOT_FOUND, f"This service has no job {name!r}. {cure}")
         if len(matches) > 1:
-            raise checks.invalid("job", f"several clusters have a job {name!r}; give its own id")
+            raise validation.invalid(
+                "job", f"several clusters have a job {name!r}; give its own id"
+            )
         [row] = matches
         if not leadership.configured(self._state, cluster := row.value.cluster):
             leadership.require_leader(self._state, cluster, "The job was not cancelled.")
@@ -174,7 +178,7 @@ class AdminHandlers:
     async def forget_jobs(
         self, request: pb.ForgetJobsRequest, call: Call[Any]
     ) -> pb.ForgetJobsResponse:
-        name = checks.name("cluster", request.cluster)
+        name = validation.name("cluster", request.cluster)
         await self._store.sync()
         ids = [row.value.job_id for row in self._jobs(call) if row.value.cluster == name]
         await self._store.transact_all(
@@ -217,7 +221,7 @@ class AdminHandlers:
                 enforces_cpu=row.value.enforces_cpu,
                 enforces_memory=row.value.enforces_memory,
                 warm_slots=sum(
-                    slots.is_ready(state, one) for one in state.slots_by_cluster[name].values()
+                    warm_slots.is_ready(state, one) for one in state.slots_by_cluster[name].values()
                 ),
                 foreign_job_count=row.value.foreign_job_count * leadership.has_leader(state, name),
             )

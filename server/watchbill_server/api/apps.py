@@ -6,23 +6,25 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from watchbill._commands import placeholders_in
-from watchbill._values import suggest
+from watchbill._shared.placeholders import placeholders_in
+from watchbill._shared.values import suggest
 from watchbill.v1 import app_pb2 as pb
 from watchbill.v1.admin_pb2 import SCOPE_ALLOCATE, SCOPE_LAUNCH, SCOPE_READ
 from watchbill_server import limits
 from watchbill_server.access.credentials import Caller
-from watchbill_server.allocation import leaderless, requests
-from watchbill_server.allocation.allocator import Allocator
-from watchbill_server.allocation.apps import applying, groups, keeping, strikes
-from watchbill_server.allocation.scout import Scout
-from watchbill_server.allocation.tags import random_id
-from watchbill_server.api import asks, checks, paging
+from watchbill_server.api import paging, request_specs, validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.routing import needs
+from watchbill_server.controllers.apps import reconcile
 from watchbill_server.errors import Reason, ServiceError, StoreError
-from watchbill_server.membership import directory
+from watchbill_server.membership import queries
+from watchbill_server.model import crash_loops, requests, template_groups
+from watchbill_server.model.tags import random_id
+from watchbill_server.operations import app_updates
+from watchbill_server.operations.nodes import Allocator
 from watchbill_server.records.records_pb2 import AppProgress, AppRecord
+from watchbill_server.scheduling import leaderless
+from watchbill_server.scheduling.feasibility import Scout
 from watchbill_server.store.store import Store
 
 _WAITS = "Its nodes start once the supervisor is ready."
@@ -40,38 +42,38 @@ class AppHandlers:
 
     @needs(SCOPE_LAUNCH)
     async def apply_app(self, request: pb.ApplyAppRequest, call: Call[Any]) -> pb.ApplyAppResponse:
-        state, name = self._state, checks.app(request.app.name, call.caller, field="app.name")
-        request_id = checks.identifier("request_id", request.request_id) or uuid.uuid4().hex
+        state, name = self._state, validation.app(request.app.name, call.caller, field="app.name")
+        request_id = validation.identifier("request_id", request.request_id) or uuid.uuid4().hex
         given = _checked_app(request.app)
         await self._store.sync()
         await self._vet(given)
-        app = applying.as_stored(state, name, given)
+        app = app_updates.as_stored(state, name, given)
         changed = state.apps.get(name) != app
-        plans = list(applying.plans(state, name, app, time.time()))
+        plans = list(app_updates.plans(state, name, app, time.time()))
         if not request.dry_run:
-            await self._store.transact(lambda: applying.apply(state, name, given, request_id))
+            await self._store.transact(lambda: app_updates.apply(state, name, given, request_id))
         return pb.ApplyAppResponse(
             app=self._shown(name, call.caller, app), changed=changed, plans=plans
         )
 
     @needs(SCOPE_ALLOCATE)
     async def scale_app(self, request: pb.ScaleAppRequest, call: Call[Any]) -> pb.ScaleAppResponse:
-        state, name = self._state, checks.app(request.app, call.caller)
-        template = checks.name("template", request.template, optional=True)
+        state, name = self._state, validation.app(request.app, call.caller)
+        template = validation.name("template", request.template, optional=True)
         if not request.HasField("count"):
-            raise checks.invalid("count", "it is missing; give how many nodes to keep up")
-        count = checks.kept_count("count", request.count)
+            raise validation.invalid("count", "it is missing; give how many nodes to keep up")
+        count = validation.kept_count("count", request.count)
         await self._store.sync()
-        app, key = applying.scaled(state, name, template, count)
+        app, key = app_updates.scaled(state, name, template, count)
         # Whatever has become of its queue, an app can be made smaller.
         if count > state.apps[name].workers[key].count:
             await self._vet(app)
-        await self._store.transact(lambda: applying.scale(state, name, template, count))
+        await self._store.transact(lambda: app_updates.scale(state, name, template, count))
         return pb.ScaleAppResponse(app=self._shown(name, call.caller))
 
     @needs(SCOPE_READ)
     async def wait_app(self, request: pb.WaitAppRequest, call: Call[Any]) -> pb.WaitAppResponse:
-        state, name = self._state, checks.app(request.app, call.caller)
+        state, name = self._state, validation.app(request.app, call.caller)
         await self._store.sync()
 
         def is_up() -> bool:
@@ -82,8 +84,8 @@ class AppHandlers:
                 )
             # The steward ends an `up` with its event, and that comes before this answer.
             in_doubt = not progress.up and any(one.given_up for one in progress.templates.values())
-            if failed := in_doubt and keeping.failed_group(self._groups(name, state.apps[name])):
-                message = strikes.explain_with_log(failed)
+            if failed := in_doubt and reconcile.failed_group(self._groups(name, state.apps[name])):
+                message = crash_loops.explain_with_log(failed)
                 raise ServiceError(Reason.TEMPLATE_FAILED, message, failed.track.failure.id)
             if not progress.settled:
                 leaderless.require_startable(
@@ -97,7 +99,7 @@ class AppHandlers:
 
     @needs(SCOPE_READ)
     async def get_app(self, request: pb.GetAppRequest, call: Call[Any]) -> pb.GetAppResponse:
-        app = checks.app(request.app, call.caller)
+        app = validation.app(request.app, call.caller)
         await self._store.sync()
         if app not in self._state.apps.rows and app not in (known := self._names(call.caller)):
             raise ServiceError(
@@ -118,14 +120,14 @@ class AppHandlers:
     async def delete_app(
         self, request: pb.DeleteAppRequest, call: Call[Any]
     ) -> pb.DeleteAppResponse:
-        app = checks.app(request.app, call.caller)
+        app = validation.app(request.app, call.caller)
         await self._store.sync()
         existed = app in self._state.apps.rows or app in self._state.live_nodes_by_app.groups
         released = await self._allocator.delete_app(app)
         return pb.DeleteAppResponse(released_count=released, existed=existed)
 
     async def _vet(self, app: AppRecord) -> None:
-        for key, template in groups.templates_of(app).items():
+        for key, template in template_groups.templates_of(app).items():
             try:
                 if template.queue or template.count:
                     request = requests.placed(self._state, template, self._default_queue)
@@ -134,7 +136,7 @@ class AppHandlers:
                 raise
             except ServiceError as error:
                 raise ServiceError(error.reason, f"{_where(key)[:-1]}: {error}") from None
-        applying.check_totals(self._state, app, self._default_queue)
+        app_updates.check_totals(self._state, app, self._default_queue)
 
     def _names(self, caller: Caller) -> set[str]:
         state = self._state
@@ -142,29 +144,32 @@ class AppHandlers:
         names = {*state.apps.rows, *state.live_nodes_by_app.groups, *with_members}
         return {name for name in names if caller.sees(name)}
 
-    def _groups(self, name: str, app: AppRecord) -> dict[str, groups.Group]:
+    def _groups(self, name: str, app: AppRecord) -> dict[str, template_groups.Group]:
         progress = self._state.app_progress.get(name) or AppProgress()
-        return groups.groups_of(self._state, name, app, progress, time.time())
+        return template_groups.groups_of(self._state, name, app, progress, time.time())
 
     def _shown(self, name: str, caller: Caller, app: AppRecord | None = None) -> pb.App:
         state = self._state
         app = app or state.apps.get(name) or AppRecord()
         templates = {
-            key: asks.shown_template(one, caller) for key, one in groups.templates_of(app).items()
+            key: request_specs.shown_template(one, caller)
+            for key, one in template_groups.templates_of(app).items()
         }
         kept = self._groups(name, app)
         return pb.App(
             name=name,
-            supervisor=templates.pop(groups.SUPERVISOR, None),
+            supervisor=templates.pop(template_groups.SUPERVISOR, None),
             workers=templates,
-            member_count=sum(len(state.members_by_group[name, role]) for role in directory.ROLES),
+            member_count=sum(len(state.members_by_group[name, role]) for role in queries.ROLES),
             node_count=len(state.live_nodes_by_app[name]),
             statuses=[_status(kept, group) for group in kept.values()],
         )
 
 
-def _status(kept: Mapping[str, groups.Group], group: groups.Group) -> pb.TemplateStatus:
-    waits = len(group.current) < group.count and keeping.waits_for_supervisor(kept, group)
+def _status(
+    kept: Mapping[str, template_groups.Group], group: template_groups.Group
+) -> pb.TemplateStatus:
+    waits = len(group.current) < group.count and reconcile.waits_for_supervisor(kept, group)
     return pb.TemplateStatus(
         role=group.role,
         template=group.name,
@@ -172,35 +177,35 @@ def _status(kept: Mapping[str, groups.Group], group: groups.Group) -> pb.Templat
         ready_count=len(group.ready),
         outdated_count=len(group.outdated),
         failed=group.track.given_up and not group.is_settled,
-        message="" if group.is_settled else strikes.explain(group) or waits * _WAITS,
+        message="" if group.is_settled else crash_loops.explain(group) or waits * _WAITS,
         node_id=group.track.failure.id,
         log_tail=group.track.failure.log_tail,
     )
 
 
 def _checked_app(given: pb.App) -> AppRecord:
-    checks.within("workers", len(given.workers), limits.TEMPLATES_PER_APP, "templates")
+    validation.within("workers", len(given.workers), limits.TEMPLATES_PER_APP, "templates")
     app = AppRecord(id=random_id(8), secret=secrets.token_bytes(32))
     if given.HasField("supervisor"):
-        app.supervisor.CopyFrom(_checked_template(given.supervisor, groups.SUPERVISOR, 1))
+        app.supervisor.CopyFrom(_checked_template(given.supervisor, template_groups.SUPERVISOR, 1))
     for name, template in given.workers.items():
-        key = checks.name("workers", name)
+        key = validation.name("workers", name)
         app.workers[key].CopyFrom(_checked_template(template, key, 0))
     return app
 
 
 def _checked_template(given: pb.Template, key: str, usual_count: int) -> pb.Template:
-    template = checks.template(given, _where(key))
+    template = validation.template(given, _where(key))
     if not template.command:
-        raise checks.invalid(f"{_where(key)}command", "it is missing; give the program to run")
-    if key == groups.SUPERVISOR and "supervisor" in placeholders_in(template.command):
-        raise checks.invalid(
+        raise validation.invalid(f"{_where(key)}command", "it is missing; give the program to run")
+    if key == template_groups.SUPERVISOR and "supervisor" in placeholders_in(template.command):
+        raise validation.invalid(
             "supervisor.command", "it would wait for itself; use {address} for its own address"
         )
     count = given.count if given.HasField("count") else usual_count
-    template.count = checks.kept_count(f"{_where(key)}count", count)
+    template.count = validation.kept_count(f"{_where(key)}count", count)
     return template
 
 
 def _where(key: str) -> str:
-    return "supervisor." if key == groups.SUPERVISOR else f"workers.{key}."
+    return "supervisor." if key == template_groups.SUPERVISOR else f"workers.{key}."

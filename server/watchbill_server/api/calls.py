@@ -15,10 +15,10 @@ from watchbill_server.access.credentials import ANYONE, Caller, identify
 from watchbill_server.config import LimitSettings
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.limits import BURST_SECONDS, FIRST_MESSAGE_SECONDS
-from watchbill_server.store import features
-from watchbill_server.store.presence import Presence, out_of_touch
+from watchbill_server.store import feature_gates
+from watchbill_server.store.replica_lease import Presence, out_of_touch
 from watchbill_server.store.store import Store
-from watchbill_server.tasks import running
+from watchbill_server.util.tasks import running
 
 RequestT = TypeVar("RequestT", bound=Message)
 
@@ -151,7 +151,7 @@ class Calls:
             call.caller = identify(self._store.state, call.token, time.time())
 
     def check_features(self, request: Message) -> None:
-        features.require_everywhere(self._store.state, request)
+        feature_gates.require_everywhere(self._store.state, request)
 
     @contextlib.contextmanager
     def open(self, call: Call[Any]) -> Iterator[None]:

@@ -10,15 +10,15 @@ from watchbill._event_kinds import KINDS, RESERVED_PREFIXES
 from watchbill.v1 import event_pb2 as pb
 from watchbill.v1.admin_pb2 import SCOPE_MEMBER, SCOPE_READ
 from watchbill_server import limits
-from watchbill_server.api import checks
+from watchbill_server.api import validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.routing import needs
 from watchbill_server.api.watches import Watches
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.events import reading
 from watchbill_server.records.records_pb2 import EventBatch
-from watchbill_server.store.event_log import PackedEvents
-from watchbill_server.store.presence import out_of_touch
+from watchbill_server.store.indexes.event_log import PackedEvents
+from watchbill_server.store.replica_lease import out_of_touch
 from watchbill_server.store.state import request_key
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change
@@ -38,10 +38,10 @@ class EventHandlers:
         self, request: pb.WatchEventsRequest, call: Call[Any]
     ) -> AsyncIterator[pb.WatchEventsResponse]:
         state = self._state
-        app = checks.app(request.app, call.caller, optional=True)
-        kinds = {checks.name("kinds", kind) for kind in request.kinds}
+        app = validation.app(request.app, call.caller, optional=True)
+        kinds = {validation.name("kinds", kind) for kind in request.kinds}
         if request.after and request.from_now:
-            raise checks.invalid("after", "give either a cursor or from_now")
+            raise validation.invalid("after", "give either a cursor or from_now")
         told_at = None
         async with self._watches.follow([state.event_log]) as rounds:
             async for changed in rounds:
@@ -68,7 +68,7 @@ class EventHandlers:
         self, request: pb.PublishEventRequest, call: Call[Any]
     ) -> pb.PublishEventResponse:
         state, event = self._state, _checked_event(request, call)
-        request_id = checks.identifier("request_id", request.request_id) or uuid.uuid4().hex
+        request_id = validation.identifier("request_id", request.request_id) or uuid.uuid4().hex
         key = request_key(event.app, request_id)
 
         def decide() -> Change | None:
@@ -93,13 +93,13 @@ class EventHandlers:
 
 
 def _checked_event(request: pb.PublishEventRequest, call: Call[Any]) -> pb.Event:
-    app, kind = checks.app(request.app, call.caller), checks.name("kind", request.kind)
+    app, kind = validation.app(request.app, call.caller), validation.name("kind", request.kind)
     if kind.lower() in KINDS or kind.lower().startswith(RESERVED_PREFIXES):
-        raise checks.invalid(
+        raise validation.invalid(
             "kind", f"{kind!r} is kept for the service; use a name such as 'myapp.{kind[:50]}'"
         )
-    size = checks.size_of([request.message, *request.data, *request.data.values()])
-    checks.within("message and data", size, limits.EVENT_BYTES, "bytes")
+    size = validation.size_of([request.message, *request.data, *request.data.values()])
+    validation.within("message and data", size, limits.EVENT_BYTES, "bytes")
     return pb.Event(
         app=app, kind=kind, message=request.message, data=request.data, node_id=call.caller.node_id
     )

@@ -9,12 +9,12 @@ from typing import Any
 from grpc_health.v1 import health_pb2 as pb
 
 from watchbill_server import limits
-from watchbill_server.api import checks
+from watchbill_server.api import validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.routing import NO_CREDENTIAL, needs
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.store.notices import Notices
-from watchbill_server.store.presence import Presence
+from watchbill_server.store.notifier import Notices
+from watchbill_server.store.replica_lease import Presence
 
 SERVICE: Any = pb.DESCRIPTOR.services_by_name["Health"]
 _Answer = pb.HealthCheckResponse
@@ -49,7 +49,7 @@ class HealthHandlers:
     async def watch(
         self, request: pb.HealthCheckRequest, call: Call[Any]
     ) -> AsyncIterator[_Answer]:
-        checks.within("service", request.ByteSize(), limits.HEALTH_WATCH_BYTES, "bytes")
+        validation.within("service", request.ByteSize(), limits.HEALTH_WATCH_BYTES, "bytes")
         if self._watches >= self._most_watches:
             raise ServiceError(
                 Reason.TOO_MANY_STREAMS,

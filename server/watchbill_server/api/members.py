@@ -8,11 +8,11 @@ from watchbill.v1 import cluster_pb2 as pb
 from watchbill.v1 import member_pb2
 from watchbill.v1.admin_pb2 import SCOPE_MEMBER, SCOPE_READ
 from watchbill.v1.member_pb2 import Member
-from watchbill_server.api import checks, paging
+from watchbill_server.api import paging, validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.routing import needs
 from watchbill_server.api.watches import Reading, Watches
-from watchbill_server.membership import directory
+from watchbill_server.membership import queries
 from watchbill_server.membership.sessions import Sessions, Terms
 from watchbill_server.store.member_keys import seat_of
 from watchbill_server.store.store import Store
@@ -39,7 +39,9 @@ class MemberHandlers:
         async with contextlib.aclosing(call.messages()) as messages:
             first = await anext(messages, None)
             if first is None or not first.HasField("join"):
-                raise checks.invalid("join", "it is missing; send it as the stream's first message")
+                raise validation.invalid(
+                    "join", "it is missing; send it as the stream's first message"
+                )
             member, terms = _checked_join(first.join, call)
             async with self._sessions.join(member, terms, call.end) as session:
                 answer = pb.RegisterResponse(
@@ -51,9 +53,9 @@ class MemberHandlers:
                     in_touch = self._sessions.hear(session)
                     match message.WhichOneof("action"):
                         case "join":
-                            raise checks.invalid("join", "it came twice; send it once a stream")
+                            raise validation.invalid("join", "it came twice; send it once a stream")
                         case "state":
-                            answer.state = checks.one_of("state", message.state, _STATES)
+                            answer.state = validation.one_of("state", message.state, _STATES)
                             await self._sessions.set_state(session, answer.state)
                             await call.send(answer)
                         case "goodbye":
@@ -68,68 +70,68 @@ class MemberHandlers:
     async def get_supervisors(
         self, request: pb.GetSupervisorsRequest, call: Call[pb.GetSupervisorsRequest]
     ) -> pb.GetSupervisorsResponse:
-        app = checks.app(request.app, call.caller)
+        app = validation.app(request.app, call.caller)
         await self._store.sync()
         return pb.GetSupervisorsResponse(
-            addresses=directory.supervisor_addresses(
+            addresses=queries.supervisor_addresses(
                 self._state, app, include_starting=request.include_starting
             ),
             revision=self._state.revision,
-            stale=directory.is_stale(self._state, app, _SUPERVISORS),
+            stale=queries.is_stale(self._state, app, _SUPERVISORS),
         )
 
     @needs(SCOPE_READ)
     def watch_supervisors(
         self, request: pb.WatchSupervisorsRequest, call: Call[pb.WatchSupervisorsRequest]
     ) -> AsyncIterator[bytes]:
-        app, state = checks.app(request.app, call.caller), self._state
+        app, state = validation.app(request.app, call.caller), self._state
 
         def read() -> Reading:
-            addresses = directory.supervisor_addresses(
+            addresses = queries.supervisor_addresses(
                 state, app, include_starting=request.include_starting
             )
-            stale = self._watches.stale or directory.is_stale(state, app, _SUPERVISORS)
+            stale = self._watches.stale or queries.is_stale(state, app, _SUPERVISORS)
             message = pb.WatchSupervisorsResponse(addresses=addresses, stale=stale)
             content = message.SerializeToString()
             message.revision = state.revision
             return Reading(content, message.SerializeToString())
 
-        topics = directory.topics(state, app, _SUPERVISORS)
+        topics = queries.topics(state, app, _SUPERVISORS)
         return self._watches.share((app, request.include_starting), topics, read)
 
     @needs(SCOPE_READ)
     async def list_members(
         self, request: pb.ListMembersRequest, call: Call[pb.ListMembersRequest]
     ) -> pb.ListMembersResponse:
-        app, roles = checks.app(request.app, call.caller), _roles(request.role)
+        app, roles = validation.app(request.app, call.caller), _roles(request.role)
         state = self._state
         await self._store.sync()
         members, token = paging.ordered_page(
             request,
             lambda after: state.ordered_members.after((app, request.role), after),
-            lambda row: directory.seated(state, seat_of(row.value)) or row.value,
+            lambda row: queries.seated(state, seat_of(row.value)) or row.value,
         )
         return pb.ListMembersResponse(
             members=members,
             next_page_token=token,
             revision=state.revision,
-            stale=directory.is_stale(state, app, roles),
+            stale=queries.is_stale(state, app, roles),
         )
 
     @needs(SCOPE_READ)
     async def watch_members(
         self, request: pb.WatchMembersRequest, call: Call[pb.WatchMembersRequest]
     ) -> AsyncIterator[pb.WatchMembersResponse]:
-        app, roles = checks.app(request.app, call.caller), _roles(request.role)
+        app, roles = validation.app(request.app, call.caller), _roles(request.role)
         state = self._state
-        view, was_stale = directory.View(state), False
-        async with self._watches.follow(directory.topics(state, app, roles)) as rounds:
+        view, was_stale = queries.View(state), False
+        async with self._watches.follow(queries.topics(state, app, roles)) as rounds:
             async for changed in rounds:
                 snapshot = changed is None
                 if changed is None:
-                    changed = {row.id for row in directory.member_rows(state, app, roles)}
+                    changed = {row.id for row in queries.member_rows(state, app, roles)}
                 members, removed = view.refresh(changed)
-                stale = self._watches.stale or directory.is_stale(state, app, roles)
+                stale = self._watches.stale or queries.is_stale(state, app, roles)
                 if not (snapshot or members or removed or stale != was_stale):
                     continue
                 was_stale, revision = stale, state.revision
@@ -146,24 +148,24 @@ class MemberHandlers:
 
 
 def _roles(role: member_pb2.Role.ValueType) -> tuple[member_pb2.Role.ValueType, ...]:
-    return (checks.one_of("role", role, directory.ROLES),) if role else directory.ROLES
+    return (validation.one_of("role", role, queries.ROLES),) if role else queries.ROLES
 
 
 def _checked_join(join: pb.Join, call: Call[pb.RegisterRequest]) -> tuple[Member, Terms]:
     member = Member(
-        app=checks.app(join.app, call.caller),
-        role=checks.one_of("role", join.role or member_pb2.ROLE_SUPERVISOR, directory.ROLES),
-        address=checks.address("address", join.address),
-        state=checks.one_of("state", join.state or member_pb2.MEMBER_STATE_STARTING, _STATES),
-        labels=checks.labels(join.labels),
+        app=validation.app(join.app, call.caller),
+        role=validation.one_of("role", join.role or member_pb2.ROLE_SUPERVISOR, queries.ROLES),
+        address=validation.address("address", join.address),
+        state=validation.one_of("state", join.state or member_pb2.MEMBER_STATE_STARTING, _STATES),
+        labels=validation.labels(join.labels),
         node_id=call.caller.node_id,
     )
-    grace = checks.duration(join, "reconnect_grace", least=0, most=3600)
+    grace = validation.duration(join, "reconnect_grace", least=0, most=3600)
     terms = Terms(
-        ttl=checks.duration(join, "ttl", least=0.5, most=3600) or _DEFAULT_TTL,
+        ttl=validation.duration(join, "ttl", least=0.5, most=3600) or _DEFAULT_TTL,
         reconnect_grace=_DEFAULT_GRACE if grace is None else grace,
-        session_id=checks.identifier("session_id", join.session_id),
-        request_id=checks.identifier("request_id", join.request_id),
+        session_id=validation.identifier("session_id", join.session_id),
+        request_id=validation.identifier("request_id", join.request_id),
         attempt=join.attempt,
     )
     return member, terms

@@ -9,14 +9,15 @@ from watchbill.v1.admin_pb2 import SCOPE_ALLOCATE, SCOPE_LAUNCH, SCOPE_READ
 from watchbill.v1.app_pb2 import Template
 from watchbill_server import limits
 from watchbill_server.access.credentials import Caller
-from watchbill_server.allocation import commands, requests, sets
-from watchbill_server.allocation.allocator import Allocator
-from watchbill_server.allocation.annotations import annotate, annotations_of
-from watchbill_server.api import asks, checks, paging
+from watchbill_server.api import paging, request_specs, validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.relay import Relay, may_relay
 from watchbill_server.api.routing import needs
 from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.model import node_sets, requests
+from watchbill_server.model.annotations import annotate, annotations_of
+from watchbill_server.operations.nodes import Allocator
+from watchbill_server.runners import exec
 from watchbill_server.store.store import Store
 
 
@@ -27,7 +28,7 @@ class _SetReference(Protocol):
 
 class NodeSetHandlers:
     def __init__(
-        self, store: Store, allocator: Allocator, further: commands.Commands, relay: Relay
+        self, store: Store, allocator: Allocator, further: exec.Commands, relay: Relay
     ) -> None:
         self._store = store
         self._state = store.state
@@ -39,7 +40,7 @@ class NodeSetHandlers:
     async def create_node_set(
         self, request: pb.CreateNodeSetRequest, call: Call[Any]
     ) -> pb.CreateNodeSetResponse:
-        ask = asks.checked_set_ask(request, call.caller)
+        ask = request_specs.checked_set_ask(request, call.caller)
         await self._allocator.request(ask)
         return pb.CreateNodeSetResponse(node_set=self._shown(ask.key, call.caller))
 
@@ -54,7 +55,7 @@ class NodeSetHandlers:
     async def list_node_sets(
         self, request: pb.ListNodeSetsRequest, call: Call[Any]
     ) -> pb.ListNodeSetsResponse:
-        app = checks.app(request.app, call.caller, optional=True)
+        app = validation.app(request.app, call.caller, optional=True)
         await self._store.sync()
         shown, token = paging.page(
             request,
@@ -76,8 +77,8 @@ class NodeSetHandlers:
     async def run_command(
         self, request: pb.RunCommandRequest, call: Call[Any]
     ) -> AsyncIterator[pb.RunCommandResponse]:
-        if not checks.template(Template(command=request.command)).command:
-            raise checks.invalid("command", "it is missing; give the program to run")
+        if not validation.template(Template(command=request.command)).command:
+            raise validation.invalid("command", "it is missing; give the program to run")
         key = await self._key(request, call.caller)
         node_set = self._shown(key, call.caller, with_nodes=False)
         if node_set.state != pb.NODE_SET_STATE_COMMITTED:
@@ -88,13 +89,15 @@ class NodeSetHandlers:
             )
         ranks = set(request.ranks or range(node_set.size))
         if not ranks <= set(range(node_set.size)):
-            raise checks.invalid("ranks", f"the set has 0 to {node_set.size - 1}; give only those")
+            raise validation.invalid(
+                "ranks", f"the set has 0 to {node_set.size - 1}; give only those"
+            )
 
-        def relay(replica: str, its_ranks: list[int]) -> commands.Output:
+        def relay(replica: str, its_ranks: list[int]) -> exec.Output:
             onward = pb.RunCommandRequest(
                 node_set=node_set.id, command=request.command, ranks=its_ranks
             )
-            gone = ServiceError(Reason.RUNNER_UNREACHABLE, commands.OUT_OF_TOUCH)
+            gone = ServiceError(Reason.RUNNER_UNREACHABLE, exec.OUT_OF_TOUCH)
             return self._relay.forward(call, replica, onward, pb.RunCommandResponse, gone)
 
         ids = [one.node.id for one in requests.nodes_of(self._state, key) if one.node.rank in ranks]
@@ -111,8 +114,8 @@ class NodeSetHandlers:
         set_id = state.requests[key].prototype.node_set
         merged = {**annotations_of(state, set_id), **request.annotations}
         kept = [text for pair in merged.items() if pair[1] for text in pair]
-        checks.within("annotations", len(kept) // 2, limits.ANNOTATIONS, "annotations")
-        checks.within("annotations", checks.size_of(kept), limits.ANNOTATION_BYTES, "bytes")
+        validation.within("annotations", len(kept) // 2, limits.ANNOTATIONS, "annotations")
+        validation.within("annotations", validation.size_of(kept), limits.ANNOTATION_BYTES, "bytes")
         await self._store.transact_all(lambda: annotate(state, set_id, request.annotations))
         return pb.AnnotateNodeSetResponse(node_set=self._shown(key, call.caller, with_nodes=False))
 
@@ -121,9 +124,9 @@ class NodeSetHandlers:
         self, request: pb.FreeNodeSetRequest, call: Call[Any]
     ) -> pb.FreeNodeSetResponse:
         if bool(request.node_set) == request.all:
-            raise checks.invalid("node_set", "give either a set's id or all")
+            raise validation.invalid("node_set", "give either a set's id or all")
         if request.all:
-            app = checks.app(request.app, call.caller)
+            app = validation.app(request.app, call.caller)
             await self._store.sync()
             keys = self._keys(app, include_ended=False)
         else:
@@ -137,10 +140,10 @@ class NodeSetHandlers:
         return pb.FreeNodeSetResponse(node_set_ids=freed)
 
     async def _key(self, request: _SetReference, caller: Caller) -> str:
-        app = checks.app(request.app, caller, optional=True)
-        set_id = checks.name("node_set", request.node_set)
+        app = validation.app(request.app, caller, optional=True)
+        set_id = validation.name("node_set", request.node_set)
         await self._store.sync()
-        return sets.find_set(self._state, app, set_id).id
+        return node_sets.find_set(self._state, app, set_id).id
 
     def _keys(self, app: str, *, include_ended: bool) -> list[str]:
         state = self._state
@@ -149,14 +152,14 @@ class NodeSetHandlers:
             for group in state.requests_by_set.groups.values()
             for row in group.values()
             if app in ("", row.value.prototype.app)
-            and (include_ended or not sets.is_complete(requests.nodes_of(state, row.id)))
+            and (include_ended or not node_sets.is_complete(requests.nodes_of(state, row.id)))
         ]
 
     def _shown(self, key: str, caller: Caller, *, with_nodes: bool = True) -> pb.NodeSet:
         nodes = requests.nodes_of(self._state, key)
-        shown = sets.shown_set(self._state.requests[key], nodes)
-        shown.template.CopyFrom(asks.shown_template(shown.template, caller))
+        shown = node_sets.shown_set(self._state.requests[key], nodes)
+        shown.template.CopyFrom(request_specs.shown_template(shown.template, caller))
         shown.annotations.update(annotations_of(self._state, shown.id))
         if with_nodes:
-            shown.nodes.extend(asks.in_brief(nodes))
+            shown.nodes.extend(request_specs.in_brief(nodes))
         return shown

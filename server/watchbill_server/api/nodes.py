@@ -7,15 +7,16 @@ from typing import Any, Protocol
 from watchbill.v1 import cluster_pb2 as pb
 from watchbill.v1.admin_pb2 import SCOPE_READ
 from watchbill_server.access.credentials import Caller
-from watchbill_server.allocation import lifecycle, logs
-from watchbill_server.allocation.nodes import find_node
-from watchbill_server.api import checks, paging
+from watchbill_server.api import paging, validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.relay import Relay, may_relay
 from watchbill_server.api.routing import needs
 from watchbill_server.api.watches import Watches
+from watchbill_server.model import node_state
+from watchbill_server.model.nodes import find_node
 from watchbill_server.records.records_pb2 import NodeRecord
-from watchbill_server.store.notices import Topic
+from watchbill_server.runners import logs
+from watchbill_server.store.notifier import Topic
 from watchbill_server.store.state import age_of, has_ended, request_key
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Row
@@ -27,8 +28,8 @@ class NodeReference(Protocol):
 
 
 async def named_node(store: Store, request: NodeReference, caller: Caller) -> NodeRecord:
-    app = checks.app(request.app, caller, optional=True)
-    name = checks.node_name(request.node, app)
+    app = validation.app(request.app, caller, optional=True)
+    name = validation.node_name(request.node, app)
     await store.sync()
     return find_node(store.state, app, name)
 
@@ -50,7 +51,7 @@ class NodeHandlers:
     @needs(SCOPE_READ)
     async def get_node(self, request: pb.GetNodeRequest, call: Call[Any]) -> pb.GetNodeResponse:
         record = await named_node(self._store, request, call.caller)
-        return pb.GetNodeResponse(node=lifecycle.shown(record))
+        return pb.GetNodeResponse(node=node_state.shown(record))
 
     @needs(SCOPE_READ)
     async def list_nodes(
@@ -61,7 +62,7 @@ class NodeHandlers:
         nodes, token = paging.ordered_page(
             request,
             lambda after: self._state.ordered_nodes.after(listing, after),
-            lambda row: lifecycle.shown(row.value),
+            lambda row: node_state.shown(row.value),
         )
         return pb.ListNodesResponse(nodes=nodes, next_page_token=token)
 
@@ -91,7 +92,7 @@ class NodeHandlers:
                 was_stale, revision = stale, self._state.revision
                 removed = sorted(node_id for node_id in changed or () if node_id not in current)
                 shown.sort(key=age_of)
-                pieces = list(paging.parts(lifecycle.shown(row.value) for row in shown))
+                pieces = list(paging.parts(node_state.shown(row.value) for row in shown))
                 for number, piece in enumerate(pieces, 1):
                     yield pb.WatchNodesResponse(
                         nodes=piece,
@@ -107,7 +108,7 @@ class NodeHandlers:
         self, request: pb.StreamLogsRequest, call: Call[Any]
     ) -> AsyncIterator[pb.StreamLogsResponse]:
         if request.offset < 0:
-            raise checks.invalid("offset", "it is negative; give 0 for the start")
+            raise validation.invalid("offset", "it is negative; give 0 for the start")
         node_id = (await named_node(self._store, request, call.caller)).node.id
 
         def relay(replica: str, offset: int) -> AsyncGenerator[pb.StreamLogsResponse, None]:
@@ -135,7 +136,7 @@ class NodeHandlers:
 
 def _scope(request: pb.ListNodesRequest | pb.WatchNodesRequest, caller: Caller) -> str:
     """A request's key, or an app, or nothing for all apps."""
-    app = checks.app(request.app, caller, optional=not request.request_id)
+    app = validation.app(request.app, caller, optional=not request.request_id)
     if request.request_id:
-        return request_key(app, checks.identifier("request_id", request.request_id))
+        return request_key(app, validation.identifier("request_id", request.request_id))
     return app

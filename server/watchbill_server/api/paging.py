@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 from google.protobuf.message import Message
 
 from watchbill_server import limits
-from watchbill_server.api import checks
+from watchbill_server.api import validation
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Message)
@@ -37,12 +37,14 @@ def ordered_page(
 ) -> tuple[list[M], str]:
     """The token holds the last key given, so it is good on any replica, whatever changes."""
     if request.page_size < 0:
-        raise checks.invalid("page_size", "it is negative; give 0 for the default")
+        raise validation.invalid("page_size", "it is negative; give 0 for the default")
     size = min(request.page_size or _DEFAULT_PAGE_SIZE, limits.PAGE_SIZE)
     try:
         after = base64.b64decode(request.page_token, b"-_", validate=True).decode()
     except ValueError:
-        raise checks.invalid("page_token", "give a list's next_page_token, or nothing") from None
+        raise validation.invalid(
+            "page_token", "give a list's next_page_token, or nothing"
+        ) from None
     chosen = list(itertools.islice(items_after(after), size + 1))
     shown = next(parts(show(item) for _, item in chosen[:size]))
     if len(shown) == len(chosen):

@@ -6,17 +6,18 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
-from watchbill._values import suggest
+from watchbill._shared.values import suggest
 from watchbill.v1 import resource_pb2 as pb
 from watchbill.v1.admin_pb2 import SCOPE_ALLOCATE, SCOPE_LAUNCH, SCOPE_READ
-from watchbill_server.allocation import leadership, lifecycle, queues, requests, slots
-from watchbill_server.allocation.scout import Scout
-from watchbill_server.api import asks, checks, paging
+from watchbill_server.api import paging, request_specs, validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.relay import Relay, may_relay
 from watchbill_server.api.routing import needs
 from watchbill_server.drivers import DriverError, Host
 from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.model import leadership, node_state, queues, requests
+from watchbill_server.scheduling import warm_slots
+from watchbill_server.scheduling.feasibility import Scout
 from watchbill_server.store.state import cluster_of
 from watchbill_server.store.store import Store
 
@@ -92,12 +93,12 @@ class ResourceHandlers:
         self, request: pb.CheckRequestRequest, call: Call[Any]
     ) -> pb.CheckRequestResponse:
         if request.together:
-            ask = asks.checked_set_ask(request, call.caller)
+            ask = request_specs.checked_set_ask(request, call.caller)
         elif request.HasField("per_host"):
-            raise checks.invalid("per_host", "only a node set has it; set together too")
+            raise validation.invalid("per_host", "only a node set has it; set together too")
         else:
-            ask = asks.checked_ask(request.workers, call.caller)
-            asks.require_scope(request, call.caller)
+            ask = request_specs.checked_ask(request.workers, call.caller)
+            request_specs.require_scope(request, call.caller)
         await self._store.sync()
         draft = requests.draft(self._state, ask, "draft", self._default_queue)
         # Another replica may have another default queue.
@@ -106,14 +107,14 @@ class ResourceHandlers:
         if answer := await self._from_its_driver(queue, call, request, pb.CheckRequestResponse):
             return answer
         answer = await self._scout.check(draft, coerce=request.coerce)
-        answer.template.CopyFrom(asks.shown_template(answer.template, call.caller))
+        answer.template.CopyFrom(request_specs.shown_template(answer.template, call.caller))
         if call.caller.scope < SCOPE_LAUNCH:
             # It holds the queue's shell lines, which may hold the site's secrets.
             answer.ClearField("script")
         return answer
 
     async def _named(self, text: str) -> str:
-        name = checks.name("cluster", text)
+        name = validation.name("cluster", text)
         await self._store.sync()
         if name not in (known := queues.usable_clusters(self._state)):
             message = f"There is no cluster {name!r}; {suggest(name, known)}"
@@ -160,10 +161,10 @@ class ResourceHandlers:
             shown = cluster.queues.add(
                 name=full_name,
                 is_default=full_name == default,
-                pending_nodes=len(state.waiting_nodes[full_name, lifecycle.PENDING]),
+                pending_nodes=len(state.waiting_nodes[full_name, node_state.PENDING]),
                 parameters=queue.parameters,
                 warm=queue.warm.count,
-                warm_slots=len(slots.ready_in(state, full_name)),
+                warm_slots=len(warm_slots.ready_in(state, full_name)),
                 **{
                     f"{prefix}_{field.name}": value
                     for prefix, group in amounts.items()

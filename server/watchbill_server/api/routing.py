@@ -13,10 +13,10 @@ from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import Message
 
 from watchbill.v1.admin_pb2 import SCOPE_ADMIN, SCOPE_UNSPECIFIED, Scope
-from watchbill_server import metrics
 from watchbill_server.api.calls import Call, Calls
-from watchbill_server.api.status import CODES, abort
+from watchbill_server.api.error_codes import CODES, abort
 from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.telemetry import metrics
 
 log = logging.getLogger(__name__)
 HandlerT = TypeVar("HandlerT", bound=Callable[..., Any])

@@ -1,11 +1,11 @@
 """RunnerService."""
 
 from watchbill.runner.v1 import runner_pb2 as pb
-from watchbill_server.allocation.runners import Runners
-from watchbill_server.api import checks
+from watchbill_server.api import validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.routing import A_JOB, needs
-from watchbill_server.store.presence import Presence
+from watchbill_server.runners.sessions import Runners
+from watchbill_server.store.replica_lease import Presence
 
 
 class RunnerHandlers:
@@ -19,8 +19,8 @@ class RunnerHandlers:
         messages = call.messages()
         hello = (await anext(messages, pb.AttachRequest())).hello
         if not (
-            checks.identifier("runner_id", hello.runner_id)
-            and checks.identifier("job_id", hello.job_id)
+            validation.identifier("runner_id", hello.runner_id)
+            and validation.identifier("job_id", hello.job_id)
         ):
-            raise checks.invalid("hello", "send it first, with runner_id and job_id")
+            raise validation.invalid("hello", "send it first, with runner_id and job_id")
         await self._runners.serve(call.caller.job_tag, hello, messages, call.send)

@@ -6,11 +6,6 @@ import grpc
 
 from watchbill.runner.v1 import runner_pb2
 from watchbill.v1 import admin_pb2, app_pb2, cluster_pb2, event_pb2, node_set_pb2, resource_pb2
-from watchbill_server.allocation.allocator import Allocator
-from watchbill_server.allocation.commands import Commands
-from watchbill_server.allocation.logs import Logs
-from watchbill_server.allocation.runners import Runners
-from watchbill_server.allocation.scout import Scout
 from watchbill_server.api import health
 from watchbill_server.api.admin import AdminHandlers, Identity
 from watchbill_server.api.apps import AppHandlers
@@ -27,12 +22,17 @@ from watchbill_server.api.runners import RunnerHandlers
 from watchbill_server.api.watches import Watches
 from watchbill_server.api.workers import WorkerHandlers
 from watchbill_server.config import Settings
-from watchbill_server.listener import Security
 from watchbill_server.membership.sessions import Sessions
-from watchbill_server.store.holdings import Holdings
-from watchbill_server.store.presence import Presence
+from watchbill_server.operations.nodes import Allocator
+from watchbill_server.replica.listener import Security
+from watchbill_server.runners.exec import Commands
+from watchbill_server.runners.logs import Logs
+from watchbill_server.runners.sessions import Runners
+from watchbill_server.scheduling.feasibility import Scout
+from watchbill_server.store.replica_lease import Presence
 from watchbill_server.store.store import Store
-from watchbill_server.tasks import Start, running
+from watchbill_server.store.stream_owners import Holdings
+from watchbill_server.util.tasks import Start, running
 
 _PUBLIC = [
     service

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from watchbill_server import limits
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.store.notices import Subscription, Topic
-from watchbill_server.store.presence import Presence
+from watchbill_server.store.notifier import Subscription, Topic
+from watchbill_server.store.replica_lease import Presence
 from watchbill_server.store.store import Store
-from watchbill_server.tasks import forever
+from watchbill_server.util.tasks import forever
 
 Rounds = AsyncGenerator[set[str] | None, None]
 

@@ -6,16 +6,16 @@ from typing import Any
 
 from watchbill.v1 import cluster_pb2 as pb
 from watchbill.v1.admin_pb2 import SCOPE_ALLOCATE
-from watchbill_server.allocation import lifecycle
-from watchbill_server.allocation.allocator import Allocator
-from watchbill_server.api import checks
-from watchbill_server.api.asks import checked_ask, in_brief
+from watchbill_server.api import validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.nodes import named_node
+from watchbill_server.api.request_specs import checked_ask, in_brief
 from watchbill_server.api.routing import needs
-from watchbill_server.store.holdings import Holdings, owner_subject
+from watchbill_server.model import node_state
+from watchbill_server.operations.nodes import Allocator
 from watchbill_server.store.state import request_key
 from watchbill_server.store.store import Store
+from watchbill_server.store.stream_owners import Holdings, owner_subject
 
 
 class WorkerHandlers:
@@ -30,7 +30,7 @@ class WorkerHandlers:
     ) -> pb.RequestWorkerResponse:
         [record] = await self._allocator.request(checked_ask(request, call.caller))
         ready = await self._allocator.until_ready(record.node.id)
-        return pb.RequestWorkerResponse(node=lifecycle.shown(ready))
+        return pb.RequestWorkerResponse(node=node_state.shown(ready))
 
     @needs(SCOPE_ALLOCATE)
     async def request_workers(
@@ -46,12 +46,12 @@ class WorkerHandlers:
     ) -> pb.ReleaseWorkerResponse:
         state = self._store.state
         if bool(request.node) == bool(request.request_id):
-            raise checks.invalid("node", "give either a node or a request_id")
+            raise validation.invalid("node", "give either a node or a request_id")
         if request.node:
             ids = await self._allocator.release(await named_node(self._store, request, call.caller))
         else:
-            app = checks.app(request.app, call.caller)
-            key = request_key(app, checks.identifier("request_id", request.request_id))
+            app = validation.app(request.app, call.caller)
+            key = request_key(app, validation.identifier("request_id", request.request_id))
             await self._store.sync()
             ids = await self._allocator.release_request(key)
         if not request.no_wait:
@@ -64,17 +64,20 @@ class WorkerHandlers:
     ) -> pb.ReconstructWorkerResponse:
         record = await named_node(self._store, request, call.caller)
         if not 0 <= request.incarnation <= record.node.incarnation:
-            raise checks.invalid(
+            raise validation.invalid(
                 "incarnation", f"the node is at {record.node.incarnation}; give that, or 0"
             )
         ready = await self._allocator.reconstruct(record, request.incarnation, request.whole_set)
-        return pb.ReconstructWorkerResponse(node=lifecycle.shown(ready))
+        return pb.ReconstructWorkerResponse(node=node_state.shown(ready))
 
     @needs(SCOPE_ALLOCATE)
     async def hold_nodes(
         self, request: pb.HoldNodesRequest, call: Call[Any]
     ) -> AsyncIterator[pb.HoldNodesResponse]:
-        app, owner = checks.app(request.app, call.caller), checks.name("owner", request.owner)
+        app, owner = (
+            validation.app(request.app, call.caller),
+            validation.name("owner", request.owner),
+        )
         with self._holdings.hold(owner_subject(app, owner)) as hold:
             await self._store.commit(hold)
             yield pb.HoldNodesResponse()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from watchbill._values import suggest
+from watchbill._shared.values import suggest
 from watchbill_server.commands import diagnosis
 from watchbill_server.commands.diagnosis import Finding
 from watchbill_server.config import Config, load_config

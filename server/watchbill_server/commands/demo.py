@@ -17,8 +17,8 @@ import psutil
 
 from watchbill import Client, Node, NodeState, Supervisors
 from watchbill.cli.exits import interrupt_on_sigterm
-from watchbill.cli.output import show
-from watchbill.runner import processes
+from watchbill.cli.output.text import show
+from watchbill.runner.process import processes
 from watchbill_server.testing import Service
 
 _APP = "demo"

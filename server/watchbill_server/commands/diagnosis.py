@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from watchbill import Cluster, Host, Node, NodeState, Queue, Status, WatchbillError
-from watchbill._addresses import parse_address
-from watchbill._faults import STARTED_ELSEWHERE
+from watchbill._shared.addresses import parse_address
+from watchbill._transport.grpc_errors import STARTED_ELSEWHERE
 from watchbill_server.commands import etcd_fixes
 
 _ABOUT_ACCOUNTS = re.compile(r"(?<!service)(?<!service )account|project|qos", re.IGNORECASE)

@@ -23,7 +23,7 @@ from watchbill import (
 )
 from watchbill.cli import options
 from watchbill.cli.exits import interrupt_on_sigterm
-from watchbill.cli.output import counted, remark, show, show_json
+from watchbill.cli.output.text import counted, remark, show, show_json
 from watchbill_server.commands import diagnosis
 from watchbill_server.commands.diagnosis import Finding, Surroundings
 

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 import click
 import platformdirs
 
-from watchbill import _address_space as address_space
-from watchbill._addresses import Address, parse_address
+from watchbill._shared import address_space
+from watchbill._shared.addresses import Address, parse_address
 
 if TYPE_CHECKING:
-    from watchbill_server.replica import Options
+    from watchbill_server.replica.main import Options
 
 _LEAST_ROOM = 512 * 2**20
 
@@ -82,9 +82,9 @@ def serve(
         raise click.ClickException(f"The service cannot start. {address_space.advice()}")
     _quieten_grpc()
     from watchbill_server.config import load_config
-    from watchbill_server.log_lines import log_to_stderr
-    from watchbill_server.replica import Options
-    from watchbill_server.store.outside import parse_endpoints
+    from watchbill_server.replica.main import Options
+    from watchbill_server.store.etcd.external import parse_endpoints
+    from watchbill_server.telemetry.log_format import log_to_stderr
 
     try:
         loaded = load_config(config)
@@ -143,8 +143,8 @@ def _run(options: "Options") -> None:
     import uvloop
 
     from watchbill_server.errors import StartupError, StoreError
-    from watchbill_server.files import why_unwritable
-    from watchbill_server.replica import run_replica
+    from watchbill_server.replica.main import run_replica
+    from watchbill_server.util.files import why_unwritable
 
     async def until_signalled() -> None:
         replica = asyncio.create_task(run_replica(options))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from watchbill._toml import Table
+from watchbill._shared.toml import Table
 
 NEVER_STARTED = "never_started"
 """As the reason of a job's end: the scheduler has dropped it, and its nodes may have another."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from watchbill.v1.event_pb2 import Event
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import EventBatch, EventFloor
-from watchbill_server.store.event_log import PackedEvents
+from watchbill_server.store.indexes.event_log import PackedEvents
 from watchbill_server.store.state import ONLY, State
 from watchbill_server.store.tables import Row
 

@@ -13,13 +13,13 @@ from dataclasses import dataclass
 
 from watchbill.v1.member_pb2 import Member, MemberState
 from watchbill_server.errors import Reason, ServiceError, StoreError
-from watchbill_server.membership import seats
+from watchbill_server.membership import registrations
 from watchbill_server.records.records_pb2 import SessionRecord
 from watchbill_server.store.member_keys import seat_of
-from watchbill_server.store.presence import LEASE_TTL, Presence
+from watchbill_server.store.replica_lease import LEASE_TTL, Presence
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change
-from watchbill_server.tasks import forever
+from watchbill_server.util.tasks import forever
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Terms:
 
 @dataclass(eq=False)
 class Session:
-    claim: seats.Claim
+    claim: registrations.Claim
     terms: Terms
     end_stream: Callable[[ServiceError], None]
     heard_at: float
@@ -70,7 +70,9 @@ class Sessions:
             attachment=secrets.token_hex(8),
             attempt=terms.attempt,
         )
-        claim = seats.Claim(member, record, self._presence.lease, resuming=bool(terms.session_id))
+        claim = registrations.Claim(
+            member, record, self._presence.lease, resuming=bool(terms.session_id)
+        )
         session = Session(claim, terms, end_stream, time.monotonic())
         self._by_seat.setdefault(claim.seat, []).append(session)
         grace = terms.reconnect_grace
@@ -82,7 +84,7 @@ class Sessions:
             yield session
         except StoreError:
             # The fault is ours, and sends the member looking for another replica.
-            grace = max(grace, seats.RETURN_WINDOW)
+            grace = max(grace, registrations.RETURN_WINDOW)
             raise
         finally:
             if session in self._by_seat.get(claim.seat, ()):
@@ -97,14 +99,14 @@ class Sessions:
     async def set_state(self, session: Session, state: MemberState.ValueType) -> None:
         if session.claim.member.state != state:
             session.claim.member.state = state
-            await self._write(lambda: seats.update(self._state, session.claim))
+            await self._write(lambda: registrations.update(self._state, session.claim))
 
     async def leave(self, session: Session) -> None:
         claim = session.claim
         self._forget(session)
         await self._write(
             lambda: (
-                seats.vacate(self._state, claim.seat, claim.lease)
+                registrations.vacate(self._state, claim.seat, claim.lease)
                 if self._state.sessions.get(claim.seat) == claim.session
                 else None
             )
@@ -122,24 +124,24 @@ class Sessions:
                 suspects.update(self._seats_touched(row_id))
             for seat in suspects:
                 for session in self._by_seat.get(seat, ()):
-                    if session.stored and (loss := seats.lost(state, session.claim)):
+                    if session.stored and (loss := registrations.lost(state, session.claim)):
                         session.end_stream(loss)
 
         with state.notices.subscribe(self, state.sessions, state.members) as changes:
             await forever("sessions", step)
 
-    async def _take(self, claim: seats.Claim) -> None:
+    async def _take(self, claim: registrations.Claim) -> None:
         for key in self._state.members_by_seat[claim.seat].values():
             if claim.resuming and key.revision == self._state.sessions.revision(claim.seat):
                 self._presence.note_arrival(key.lease)
         try:
-            await self._write(lambda: seats.take(self._state, claim))
+            await self._write(lambda: registrations.take(self._state, claim))
         except ServiceError as refusal:
             if refusal.reason is not Reason.DISPLACED:
                 raise
             # That verdict is final, so it must not rest on an old view.
             await self._store.sync()
-            await self._write(lambda: seats.take(self._state, claim))
+            await self._write(lambda: registrations.take(self._state, claim))
 
     async def _write(self, decide: Callable[[], Change | None]) -> None:
         await self._store.transact(decide, shared=True)
@@ -157,7 +159,7 @@ class Sessions:
             holder = self._state.sessions.get(seat)
             ours = any(row.lease == lease for row in self._state.members_by_seat[seat].values())
             if ours and all(one.claim.session != holder for one in self._by_seat.get(seat, ())):
-                yield seats.vacate(self._state, seat, lease)
+                yield registrations.vacate(self._state, seat, lease)
 
     def _check_time(self, session: Session) -> None:
         """Drops the session if its time is up, or else looks again when it could be."""
@@ -166,7 +168,7 @@ class Sessions:
         terms = session.terms
         due = session.leaves_at or session.heard_at + terms.ttl
         # While we were out of touch, the member was right to go looking for another replica.
-        due = max(due, self._presence.recovered_at + seats.RETURN_WINDOW)
+        due = max(due, self._presence.recovered_at + registrations.RETURN_WINDOW)
         remaining = due - time.monotonic() if self._presence.healthy else 1.0
         if remaining > 0:
             loop = asyncio.get_running_loop()

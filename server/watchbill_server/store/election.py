@@ -6,10 +6,10 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
 from watchbill_server.records.records_pb2 import Holder
-from watchbill_server.store.presence import Presence
+from watchbill_server.store.replica_lease import Presence
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change, batches
-from watchbill_server.tasks import first_of, forever
+from watchbill_server.util.tasks import first_of, forever
 
 log = logging.getLogger(__name__)
 

@@ -2,8 +2,8 @@
 
 import json
 
-from watchbill._addresses import parse_address
-from watchbill._values import parse_name
+from watchbill._shared.addresses import parse_address
+from watchbill._shared.values import parse_name
 from watchbill.v1 import member_pb2 as pb
 from watchbill_server import limits
 

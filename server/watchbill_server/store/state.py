@@ -8,12 +8,12 @@ from google.protobuf.message import Message
 from watchbill.v1 import member_pb2, node_pb2, node_set_pb2
 from watchbill_server.records import records_pb2 as records
 from watchbill_server.store import member_keys
-from watchbill_server.store.absences import Absences
-from watchbill_server.store.event_log import EventLog, PackedEvents
-from watchbill_server.store.notices import Notices
-from watchbill_server.store.ordering import Ordering
+from watchbill_server.store.indexes.detached_sessions import Absences
+from watchbill_server.store.indexes.event_log import EventLog, PackedEvents
+from watchbill_server.store.indexes.sorted_index import Ordering
+from watchbill_server.store.indexes.usage import Usage
+from watchbill_server.store.notifier import Notices
 from watchbill_server.store.tables import Row, Table
-from watchbill_server.store.usage import Usage
 
 M = TypeVar("M", bound=Message)
 

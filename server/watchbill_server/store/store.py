@@ -11,13 +11,13 @@ from aetcd import rpc
 
 from watchbill_server.errors import Reason, StoreError
 from watchbill_server.records.records_pb2 import EventBatch
-from watchbill_server.store.etcd import AccessDeniedError, Etcd
-from watchbill_server.store.event_log import new_batch_id
-from watchbill_server.store.ledger import Ledger, Summary
-from watchbill_server.store.sharing import SharedCommits
+from watchbill_server.store.consistency import Ledger, Summary
+from watchbill_server.store.etcd.client import AccessDeniedError, Etcd
+from watchbill_server.store.group_commit import SharedCommits
+from watchbill_server.store.indexes.event_log import new_batch_id
 from watchbill_server.store.state import BARRIER_KEY, FIRST_MIRRORED_KEY, State
 from watchbill_server.store.tables import Change, Put, batches
-from watchbill_server.tasks import first_of, forever, ignore_outcome
+from watchbill_server.util.tasks import first_of, forever, ignore_outcome
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

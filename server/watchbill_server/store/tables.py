@@ -9,7 +9,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from google.protobuf.message import DecodeError
 
 from watchbill.v1.event_pb2 import Event
-from watchbill_server.store.notices import Notices, Topic
+from watchbill_server.store.notifier import Notices, Topic
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

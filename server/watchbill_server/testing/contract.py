@@ -11,7 +11,7 @@ import pytest
 
 from watchbill import Client, Job, Node, NodeFailedError, NodeSet, NodeState
 from watchbill_server.drivers import Handle, RefusedError
-from watchbill_server.testing.bench import Bench, SchedulerJobs, new_prefix
+from watchbill_server.testing.harness import Bench, SchedulerJobs, new_prefix
 from watchbill_server.testing.service import Service
 
 # Commands need only a POSIX shell, since the scheduler's hosts may differ from this one.

@@ -14,13 +14,13 @@ from watchbill.v1.cluster_pb2 import StreamLogsRequest
 from watchbill.v1.resource_pb2 import ListClustersRequest, ListHostsRequest
 from watchbill_server import limits
 from watchbill_server.access import sign_ins
-from watchbill_server.allocation.nodes import find_node
-from watchbill_server.api import checks
-from watchbill_server.store.presence import Presence
+from watchbill_server.api import validation
+from watchbill_server.model.nodes import find_node
+from watchbill_server.store.replica_lease import Presence
 from watchbill_server.store.store import Store
 from watchbill_server.web import views
-from watchbill_server.web.census import Census
-from watchbill_server.web.gate import Visit, call_of
+from watchbill_server.web.auth import Visit, call_of
+from watchbill_server.web.node_summary import Census
 
 _SHOWN_LOG_BYTES = 64 * 2**10
 
@@ -67,7 +67,7 @@ class Dashboard:
         )
 
     async def node(self, visit: Visit) -> Response:
-        name = checks.name("id", visit.text("id"))
+        name = validation.name("id", visit.text("id"))
         return JSONResponse(views.node(self._state, find_node(self._state, visit.caller.app, name)))
 
     async def log(self, visit: Visit) -> Response:

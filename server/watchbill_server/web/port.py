@@ -6,8 +6,8 @@ import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from watchbill._addresses import Address
-from watchbill_server import listener
+from watchbill._shared.addresses import Address
+from watchbill_server.replica import listener
 
 log = logging.getLogger(__name__)
 

@@ -11,18 +11,18 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 from starlette.responses import JSONResponse, Response
 
-from watchbill._values import suggest
+from watchbill._shared.values import suggest
 from watchbill.v1 import member_pb2 as pb
-from watchbill_server import metrics
-from watchbill_server.api import checks
+from watchbill_server.api import validation
 from watchbill_server.api.watches import Watches
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.membership import directory
+from watchbill_server.membership import queries
 from watchbill_server.store.member_keys import seat_of
-from watchbill_server.store.presence import Presence
+from watchbill_server.store.replica_lease import Presence
 from watchbill_server.store.store import Store
-from watchbill_server.web.census import STATE_WORDS, Census
-from watchbill_server.web.gate import Visit
+from watchbill_server.telemetry import metrics
+from watchbill_server.web.auth import Visit
+from watchbill_server.web.node_summary import STATE_WORDS, Census
 
 _ROLES = {"supervisor": pb.ROLE_SUPERVISOR, "worker": pb.ROLE_WORKER}
 _ROLE_WORDS = {role: word for word, role in _ROLES.items()}
@@ -51,21 +51,21 @@ class Prometheus(Collector):
         """Prometheus keeps its last list on an error, and would drop every target on a `[]`."""
         state, app, role = self._state, visit.app(), visit.text("role").lower()
         if role and role not in _ROLES:
-            raise checks.invalid("role", f"{role[:100]!r} is none; {suggest(role[:100], _ROLES)}")
-        roles = [_ROLES[role]] if role else directory.ROLES
+            raise validation.invalid(
+                "role", f"{role[:100]!r} is none; {suggest(role[:100], _ROLES)}"
+            )
+        roles = [_ROLES[role]] if role else queries.ROLES
         self._presence.require_healthy()
         await self._store.sync()
         groups = (*state.members_by_group.groups, *state.sessions_by_group.groups)
         apps = {app} if app else {name for name, _ in groups}
-        if any(directory.is_incomplete(state, name, roles) for name in apps):
+        if any(queries.is_incomplete(state, name, roles) for name in apps):
             raise ServiceError(
                 Reason.STORE_UNAVAILABLE,
                 "Members are on their way back from a replica that ended. Ask again shortly.",
             )
-        rows = (row for name in apps for row in directory.member_rows(state, name, roles))
-        members = (
-            directory.seated(state, seat) for seat in sorted({seat_of(r.value) for r in rows})
-        )
+        rows = (row for name in apps for row in queries.member_rows(state, name, roles))
+        members = (queries.seated(state, seat) for seat in sorted({seat_of(r.value) for r in rows}))
         return JSONResponse(
             [_target(one) for one in members if one and one.state == pb.MEMBER_STATE_READY]
         )

@@ -10,13 +10,13 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from watchbill.v1 import member_pb2
-from watchbill_server.allocation import lifecycle
 from watchbill_server.events.reading import unpack
-from watchbill_server.membership import directory
+from watchbill_server.membership import queries
+from watchbill_server.model import node_state
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Row
-from watchbill_server.web.census import Census, Condition
+from watchbill_server.web.node_summary import Census, Condition
 
 Groups = Mapping[Condition, Mapping[str, Row[NodeRecord]]]
 Json = dict[str, Any]
@@ -53,8 +53,8 @@ def apps(state: State, census: Census, confined_to: str, chosen: str) -> Json:
         {
             "name": name,
             "states": counts[name],
-            "supervisors": directory.supervisor_addresses(state, name)[:_MOST_SUPERVISORS],
-            "stale": directory.is_stale(state, name, directory.ROLES),
+            "supervisors": queries.supervisor_addresses(state, name)[:_MOST_SUPERVISORS],
+            "stale": queries.is_stale(state, name, queries.ROLES),
         }
         for name in sorted(first, key=lambda one: (one not in live, one))
     ]
@@ -65,7 +65,7 @@ def members(state: State, app: str) -> Json:
     """An app's supervisors, and those of its workers that the list of nodes does not show."""
     rows = [
         row
-        for row in directory.member_rows(state, app, directory.ROLES)
+        for row in queries.member_rows(state, app, queries.ROLES)
         if row.lease or row.value.role == member_pb2.ROLE_SUPERVISOR or not row.value.node_id
     ]
     # Keys have the role first, and "supervisor" sorts before "worker".
@@ -124,7 +124,7 @@ def node(state: State, record: NodeRecord) -> Json:
         for event in unpack(state, batch)
         if event.node_id == row.id and event.kind.startswith("node_")
     ]
-    return {"node": plain(lifecycle.shown(record)), "events": events}
+    return {"node": plain(node_state.shown(record)), "events": events}
 
 
 def latest_events(state: State, app: str) -> list[Json]:
@@ -148,6 +148,6 @@ def _matching(rows: Iterable[Row[NodeRecord]], text: str) -> Iterable[Row[NodeRe
 
 
 def _listed(row: Row[NodeRecord]) -> Json:
-    shown = lifecycle.shown(row.value)
+    shown = node_state.shown(row.value)
     shown.log_tail = shown.log_tail.rstrip().rpartition("\n")[2][-200:]
     return plain(shown)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import platformdirs
 
-from watchbill_server.store.etcd_program import installed_etcd
+from watchbill_server.store.etcd.binary import installed_etcd
 
 ROOT = Path("/run/site")
 LOGIN, LOGIN_IP = "login", "10.88.0.1"

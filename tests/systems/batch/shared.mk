@@ -8,4 +8,4 @@ test_scheduler = GRPC_VERBOSITY=NONE SCHEDULER=$(1) $(BATCH_BOX) -m pytest \
   --timeout=900 --basetemp=/run/pytest --dist=worksteal --tx '$(BATCH_BOXES)*popen//python=$(BATCH_BOX)'
 
 install_scheduler = tests/systems/batch/install iproute2 nftables tini $(1) && \
-  $(BIN)/python -c 'from watchbill_server.store.etcd_program import installed_etcd; installed_etcd()'
+  $(BIN)/python -c 'from watchbill_server.store.etcd.binary import installed_etcd; installed_etcd()'

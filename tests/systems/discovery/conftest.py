@@ -6,7 +6,7 @@ import pytest
 
 from tests.etcd_server import EtcdServer
 from tests.systems.discovery.programs import BUILT, Program
-from watchbill_server.store.etcd_program import installed_etcd
+from watchbill_server.store.etcd.binary import installed_etcd
 
 
 @pytest.fixture(params=["3.4", "3.6"])

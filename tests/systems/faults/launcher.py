@@ -13,8 +13,8 @@ os.environ["GRPC_VERBOSITY"] = "NONE"
 from tests.systems.faults import sabotage, steps
 from tests.systems.faults.network import REPLICAS, WORKERS
 from watchbill.cli import main
-from watchbill_server.drivers.local import LocalDriver
-from watchbill_server.store import presence
+from watchbill_server.drivers.local.driver import LocalDriver
+from watchbill_server.store import replica_lease
 
 
 def start_runners_on_their_own_host():
@@ -35,7 +35,7 @@ if __name__ == "__main__":
     start_runners_on_their_own_host()
     if name == REPLICAS[-1]:
         # As if on another machine, where only the end of its lease shows that it has died.
-        presence._process_space = lambda: f"elsewhere/{os.getpid()}"
+        replica_lease._process_space = lambda: f"elsewhere/{os.getpid()}"
     steps.watch_for_traps(Path(folder), name)
     if broken:
         getattr(sabotage, broken)()

@@ -16,7 +16,7 @@ from tests.systems.faults.daemons import Daemon
 from tests.systems.faults.network import ETCD, REPLICAS, ip_of
 from tests.systems.faults.traps import Traps
 from watchbill import Client
-from watchbill_server.store.etcd_program import installed_etcd
+from watchbill_server.store.etcd.binary import installed_etcd
 
 PATIENCE = 180
 """Seconds for anything that must happen. Only a failing test waits that long."""

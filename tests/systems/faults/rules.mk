@@ -15,6 +15,6 @@ test-faults: .venv/.dev .envs/faults/.ready
 .envs/faults/.ready: | .venv/.dev
 	command -v ip && command -v nft && command -v tini || { apt-get update && \
 	  DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends iproute2 nftables tini; }
-	$(BIN)/python -c 'from watchbill_server.store.etcd_program import installed_etcd; installed_etcd()'
+	$(BIN)/python -c 'from watchbill_server.store.etcd.binary import installed_etcd; installed_etcd()'
 	mkdir -p $(@D)
 	touch $@

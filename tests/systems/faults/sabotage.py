@@ -6,22 +6,23 @@ import secrets
 import signal
 
 from watchbill_server.access.credentials import ANYONE
-from watchbill_server.allocation import lifecycle, queues, reports
-from watchbill_server.allocation.allocator import Allocator
-from watchbill_server.allocation.reconciler import Reconciler
 from watchbill_server.api.calls import Calls
 from watchbill_server.api.watches import Watches
-from watchbill_server.drivers import local_processes
-from watchbill_server.drivers.local import LocalDriver
+from watchbill_server.controllers.cluster.controller import Reconciler
+from watchbill_server.drivers.local import processes
+from watchbill_server.drivers.local.driver import LocalDriver
 from watchbill_server.errors import ServiceError
 from watchbill_server.events import reading
-from watchbill_server.membership import directory
+from watchbill_server.membership import queries
+from watchbill_server.model import node_state, queues
+from watchbill_server.operations.nodes import Allocator
+from watchbill_server.runners import reports
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Change
 
 
 def unknown_reads_as_empty():
-    addresses, share, watched = directory.supervisor_addresses, Watches.share, []
+    addresses, share, watched = queries.supervisor_addresses, Watches.share, []
 
     def remembering(watches, *args):
         watched[:] = [watches._presence]
@@ -30,7 +31,7 @@ def unknown_reads_as_empty():
     def while_known(*args, **options):
         return addresses(*args, **options) if all(one.healthy for one in watched) else []
 
-    Watches.share, Watches.stale, directory.supervisor_addresses = remembering, False, while_known
+    Watches.share, Watches.stale, queries.supervisor_addresses = remembering, False, while_known
 
 
 def reads_trust_the_mirror():
@@ -82,21 +83,21 @@ def successors_forget_jobs():
 
 
 def releases_only_change_records():
-    stop = lifecycle.stop
+    stop = node_state.stop
 
     def end_at_once(record, cause, now):
         stopped = stop(record, cause, now)
-        is_stopping = stopped.node.state == lifecycle.STOPPING
-        return lifecycle.end(stopped, cause, now) if is_stopping else stopped
+        is_stopping = stopped.node.state == node_state.STOPPING
+        return node_state.end(stopped, cause, now) if is_stopping else stopped
 
-    lifecycle.stop = end_at_once
+    node_state.stop = end_at_once
 
 
 def any_runner_is_taken_for_ours():
     listing = LocalDriver._list
 
     def sweeping(driver, known):
-        for handle in local_processes.find_runners("wb-"):
+        for handle in processes.find_runners("wb-"):
             if not handle.tag.startswith(driver.site.tag_prefix):
                 os.kill(int(handle.job_id), signal.SIGTERM)
         return listing(driver, known)
@@ -124,12 +125,12 @@ def last_words_are_dropped():
 
 
 def waits_go_unexplained():
-    explain = lifecycle.explain
+    explain = node_state.explain
 
     def unless_waiting(node, cause):
         explain(node, type(cause)() if cause.reason.startswith("waiting") else cause)
 
-    lifecycle.explain = unless_waiting
+    node_state.explain = unless_waiting
 
 
 def any_token_will_do():

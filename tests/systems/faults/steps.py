@@ -8,13 +8,13 @@ import subprocess
 
 from tests.systems.faults.traps import Traps
 from watchbill.runner.v1.runner_pb2 import AttachResponse
-from watchbill_server.allocation import lifecycle
-from watchbill_server.allocation.reconciler import Reconciler
 from watchbill_server.api.calls import Call
+from watchbill_server.controllers.cluster.controller import Reconciler
 from watchbill_server.drivers import DriverError
 from watchbill_server.errors import Reason, StoreError
+from watchbill_server.model import node_state
 from watchbill_server.records.records_pb2 import NodeRecord
-from watchbill_server.store.etcd import WRITE_TIMEOUT
+from watchbill_server.store.etcd.client import WRITE_TIMEOUT
 from watchbill_server.store.store import Store
 
 _LATENESS = 3
@@ -108,4 +108,4 @@ def _step_of(state, change):
         return "claim"
     if new.node.state == old.node.state:
         return None
-    return "release" if new.node.state == lifecycle.STOPPING else "report"
+    return "release" if new.node.state == node_state.STOPPING else "report"

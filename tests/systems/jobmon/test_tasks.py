@@ -3,7 +3,7 @@
 import pytest
 
 from tests.systems.batch.user import until
-from watchbill.runner import cgroups
+from watchbill.runner.process import cgroups
 
 ON_EVERY_BACK_END = {
     "square": {"n": [1, 2, 3], "line": "echo $((n * n)) >> $n.square"},

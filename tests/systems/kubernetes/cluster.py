@@ -22,7 +22,7 @@ import trustme
 
 from tests.support import eventually
 from tests.systems.kubernetes.images import write_image
-from watchbill_server.store.etcd_program import installed_etcd
+from watchbill_server.store.etcd.binary import installed_etcd
 
 ENVS = Path(__file__).parents[3] / ".envs"
 HOST, HOST_IP, HOST_CPUS = "node1", "10.99.0.1", 6

@@ -14,7 +14,7 @@ from tests.systems.packaging.installs import (
     lower_bounds,
     pinned,
 )
-from watchbill_server.store.etcd_program import installed_etcd
+from watchbill_server.store.etcd.binary import installed_etcd
 from watchbill_server.testing import Service
 
 BOUNDS = lower_bounds(PROJECT["dependencies"])

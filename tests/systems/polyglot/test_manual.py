@@ -2,7 +2,7 @@ import re
 
 from tests.systems.polyglot import manual
 from tests.systems.polyglot.programs import Program, without_proxies
-from watchbill_server.api.status import CODES
+from watchbill_server.api.error_codes import CODES
 from watchbill_server.errors import Reason
 
 

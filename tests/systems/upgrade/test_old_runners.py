@@ -2,8 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.server.test_logs import NUMBERS, following, joined, on_cue
-from tests.server.test_set_restarts import Ranks
+from tests.operations.test_set_restarts import Ranks
+from tests.runners.test_logs import NUMBERS, following, joined, on_cue
 from tests.systems.upgrade.releases import OLD, runner_of
 from tests.systems.upgrade.test_in_place import upgrade
 

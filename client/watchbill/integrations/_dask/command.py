@@ -10,11 +10,11 @@ from typing import Any, cast
 from distributed import Security
 from distributed.deploy.utils import nprocesses_nthreads
 
-from watchbill import _arguments as arguments
-from watchbill._arguments import PathText, Seconds, checked, optional
+from watchbill._convert import arguments
+from watchbill._convert.arguments import PathText, Seconds, checked, optional
+from watchbill._convert.template_fields import NodeOptions, node_fields
 from watchbill._errors import InvalidArgumentError
-from watchbill._template_fields import NodeOptions, node_fields
-from watchbill._values import parse_memory
+from watchbill._shared.values import parse_memory
 
 _CURES = {
     "job_extra_directives": "give qos, gpus or resources, or set the queue's extra_directives",

@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable
 from distributed.deploy.spec import ProcessInterface
 
 from watchbill._async_client import AsyncClient
-from watchbill._background import stop, within
-from watchbill._connection import log
+from watchbill._convert.template_fields import NodeOptions
 from watchbill._errors import NodeFailedError, WatchbillError
-from watchbill._handles import Changes
+from watchbill._handles.base import Changes
 from watchbill._results import Node, NodeState
-from watchbill._template_fields import NodeOptions
+from watchbill._runtime.background import stop, within
+from watchbill._transport.connection import log
 
 _CALL_SECONDS = 10
 _STOP_SECONDS = 60

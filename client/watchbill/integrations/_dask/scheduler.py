@@ -4,11 +4,11 @@ from typing import Any
 
 from distributed import Scheduler
 
-from watchbill._addresses import Address, parse_address
 from watchbill._async_client import AsyncClient
 from watchbill._errors import ConfigurationError
+from watchbill._shared.addresses import Address, parse_address
 from watchbill.runner.network import host_towards
-from watchbill.runner.spawn import StartError
+from watchbill.runner.process.spawn import StartError
 
 
 async def where_to_listen(client: AsyncClient) -> dict[str, Any]:

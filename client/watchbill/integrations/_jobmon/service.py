@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import watchbill
-from watchbill._arguments import checked, whole_number
-from watchbill._values import suggest
+from watchbill._convert.arguments import checked, whole_number
+from watchbill._shared.values import suggest
 
 log = logging.getLogger("watchbill")
 

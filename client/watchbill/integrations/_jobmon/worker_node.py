@@ -8,7 +8,8 @@ from pathlib import Path
 
 from jobmon.core.constants import TaskInstanceStatus
 
-from watchbill.runner import cgroups, endings
+from watchbill.runner import exit_reasons
+from watchbill.runner.process import cgroups
 
 _SECONDS_FOR_OUR_OWN_TERM = 2
 
@@ -24,7 +25,7 @@ class WatchbillWorkerNode:
         self._earlier_oom_kills = self._cgroups.oom_kills()
 
     def get_exit_info(self, exit_code: int, error_msg: str) -> tuple[str, str]:
-        code = endings.exit_code(exit_code)
+        code = exit_reasons.exit_code(exit_code)
         if code == 128 + signal.SIGTERM:
             # If the whole node is being stopped, as at its walltime, the service knows why.
             time.sleep(_SECONDS_FOR_OUR_OWN_TERM)
@@ -32,7 +33,9 @@ class WatchbillWorkerNode:
         # With no limit, the cgroup may be shared, and the victim somebody else.
         may_be_victim = limit > 0 or code == 128 + signal.SIGKILL
         out_of_memory = may_be_victim and self._cgroups.oom_kills() > self._earlier_oom_kills
-        ending = endings.of_itself(exit_code, out_of_memory=out_of_memory, memory_limit_bytes=limit)
+        ending = exit_reasons.of_itself(
+            exit_code, out_of_memory=out_of_memory, memory_limit_bytes=limit
+        )
         message = f"On watchbill node {self.distributor_id}, {ending.message}."
         if error_msg:
             message += f"\nThe end of its standard error:\n{error_msg}"

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any
 
-from watchbill._addresses import Address, parse_address
+from watchbill._shared.addresses import Address, parse_address
 from watchbill.integrations._mars import Framework
 from watchbill.integrations._mars.member import log
 

@@ -7,14 +7,14 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
 from typing import Any, ClassVar
 
-from watchbill._arguments import Seconds, optional, seconds
-from watchbill._background import stop
+from watchbill._convert.arguments import Seconds, optional, seconds
 from watchbill._errors import TimedOutError, UnavailableError, WatchbillError
+from watchbill._handles.workers import AsyncWorkers
 from watchbill._results import NodeRole
-from watchbill._workers import AsyncWorkers
+from watchbill._runtime.background import stop
 from watchbill.integrations._mars import Framework
 from watchbill.integrations._mars.member import MemberBackend, log
-from watchbill.integrations._mars.news import report_nodes
+from watchbill.integrations._mars.notifications import report_nodes
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 _FIRST_REMINDER, _LONGEST_REMINDER = 10.0, 600.0

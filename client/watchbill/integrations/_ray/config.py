@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from watchbill._arguments import checked, name, scalar_map
+from watchbill._convert.arguments import checked, name, scalar_map
 from watchbill.integrations._ray.workers import describe_worker
 
 _PROVIDER = {

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from watchbill import Client, WatchbillError
-from watchbill._addresses import Address
+from watchbill._shared.addresses import Address
 from watchbill.integrations import _versions
 from watchbill.integrations._ray.workers import HEAD_ID, owner_of
 

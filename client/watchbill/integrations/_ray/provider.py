@@ -18,8 +18,8 @@ from ray.autoscaler.node_launch_exception import NodeLaunchException
 from ray.autoscaler.node_provider import NodeProvider
 
 from watchbill import Client, Hold, Node, NodeState, NotFoundError, UnavailableError, WatchbillError
-from watchbill.cli.output import printable
-from watchbill.integrations._ray.troubles import Troubles, type_of
+from watchbill.cli.output.text import printable
+from watchbill.integrations._ray.backoff import Troubles, type_of
 from watchbill.integrations._ray.workers import HEAD_ID, describe_worker, owner_of
 
 _OUTAGE_SECONDS = 3

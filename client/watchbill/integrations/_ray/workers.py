@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from watchbill import _arguments as arguments
-from watchbill._arguments import checked, optional
-from watchbill._template_fields import NodeOptions, node_fields
-from watchbill._values import parse_memory, suggest
+from watchbill._convert import arguments
+from watchbill._convert.arguments import checked, optional
+from watchbill._convert.template_fields import NodeOptions, node_fields
+from watchbill._shared.values import parse_memory, suggest
 
 HEAD_ID = "head"
 

@@ -10,10 +10,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar
 
 from watchbill.runner.environment import inheritable
-from watchbill_server.drivers.batch.commands import AT_ONCE, Answer, Commands, NotStartedError, Pace
 from watchbill_server.drivers.batch.files import JobFiles
 from watchbill_server.drivers.batch.options import BatchOptions
 from watchbill_server.drivers.batch.scripts import Places, Shape
+from watchbill_server.drivers.batch.shell import AT_ONCE, Answer, Commands, NotStartedError, Pace
 from watchbill_server.drivers.interface import (
     Driver,
     DriverError,

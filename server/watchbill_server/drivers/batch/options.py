@@ -9,8 +9,8 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
-from watchbill._toml import Amount, Name, Seconds, Table
-from watchbill._values import suggest
+from watchbill._shared.toml import Amount, Name, Seconds, Table
+from watchbill._shared.values import suggest
 
 PLACEHOLDER = re.compile(r"\{(\w*)\}")
 PLAIN_VALUE = re.compile(r"\w[\w.:+@/-]*", re.ASCII)

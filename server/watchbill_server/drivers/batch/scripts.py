@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from watchbill._values import suggest
+from watchbill._shared.values import suggest
 from watchbill_server.drivers.batch.options import PLACEHOLDER, PLAIN_VALUE, BatchQueueOptions
 from watchbill_server.drivers.interface import Job, RefusedError
 

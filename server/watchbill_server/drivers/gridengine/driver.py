@@ -10,7 +10,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 
 from watchbill_server.drivers.batch.driver import BatchDriver, Key, key_of
-from watchbill_server.drivers.gridengine import answers, script
+from watchbill_server.drivers.gridengine import parse, script
 from watchbill_server.drivers.interface import (
     DriverError,
     Handle,
@@ -49,7 +49,7 @@ class GridEngineDriver(BatchDriver):
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self._details: dict[str, answers.Fields] = {}
+        self._details: dict[str, parse.Fields] = {}
         self._polls_since_details = _POLLS_A_REASON
         self._foretold: dict[Key, Observation] = {}
         self._missing_since: dict[Key, float] = {}
@@ -64,7 +64,7 @@ class GridEngineDriver(BatchDriver):
 
     async def hosts(self) -> list[Host]:
         views = {
-            name: answers.QueueView(
+            name: parse.QueueView(
                 queue.partition_for(name), queue.memory_resource, queue.gpu_resource
             )
             for name, queue in self.site.queues.items()
@@ -73,15 +73,15 @@ class GridEngineDriver(BatchDriver):
         wanted = {"slots", *gpus, *(view.memory_resource for view in views.values())} - {""}
         said = await self._commands.output("qhost", "-xml", "-q", "-F", ",".join(sorted(wanted)))
         # qhost has only what is left of a resource.
-        names = answers.hosts_with(said, gpus)
+        names = parse.hosts_with(said, gpus)
         stocks = await asyncio.gather(*(self._commands.output("qconf", "-se", n) for n in names))
-        return answers.hosts(said, views, dict(zip(names, stocks, strict=True)))
+        return parse.hosts(said, views, dict(zip(names, stocks, strict=True)))
 
     async def queue_limits(self) -> Mapping[str, QueueLimits]:
         partitions = self._partitions()
         names = sorted(set(partitions.values()) - {""})
         said = await asyncio.gather(*(self._commands.run("qconf", "-sq", name) for name in names))
-        longest = dict(zip(names, (answers.longest_walltime(one.out) for one in said), strict=True))
+        longest = dict(zip(names, (parse.longest_walltime(one.out) for one in said), strict=True))
         return {queue: QueueLimits(longest.get(name)) for queue, name in partitions.items()}
 
     async def cancel(self, handle: Handle) -> None:
@@ -89,7 +89,7 @@ class GridEngineDriver(BatchDriver):
             return
         # qdel has no filter, so the id is looked up first: it may be another job's by now.
         details = (await self._describe([handle.job_id])).get(handle.job_id, {})
-        if answers.has_tag(details, handle.tag) or details.get("job_name") == handle.tag:
+        if parse.has_tag(details, handle.tag) or details.get("job_name") == handle.tag:
             answer = await self._commands.run("qdel", handle.job_id)
             if answer.status and not _ALREADY_GONE.search(answer.out + answer.err):
                 raise DriverError(answer.words)
@@ -97,7 +97,7 @@ class GridEngineDriver(BatchDriver):
             self._foretold.setdefault(key_of(handle), cancelled)
 
     def _handle(self, tag: str, said: str) -> Handle | None:
-        return answers.submitted(tag, said)
+        return parse.submitted(tag, said)
 
     def _files_for(self, job: Job, rendering: Rendering) -> dict[str, str]:
         env = script.exports(self._commands.env)
@@ -127,16 +127,16 @@ class GridEngineDriver(BatchDriver):
             for tag in {row.name, tags.get(row.job_id, row.name)}:
                 is_known = tag == row.name and (tag, row.job_id) in expected
                 if is_known or (
-                    tag.startswith(self.site.tag_prefix) and answers.has_tag(details, tag)
+                    tag.startswith(self.site.tag_prefix) and parse.has_tag(details, tag)
                 ):
                     handle = Handle(tag, row.job_id)
-                    found[handle] = answers.observation(handle, row.state, details)
+                    found[handle] = parse.observation(handle, row.state, details)
                     if "E" in row.state:
                         await self._remove_parked(found[handle])
         self._foretold = {key: self._foretold[key] for key in self._foretold.keys() & expected}
         return list(found.values())
 
-    async def _update_details(self, rows: Sequence[answers.JobRow], known: Collection[Key]) -> None:
+    async def _update_details(self, rows: Sequence[parse.JobRow], known: Collection[Key]) -> None:
         details = {row.job_id: self._details.get(row.job_id, {}) for row in rows}
         doubtful = [r for r in rows if (r.name, r.job_id) not in known and not details[r.job_id]]
         doubtful += [r for r in rows if "E" in r.state and "error reason" not in details[r.job_id]]
@@ -172,7 +172,7 @@ class GridEngineDriver(BatchDriver):
                 accounts = await self._accounts() if accounts is None else accounts
                 is_overdue = now - self._missing_since[key_of(handle)] > _ACCOUNTING_LAG
                 account = accounts.get(handle.job_id, {} if is_overdue else None)
-                ending = answers.ending(handle, notes, account)
+                ending = parse.ending(handle, notes, account)
             told.append(ending or Observation(handle, JobState.RUNNING))
         return told
 
@@ -183,24 +183,22 @@ class GridEngineDriver(BatchDriver):
             reason = "cancelled" if self._files.tail(handle.tag, "ticket") else ""
             return "", Observation(handle, JobState.ENDED, reason=reason)
         notes = self._files.tail(handle.tag, f"notes.{handle.job_id}") or ""
-        return notes, answers.ending(handle, notes, None)
+        return notes, parse.ending(handle, notes, None)
 
-    async def _rows(self) -> list[answers.JobRow]:
+    async def _rows(self) -> list[parse.JobRow]:
         user = pwd.getpwuid(os.getuid()).pw_name
-        return answers.job_rows(
-            await self._commands.output("qstat", "-xml", "-s", "prs", "-u", user)
-        )
+        return parse.job_rows(await self._commands.output("qstat", "-xml", "-s", "prs", "-u", user))
 
-    async def _describe(self, job_ids: Sequence[str]) -> dict[str, answers.Fields]:
+    async def _describe(self, job_ids: Sequence[str]) -> dict[str, parse.Fields]:
         answer = await self._commands.run("qstat", "-j", ",".join(job_ids))
         if answer.status and not _ALREADY_GONE.search(answer.out + answer.err):
             raise DriverError(answer.words)
-        return answers.records(answer.out, "job_number")
+        return parse.records(answer.out, "job_number")
 
-    async def _accounts(self) -> dict[str, answers.Fields]:
+    async def _accounts(self) -> dict[str, parse.Fields]:
         """Of the last day. Not every site lets a login node read them."""
         with contextlib.suppress(DriverError):
             pattern = f"{self.site.tag_prefix}*"
             answer = await self._commands.run("qacct", "-E", "-d", "1", "-j", pattern)
-            return answers.records(answer.out, "jobnumber")
+            return parse.records(answer.out, "jobnumber")
         return {}

@@ -8,7 +8,7 @@ from pathlib import Path
 import watchbill
 from watchbill_server.drivers.kubernetes import bootstrap
 
-_PARTS = ("__init__.py", "_addresses.py", "_commands.py", "_features.py", "runner/**/*.py")
+_PARTS = ("__init__.py", "_shared/*.py", "runner/**/*.py")
 
 
 @functools.cache

@@ -8,11 +8,11 @@ can be given back and the set can wait again, behind those that came since.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from watchbill._values import format_duration
+from watchbill._shared.values import format_duration
 from watchbill_server.drivers.interface import NEVER_STARTED, JobState
 from watchbill_server.drivers.kubernetes.options import Options
 from watchbill_server.drivers.kubernetes.pods import DELETED, Ending, Pod
-from watchbill_server.tasks import Stopwatch
+from watchbill_server.util.tasks import Stopwatch
 
 _HOPELESS_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
 _FAILED_PULL = ("ErrImagePull", "ImagePullBackOff")

@@ -10,7 +10,7 @@ import msgspec
 from lightkube import ConfigError, KubeConfig
 from lightkube.config import models
 
-from watchbill._values import suggest
+from watchbill._shared.values import suggest
 from watchbill_server.drivers.interface import RefusedError
 from watchbill_server.drivers.kubernetes.templates import read_yaml
 

@@ -6,7 +6,7 @@ import math
 import re
 from typing import Any
 
-from watchbill._values import suggest
+from watchbill._shared.values import suggest
 from watchbill_server.drivers.interface import Job, RefusedError, Site
 from watchbill_server.drivers.kubernetes.options import DNS_NAME, QueueOptions
 

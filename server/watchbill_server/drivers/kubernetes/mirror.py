@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from watchbill_server.drivers.kubernetes import pods
 from watchbill_server.drivers.kubernetes.api import Api
-from watchbill_server.tasks import ignore_outcome
+from watchbill_server.util.tasks import ignore_outcome
 
 _WATCH_SECONDS = 60.0
 """A watch that has gone dead looks like one with no news. It also ends one that nobody reads."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
-from watchbill._toml import Name, Seconds, Table
+from watchbill._shared.toml import Name, Seconds, Table
 from watchbill_server.drivers.batch.options import Lines, Words
 from watchbill_server.drivers.kubernetes.templates import checked_template, read_yaml
 

@@ -8,7 +8,7 @@ import msgspec
 import yaml
 from lightkube.models.core_v1 import PodTemplateSpec
 
-from watchbill._values import suggest
+from watchbill._shared.values import suggest
 
 _OURS = {
     "metadata.namespace": "set the queue's namespace",

@@ -17,7 +17,7 @@ from watchbill_server.drivers.interface import (
     Rendering,
     Site,
 )
-from watchbill_server.drivers.slurm import answers, script
+from watchbill_server.drivers.slurm import parse, script
 
 _ALREADY_GONE = re.compile("Invalid job id|already complet")
 
@@ -49,12 +49,12 @@ class SlurmDriver(BatchDriver):
         await self._check(self.render(dataclasses.replace(job, preferred_hosts=())), "--test-only")
 
     async def hosts(self) -> list[Host]:
-        said = await self._commands.output("sinfo", "--all", "--Node", answers.HOST_FORMAT)
-        return answers.hosts(said, self._partitions())
+        said = await self._commands.output("sinfo", "--all", "--Node", parse.HOST_FORMAT)
+        return parse.hosts(said, self._partitions())
 
     async def queue_limits(self) -> Mapping[str, QueueLimits]:
-        said = await self._commands.output("sinfo", "--all", answers.PARTITION_FORMAT)
-        return answers.limits(said, self._partitions())
+        said = await self._commands.output("sinfo", "--all", parse.PARTITION_FORMAT)
+        return parse.limits(said, self._partitions())
 
     async def cancel(self, handle: Handle) -> None:
         if not handle.tag.startswith(self.site.tag_prefix) or not handle.job_id.isdecimal():
@@ -68,33 +68,33 @@ class SlurmDriver(BatchDriver):
             raise DriverError(answer.words)
 
     def _handle(self, tag: str, said: str) -> Handle | None:
-        return answers.submitted(tag, said)
+        return parse.submitted(tag, said)
 
     async def _is_listed(self, tag: str) -> bool:
         return bool(await self._rows("", f"--name={tag}"))
 
     async def _list(self, expected: Mapping[Key, Handle]) -> list[Observation]:
-        found: dict[Key, tuple[Handle, answers.JobRow]] = {}
+        found: dict[Key, tuple[Handle, parse.JobRow]] = {}
         others = []
         for cluster in sorted({"", *(handle.detail for handle in expected.values())}):
             for row in await self._rows(cluster):
                 if tag := self._tag_of(row, expected):
                     found[tag, row.job_id] = Handle(tag, row.job_id, cluster), row
-                elif not answers.has_ended(row):
+                elif not parse.has_ended(row):
                     others.append(Handle(row.name, row.job_id))
         self._others = others
         self._renamed = {key: row.name for key, (_, row) in found.items() if row.name != key[0]}
         await self._drop_wishes(found)
-        return [answers.observation(handle, row) for handle, row in found.values()]
+        return [parse.observation(handle, row) for handle, row in found.values()]
 
-    def _tag_of(self, row: answers.JobRow, expected: Mapping[Key, Handle]) -> str:
+    def _tag_of(self, row: parse.JobRow, expected: Mapping[Key, Handle]) -> str:
         """Anyone can copy a name. Once a job is known, it may lose its name or its comment."""
         comment = row.comment.removesuffix(script.WISH)
         if row.name == comment and comment.startswith(self.site.tag_prefix):
             return comment if re.fullmatch("[a-z0-9-]+", comment) else ""
         return next((tag for tag in (row.name, comment) if (tag, row.job_id) in expected), "")
 
-    async def _drop_wishes(self, found: Mapping[Key, tuple[Handle, answers.JobRow]]) -> None:
+    async def _drop_wishes(self, found: Mapping[Key, tuple[Handle, parse.JobRow]]) -> None:
         """Slurm has only required hosts, so a job that has to wait is freed of them."""
         for handle, row in found.values():
             waits = row.state == "PENDING" and row.reason != "None"
@@ -103,10 +103,10 @@ class SlurmDriver(BatchDriver):
                 with contextlib.suppress(DriverError):  # The next poll tries again.
                     await self._commands.run("scontrol", *_at(handle.detail), "update", *change)
 
-    async def _rows(self, cluster: str, *filters: str) -> list[answers.JobRow]:
+    async def _rows(self, cluster: str, *filters: str) -> list[parse.JobRow]:
         mine = ("--all", "--states=all", f"--user={os.getuid()}", *filters)
-        said = await self._commands.output("squeue", *_at(cluster), *mine, answers.JOB_FORMAT)
-        return answers.job_rows(said)
+        said = await self._commands.output("squeue", *_at(cluster), *mine, parse.JOB_FORMAT)
+        return parse.job_rows(said)
 
 
 def _at(cluster: str) -> list[str]:

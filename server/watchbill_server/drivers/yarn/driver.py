@@ -22,10 +22,10 @@ from watchbill_server.drivers.interface import (
     Site,
 )
 from watchbill_server.drivers.yarn import launch, observations
-from watchbill_server.drivers.yarn.answers import WAITING, Application
 from watchbill_server.drivers.yarn.masters import Masters, NotTakenError
 from watchbill_server.drivers.yarn.observations import parts_of
 from watchbill_server.drivers.yarn.options import YarnOptions, YarnQueueOptions
+from watchbill_server.drivers.yarn.parse import WAITING, Application
 
 _RETRY_EVERY = 0.5
 

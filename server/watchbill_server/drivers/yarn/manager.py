@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import httpx
 
 from watchbill_server.drivers.interface import DriverError, Host, RefusedError
-from watchbill_server.drivers.yarn import answers
-from watchbill_server.drivers.yarn.answers import Application
+from watchbill_server.drivers.yarn import parse as answers
 from watchbill_server.drivers.yarn.options import YarnOptions
+from watchbill_server.drivers.yarn.parse import Application
 
 _T = TypeVar("_T")
 _LONGEST_WORDS = 400

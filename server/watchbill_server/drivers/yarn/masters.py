@@ -8,12 +8,12 @@ from typing import Any
 import httpx
 
 from watchbill_server.drivers.interface import DriverError, RefusedError, Site
-from watchbill_server.drivers.yarn import answers, launch, observations
-from watchbill_server.drivers.yarn.answers import Application
+from watchbill_server.drivers.yarn import launch, observations, parse
 from watchbill_server.drivers.yarn.keys import Keys, server_name
 from watchbill_server.drivers.yarn.manager import Manager, cause_of
 from watchbill_server.drivers.yarn.options import YarnOptions
-from watchbill_server.tasks import ignore_outcome
+from watchbill_server.drivers.yarn.parse import Application
+from watchbill_server.util.tasks import ignore_outcome
 
 _PLACING_PATIENCE = 10.0
 _STARTING_PATIENCE = 90.0
@@ -91,7 +91,7 @@ class Masters:
         live = [one for one in await self.live() if one.name == name]
         usable = [one for one in live if one.id not in self._dismissed]
         if usable:
-            application = min(usable, key=lambda one: (one.state != answers.RUNNING, one.id))
+            application = min(usable, key=lambda one: (one.state != parse.RUNNING, one.id))
         else:
             application = await self.manager.application(await self._start(name, queue))
         born = time.monotonic() - application.age

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from watchbill_server.drivers.interface import NEVER_STARTED, Handle, JobState, Observation
-from watchbill_server.drivers.yarn.answers import RUNNING, WAITING, Application, without_stamps
 from watchbill_server.drivers.yarn.launch import OUT_OF_TIME
+from watchbill_server.drivers.yarn.parse import RUNNING, WAITING, Application, without_stamps
 
 _JOB_ID = re.compile(r"(application_\d+_\d+)(?:\.(\d{1,10}))?", re.ASCII)
 _LONGEST_REASON = 400

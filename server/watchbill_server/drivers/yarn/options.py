@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from watchbill._toml import Memory, Seconds, Table
+from watchbill._shared.toml import Memory, Seconds, Table
 from watchbill_server.drivers.batch.options import Lines, Words
 
 # Hadoop's own default for yarn.application.classpath. NodeManagers pass these variables on.

@@ -31,6 +31,6 @@ with mock.patch.object(
     from watchbill.runner.v1 import runner_pb2  # noqa: F401
     from watchbill.v1 import app_pb2, cluster_pb2  # noqa: F401
 
-from watchbill import _template_fields as table  # noqa: E402
+from watchbill._convert import template_fields as table  # noqa: E402
 
 table.FIELDS["colour"] = table.Field(str.strip, slot_must_match=False)

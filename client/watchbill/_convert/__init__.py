@@ -1,0 +1,1 @@
+"""Turns callers' arguments and files into messages, and messages into results."""

@@ -1,0 +1,244 @@
+"""The table of a template's fields, which the clients, the command line and the service share."""
+
+import contextlib
+import dataclasses
+import enum
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict
+
+from watchbill._convert import arguments
+from watchbill._convert.arguments import PathText, Seconds, checked
+from watchbill._errors import InvalidArgumentError
+from watchbill._results import Template
+from watchbill._shared.values import parse_amount, parse_memory, suggest
+
+COMMAND_BYTES = 120 * 2**10
+ENV_BYTES = 120 * 2**10
+SCRIPT_LINES = 256
+SCRIPT_BYTES = 32 * 2**10
+PATH_BYTES = 4096
+SITE_SETTING_BYTES = 32 * 2**10
+CPUS_PER_NODE = 100_000
+GPUS_PER_NODE = 1024
+
+
+class NodeOptions(TypedDict, total=False):
+    """How to start a node. What is left out, or None, comes from the app's template."""
+
+    cpu: float | str | None
+    memory_bytes: int | str | None
+    gpus: int | None
+    walltime: Seconds | None
+    queue: str | None
+    command: Sequence[PathText | int] | None
+    env: Mapping[str, str] | None
+    cwd: PathText | None
+    preferred_cwd: PathText | None
+    ready: str | None
+    account: str | None
+    qos: str | None
+    preferred_hosts: Sequence[str] | str | None
+    preemptible: bool | None
+    resources: Mapping[str, str | float] | None
+    image: str | None
+    init: Sequence[str] | str | None
+    setup: Sequence[str] | str | None
+
+
+class Access(enum.Enum):
+    """The scope that a caller needs for a field."""
+
+    ALLOCATE = "allocate gives it, and read sees it"
+    LAUNCH = "launch gives it, and read sees it"
+    SECRET = "launch gives it and sees it"
+
+
+@dataclasses.dataclass(frozen=True)
+class Flag:
+    """A field's option of `watchbill request`."""
+
+    name: str
+    metavar: str
+    help: str
+    example: str = ""
+    """For a map: one NAME=VALUE."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """How a field is read, limited and compared. Each default is the cautious one."""
+
+    parse: Callable[[Any], Any]
+    """Turns a caller's value into the proto's. Raises ValueError with the cure."""
+    access: Access = Access.SECRET
+    flag: Flag | None = None
+    key: str | None = ""
+    """Its key in app.toml, if that is not its name. None if it has none."""
+    max_bytes: int = SITE_SETTING_BYTES
+    """For all of its text together."""
+    limit: tuple[int, str] | None = None
+    """The highest number, or the most items, with the unit."""
+    printable: bool = True
+    """Whether its text must be one printable line, as on a scheduler's command line."""
+    restarts: bool = True
+    """Whether an app's nodes are replaced when it changes."""
+    slot_must_match: bool = True
+    """Whether a warm slot takes a node only if its own job was submitted with the same value."""
+    appends: bool = False
+    """Whether a request's list follows the stored template's, rather than replaces it."""
+
+
+def _for_command(parse: Callable[[Any], Any], access: Access, **rest: Any) -> Field:
+    """A field that the runner is sent. No scheduler sees it, so any warm slot will do."""
+    return Field(parse, access, printable=False, slot_must_match=False, **rest)
+
+
+FIELDS: dict[str, Field] = {
+    "cpu": Field(
+        parse_amount,
+        Access.ALLOCATE,
+        Flag("--cpu", "X", "CPUs for each, such as 0.5."),
+        limit=(CPUS_PER_NODE, "CPUs"),
+        slot_must_match=False,
+    ),
+    "memory_bytes": Field(
+        parse_memory,
+        Access.ALLOCATE,
+        Flag("--memory", "SIZE", "Memory for each, such as 1GiB."),
+        key="memory",
+        slot_must_match=False,
+    ),
+    "gpus": Field(
+        arguments.whole_number(0),
+        Access.ALLOCATE,
+        Flag("--gpus", "N", "GPUs for each."),
+        limit=(GPUS_PER_NODE, "GPUs"),
+    ),
+    "walltime": Field(
+        arguments.duration,
+        Access.ALLOCATE,
+        Flag("--walltime", "DURATION", "How long each may run, such as 30m."),
+        slot_must_match=False,
+    ),
+    "queue": Field(
+        arguments.trimmed,
+        Access.ALLOCATE,
+        Flag("--queue", "CLUSTER/QUEUE", "Where to run."),
+        slot_must_match=False,
+    ),
+    "account": Field(
+        arguments.trimmed,
+        Access.ALLOCATE,
+        Flag("--account", "TEXT", "The account that the scheduler charges."),
+    ),
+    "qos": Field(
+        arguments.trimmed,
+        Access.ALLOCATE,
+        Flag("--qos", "TEXT", "The scheduler's quality of service."),
+    ),
+    "preferred_hosts": Field(
+        arguments.host_names,
+        Access.ALLOCATE,
+        Flag("--prefer-host", "HOST", "A host to run on if it has room."),
+        slot_must_match=False,
+    ),
+    "preemptible": Field(
+        arguments.boolean,
+        Access.ALLOCATE,
+        Flag(
+            "--preemptible/--no-preemptible",
+            "",
+            "Whether the scheduler may end them for other work.",
+        ),
+    ),
+    "resources": Field(
+        arguments.scalar_map,
+        Access.ALLOCATE,
+        Flag(
+            "--resource",
+            "NAME=VALUE",
+            "A further need, from those that the queue allows.",
+            example="constraint=avx512",
+        ),
+    ),
+    "image": Field(
+        arguments.trimmed,
+        Access.LAUNCH,
+        Flag("--image", "TEXT", "The container image, where nodes run in one."),
+    ),
+    "command": _for_command(arguments.command, Access.LAUNCH, max_bytes=COMMAND_BYTES),
+    "ready": _for_command(
+        arguments.ready_check,
+        Access.ALLOCATE,
+        flag=Flag(
+            "--ready",
+            "CHECK",
+            "tcp, http:/path, grpc, self or started. "
+            "Default: tcp if the command holds {port} or {address}, else started.",
+        ),
+    ),
+    "env": _for_command(
+        arguments.text_map,
+        Access.SECRET,
+        flag=Flag(
+            "--env", "NAME=VALUE", "A variable for the command.", example="OMP_NUM_THREADS=1"
+        ),
+        max_bytes=ENV_BYTES,
+    ),
+    "cwd": _for_command(
+        arguments.path,
+        Access.LAUNCH,
+        flag=Flag("--cwd", "FOLDER", "The command's working folder, on the worker's host."),
+        max_bytes=PATH_BYTES,
+    ),
+    "preferred_cwd": _for_command(
+        arguments.path, Access.LAUNCH, key=None, max_bytes=PATH_BYTES, restarts=False
+    ),
+    "init": _for_command(
+        arguments.shell_lines,
+        Access.LAUNCH,
+        max_bytes=SCRIPT_BYTES,
+        limit=(SCRIPT_LINES, "lines"),
+        appends=True,
+    ),
+    "setup": _for_command(
+        arguments.shell_lines,
+        Access.LAUNCH,
+        max_bytes=SCRIPT_BYTES,
+        limit=(SCRIPT_LINES, "lines"),
+        appends=True,
+    ),
+    "count": Field(
+        arguments.whole_number(0), Access.ALLOCATE, restarts=False, slot_must_match=False
+    ),
+}
+
+
+def node_fields(options: object) -> dict[str, Any]:
+    """Checks NodeOptions, and returns them as the fields of a request."""
+    return _parsed(options, {name: field for name, field in FIELDS.items() if name != "count"})
+
+
+def template_fields(template: object) -> dict[str, Any]:
+    """Checks a Template, or a dict of NodeOptions and `count`, and returns the proto's fields."""
+    if isinstance(template, Template):
+        unset: tuple[object, ...] = ("", (), [], {})
+        template = {k: v for k, v in dataclasses.asdict(template).items() if v not in unset}
+    return _parsed(template, FIELDS)
+
+
+def _parsed(options: object, known: Mapping[str, Field]) -> dict[str, Any]:
+    if not isinstance(options, Mapping):
+        raise InvalidArgumentError(f"got {type(options).__name__}; give a Template or a dict")
+    fields = {}
+    for key, value in options.items():
+        if key not in known:
+            raise InvalidArgumentError(f"unknown option {key!r}; {suggest(key, known)}")
+        if value is not None:
+            fields[key] = checked(key, known[key].parse, value)
+    if "command" in fields and "preferred_cwd" not in fields:
+        # The folder is only a preference, so one that is deleted or unnameable is left out.
+        with contextlib.suppress(OSError, ValueError):
+            fields["preferred_cwd"] = arguments.text(os.getcwd())
+    return fields

@@ -1,0 +1,1 @@
+"""Objects that a program keeps open: registrations, owned workers and callbacks."""

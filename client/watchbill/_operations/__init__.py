@@ -1,0 +1,1 @@
+"""Client operations that take several calls, such as waiting for nodes."""

@@ -1,0 +1,79 @@
+"""Turns an app into its message, and waits for it to be up."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from watchbill import _errors as errors
+from watchbill._convert import arguments
+from watchbill._convert.arguments import checked
+from watchbill._convert.decode import decode
+from watchbill._convert.template_fields import template_fields
+from watchbill._operations.requests import OnChange, Progress, notify
+from watchbill._results import App, Node, TemplateStatus
+from watchbill._runtime.background import within
+from watchbill._shared.values import format_duration
+from watchbill._transport.connection import Connection
+from watchbill.v1 import app_pb2, cluster_pb2
+
+_LAST_LOOK_SECONDS = 5.0
+
+
+def message(name: str, supervisor: object, workers: object) -> app_pb2.App:
+    if not isinstance(workers, Mapping):
+        raise errors.InvalidArgumentError(
+            "workers: give a dict of templates by name, such as {'default': Template(...)}"
+        )
+    return app_pb2.App(
+        name=name,
+        supervisor=None if supervisor is None else _template("supervisor", supervisor),
+        workers={
+            checked("workers", arguments.name, key): _template(f"workers.{key}", template)
+            for key, template in workers.items()
+        },
+    )
+
+
+def _template(where: str, options: object) -> Any:
+    return app_pb2.Template(**checked(where, template_fields, options))
+
+
+async def get(connection: Connection, app: str) -> App:
+    return decode(App, (await connection.call(app_pb2.GetAppRequest(app=app))).app)
+
+
+async def wait(
+    connection: Connection, app: str, seconds: float | None, on_change: OnChange | None
+) -> App:
+    async def on_kept_change(node: Node) -> None:
+        if node.kept:
+            await notify(on_change, node)
+
+    watch = cluster_pb2.WatchNodesRequest(app=app)
+    progress = Progress(connection, watch, on_kept_change if on_change else None)
+    try:
+        response = await within(seconds, progress.during(app_pb2.WaitAppRequest(app=app)))
+    except asyncio.TimeoutError as error:
+        if seconds is None or isinstance(error, errors.WatchbillError):
+            raise
+        causes = "the service does not answer"
+        with contextlib.suppress(errors.WatchbillError, asyncio.TimeoutError):
+            statuses = (await within(_LAST_LOOK_SECONDS, get(connection, app))).statuses
+            causes = "; ".join(map(summary, statuses))
+        raise errors.TimedOutError(
+            f"the app {app} is not up after {format_duration(seconds)} ({causes}), and goes on "
+            f"starting; see `watchbill ls {app}` for what its nodes wait for, or take it down",
+            reason="WAIT_TIMED_OUT",
+        ) from None
+    if on_change:
+        listing = await connection.all_pages(cluster_pb2.ListNodesRequest(app=app))
+        for node in listing.nodes:
+            await progress.report(decode(Node, node))
+    return decode(App, response.app)
+
+
+def summary(status: TemplateStatus) -> str:
+    outdated = f", {status.outdated_count} outdated" if status.outdated_count else ""
+    counts = f"{status.template or 'supervisor'}: {status.ready_count} of {status.count} ready"
+    return ". ".join(filter(None, [counts + outdated, status.message.rstrip(".")]))

@@ -1,0 +1,78 @@
+"""Makes one unbroken stream of results out of as many calls as it takes."""
+
+import dataclasses
+import math
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, TypeVar
+
+from watchbill._convert.decode import decode
+from watchbill._results import LogChunk, MemberUpdate, NodeUpdate, Supervisors
+from watchbill._transport.connection import Connection, Gap
+from watchbill.v1 import cluster_pb2
+
+UpdateT = TypeVar("UpdateT", MemberUpdate, NodeUpdate)
+
+
+async def supervisor_lists(
+    connection: Connection, request: cluster_pb2.WatchSupervisorsRequest
+) -> AsyncGenerator[Supervisors, None]:
+    last: Supervisors | None = None
+    async with aclosing(connection.stream(request, endless=True)) as responses:
+        async for response in responses:
+            if not isinstance(response, Gap):
+                current = decode(Supervisors, response)
+                if last and current.stale and current.revision < last.revision:
+                    current = dataclasses.replace(last, stale=True)
+            elif last and response.is_outage:
+                current = dataclasses.replace(last, stale=True)
+            else:
+                continue
+            is_news = not last or (last.addresses, last.stale) != (current.addresses, current.stale)
+            last = current
+            if is_news:
+                yield current
+
+
+async def updates(
+    connection: Connection, request: Any, result: type[UpdateT]
+) -> AsyncGenerator[UpdateT, None]:
+    """Joins each update's parts. An outage is one empty, stale update; a snapshot follows it."""
+    whole: Any = None
+    last: Any = None
+    async with aclosing(connection.stream(request, endless=True)) as responses:
+        async for response in responses:
+            if isinstance(response, Gap):
+                whole = None
+                if response.is_outage and last is not None and not last.stale:
+                    last = type(last)(revision=last.revision, stale=True)
+                    yield decode(result, last)
+                continue
+            if whole is None:
+                whole = response
+            else:
+                whole.MergeFrom(response)
+            if not response.more:
+                last, whole = whole, None
+                yield decode(result, last)
+
+
+async def node_id(connection: Connection, app: str, node: str) -> str:
+    """An address may pass to a newcomer, so a call that may be repeated names the id."""
+    if ":" not in node:
+        return node
+    return str((await connection.call(cluster_pb2.GetNodeRequest(app=app, node=node))).node.id)
+
+
+async def log_chunks(
+    connection: Connection, request: cluster_pb2.StreamLogsRequest
+) -> AsyncGenerator[LogChunk, None]:
+    request.node = await node_id(connection, request.app, request.node)
+    patience = math.inf if request.follow else None
+    stream = connection.stream(request, endless=False, patience=patience)
+    async with aclosing(stream) as responses:
+        async for response in responses:
+            if not isinstance(response, Gap):
+                request.offset = response.offset + len(response.data)
+                if response.data:
+                    yield decode(LogChunk, response)

@@ -1,0 +1,1 @@
+"""Parsers and small rules that the client, the runner and the server share."""

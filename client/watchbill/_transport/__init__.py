@@ -1,0 +1,1 @@
+"""Finds the service, keeps channels to its replicas, and retries calls."""

@@ -1,0 +1,143 @@
+"""The one place where gRPC's errors become watchbill's."""
+
+import re
+import socket
+
+import grpc
+
+from watchbill import _errors as errors
+from watchbill._shared.addresses import Address
+from watchbill._transport.settings import Settings
+
+STARTED_ELSEWHERE = "the service was started on"
+_BY_CODE = {
+    kind.code: kind
+    for kind in (
+        errors.InvalidArgumentError,
+        errors.AuthenticationError,
+        errors.PermissionDeniedError,
+        errors.NotFoundError,
+        errors.AlreadyExistsError,
+        errors.FailedPreconditionError,
+        errors.TimedOutError,
+        errors.ResourceExhaustedError,
+        errors.UnavailableError,
+        errors.InternalError,
+    )
+}
+_BY_REASON = {
+    "NODE_FAILED": errors.NodeFailedError,
+    "NODE_RELEASED": errors.NodeFailedError,
+    "TEMPLATE_FAILED": errors.NodeFailedError,
+    "CURSOR_EXPIRED": errors.CursorExpiredError,
+    "DISPLACED": errors.DisplacedError,
+}
+
+
+def translate(
+    error: grpc.aio.AioRpcError, server: Address, settings: Settings
+) -> errors.WatchbillError:
+    trailers = {key: str(value) for key, value in tuple(error.trailing_metadata() or ())}
+    code, details = error.code().name, error.details() or ""
+    if reason := trailers.get("watchbill-reason"):
+        kind = _BY_REASON.get(reason) or _BY_CODE.get(code, errors.WatchbillError)
+        translated = kind(details, reason=reason, node_id=trailers.get("watchbill-node", ""))
+        translated.code = code
+        return translated
+    if code == "UNIMPLEMENTED":
+        return errors.FailedPreconditionError(
+            f"the server at {server} does not offer this call; check that it is watchbill, "
+            "and upgrade it if it is older than this client",
+            reason="UNIMPLEMENTED",
+        )
+    # gRPC's Python server reports an exception in a handler so.
+    if code == "UNKNOWN" and details.startswith("Unexpected"):
+        return errors.InternalError(f"the service at {server} failed: {details}; see its log")
+    if code in ("UNAVAILABLE", "CANCELLED", "DEADLINE_EXCEEDED", "INTERNAL", "UNKNOWN"):
+        fault = _transport_fault(details, server, settings)
+        return (
+            _naming_host(fault, server, settings.host) if server in settings.servers[:1] else fault
+        )
+    return _BY_CODE.get(code, errors.WatchbillError)(
+        f"the server at {server} refused the call: {details}; check that it is watchbill"
+    )
+
+
+def no_answer(server: Address) -> errors.UnavailableError:
+    return errors.UnavailableError(
+        f"the service at {server} does not answer; check that it is running, and that no "
+        "firewall is in the way",
+        reason="NO_ANSWER",
+    )
+
+
+def _naming_host(fault: errors.WatchbillError, server: Address, host: str) -> errors.WatchbillError:
+    """Login nodes share a home folder, and so the client.json of a service on one of them."""
+    if not host or host == socket.gethostname():
+        return fault
+    if server.is_loopback:
+        # Whatever answered at that address here, if anything did, is not the service.
+        message = (
+            f"{STARTED_ELSEWHERE} {host}, and its address {server} cannot be reached from "
+            f"{socket.gethostname()}; run this on {host}, or restart it there with --listen "
+            "0.0.0.0:PORT. If it has ended, `watchbill serve` takes over here"
+        )
+    else:
+        message = f"{STARTED_ELSEWHERE} {host}: {fault}"
+    fault.args = (message,)
+    return fault
+
+
+def _transport_fault(details: str, server: Address, settings: Settings) -> errors.WatchbillError:
+    """gRPC tells these causes apart only in its prose."""
+
+    def says(pattern: str) -> bool:
+        return re.search(pattern, details, re.IGNORECASE) is not None
+
+    if says("CERTIFICATE_VERIFY_FAILED"):
+        trusted = f"the CA in {settings.ca_path}" if settings.ca else "a public CA"
+        return errors.ConfigurationError(
+            f"the certificate of {server} is not signed by {trusted}, or has expired; "
+            "set WATCHBILL_CA to the path of that service's CA certificate",
+            reason="CERTIFICATE_UNTRUSTED",
+        )
+    if says("hostname verification|not in peer certificate"):
+        return errors.ConfigurationError(
+            f"the certificate of {server} is not for the name {server.host}; use the address "
+            "that the service advertises, or restart it with --advertise",
+            reason="CERTIFICATE_UNTRUSTED",
+        )
+    if says("WRONG_VERSION_NUMBER"):
+        return errors.ConfigurationError(
+            f"the server at {server} does not speak TLS; check the address, or set "
+            "WATCHBILL_INSECURE=1 if it was started with --insecure",
+            reason="TLS_MISMATCH",
+        )
+    if says("connection refused"):
+        return errors.UnavailableError(
+            f"no service is running at {server}; start one with `watchbill serve`, or set "
+            "WATCHBILL_SERVER to where it runs",
+            reason="NOT_RUNNING",
+        )
+    if says("resolv|DNS|lookup failed"):
+        return errors.UnavailableError(
+            f"the host name {server.host!r} cannot be resolved; check the service's address",
+            reason="UNKNOWN_HOST",
+        )
+    if says("timeout|timed out|deadline|unreachable|no route|endpoint closing"):
+        return no_answer(server)
+    if says("failed to connect"):
+        cure = (
+            "if it uses TLS, unset WATCHBILL_INSECURE and set WATCHBILL_CA"
+            if settings.insecure
+            else "if it runs without TLS, set WATCHBILL_INSECURE=1"
+        )
+        return errors.UnavailableError(
+            f"the server at {server} hung up before the call; check that it is watchbill, "
+            f"and {cure}",
+            reason="HANDSHAKE_FAILED",
+        )
+    return errors.UnavailableError(
+        f"the connection to {server} was lost ({details}); check that the service is running",
+        reason="CONNECTION_LOST",
+    )

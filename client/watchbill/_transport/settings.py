@@ -1,0 +1,209 @@
+"""Finds the service: by arguments, else by variables, else by the client.json that serve wrote."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from watchbill._convert import arguments
+from watchbill._errors import ConfigurationError, InvalidArgumentError, UnavailableError
+from watchbill._shared.addresses import Address, parse_address
+
+_LARGEST_FILE = 2**20
+_YES_OR_NO = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that a connection needs. `ca` is None where the public roots apply, or TLS is off."""
+
+    servers: tuple[Address, ...]
+    token: str = field(repr=False)
+    ca: bytes | None = field(repr=False)
+    ca_path: str
+    insecure: bool
+    host: str = ""
+    """Where the first of the servers was started, if `client.json` says so."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What arguments and variables say. None leaves a setting to `client_file`."""
+
+    servers: tuple[Address, ...] | None
+    token: str | None = field(repr=False)
+    token_file: str | None
+    ca_path: str | None
+    insecure: bool | None
+    client_file: Path
+
+
+def read_choices(
+    server: object, token: object, ca: object, insecure: bool | None, environ: Mapping[str, str]
+) -> Choices:
+    def choose(argument: str, parse: Any, value: object) -> Any:
+        if value is not None:
+            return arguments.checked(argument, parse, value)
+        variable = f"WATCHBILL_{argument.upper()}"
+        return arguments.optional(variable, parse, environ.get(variable, "").strip())
+
+    if not (folder := environ.get("WATCHBILL_STATE_DIR", "").strip()):
+        import platformdirs
+
+        folder = platformdirs.user_state_dir("watchbill")
+    choices = Choices(
+        servers=choose("server", _parse_servers, server),
+        token=choose("token", _parse_token, token),
+        token_file=choose("token_file", arguments.path, None),
+        ca_path=choose("ca", arguments.path, ca),
+        insecure=choose("insecure", _parse_switch, False if ca and insecure is None else insecure),
+        client_file=Path(folder, "client.json").expanduser().absolute(),
+    )
+    if ca and insecure:
+        raise InvalidArgumentError("ca has no use with insecure=True; give only one of them")
+    return choices
+
+
+def load_settings(choices: Choices) -> Settings:
+    """Reads the files that the choices leave something to."""
+    token = choices.token
+    if token is None and choices.token_file:
+        token = _read_token(choices.token_file)
+    security_is_chosen = choices.insecure or choices.ca_path is not None
+    is_complete = choices.servers and token is not None and security_is_chosen
+    saved = None if is_complete else _read_client_file(choices.client_file)
+    servers = choices.servers or (saved.servers if saved else None)
+    if not servers:
+        raise UnavailableError(
+            f"no service is configured: WATCHBILL_SERVER is not set and {choices.client_file} "
+            "does not exist; start one with `watchbill serve`, or set WATCHBILL_SERVER, "
+            "WATCHBILL_TOKEN and WATCHBILL_CA",
+            reason="NOT_CONFIGURED",
+        )
+    insecure, ca_path = bool(choices.insecure), choices.ca_path or ""
+    host = ""
+    if saved:
+        is_saved_service = all(_is_among(server, saved.servers) for server in servers)
+        if _is_among(servers[0], saved.servers[:1]):
+            host = saved.host
+        if choices.insecure is None and choices.ca_path is None and is_saved_service:
+            insecure = saved.insecure
+        if choices.ca_path is None:
+            ca_path = saved.ca_path
+        # The saved token goes only to the service that issued it: one at a saved address, or one
+        # that the saved CA vouches for. It is never sent less safely than the file says.
+        is_vouched_for = not insecure and _is_same_file(ca_path, saved.ca_path)
+        if token is None and (is_vouched_for or (is_saved_service and insecure <= saved.insecure)):
+            token = saved.token
+    ca = _read_ca(ca_path) if ca_path and not insecure else None
+    return Settings(servers, token or "", ca, ca_path, insecure, host)
+
+
+def _parse_servers(value: object) -> tuple[Address, ...]:
+    entries = value if isinstance(value, list | tuple) else arguments.text(value).split(",")
+    servers = [parse_address(entry) for entry in map(arguments.trimmed, entries) if entry]
+    if not servers:
+        raise ValueError("it names no address; write host:port, such as 127.0.0.1:7400")
+    return tuple(dict.fromkeys(servers))
+
+
+def _parse_token(value: object) -> str:
+    token = arguments.text(value).lstrip("\ufeff").strip()
+    if not re.fullmatch(r"[!-~]{0,4096}", token):
+        raise ValueError("this is not a token, which is one word of ASCII; copy it again")
+    return token
+
+
+def _parse_switch(value: object) -> bool:
+    if (switch := _YES_OR_NO.get(str(value).lower())) is None:
+        raise ValueError(f"{value!r} is neither on nor off; write 1 or 0")
+    return switch
+
+
+def _is_among(server: Address, known: Iterable[Address]) -> bool:
+    return any(
+        server == other or (server.port == other.port and server.is_loopback and other.is_loopback)
+        for other in known
+    )
+
+
+def _is_same_file(first: str, second: str) -> bool:
+    try:
+        return bool(first and second) and _read_file(first) == _read_file(second)
+    except OSError:
+        return False
+
+
+def _read_file(path: str | Path) -> bytes:
+    with open(os.path.expanduser(path), "rb") as file:
+        return file.read(_LARGEST_FILE)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, UnicodeError):
+        return "it is not UTF-8 text"
+    return str(error.strerror if isinstance(error, OSError) else error)
+
+
+def _read_token(path: str) -> str:
+    try:
+        if token := _parse_token(_read_file(path).decode("utf-8-sig")):
+            return token
+        raise ValueError("it is empty")
+    except (OSError, ValueError) as error:
+        raise ConfigurationError(
+            f"cannot read the token in {path}: {_cause(error)}; "
+            "set WATCHBILL_TOKEN_FILE to a file that holds only the token",
+            reason="TOKEN_UNREADABLE",
+        ) from None
+
+
+def _read_ca(path: str) -> bytes:
+    import ssl
+
+    try:
+        pem = _read_file(path).decode("utf-8-sig")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=_certificates(pem))
+    except (OSError, ValueError) as error:
+        is_unread = isinstance(error, OSError) and not isinstance(error, ssl.SSLError)
+        raise ConfigurationError(
+            f"cannot read the CA in {path}: "
+            f"{_cause(error) if is_unread else 'it holds no valid PEM certificate'}; "
+            "set WATCHBILL_CA to the path of the service's CA certificate",
+            reason="CA_UNREADABLE",
+        ) from None
+    return pem.encode()
+
+
+def _certificates(pem: str) -> str:
+    # Bundles carry comments in any script, and the ssl module takes only ASCII.
+    return pem.encode("ascii", errors="ignore").decode()
+
+
+def _read_client_file(path: Path) -> Settings | None:
+    try:
+        saved = json.loads(_read_file(path).decode("utf-8-sig"))
+        if not isinstance(saved, dict) or "server" not in saved:
+            raise ValueError("it names no server")
+        servers = arguments.checked("server", _parse_servers, saved["server"])
+        replicas = arguments.optional("replicas", _parse_servers, saved.get("replicas") or None)
+        ca_path = arguments.optional("ca", arguments.text, saved.get("ca"))
+        return Settings(
+            servers=tuple(dict.fromkeys(servers + (replicas or ()))),
+            token=arguments.optional("token", _parse_token, saved.get("token")) or "",
+            ca=None,
+            ca_path=str(path.parent / os.path.expanduser(ca_path)) if ca_path else "",
+            insecure=saved.get("insecure") is True,
+            host=arguments.optional("host", arguments.text, saved.get("host")) or "",
+        )
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        raise ConfigurationError(
+            f"cannot read {path}: {_cause(error)}; restart `watchbill serve` to write it afresh, "
+            "or set WATCHBILL_SERVER, WATCHBILL_TOKEN and WATCHBILL_CA",
+            reason="CLIENT_FILE_UNREADABLE",
+        ) from None

@@ -1,0 +1,64 @@
+"""`watchbill ls` and `describe`."""
+
+import click
+
+from watchbill._client import Client
+from watchbill.cli import options
+from watchbill.cli.output.nodes import show_node_in_full, show_nodes, show_set_in_full
+from watchbill.cli.output.text import remark, show_json
+
+
+@click.command()
+@click.argument("app", type=options.NAME, required=False, shell_complete=options.complete_apps)
+@click.option("-a", "--all", "include_ended", is_flag=True, help="Add the nodes that have ended.")
+@options.json_option
+@options.server_option
+def ls(app: str | None, include_ended: bool, as_json: bool, server: str | None) -> None:
+    """List live nodes, oldest first.
+
+    With no APP, and no WATCHBILL_APP, it lists every app's.
+
+    \b
+    Example:
+      watchbill ls
+      watchbill ls demo --all --json
+    """
+    with Client(server, outage_timeout=options.READ_PATIENCE) as client:
+        nodes = client.list_nodes(app, include_ended=include_ended)
+        app = app or client.app
+    show_nodes(nodes, as_json=as_json)
+    if not nodes and not as_json:
+        where = f" in app {app}" if app else ""
+        remark(
+            f"No nodes{where}."
+            if include_ended
+            else f"No live nodes{where}; --all adds ended ones."
+        )
+
+
+@click.command()
+@options.id_argument
+@options.app_option
+@options.json_option
+@options.server_option
+def describe(name: str, app: str | None, as_json: bool, server: str | None) -> None:
+    """Show all that is known of a node or a set.
+
+    That includes what it waits for, or why it ended and the end of its log.
+
+    \b
+    Example:
+      watchbill describe NODE_ID
+      watchbill describe 127.0.0.1:20417 --app demo
+    """
+    with Client(server, outage_timeout=options.READ_PATIENCE) as client:
+        if not options.is_set_id(name):
+            (show_json if as_json else show_node_in_full)(options.find_node(client, app, name))
+            return
+        node_set = client.get_node_set(app, name)
+        if as_json:
+            show_json(node_set)
+            return
+        # A set's own copies of its nodes have no log tails.
+        nodes = client.list_nodes(node_set.app, request_id=node_set.request_id, include_ended=True)
+    show_set_in_full(node_set, sorted(nodes, key=lambda node: node.rank))

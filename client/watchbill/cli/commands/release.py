@@ -1,0 +1,126 @@
+"""`watchbill wait`, `release` and `reconstruct`."""
+
+from collections.abc import Iterable, Sequence
+
+import click
+
+from watchbill._client import Client
+from watchbill._errors import NodeFailedError
+from watchbill._results import Node, NodeState
+from watchbill.cli import options
+from watchbill.cli.output.nodes import explain_endings, show_nodes
+from watchbill.cli.output.progress import Progress
+from watchbill.cli.output.text import counted, remark
+from watchbill.cli.wait import until_ended
+
+_nodes_argument = click.argument(
+    "names",
+    metavar="ID...",
+    type=options.WORD,
+    nargs=-1,
+    required=True,
+    shell_complete=options.complete_ids(include_ended=False),
+)
+
+
+@click.command()
+@_nodes_argument
+@options.app_option
+@options.json_option
+@options.server_option
+def wait(names: Sequence[str], app: str | None, as_json: bool, server: str | None) -> None:
+    """Wait until nodes or sets end.
+
+    The exit status is 0 only if every one's command exited with 0. Ctrl-C leaves them running.
+
+    \b
+    Example:
+      watchbill wait NODE_ID OTHER_ID
+    """
+    with Client(server) as client:
+        nodes = _distinct(options.find_nodes(client, app, name) for name in names)
+        nodes = until_ended(client, nodes, f"Waiting for {counted(len(nodes), 'node')} to end")
+    show_nodes(nodes, as_json=as_json)
+    if failed := [n for n in nodes if n.state is NodeState.FAILED or n.exit_code != 0]:
+        raise click.ClickException(explain_endings(failed))
+
+
+@click.command()
+@_nodes_argument
+@options.app_option
+@options.json_option
+@options.server_option
+def release(names: Sequence[str], app: str | None, as_json: bool, server: str | None) -> None:
+    """Stop nodes or sets, and wait until they have ended.
+
+    If any ID is unknown, none is released. Releasing a node twice does no harm.
+
+    \b
+    Example:
+      watchbill release NODE_ID OTHER_ID
+      watchbill release 127.0.0.1:20417 --app demo
+    """
+    with Client(server) as client:
+        found = {name: options.find_nodes(client, app, name) for name in names}
+        nodes = _distinct(found.values())
+        recorded = 0
+        try:
+            for name, (node, *_) in found.items():
+                if options.is_set_id(name):
+                    client.free_node_set(node.app, name, no_wait=True)
+                else:
+                    # A rank takes the rest of its set with it.
+                    nodes = _distinct(
+                        [nodes, client.release_worker(node.app, node.id, no_wait=True)]
+                    )
+                recorded += 1
+            nodes = until_ended(client, nodes, f"Stopping {counted(len(nodes), 'node')}")
+        except BaseException:
+            if recorded == len(found):
+                remark("The release is recorded, and goes on without this command.")
+            elif recorded:
+                remark(f"Only the first {recorded} of {len(found)} were released; run this again.")
+            raise
+    show_nodes(nodes, as_json=as_json)
+
+
+@click.command()
+@options.id_argument
+@options.app_option
+@options.json_option
+@options.server_option
+def reconstruct(name: str, app: str | None, as_json: bool, server: str | None) -> None:
+    """Give a live or failed node, or every rank of a set, a fresh process.
+
+    Each keeps its id, and its address wherever the host can be kept. This waits until all are
+    ready.
+
+    \b
+    Example:
+      watchbill reconstruct NODE_ID
+    """
+    with Client(server) as client:
+        before = {node.id: node for node in options.find_nodes(client, app, name)}
+        first = next(iter(before.values()))
+        try:
+            with Progress(f"Restarting {name}") as progress:
+                client.reconstruct_worker(
+                    first.app,
+                    first.id,
+                    whole_set=options.is_set_id(name),
+                    on_change=lambda node: progress.update([] if node == first else [node]),
+                )
+        except NodeFailedError as error:
+            if error.node is None or error.node.incarnation == before[error.node.id].incarnation:
+                raise
+            show_nodes([error.node], as_json=as_json)
+            raise click.ClickException(explain_endings([error.node])) from None
+        except KeyboardInterrupt:
+            remark(f"The restart goes on without this command; see `watchbill describe {name}`.")
+            raise
+        after = options.find_nodes(client, app, name if options.is_set_id(name) else first.id)
+    show_nodes(after, as_json=as_json)
+
+
+def _distinct(groups: Iterable[Sequence[Node]]) -> list[Node]:
+    return list({node.id: node for nodes in groups for node in nodes}.values())

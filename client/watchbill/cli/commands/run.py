@@ -1,0 +1,143 @@
+"""`watchbill run`: checks what it was given, and settles the command's address and placeholders."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import shutil
+
+import click
+
+from watchbill._async_client import AsyncClient
+from watchbill._shared.addresses import Address, parse_address
+from watchbill._shared.placeholders import default_ready_check, fill_placeholders, placeholders_in
+from watchbill._transport.settings import load_settings, read_choices
+from watchbill.cli import options
+from watchbill.cli.exits import Misuse
+from watchbill.cli.group import GIVEN_ENVIRONMENT
+from watchbill.cli.run_session import attend, say, start_error
+from watchbill.cli.run_shim import Guard
+from watchbill.runner import network
+from watchbill.runner.process.spawn import StartError
+
+_OWN_PLACEHOLDERS = frozenset({"host", "port", "address"})
+
+
+def _parse_own_address(text: str) -> Address:
+    address = parse_address(text, allow_any_port=True)
+    if address.is_wildcard:
+        raise ValueError(f"others cannot dial {address.host}; give this machine's name or address")
+    return address
+
+
+@click.command(cls=options.NeedsCommand)
+@options.app_argument
+@click.option(
+    "--role",
+    type=click.Choice(["supervisor", "worker"], case_sensitive=False),
+    default="supervisor",
+    show_default=True,
+    help="What the program does for the app.",
+)
+@click.option(
+    "--address",
+    type=options.Parsed("host:port", _parse_own_address),
+    help="Where it listens. Default: a free port, given to it as {host}, {port} and {address}.",
+)
+@options.ready_option
+@click.option(
+    "--ttl",
+    type=options.DURATION,
+    help="How long it stays listed if this machine goes silent. Default: 10s.",
+)
+@options.server_option
+def run(
+    app: str,
+    command: list[str],
+    role: str,
+    address: Address | None,
+    ready: str | None,
+    ttl: float | None,
+    server: str | None,
+) -> None:
+    """Run a program here, registered as an app's member.
+
+    It is listed once it is ready, and until it exits. Signals are passed on to it, and its exit
+    status is this command's. {supervisor} in the command waits for a ready supervisor's address.
+
+    \b
+    Example:
+      watchbill run demo -- python3 -m http.server {port} --bind {host}
+      watchbill run demo --address 127.0.0.1:8786 --ready tcp -- dask scheduler
+    """
+    check = ready or default_ready_check(command)
+    _validate(command, check, ttl)
+    with contextlib.closing(Guard()) as guard:
+        status = asyncio.run(_run(guard, app, command, role, address, check, ttl, server))
+    raise click.exceptions.Exit(status)
+
+
+def _validate(command: list[str], check: str, ttl: float | None) -> None:
+    if unknown := placeholders_in(command) - _OWN_PLACEHOLDERS - {"supervisor"}:
+        name = min(unknown)
+        raise Misuse(
+            f"{{{name}}} has a value only in a node that watchbill starts; "
+            f"write the value itself, or {{{{{name}}}}} for that very text"
+        )
+    if check == "self" and ttl:
+        raise Misuse("--ttl has no effect where the program registers itself; leave it out")
+    # Registering displaces whoever holds the address, so it is not done for a mere typing error.
+    if not shutil.which(program := command[0]):
+        exists = "/" in program and os.path.exists(program)
+        raise start_error(program, errno.EACCES if exists else errno.ENOENT)
+
+
+async def _run(
+    guard: Guard,
+    app: str,
+    command: list[str],
+    role: str,
+    address: Address | None,
+    check: str,
+    ttl: float | None,
+    server: str | None,
+) -> int:
+    async with AsyncClient(server) as client:
+        await client.get_supervisors(app)  # Fails now if the service or the token will not do.
+        values = {}
+        if "supervisor" in placeholders_in(command):
+            values["supervisor"] = await _ready_supervisor(client, app)
+        ports = network.PortClaim()
+        address = _complete_address(address, ports, server)
+        values |= {"host": address.host, "port": str(address.port), "address": str(address)}
+        env = {**GIVEN_ENVIRONMENT, "WATCHBILL_APP": app}
+        env |= {f"WATCHBILL_{name.upper()}": value for name, value in values.items()}
+        if server:
+            env["WATCHBILL_SERVER"] = server
+        registration = None
+        if check != "self":
+            registration = await client.register(app, str(address), role=role, ttl=ttl)
+        return await attend(guard, fill_placeholders(command, values), env, registration, check)
+
+
+async def _ready_supervisor(client: AsyncClient, app: str) -> str:
+    async with contextlib.aclosing(client.watch_supervisors(app)) as lists:
+        current = await anext(lists)
+        if current.stale or not current.addresses:
+            say(f"waiting for app {app} to have a ready supervisor")
+        while current.stale or not current.addresses:
+            current = await anext(lists)
+    return current.addresses[0]
+
+
+def _complete_address(
+    given: Address | None, ports: network.PortClaim, server: str | None
+) -> Address:
+    try:
+        if given:
+            return given if given.port else Address(given.host, ports.claim(0))
+        service = load_settings(read_choices(server, None, None, None, os.environ)).servers[0]
+        return Address(network.host_towards(service), ports.claim(0))
+    except StartError as error:
+        cause = str(error).partition(";")[0]
+        raise click.ClickException(f"{cause}; give --address HOST:PORT") from None

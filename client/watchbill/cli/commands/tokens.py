@@ -1,0 +1,111 @@
+"""`watchbill token`."""
+
+import click
+
+from watchbill._client import Client
+from watchbill._results import Scope
+from watchbill.cli import options
+from watchbill.cli.group import SuggestingGroup
+from watchbill.cli.output.text import format_time, remark, show, show_json, show_table
+
+_SCOPES = [scope.value for scope in Scope if scope is not Scope.UNSPECIFIED]
+
+
+@click.group(cls=SuggestingGroup)
+def token() -> None:
+    """Create, list and revoke tokens.
+
+    \b
+    Example:
+      watchbill token create ci --scope allocate --app demo --ttl 30d
+    """
+
+
+@token.command()
+@click.argument("name", type=options.NAME)
+@click.option(
+    "--scope",
+    type=click.Choice(_SCOPES, case_sensitive=False),
+    required=True,
+    help="What it may do.",
+)
+@click.option(
+    "--app", type=options.NAME, shell_complete=options.complete_apps, help="Confine it to one app."
+)
+@click.option("--ttl", type=options.DURATION, help="How long it lasts. Default: until revoked.")
+@options.json_option
+@options.server_option
+def create(
+    name: str, scope: str, app: str | None, ttl: float | None, as_json: bool, server: str | None
+) -> None:
+    """Make a token, and print its secret this once.
+
+    \b
+    Each scope includes those before it:
+      read      get, list and watch
+      member    register members
+      allocate  start and stop nodes from stored templates
+      launch    supply commands, which run as the service's Unix account
+      admin     manage tokens and jobs
+
+    \b
+    Example:
+      watchbill token create ci --scope allocate --app demo --ttl 30d > ci.token
+    """
+    with Client(server) as client:
+        new = client.create_token(name, scope, app=app, ttl=ttl)
+    if as_json:
+        show_json(new)
+    else:
+        show(new.token)
+        remark("Keep this secret: it is not shown again. Clients take it as WATCHBILL_TOKEN.")
+
+
+@token.command("list")
+@options.json_option
+@options.server_option
+def list_tokens(as_json: bool, server: str | None) -> None:
+    """List tokens, without their secrets.
+
+    \b
+    Example:
+      watchbill token list
+    """
+    with Client(server) as client:
+        tokens = client.list_tokens()
+    if as_json:
+        for each in tokens:
+            show_json(each)
+        return
+    show_table(
+        ["NAME", "SCOPE", "APP", "CREATED", "EXPIRES"],
+        [
+            [
+                t.name,
+                t.scope,
+                t.app or "(all)",
+                format_time(t.created_at),
+                format_time(t.expires_at) or "never",
+            ]
+            for t in tokens
+        ],
+    )
+
+
+@token.command()
+@click.argument("name", type=options.NAME, shell_complete=options.complete_tokens)
+@options.json_option
+@options.server_option
+def revoke(name: str, as_json: bool, server: str | None) -> None:
+    """End a token, and the calls that are open under it.
+
+    \b
+    Example:
+      watchbill token revoke ci
+    """
+    with Client(server) as client:
+        client.revoke_token(name)
+    if as_json:
+        show_json({"name": name})
+    else:
+        show(f"Token {name} is revoked.")

@@ -1,0 +1,1 @@
+"""Prints results, tables and progress."""

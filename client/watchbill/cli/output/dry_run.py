@@ -1,0 +1,33 @@
+"""What `watchbill request` says of a request before making it."""
+
+import shlex
+
+from watchbill._results import RequestCheck
+from watchbill.cli.output.nodes import template_fields
+from watchbill.cli.output.text import remark, show, show_fields, show_json
+
+
+def show_check(check: RequestCheck, *, as_json: bool) -> None:
+    if as_json:
+        show_json(check)
+        return
+    show_fields(
+        {
+            "feasibility": check.feasibility,
+            "message": check.message,
+            "queue": check.template.queue,
+            **template_fields(check.template),
+            "submit command": shlex.join(check.submit_command),
+        }
+    )
+    if check.script:
+        show(f"script:\n{check.script.rstrip()}")
+    for warning in check.warnings:
+        remark(f"Warning: {warning}")
+
+
+def fitted_values(check: RequestCheck) -> dict[str, object]:
+    """Says what coercion changed, and returns it as options of a request."""
+    for adjustment in check.adjustments:
+        remark(f"Changed {adjustment.message}")
+    return {each.field: getattr(check.template, each.field) for each in check.adjustments}

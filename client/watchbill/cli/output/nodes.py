@@ -1,0 +1,168 @@
+"""Nodes and sets as people read them."""
+
+import shlex
+import textwrap
+from collections.abc import Sequence
+
+from watchbill._results import Node, NodeSet, NodeState, Template
+from watchbill._shared.values import format_duration, format_memory
+from watchbill.cli.output.text import (
+    format_age,
+    format_time,
+    show,
+    show_fields,
+    show_json,
+    show_table,
+)
+
+_ENDINGS_IN_FULL = 3
+
+
+def show_nodes(nodes: Sequence[Node], *, as_json: bool) -> None:
+    if as_json:
+        for node in nodes:
+            show_json(node)
+    elif nodes:
+        has_sets = any(node.node_set for node in nodes)
+        rows = [_row(node, has_sets) for node in nodes]
+        show_table(list(rows[0]), [list(row.values()) for row in rows], dispensable="QUEUE")
+
+
+def _row(node: Node, has_sets: bool) -> dict[str, object]:
+    in_set = {"SET": node.node_set, "RANK": node.rank if node.node_set else ""}
+    return {
+        "ID": node.id,
+        "APP": node.app,
+        **(in_set if has_sets else {}),
+        "STATE": node.state,
+        "FOR": format_age(node.state_since),
+        "ADDRESS": node.address,
+        "QUEUE": node.queue,
+        "DETAIL": detail(node),
+    }
+
+
+def show_node_in_full(node: Node) -> None:
+    show_fields(
+        {
+            "id": node.id,
+            "app": node.app,
+            "role": node.role,
+            "state": node.state,
+            "since": node.state_since
+            and f"{format_time(node.state_since)} ({format_age(node.state_since)} ago)",
+            "reason": node.reason,
+            "message": node.message,
+            "scheduler reason": node.scheduler_reason,
+            "exit code": node.exit_code,
+            "address": node.address,
+            "host": node.host,
+            "pid": node.pid or None,
+            "incarnation": node.incarnation,
+            "queue": node.queue,
+            "job id": node.job_id,
+            "node set": node.node_set and f"{node.node_set}, rank {node.rank}",
+            "template": node.template,
+            "cpu": f"{node.cpu:g}" if node.cpu else None,
+            "memory": format_memory(node.memory_bytes) if node.memory_bytes else None,
+            "gpus": node.gpus or None,
+            "owner": node.owner,
+            "request id": node.request_id,
+            "created": format_time(node.created_at),
+            "simulated": "yes, no process runs" if node.simulated else None,
+        }
+    )
+    for warning in node.warnings:
+        show(f"warning: {warning}")
+    if node.log_tail:
+        show(_log_tail(node))
+
+
+def show_set_in_full(node_set: NodeSet, nodes: Sequence[Node]) -> None:
+    show_fields(
+        {
+            "id": node_set.id,
+            "app": node_set.app,
+            "state": node_set.state,
+            "reason": node_set.reason,
+            "message": node_set.message,
+            "scheduler reason": node_set.scheduler_reason,
+            "size": node_set.size,
+            "per host": node_set.per_host or None,
+            "hosts": ", ".join(node_set.hosts),
+            "queue": node_set.queue,
+            "job id": node_set.job_id,
+            **template_fields(node_set.template),
+            "request id": node_set.request_id,
+            "created": format_time(node_set.created_at),
+        }
+    )
+    for key, value in node_set.annotations.items():
+        show_fields({"annotation": f"{key}={value}"})
+    show("")
+    show_table(
+        ["RANK", "ID", "STATE", "HOST", "ADDRESS", "DETAIL"],
+        [[n.rank, n.id, n.state, n.host, n.address, detail(n)] for n in nodes],
+    )
+    for node in at_fault(node_set, nodes)[:1]:
+        if node.log_tail.strip():
+            show(_log_tail(node))
+
+
+def template_fields(template: Template) -> dict[str, object]:
+    """Without its variables, which may be secrets."""
+    return {
+        "command": shlex.join(template.command),
+        "cpu": template.cpu and f"{template.cpu:g}",
+        "memory": template.memory_bytes and format_memory(template.memory_bytes),
+        "gpus": template.gpus or None,
+        "walltime": template.walltime and format_duration(template.walltime.total_seconds()),
+        "image": template.image,
+        "account": template.account,
+        "qos": template.qos,
+        "preferred hosts": ", ".join(template.preferred_hosts),
+        "preemptible": "yes" if template.preemptible else None,
+        "resources": ", ".join(f"{key}={value}" for key, value in template.resources.items()),
+    }
+
+
+def at_fault(node_set: NodeSet, nodes: Sequence[Node]) -> list[Node]:
+    """The ranks that failed as the set did, rather than because it did. Its own pick is first."""
+    failed = [n for n in nodes if n.state is NodeState.FAILED and n.reason == node_set.reason]
+    return sorted(failed, key=lambda node: node.message not in node_set.message)
+
+
+def detail(node: Node) -> str:
+    """What a node waits for, or why it ended."""
+    if node.state.ended:
+        is_telling = node.exit_code is not None and node.reason != "released"
+        return f"{node.reason} ({node.exit_code})" if is_telling else node.reason
+    text = node.message or node.reason
+    if node.scheduler_reason and node.scheduler_reason not in text:
+        return f"{text} ({node.scheduler_reason})".lstrip()
+    return text
+
+
+def explain_endings(nodes: Sequence[Node]) -> str:
+    """The reason, exit code and log tail, once for all the nodes that ended alike."""
+    alike: dict[object, list[Node]] = {}
+    for node in sorted(nodes, key=lambda node: node.reason == "set_failed"):
+        alike.setdefault((node.reason, node.exit_code, node.message), []).append(node)
+    groups = list(alike.values())
+    parts = []
+    for node, *others in groups[:_ENDINGS_IN_FULL]:
+        rank = f" (rank {node.rank} of {node.node_set})" if node.node_set else ""
+        who = f"node {node.id}{rank}" + (f" and {len(others)} more" if others else "")
+        outcome = "failed" if node.state is NodeState.FAILED else "ended"
+        code = "" if node.exit_code is None else f", exit code {node.exit_code}"
+        message = node.message and f": {node.message}"
+        parts.append(f"{who} {outcome} ({node.reason}{code}){message}")
+        if node.log_tail.strip():
+            parts.append(_log_tail(node))
+    if more := sum(map(len, groups[_ENDINGS_IN_FULL:])):
+        parts.append(f"So did {more} more, for other reasons; see `watchbill describe ID`.")
+    return "\n".join(parts)
+
+
+def _log_tail(node: Node) -> str:
+    return f"The end of {node.id}'s log:\n" + textwrap.indent(node.log_tail.rstrip(), "    ")

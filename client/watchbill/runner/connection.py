@@ -1,0 +1,144 @@
+"""Keeps a stream open to some replica, on a thread of its own."""
+
+import contextlib
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import grpc
+
+from watchbill._shared.addresses import parse_address
+from watchbill.runner.v1 import runner_pb2 as pb
+
+_FIRST_ANSWER_SECONDS = 20.0
+_CHANNEL_OPTIONS = [
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+    # A node given to a warm slot on a lost replica waits for the sum of these two.
+    ("grpc.keepalive_time_ms", 6_000),
+    ("grpc.keepalive_timeout_ms", 6_000),
+    ("grpc.http2.ping_timeout_ms", 6_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.bdp_probe", 0),
+    # Despite its name, this is how long connecting may take.
+    ("grpc.min_reconnect_backoff_ms", 5_000),
+]
+
+_Outbox = queue.SimpleQueue[pb.AttachRequest | None]
+
+
+class Received(NamedTuple):
+    response: pb.AttachResponse
+    reply: Callable[[pb.AttachRequest], None]
+    """Sends on the stream that the response came by, and on no later one."""
+
+
+class StreamEnded:
+    """Comes after all that a stream brought, and before anything from the next."""
+
+
+class Link:
+    def __init__(
+        self, ticket: pb.Ticket, hello: pb.Hello, deliver: Callable[[Received | StreamEnded], None]
+    ) -> None:
+        self._ticket, self._hello, self._deliver = ticket, hello, deliver
+        self._lock = threading.Lock()
+        self._outbox: _Outbox | None = None
+        self._replicas: list[str] = []
+        self.server = ""
+        """The replica that answered last."""
+        self.away_since: float | None = time.monotonic()
+        self.last_error = "no answer"
+        threading.Thread(target=self._keep_calling, daemon=True).start()
+
+    def report(self, report: pb.Report) -> None:
+        with self._lock:
+            if report != self._hello.report:
+                self._hello.report.CopyFrom(report)
+                if self._outbox:
+                    self._outbox.put(pb.AttachRequest(report=report))
+
+    def live_servers(self) -> list[str]:
+        return list(dict.fromkeys([self.server, *self._replicas]))
+
+    def _keep_calling(self) -> None:
+        pause, servers = 0.05, list(self._ticket.servers)
+        while True:
+            for server in servers:
+                if self._attach(server) > 1:
+                    pause = 0.05
+            time.sleep(pause * (0.5 + os.urandom(1)[0] / 510))
+            pause = min(pause * 2, 1.0)
+            known = [*self._replicas, *self._ticket.servers, *_listed_in(self._ticket.client_file)]
+            # The replica that has just failed us goes last.
+            servers = sorted(dict.fromkeys(known), key=lambda server: server == self.server)
+
+    def _attach(self, server: str) -> float:
+        """Follows one stream to its end. Returns for how many seconds it was answered."""
+        outbox: _Outbox = queue.SimpleQueue()
+        with self._lock:
+            outbox.put(pb.AttachRequest(hello=self._hello))
+            self._outbox = outbox
+        began = time.monotonic()
+        try:
+            with self._channel(server) as channel:
+                self._follow(server, channel, outbox)
+            self.last_error = f"{server} ended the stream"
+        except grpc.RpcError as error:
+            self.last_error = f"{server} gave {error.code().name}: {error.details()}"
+        except Exception as error:  # Such as a host that is out of threads, which may pass too.
+            self.last_error = f"{server} could not be called: {error!r}"
+        with self._lock:
+            self._outbox = None
+        outbox.put(None)
+        if self.away_since is not None:
+            return 0
+        self.away_since = time.monotonic()
+        self._deliver(StreamEnded())
+        return self.away_since - began
+
+    def _follow(self, server: str, channel: grpc.Channel, outbox: _Outbox) -> None:
+        call = channel.stream_stream(
+            "/watchbill.runner.v1.RunnerService/Attach",
+            request_serializer=pb.AttachRequest.SerializeToString,
+            response_deserializer=pb.AttachResponse.FromString,
+        )(
+            iter(outbox.get, None),
+            metadata=(("authorization", f"Bearer {self._ticket.credential}"),),
+        )
+        patience = threading.Timer(_FIRST_ANSWER_SECONDS, call.cancel)
+        patience.start()
+        try:
+            for response in call:
+                patience.cancel()
+                self.server, self.away_since = server, None
+                if response.HasField("servers"):
+                    self._replicas = list(response.servers.addresses)
+                else:
+                    self._deliver(Received(response, outbox.put))
+        finally:
+            patience.cancel()
+
+    def _channel(self, server: str) -> grpc.Channel:
+        if self._ticket.insecure:
+            return grpc.insecure_channel(f"dns:///{server}", _CHANNEL_OPTIONS)
+        credentials = grpc.ssl_channel_credentials(self._ticket.ca or None)
+        return grpc.secure_channel(f"dns:///{server}", credentials, _CHANNEL_OPTIONS)
+
+
+def _listed_in(client_file: str) -> list[str]:
+    """Where a client.json says that the service is. Its token and CA are not for us."""
+    import json
+
+    with (
+        contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError),
+        open(client_file, "rb") as file,
+    ):
+        settings = json.load(file)
+        listed = [settings["server"], *settings.get("replicas", ())]
+        return [str(parse_address(address)) for address in listed]
+    return []

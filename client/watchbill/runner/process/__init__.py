@@ -1,0 +1,1 @@
+"""Starts, signals and reaps process trees."""

@@ -1,1 +1,0 @@
-"""Requests, nodes and the jobs that carry them."""

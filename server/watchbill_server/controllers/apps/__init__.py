@@ -1,0 +1,1 @@
+"""Keeps each app at its counts, and rolls out changed templates."""

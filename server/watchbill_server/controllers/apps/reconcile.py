@@ -1,0 +1,130 @@
+"""The next step that brings an app nearer to its counts."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+
+from watchbill._event_kinds import EventKind
+from watchbill.v1.event_pb2 import Event
+from watchbill_server.controllers.apps import rollout
+from watchbill_server.errors import ServiceError
+from watchbill_server.model import app_accounting, crash_loops, node_state, requests
+from watchbill_server.model.nodes import write_node
+from watchbill_server.model.template_groups import (
+    SUPERVISOR,
+    Group,
+    groups_of,
+    is_ready,
+    is_told_supervisor,
+)
+from watchbill_server.records.records_pb2 import AppProgress, AppRecord, Keeping, NodeRecord
+from watchbill_server.store.state import State
+from watchbill_server.store.tables import Change
+
+
+def step(
+    state: State, name: str, default_queue: str, new_seed: Callable[[], str], now: float
+) -> list[Change]:
+    """Each change rests on the app's record. Whatever it changes calls for another step."""
+    if (change := app_accounting.take_releases(state, name)).writes:
+        return [change]
+    app = state.apps.get(name) or AppRecord()
+    progress = copy.copy(state.app_progress.get(name) or AppProgress())
+    groups = groups_of(state, name, app, progress, now)
+    if not (change := app_accounting.take_failures(state, name, groups, progress, now)).writes:
+        if releases := list(_releases(state, name, groups, now)):
+            return releases
+        for group in groups.values():
+            group.track = crash_loops.after_living(group, now)
+        change = _start_some(state, name, groups, progress, default_queue, new_seed, now)
+        for group in groups.values():
+            if group.count:
+                progress.templates[group.name].CopyFrom(group.track)
+        change.report(*_conclude(name, groups, progress))
+    else:
+        progress.settled = False
+    if name in state.apps.rows and progress != state.app_progress.get(name):
+        change.put(state.app_progress, name, progress)
+    return [change.expect(state.apps, name).expect(state.app_progress, name)]
+
+
+def waits_for_supervisor(groups: Mapping[str, Group], group: Group) -> bool:
+    """So that no worker burns allocation with no supervisor, or is given one that is leaving."""
+    leader = groups.get(SUPERVISOR)
+    if not leader or leader is group or not leader.count:
+        return False
+    successors = sum(map(is_ready, leader.current))
+    is_handing_over = (
+        leader.expiring and successors < leader.count and is_told_supervisor(group.template)
+    )
+    return not leader.track.given_up if leader.outdated or is_handing_over else not leader.ready
+
+
+def _releases(state: State, name: str, groups: Mapping[str, Group], now: float) -> Iterator[Change]:
+    due = [one for group in groups.values() for one in rollout.to_release(group, now)]
+    for record, cause in due or rollout.in_the_way(state, list(groups.values()), now):
+        stopped = copy.copy(node_state.stop(record, cause, now))
+        stopped.ClearField("keeping")
+        yield write_node(state, stopped).expect(state.apps, name)
+
+
+def _start_some(
+    state: State,
+    name: str,
+    groups: Mapping[str, Group],
+    progress: AppProgress,
+    default_queue: str,
+    new_seed: Callable[[], str],
+    now: float,
+) -> Change:
+    """For one group at most, so that it fits a transaction."""
+    leader = groups.get(SUPERVISOR)
+    for group in groups.values():
+        may_replace = not leader or leader is group or not leader.outdated
+        wanted = rollout.shortfall(group, may_replace=may_replace)
+        count = min(crash_loops.allowance(group, wanted, now), requests.NODES_A_TRANSACTION)
+        group.track = copy.copy(group.track)
+        group.track.refusal = ""
+        if not count or waits_for_supervisor(groups, group):
+            continue
+        try:
+            started = _request(state, name, group, count, default_queue, new_seed(), now)
+        except ServiceError as refusal:
+            group.track.refusal = f"No node of the {group.title} can be started. {refusal}"
+            continue
+        group.track.address = ""
+        change = Change()
+        if progress.up == AppProgress.UP_ACCEPTED:
+            progress.up = AppProgress.UP_BOOTING
+            change.report(Event(kind=EventKind.BOOTING_STARTED, app=name))
+        return change.include(started)
+    return Change()
+
+
+def _request(
+    state: State, name: str, group: Group, count: int, default_queue: str, seed: str, now: float
+) -> Change:
+    request = requests.placed(state, group.template, default_queue)
+    request.count, request.fingerprint = count, "kept"
+    node = request.prototype
+    node.id, node.request_id, node.app = f"n-{seed}", f"kept-{seed}", name
+    node.role, node.template, node.kept = group.role, group.name, True
+    extras = NodeRecord(
+        keeping=Keeping(app_id=state.apps[name].id, version=group.version, round=group.track.round),
+        given_address=group.track.address if count == 1 else "",
+    )
+    return requests.enter(state, request, extras, now)
+
+
+def _conclude(name: str, groups: Mapping[str, Group], progress: AppProgress) -> Iterator[Event]:
+    progress.settled = all(group.is_settled for group in groups.values())
+    failed = failed_group(groups)
+    if progress.up and (progress.settled or failed):
+        progress.up = AppProgress.UP_OVER
+        if failed:
+            yield crash_loops.failure_event(failed, EventKind.UP_FAILED)
+        else:
+            yield Event(kind=EventKind.BOOTING_COMPLETED, app=name)
+
+
+def failed_group(groups: Mapping[str, Group]) -> Group | None:
+    return next((one for one in groups.values() if one.track.given_up and not one.is_settled), None)

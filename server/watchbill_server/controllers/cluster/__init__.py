@@ -1,0 +1,1 @@
+"""Submits, observes and cancels one cluster's jobs, on that cluster's leader."""

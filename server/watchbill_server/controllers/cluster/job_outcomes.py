@@ -1,0 +1,116 @@
+"""What the end of a job means for its nodes. Nothing here does I/O."""
+
+from dataclasses import dataclass
+
+from watchbill_server import limits
+from watchbill_server.drivers import NEVER_STARTED, DriverError, Observation, QuotaError
+from watchbill_server.model import node_state
+from watchbill_server.records.records_pb2 import Cause, NodeRecord
+
+_MOST_LOST_SUBMITS = 3
+_ENDINGS = {
+    "walltime": "Its job reached its walltime. Ask for a longer one.",
+    "out_of_memory": "Its job ran out of memory. Ask for more.",
+    "preempted": "Its job was preempted. Request or reconstruct it again.",
+    "evicted": "Its pod was evicted. Request or reconstruct it again.",
+    "image_missing": "Its image could not be pulled. Check its name and the pull secret.",
+    "image_unusable": "Its runner cannot start in its image. Use one with Python 3.10 or newer, "
+    "grpcio and protobuf.",
+    "pod_stuck": "Its pod had a host, and did not start within start_timeout. "
+    "See `kubectl events`.",
+    "cancelled": "Its job was cancelled from outside watchbill.",
+    "host_failed": "Its host failed. Request or reconstruct it again.",
+    "master_failed": "The YARN application master of its queue failed, and was not restarted.",
+}
+
+
+@dataclass(frozen=True)
+class Fate:
+    """A job of which nothing is left in the scheduler."""
+
+    cause: Cause
+    never_existed: bool = False
+    """If so, its nodes may have another."""
+    submit_failed: bool = False
+    """Only this uses up their tries. A job that a replica's own fault cut short does not."""
+    exit_code: int | None = None
+    output: str = ""
+
+
+def refused(refusal: DriverError) -> Fate:
+    words = str(refusal)
+    if isinstance(refusal, QuotaError):
+        message = f"A quota in the scheduler has no room. Ask for less, or later: {words}"
+        return Fate(Cause(reason="over_quota", message=message, scheduler_reason=words))
+    message = f"The scheduler refused its job: {words}"
+    return Fate(Cause(reason="submit_refused", message=message, scheduler_reason=words))
+
+
+def never_arrived(error: DriverError | None) -> Fate:
+    words = str(error or "")
+    message = f"Its job never showed up in the scheduler after being submitted. {words}".strip()
+    cause = Cause(reason="submit_refused", message=message, scheduler_reason=words)
+    return Fate(cause, never_existed=True, submit_failed=error is not None)
+
+
+def after_slots() -> Fate:
+    message = "Warm slots have given way, and its job is about to be submitted again."
+    return Fate(Cause(reason="over_quota", message=message), never_existed=True)
+
+
+def restored() -> Fate:
+    message = "The store was restored from before its job started, so it may have run already."
+    return Fate(Cause(reason="restored", message=message))
+
+
+def ended(last_seen: Observation | None, *, claimed: bool) -> Fate:
+    message = (
+        "Its job ended without its runner reporting why, as when the runner is killed."
+        if claimed
+        else "Its job ended before its runner called. Check that the runner starts there."
+    )
+    if last_seen is None:
+        return Fate(Cause(reason=node_state.JOB_ENDED, message=message))
+    if last_seen.reason == NEVER_STARTED:
+        if not claimed:
+            message = "Its job never started, and another is about to be submitted."
+        words = last_seen.scheduler_reason
+        cause = Cause(reason=node_state.JOB_ENDED, message=message, scheduler_reason=words)
+        return Fate(cause, never_existed=not claimed)
+    cause = Cause(
+        reason=last_seen.reason or node_state.JOB_ENDED,
+        message=_ENDINGS.get(last_seen.reason, message),
+        scheduler_reason=last_seen.scheduler_reason,
+    )
+    return Fate(cause, exit_code=last_seen.exit_code, output=last_seen.output)
+
+
+def after_job(record: NodeRecord, fate: Fate, now: float) -> NodeRecord:
+    node = record.node
+    lost_submits = record.lost_submits + fate.submit_failed
+    may_retry = fate.never_existed and lost_submits < _MOST_LOST_SUBMITS
+    if node.state == node_state.SUBMITTED and may_retry:
+        waiting = Cause(reason="waiting_for_driver", message=fate.cause.message)
+        again = node_state.move(record, node_state.PENDING, waiting, now)
+        again.lost_submits = lost_submits
+        return again
+    if node.state == node_state.STARTING and node.reason == "restarting" and not node.node_set:
+        # The restart was asked of a runner that was already dying. A new job gives what was asked.
+        return node_state.restart(record, now, in_place=False)
+    cause = fate.cause
+    scheduler_knows_more = node.reason == node_state.JOB_ENDED != cause.reason
+    if node.state == node_state.STOPPING and not scheduler_knows_more:
+        cause = node_state.cause_of(node)
+        cause.scheduler_reason = fate.cause.scheduler_reason
+    known = node.HasField("exit_code") or cause.reason in node_state.RELEASES
+    result = node_state.end(record, cause, now, None if known else fate.exit_code)
+    result.node.log_tail = node.log_tail or fate.output[-limits.LOG_TAIL_BYTES :]
+    return result
+
+
+def without_job(record: NodeRecord, now: float) -> NodeRecord:
+    """For a rank of a set whose job was never recorded, or was given up before any claim."""
+    if record.node.state == node_state.STOPPING:
+        return node_state.end(record, node_state.cause_of(record.node), now)
+    waiting = Cause(reason="waiting_for_driver", message="Waiting for its set to be submitted.")
+    return node_state.move(record, node_state.PENDING, waiting, now)

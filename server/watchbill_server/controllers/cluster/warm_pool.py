@@ -1,0 +1,160 @@
+"""Keeps each queue's warm slots at their number, out of real requests' way. No I/O happens here."""
+
+import copy
+from collections.abc import Callable, Iterator
+
+from watchbill.v1.node_pb2 import Node
+from watchbill_server.controllers.cluster.observed import Evidence
+from watchbill_server.drivers import JobState, QuotaError, Wait
+from watchbill_server.model import node_state, queues, requests
+from watchbill_server.model.clusters import Place
+from watchbill_server.records.records_pb2 import (
+    JobRecord,
+    NodeRecord,
+    RequestRecord,
+    Slot,
+    WarmRecord,
+)
+from watchbill_server.scheduling import warm_slots
+from watchbill_server.scheduling.admission import Admission
+from watchbill_server.store.state import State
+from watchbill_server.store.tables import Change
+
+_QUEUE_PATIENCE = 5.0
+"""Seconds that a node waits in the scheduler before slots give way to it."""
+_UNEXPLAINED_PATIENCE = 120.0
+"""Seconds after which a wait that the scheduler does not explain is put down to a quota."""
+_HEAD_START = 2.0
+"""Seconds that a starting node has the machine to itself."""
+_SHORTEST_LIFE = 10.0
+
+
+def tend(
+    state: State,
+    cluster: str,
+    place: Place,
+    evidence: Evidence,
+    unused_for: Callable[[str], float],
+    new_tag: Callable[[], str],
+    now: float,
+) -> Iterator[Admission]:
+    """Ends the slots that are surplus, outdated or in a node's way, and records missing ones."""
+    settings, wanted = state.clusters[cluster], {}
+    for short_name, queue in settings.queues.items():
+        name = f"{cluster}/{short_name}"
+        if queue.warm.count and not 0 < queue.warm.idle < unused_for(name):
+            wanted[name] = queue
+    in_the_way, busy = _contention(state, cluster, evidence, now) if wanted else ((), ())
+    if wanted and is_closing(state, cluster):
+        wanted = {}
+    missing = {name: queue.warm.count for name, queue in wanted.items() if name not in in_the_way}
+    for slot in state.slots_by_cluster[cluster].values():
+        job = slot.value
+        if not warm_slots.is_staying(job):
+            continue
+        is_current = job.slot.fingerprint == settings.fingerprint and missing.get(job.queue)
+        if is_current and not _is_old(job, wanted[job.queue].warm, now):
+            missing[job.queue] -= 1
+        else:
+            yield Admission([retire(state, slot.id)])
+    held_back = {queue for queue, (_, due) in evidence.lost_slots.items() if now < due}
+    for name in sorted(missing.keys() - held_back - {*busy}):
+        job = _new_slot(name, wanted[name].warm, settings.fingerprint, place, now)
+        used = state.usage[name]
+        for _ in range(missing[name]):
+            if not queues.over_total(used := queues.add([used, job.amounts]), wanted[name]):
+                tag = new_tag()
+                yield Admission([Change().put(state.jobs, tag, job)], tag)
+
+
+def retire(state: State, tag: str) -> Change:
+    job = copy.copy(state.jobs[tag])
+    job.slot.retiring = True
+    return Change().put(state.jobs, tag, job)
+
+
+def is_closing(state: State, cluster: str) -> bool:
+    """Whether every replica that could drive the cluster is stopping."""
+    replicas = (row.value for row in state.replicas.rows.values())
+    return {one.stopping for one in replicas if cluster in one.clusters} == {True}
+
+
+def as_request(queue: str, slot: Slot | WarmRecord) -> RequestRecord:
+    request = RequestRecord(prototype=Node(queue=queue), count=1)
+    requests.set_template(request, slot.template)
+    return request
+
+
+def _new_slot(
+    queue: str, warm: WarmRecord, fingerprint: str, place: Place, now: float
+) -> JobRecord:
+    return JobRecord(
+        cluster=queue.partition("/")[0],
+        queue=queue,
+        amounts=queues.amounts_of(as_request(queue, warm).prototype, 1),
+        created_at=now,
+        host=place.host,
+        process_space=place.process_space,
+        slot=Slot(template=warm.template, fingerprint=fingerprint),
+    )
+
+
+def _is_old(job: JobRecord, warm: WarmRecord, now: float) -> bool:
+    """A slot with no walltime may still be using up the scheduler's own."""
+    if job.host or not job.slot.started_at:
+        return False
+    life = warm_slots.walltime_of(job.slot.template) * (1 - warm_slots.FRESH_SHARE) or warm.idle
+    return now - job.slot.started_at > max(life, _SHORTEST_LIFE)
+
+
+def _contention(
+    state: State, cluster: str, evidence: Evidence, now: float
+) -> tuple[set[str], set[str]]:
+    """The queues whose slots must give way to a node, and those that must get no new slot yet."""
+    names = {f"{cluster}/{name}" for name in state.clusters[cluster].queues}
+    in_the_way, busy = set(), set()
+    for name in names:
+        pending, submitted, starting = (
+            [row.value for row in state.waiting_nodes[name, one].values()]
+            for one in (node_state.PENDING, node_state.SUBMITTED, node_state.STARTING)
+        )
+        if pending:
+            busy.add(name)
+        if any(record.concern.reason == "waiting_for_quota" for record in pending):
+            in_the_way.add(name)
+        rivals = {
+            Wait.HOLD: set(),
+            Wait.RESOURCES: _sharing_hosts(name, names, evidence),
+            Wait.QUOTA: names,
+        }
+        if any(_age(record, now) < _HEAD_START for record in starting):
+            busy |= rivals[Wait.RESOURCES]
+        for record in submitted:
+            wait = _wait_of(record, evidence, now)
+            busy |= rivals[wait or Wait.RESOURCES]
+            if wait and _age(record, now) > _QUEUE_PATIENCE:
+                in_the_way |= rivals[wait]
+    return in_the_way, busy
+
+
+def _wait_of(record: NodeRecord, evidence: Evidence, now: float) -> Wait | None:
+    """What its job waits for, or None unless the scheduler has said that it waits."""
+    if isinstance(evidence.submitted.get(record.job), QuotaError):
+        return Wait.QUOTA
+    for seen in evidence.poll.observed.get(record.job, ()) if evidence.poll else ():
+        if seen.state is JobState.QUEUED:
+            is_late = _age(record, now) > _UNEXPLAINED_PATIENCE
+            guess = Wait.QUOTA if is_late else Wait.RESOURCES
+            return guess if seen.waits_for is Wait.UNKNOWN else seen.waits_for
+    return None
+
+
+def _sharing_hosts(queue: str, names: set[str], evidence: Evidence) -> set[str]:
+    """A queue whose hosts are not known may share them with any other."""
+    known = {name for group in evidence.queues_by_host for name in group}
+    near = {name for group in evidence.queues_by_host if queue in group for name in group}
+    return near | (names - known) if near else names
+
+
+def _age(record: NodeRecord, now: float) -> float:
+    return now - record.node.state_since.ToMilliseconds() / 1000

@@ -1,0 +1,166 @@
+"""Reads what Slurm's commands print. Nothing here does I/O."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from watchbill._shared.values import parse_duration
+from watchbill_server.drivers.interface import (
+    DriverError,
+    Handle,
+    Host,
+    JobState,
+    Observation,
+    QueueLimits,
+    Wait,
+)
+
+# With no width, a field is never cut short.
+JOB_FORMAT = "--Format=JobID:|,State:|,Reason:|,exit_code:|,Comment:|,Name:"
+HOST_FORMAT = (
+    "--Format=NodeList:|,Partition:|,Available:|,StateLong:|,CPUsState:|,Memory:|,AllocMem:|,"
+    "Gres:|,GresUsed:"
+)
+PARTITION_FORMAT = "--Format=Partition:|,Time:|,Size:"
+
+_QUEUED = {"PENDING", "CONFIGURING", "RESV_DEL_HOLD", "REQUEUE_FED", "REQUEUE_HOLD", "REQUEUED"}
+_RUNNING = {"RUNNING", "COMPLETING", "RESIZING", "SIGNALING", "STAGE_OUT"}
+_ENDINGS = {
+    "COMPLETED": "",
+    "FAILED": "",
+    "CANCELLED": "cancelled",
+    "TIMEOUT": "walltime",
+    "DEADLINE": "walltime",
+    "OUT_OF_MEMORY": "out_of_memory",
+    "PREEMPTED": "preempted",
+    "NODE_FAIL": "host_failed",
+    "BOOT_FAIL": "host_failed",
+}
+_WAITS = {
+    Wait.RESOURCES: "Resources|Priority",
+    Wait.QUOTA: "Assoc|QOS|Max",
+    Wait.HOLD: "JobHeld|BeginTime|Dependency|Partition|Reservation|ReqNodeNotAvail",
+}
+# A suffix marks a host that is in trouble, apart from those for saving power and for planning.
+_TAKES_JOBS = re.compile(r"(idle|mixed|allocated|completing|planned|power\w+)[+~#!%-]?")
+_GPUS = re.compile(r"(?:^|,)gpu:(?:[^:,]+:)*(\d+)(?=,|$)")
+
+
+class JobRow(NamedTuple):
+    job_id: str
+    state: str
+    reason: str
+    wait_status: str
+    comment: str
+    name: str
+
+
+def submitted(tag: str, said: str) -> Handle | None:
+    """The runner knows only the number, so a cluster's name after it goes in the detail."""
+    ids = re.findall(r"(?m)^(?:Submitted batch job )?(\d+)(?:;([\w.-]+))?\s*$", said)
+    return Handle(tag, *ids[0]) if len(ids) == 1 else None
+
+
+def job_rows(said: str) -> list[JobRow]:
+    return [JobRow(*fields) for fields in _table("squeue", said, "JOBID", len(JobRow._fields))]
+
+
+def has_ended(row: JobRow) -> bool:
+    return row.state in _ENDINGS
+
+
+def observation(handle: Handle, row: JobRow) -> Observation:
+    why = "" if row.reason == "None" else row.reason
+    if row.state in _QUEUED:
+        words = why if row.state == "PENDING" else row.state
+        wait = next((wait for wait, reasons in _WAITS.items() if re.match(reasons, why)), None)
+        return Observation(handle, JobState.QUEUED, words, waits_for=wait or Wait.UNKNOWN)
+    if row.state in _RUNNING:
+        return Observation(handle, JobState.RUNNING)
+    if row.state not in _ENDINGS:
+        return Observation(handle, JobState.UNKNOWN, row.state)
+    words = f"{row.state} ({why})" if why else row.state
+    reason = "out_of_memory" if why == "OutOfMemory" else _ENDINGS[row.state]
+    # Where Slurm ended the job, the status is its own code and not the runner's.
+    exit_code = None if reason or why == "JobLaunchFailure" else _exit_code(row.wait_status)
+    return Observation(handle, JobState.ENDED, words, reason, exit_code)
+
+
+def hosts(said: str, partitions: Mapping[str, str]) -> list[Host]:
+    """`partitions` has each queue's. A host has a line for each partition that it is in."""
+    lines: dict[str, list[list[str]]] = {}
+    for fields in _table("sinfo", said, "NODELIST", 9):
+        if _queues_of(fields[1], partitions):
+            lines.setdefault(fields[0], []).append(fields)
+    return [_host(own, partitions) for own in lines.values()]
+
+
+def limits(said: str, partitions: Mapping[str, str]) -> dict[str, QueueLimits]:
+    found = {}
+    for partition, time, size in _table("sinfo", said, "PARTITION", 3):
+        most = size.rpartition("-")[2]
+        clock = f"00:{time}" if time.count(":") == 1 else time
+        for queue in _queues_of(partition, partitions):
+            found[queue] = QueueLimits(
+                max_walltime=parse_duration(clock) if re.search("[1-9]", clock) else None,
+                max_hosts=int(most) if most.isdecimal() else None,
+            )
+    return found
+
+
+def _host(lines: list[list[str]], partitions: Mapping[str, str]) -> Host:
+    name, _, _, state, cpus, memory, memory_used, gres, gres_used = lines[0]
+    _, idle, _, total = (_number(count) for count in cpus.split("/"))
+    is_up = any(line[2] == "up" for line in lines)
+    available = is_up and bool(_TAKES_JOBS.fullmatch(state))
+    gpus, used = _gpus(gres) or 0, _gpus(gres_used)
+    is_empty = idle == total
+    free_gpus = max(gpus - used, 0) if used is not None else gpus * is_empty
+    megabytes = _number(memory)
+    free_memory = megabytes - int(memory_used) if memory_used.isdecimal() else megabytes * is_empty
+    return Host(
+        name=name,
+        queues=tuple(sorted({q for line in lines for q in _queues_of(line[1], partitions)})),
+        total_cpu=total,
+        free_cpu=idle * available,
+        # A site that does not schedule memory leaves it at the default of 1 MB.
+        total_memory_bytes=megabytes * 2**20 if megabytes > 1 else 0,
+        free_memory_bytes=max(free_memory, 0) * 2**20 * available if megabytes > 1 else 0,
+        total_gpus=gpus,
+        free_gpus=free_gpus * available,
+        available=available,
+        scheduler_state=state if is_up else f"{state} (partition {lines[0][2]})",
+    )
+
+
+def _table(program: str, said: str, heading: str, width: int) -> Iterator[list[str]]:
+    """Its heading and last line end show that the list is whole, however short it is."""
+    before, found, rest = said.partition(f"{heading}|")
+    if not found or not said.endswith("\n"):
+        raise DriverError(f"{program} did not print its whole list: {before.strip()[:200]!r}")
+    for line in rest.split("\n")[1:]:
+        fields = [field.strip() for field in line.split("|", width - 1)]
+        # The rest are what follows a line break in the name of someone's job.
+        if len(fields) == width:
+            yield fields
+
+
+def _queues_of(partition: str, partitions: Mapping[str, str]) -> list[str]:
+    names = (partition.removesuffix("*"), "") if partition.endswith("*") else (partition,)
+    return [queue for queue, own in partitions.items() if own in names]
+
+
+def _gpus(gres: str) -> int | None:
+    counts = _GPUS.findall(re.sub(r"\([^)]*\)", "", gres))
+    return sum(map(int, counts)) if counts else None
+
+
+def _number(text: str) -> int:
+    return int(text) if text.isdecimal() else 0
+
+
+def _exit_code(wait_status: str) -> int | None:
+    if not wait_status.isdecimal() or (status := int(wait_status)) >= 2**16:
+        return None
+    return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)

@@ -1,0 +1,1 @@
+"""Nodes, requests, jobs, sets, apps and clusters: pure functions over their records."""

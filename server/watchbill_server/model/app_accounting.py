@@ -1,0 +1,89 @@
+"""What it means for a template that its kept nodes were released, or ended."""
+
+import bisect
+import copy
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+
+from watchbill._event_kinds import EventKind
+from watchbill.v1.event_pb2 import Event
+from watchbill_server.model import crash_loops, node_state, template_groups
+from watchbill_server.records.records_pb2 import AppProgress, NodeRecord
+from watchbill_server.store.state import State, has_ended
+from watchbill_server.store.tables import Change
+
+_NODES_A_TRANSACTION = 100
+
+
+def take_releases(state: State, name: str) -> Change:
+    """A node that someone has released lowers its count, and so is not replaced."""
+    released, change = _take(state, name, lambda record: record.node.reason in node_state.RELEASES)
+    if not released or name not in state.apps.rows:
+        return change
+    app, lowered = copy.copy(state.apps[name]), {}
+    templates = template_groups.templates_of(app)
+    births = _births(state, name)
+    for record in released:
+        template = templates.get(record.node.template)
+        if record.keeping.app_id == app.id and template and template.count:
+            others = births[record.node.template]
+            younger = len(others) - bisect.bisect(others, record.node.created_at.ToMilliseconds())
+            if younger >= template.count:
+                continue  # It has a successor already, which must not go with it.
+            template.count -= 1
+            lowered[record.node.template] = scaled(name, record.node.template, template.count)
+            lowered[record.node.template].reason = record.node.reason
+    return change.put(state.apps, name, app).report(*lowered.values()) if lowered else change
+
+
+def take_failures(
+    state: State,
+    name: str,
+    current: Mapping[str, template_groups.Group],
+    progress: AppProgress,
+    now: float,
+) -> Change:
+    """Updates `progress`, which the caller must store in the same transaction."""
+    ended, change = _take(state, name, lambda record: has_ended(record.node))
+    for record in sorted(ended, key=lambda record: record.node.state_since.ToMilliseconds()):
+        group = current.get(record.node.template)
+        if not group or not group.count or record.keeping.version != group.version:
+            continue
+        had_given_up = group.track.given_up
+        group.track = crash_loops.after_end(group.track, record, now)
+        if group.name == template_groups.SUPERVISOR:
+            group.track.address = record.given_address
+        progress.templates[group.name].CopyFrom(group.track)
+        if group.track.given_up and not had_given_up:
+            change.report(crash_loops.failure_event(group, EventKind.TEMPLATE_FAILED))
+    return change
+
+
+def scaled(app: str, template: str, count: int) -> Event:
+    message = f"The count is now {count}."
+    return Event(kind=EventKind.APP_SCALED, app=app, template=template, message=message)
+
+
+def _births(state: State, name: str) -> defaultdict[str, list[int]]:
+    """By template and in order, when each kept node that stays was made."""
+    births = defaultdict(list)
+    for row in state.kept_nodes_by_app[name].values():
+        if not template_groups.is_leaving(row.value):
+            births[row.value.node.template].append(row.value.node.created_at.ToMilliseconds())
+    for moments in births.values():
+        moments.sort()
+    return births
+
+
+def _take(
+    state: State, name: str, is_chosen: Callable[[NodeRecord], bool]
+) -> tuple[list[NodeRecord], Change]:
+    """The change unties the nodes from their count, so each is taken once."""
+    kept = (row.value for row in state.kept_nodes_by_app[name].values())
+    chosen = list(itertools.islice(filter(is_chosen, kept), _NODES_A_TRANSACTION))
+    change = Change().expect(state.apps, name)
+    for record in map(copy.copy, chosen):
+        record.ClearField("keeping")
+        change.put(state.nodes, record.node.id, record)
+    return chosen, change

@@ -1,0 +1,226 @@
+"""Publishes clusters' settings, and says where replicas disagree on them. No I/O happens here."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from pydantic import SecretStr
+
+from watchbill._shared.addresses import Address
+from watchbill._shared.toml import Table
+from watchbill.v1.app_pb2 import Template
+from watchbill_server.config import ClusterConfig, QueueSettings
+from watchbill_server.drivers import Driver, Handle
+from watchbill_server.model import leadership, tags
+from watchbill_server.model.queues import with_queue_defaults
+from watchbill_server.records.records_pb2 import (
+    Amounts,
+    ClusterRecord,
+    Installation,
+    JobRecord,
+    QueueRecord,
+    WarmRecord,
+)
+from watchbill_server.store.state import State, is_slot
+from watchbill_server.store.stream_owners import runner_subject
+from watchbill_server.store.tables import Change, Row
+
+_MOST_FOREIGN_JOBS = 500
+
+
+class Place(NamedTuple):
+    """Where a replica runs. Empty for a cluster whose jobs are not bound to that."""
+
+    host: str = ""
+    process_space: str = ""
+
+
+def describe(
+    cluster_id: str, config: ClusterConfig, driver: Driver, advertised: Address
+) -> ClusterRecord:
+    capabilities = driver.capabilities()
+    settings = [
+        config.driver_name,
+        config.options.model_dump(mode="json", exclude={"driver", "queues"}, exclude_defaults=True),
+        {
+            name: queue.model_dump(mode="json", exclude_defaults=True)
+            for name, queue in config.queues.items()
+        },
+    ]
+    return ClusterRecord(
+        id=cluster_id,
+        driver=config.driver_name,
+        fingerprint=hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16],
+        parameters=_shown(config.options, driver.Options),
+        warnings=warnings_of(driver, advertised),
+        queues={name: _queue(queue, driver) for name, queue in config.queues.items()},
+        simulated=config.driver.simulated,
+        enforces_cpu=capabilities.enforces_cpu,
+        enforces_memory=capabilities.enforces_memory,
+        largest_host=Amounts(
+            cpu=capabilities.cpu, memory_bytes=capabilities.memory_bytes, gpus=capabilities.gpus
+        ),
+    )
+
+
+def warnings_of(driver: Driver, advertised: Address) -> list[str]:
+    return [*driver.warnings(), *_caveats(driver, advertised)]
+
+
+def set_foreign_jobs(
+    record: ClusterRecord, installation: Installation, seen: Iterable[Handle]
+) -> None:
+    """Puts those of the jobs that are another installation's in the record."""
+    jobs = sorted({(one.tag, one.job_id) for one in seen if tags.is_foreign(installation, one.tag)})
+    del record.foreign_jobs[:]
+    for tag, job_id in jobs[:_MOST_FOREIGN_JOBS]:
+        record.foreign_jobs.add(tag=tag, job_id=job_id)
+    record.foreign_job_count = len(jobs)
+
+
+def publish(state: State, replica: str, ours: Mapping[str, ClusterRecord]) -> Iterator[Change]:
+    """Settings stand for as long as a live replica has them, so a failover changes no limit.
+
+    What is true of one machine alone is published by whoever drives the cluster.
+    """
+    for name, record in ours.items():
+        stored = state.clusters.get(name)
+        if stored == record or replica not in state.replicas.rows:
+            continue
+        driver = state.duties.get(leadership.cluster_duty(name))
+        if stored and stored.fingerprint == record.fingerprint:
+            is_alone = len(_holders(state, name)) == 1 and not stored.leaderless
+            replace = driver.replica == replica if driver else is_alone
+        else:
+            replace = not stored or not (_holders(state, name) or _is_tied(state, name, record))
+        if replace:
+            yield Change().put(state.clusters, name, record)
+
+
+def can_drive(state: State, name: str, ours: ClusterRecord, place: Place) -> bool:
+    """A cluster that is bound to a host stays there for as long as it has jobs."""
+    stored = state.clusters.get(name)
+    jobs = state.jobs_by_cluster[name].values() if place.process_space else ()
+    return (
+        stored is not None
+        and stored.driver == ours.driver
+        and stored.queues.keys() <= ours.queues.keys()
+        and all(_can_judge(state, row, place) for row in jobs)
+    )
+
+
+def disagreements(state: State) -> Iterator[str]:
+    for name, row in sorted(state.clusters.rows.items()):
+        for replica in state.replicas.rows.values():
+            if replica.value.clusters.get(name) not in (None, row.value.fingerprint):
+                others = ", ".join(_holders(state, name)) or "an earlier replica, whose jobs remain"
+                yield (
+                    f"Replicas disagree about the settings of the cluster {name}: those of "
+                    f"{others} count, and those of {replica.value.replica.address} differ. "
+                    "Give every replica the same config."
+                )
+
+
+def warnings(state: State) -> Iterator[str]:
+    yield from disagreements(state)
+    for name in sorted(state.clusters.rows):
+        jobs = state.jobs_by_cluster[name].values()
+        missing = list(leadership.missing_prerequisites(state, name))
+        if leadership.has_leader(state, name):
+            said = state.clusters[name].warnings
+            yield from (one for one in said if not any(line.endswith(one) for line in missing))
+        elif leadership.has_work(state, name):
+            yield (why := leadership.explain(state, name))
+            missing = [line for line in missing if line not in why]
+        yield from missing
+        if count := sum(job.value.unrecorded for job in jobs):
+            yield (
+                f"Jobs in the cluster {name} that are not on record: {count}. "
+                "See `watchbill jobs --unrecorded`."
+            )
+
+
+def _can_judge(state: State, row: Row[JobRecord], place: Place) -> bool:
+    """Whether a job that is not seen from this place may be taken for gone."""
+    job = row.value
+    if job.process_space == place.process_space:
+        return True
+    ranks = range(len(job.node_ids) or 1)
+    if any(state.holders_by_subject[runner_subject(row.id, rank)] for rank in ranks):
+        return False
+    # Its host has started afresh, or an operator has given it up. A warm slot runs no one's work.
+    return job.host == place.host or job.cancelling or is_slot(job)
+
+
+def _holders(state: State, name: str) -> list[str]:
+    """The live replicas whose settings for the cluster are the published ones."""
+    return sorted(
+        row.value.replica.address
+        for row in state.replicas.rows.values()
+        if row.value.clusters.get(name) == state.clusters[name].fingerprint
+    )
+
+
+def _is_tied(state: State, name: str, record: ClusterRecord) -> bool:
+    """Another driver would not see the cluster's jobs, and would take them for gone."""
+    return bool(state.jobs_by_cluster[name]) and state.clusters[name].driver != record.driver
+
+
+def _caveats(driver: Driver, advertised: Address) -> Iterator[str]:
+    name, capabilities = driver.site.cluster, driver.capabilities()
+    if driver.simulated:
+        return
+    if advertised.is_loopback and not driver.host_bound:
+        yield (
+            f"The service advertises the loopback address {advertised}, which jobs of the cluster "
+            f"{name} on other hosts cannot reach. Start it with --listen 0.0.0.0:PORT, and with "
+            "--advertise HOST:PORT if they know this machine by another name."
+        )
+    enforced = {"cpu": capabilities.enforces_cpu, "memory": capabilities.enforces_memory}
+    if missing := " or ".join(resource for resource in enforced if not enforced[resource]):
+        yield (
+            f"The cluster {name} does not enforce {missing}: no cgroup for that is delegated to "
+            "this account. Start the service under `systemd-run --user --scope -p Delegate=yes` "
+            "to have one."
+        )
+
+
+def _shown(settings: Table, model: type[Table]) -> dict[str, str]:
+    """The settings that `model` declares, as text, less its secrets."""
+    public = {
+        name
+        for name, field in model.model_fields.items()
+        if field.repr and not isinstance(getattr(settings, name), SecretStr)
+    }
+    return {
+        name: value if isinstance(value, str) else json.dumps(value)
+        for name, value in settings.model_dump(mode="json", include=public).items()
+        if value not in (None, "", [], {})
+    }
+
+
+def _queue(queue: QueueSettings, driver: Driver) -> QueueRecord:
+    record = QueueRecord(
+        per_node=Amounts(cpu=queue.max_cpu, memory_bytes=queue.max_memory, gpus=queue.max_gpus),
+        total=Amounts(
+            nodes=queue.total_nodes,
+            cpu=queue.total_cpu,
+            memory_bytes=queue.total_memory,
+            gpus=queue.total_gpus,
+        ),
+        max_walltime=queue.max_walltime,
+        default_walltime=queue.default_walltime,
+        interface=queue.interface,
+        parameters=_shown(queue, driver.QueueOptions),
+    )
+    if (warm := queue.warm).count:
+        template = Template(
+            **warm.model_dump(include={"cpu", "gpus", "image", "account", "qos"}),
+            memory_bytes=warm.memory,
+        )
+        if warm.walltime:
+            template.walltime.FromMilliseconds(int(warm.walltime * 1000))
+        template = with_queue_defaults(template, record)
+        record.warm.CopyFrom(WarmRecord(count=warm.count, template=template, idle=warm.idle or 0))
+    return record

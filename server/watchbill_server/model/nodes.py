@@ -1,0 +1,75 @@
+"""Finds and writes node records. Nothing here does I/O."""
+
+from watchbill.v1 import member_pb2
+from watchbill.v1.app_pb2 import Template
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.model import node_events, node_state
+from watchbill_server.records.records_pb2 import NodeRecord, RequestRecord
+from watchbill_server.store.member_keys import member_id, seat_of
+from watchbill_server.store.state import State, has_ended, request_key_of
+from watchbill_server.store.tables import Change
+
+_MEMBER_STATES = {
+    node_state.STARTING: member_pb2.MEMBER_STATE_STARTING,
+    node_state.READY: member_pb2.MEMBER_STATE_READY,
+    node_state.STOPPING: member_pb2.MEMBER_STATE_DRAINING,
+}
+
+
+def find_node(state: State, app: str, name: str) -> NodeRecord:
+    """By id, or by address within an app, where a live node comes before ended ones."""
+    record = state.nodes.get(name)
+    if record and app in ("", record.node.app):
+        return record
+    if rows := state.nodes_by_address[app, name].values():
+        return max(rows, key=lambda row: (not has_ended(row.value.node), row.revision)).value
+    where = f" in the app {app!r}" if app else ""
+    raise ServiceError(
+        Reason.NODE_NOT_FOUND,
+        f"There is no node {name!r}{where}. See `watchbill ls --all` for the nodes that are kept.",
+    )
+
+
+def request_of(state: State, record: NodeRecord) -> RequestRecord:
+    return state.requests[request_key_of(record.node)]
+
+
+def template_of(state: State, record: NodeRecord) -> Template:
+    return request_of(state, record).template
+
+
+def write_node(state: State, record: NodeRecord) -> Change:
+    """Stores a node with its public member key and its events. Empty if nothing differs.
+
+    The key has no lease, since a node outlives any replica.
+    """
+    node = record.node
+    if (before := state.nodes.get(node.id)) == record:
+        return Change()
+    change = Change().put(state.nodes, node.id, record)
+    change.report(*node_events.between(before, record, lambda: template_of(state, record)))
+    ours = {row.id for row in state.members_by_node[node.id].values() if not row.lease}
+    member = _member_for(state, record)
+    # A program that has registered the address itself keeps it.
+    if member and state.members_by_seat[seat_of(member)].keys() <= ours:
+        if member_id(member) not in ours:
+            change.put(state.members, member_id(member), member)
+        ours.discard(member_id(member))
+    for row_id in ours:
+        change.delete(state.members, row_id)
+    return change
+
+
+def _member_for(state: State, record: NodeRecord) -> member_pb2.Member | None:
+    node = record.node
+    if not node.address or node.state not in _MEMBER_STATES:
+        return None
+    if record.listing == record.LISTING_REMOVED or template_of(state, record).ready == "self":
+        return None
+    return member_pb2.Member(
+        app=node.app,
+        role=node.role,
+        address=node.address,
+        state=_MEMBER_STATES[node.state],
+        node_id=node.id,
+    )

@@ -1,0 +1,284 @@
+"""Turns what a caller asks for into a request record, and that into nodes. No I/O happens here."""
+
+import copy
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.json_format import MessageToDict
+
+from watchbill._convert.template_fields import FIELDS
+from watchbill._event_kinds import EventKind
+from watchbill._shared.placeholders import default_ready_check
+from watchbill._shared.values import suggest
+from watchbill.v1.app_pb2 import Template
+from watchbill.v1.event_pb2 import Event
+from watchbill.v1.member_pb2 import ROLE_WORKER
+from watchbill.v1.node_pb2 import Node
+from watchbill.v1.node_set_pb2 import NODE_SET_STATE_PENDING
+from watchbill_server import limits
+from watchbill_server.drivers import Job, RefusedError
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.model import node_events, node_state, queues
+from watchbill_server.model.node_sets import ranks_a_job
+from watchbill_server.model.nodes import write_node
+from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
+from watchbill_server.scheduling import node_limits, warm_slots
+from watchbill_server.store import feature_gates
+from watchbill_server.store.state import State, cluster_of, request_key, request_key_of
+from watchbill_server.store.tables import Change
+
+DEFAULT_TEMPLATE = "default"
+NODES_A_TRANSACTION = 100
+_SLOTS_A_TRANSACTION = 10
+_PASSED_TO_DRIVERS = (FIELDS.keys() & Job.__annotations__.keys()) - {"queue", "cpu", "memory_bytes"}
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A caller's checked arguments."""
+
+    app: str
+    request_id: str
+    count: int
+    template: str
+    overrides: Template
+    owner: str = ""
+    timeout: float | None = None
+    together: bool = False
+    per_host: int = 0
+
+    @property
+    def key(self) -> str:
+        return request_key(self.app, self.request_id)
+
+    @property
+    def fingerprint(self) -> str:
+        """Leaves out what a caller who rejoins may well have otherwise: its timeout and folder."""
+        overrides = copy.copy(self.overrides)
+        overrides.ClearField("preferred_cwd")
+        shape = f"{self.count}x{self.per_host}" if self.together else self.count
+        head = f"{shape}/{self.template or DEFAULT_TEMPLATE}/{self.owner}/".encode()
+        return hashlib.sha256(head + canonical(overrides)).hexdigest()[:32]
+
+
+def record(state: State, ask: Ask, seed: str, default_queue: str, now: float) -> Change | None:
+    """The change that records the request and its first nodes, or None if it is on record."""
+    if existing := state.requests.get(ask.key):
+        _check_rejoin(existing, ask)
+        return None
+    request = draft(state, ask, seed, default_queue)
+    request.fingerprint = ask.fingerprint
+    request.deadline = now + ask.timeout if ask.timeout else 0
+    return enter(state, request, NodeRecord(), now)
+
+
+def enter(state: State, request: RequestRecord, first_nodes: NodeRecord, now: float) -> Change:
+    """Completes a draft and records it. Its first nodes also get the fields of `first_nodes`."""
+    if len(state.nodes_by_ended[False]) + request.count > limits.LIVE_NODES:
+        raise ServiceError(
+            Reason.LIMIT_EXCEEDED,
+            f"count: the service's limit is {limits.LIVE_NODES} live nodes. Release some first.",
+        )
+    if problem := node_limits.why_never(state, request):
+        raise ServiceError(Reason.EXCEEDS_QUEUE, problem)
+    node = request.prototype
+    node.created_at.FromMilliseconds(int(now * 1000))
+    node.state_since.CopyFrom(node.created_at)
+    request.under_app_secret = node.app in state.apps.rows
+    # A request from a template cannot slip in behind the deletion of its app.
+    change = feature_gates.fence(state, request.template).expect(state.apps, node.app)
+    if node.node_set:
+        request.reported_state = NODE_SET_STATE_PENDING
+        change.report(Event(kind=EventKind.NODE_SET_PENDING, app=node.app, node_set=node.node_set))
+    change.include(expand(state, request_key_of(node), request, first_nodes))
+    # With nobody ahead of it, it need not wait for the replica that drives its cluster.
+    if not state.waiting_nodes[node.queue, node_state.PENDING]:
+        indexes = range(min(request.count, _SLOTS_A_TRANSACTION))
+        for index, slot in zip(indexes, warm_slots.fitting(state, request, now), strict=False):
+            change.include(
+                warm_slots.take(state, request, _node(request, index, first_nodes), slot, now)
+            )
+    return change
+
+
+def draft(state: State, ask: Ask, seed: str, default_queue: str) -> RequestRecord:
+    """The request as its template and queue complete it. `seed` makes its ids."""
+    name, template = _resolve_template(state, ask)
+    request = placed(state, template, default_queue)
+    request.count, request.per_host = ask.count, ask.per_host
+    request.prototype.MergeFrom(
+        Node(
+            id=f"n-{seed}",
+            node_set=f"s-{seed}" if ask.together else "",
+            app=ask.app,
+            template=name,
+            request_id=ask.request_id,
+            owner=ask.owner,
+        )
+    )
+    return request
+
+
+def placed(state: State, template: Template, default_queue: str) -> RequestRecord:
+    """A nameless request for one node of the template, in its queue."""
+    feature_gates.require_everywhere(state, template)
+    name = queues.choose_queue(state, template.queue, default_queue)
+    cluster, queue = queues.settings_of(state, name)
+    assert queue is not None
+    walltime_is_default = not template.HasField("walltime")
+    template = queues.with_queue_defaults(template, queue)
+    template.queue = name
+    template.ClearField("count")
+    template.ready = template.ready or default_ready_check(template.command)
+    prototype = Node(
+        role=ROLE_WORKER,
+        state=node_state.PENDING,
+        incarnation=1,
+        queue=name,
+        reason="waiting_for_driver",
+        message=f"Waiting for the replica that drives {cluster_of(name)} to submit it.",
+        simulated=cluster.simulated,
+        warnings=queues.unenforced(template, cluster),
+    )
+    request = RequestRecord(prototype=prototype, count=1, walltime_is_default=walltime_is_default)
+    set_template(request, template)
+    return request
+
+
+def set_template(request: RequestRecord, template: Template) -> None:
+    request.template.CopyFrom(template)
+    node = request.prototype
+    node.cpu, node.memory_bytes, node.gpus = template.cpu or 1, template.memory_bytes, template.gpus
+
+
+def job_of(request: RequestRecord, tag: str, ticket: str) -> Job:
+    node, template = request.prototype, request.template
+    try:
+        feature_gates.require_known(template)
+    except ServiceError as error:
+        raise RefusedError(str(error)) from None
+    return Job(
+        tag=tag,
+        app=node.app,
+        queue=node.queue.partition("/")[2],
+        ticket=ticket,
+        cpu=node.cpu,
+        memory_bytes=node.memory_bytes or None,
+        size=ranks_a_job(request),
+        per_host=request.per_host or None,
+        **{name: _plain(getattr(template, name)) for name in _PASSED_TO_DRIVERS},
+    )
+
+
+def _plain(value: Any) -> Any:
+    """A proto field's value as drivers take it."""
+    if isinstance(value, Duration):
+        return value.ToMilliseconds() / 1000 or None
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value if isinstance(value, str | int | float) else tuple(value)
+
+
+def expand(
+    state: State, key: str, request: RequestRecord, extras: NodeRecord | None = None
+) -> Change:
+    """Writes a request's next nodes. Anyone may do it, since the count moves with them."""
+    change = Change()
+    if request.expanded == request.count:
+        return change
+    advanced = copy.copy(request)
+    if request.ending.reason:
+        advanced.count = request.expanded
+    advanced.expanded = min(advanced.count, request.expanded + NODES_A_TRANSACTION)
+    for index in range(request.expanded, advanced.expanded):
+        node = _node(request, index, extras or NodeRecord())
+        change.put(state.nodes, node.node.id, node)
+        change.report(*node_events.between(None, node, lambda: request.template))
+    return change.put(state.requests, key, advanced)
+
+
+def _node(request: RequestRecord, index: int, extras: NodeRecord) -> NodeRecord:
+    record = NodeRecord(node=request.prototype, index=index)
+    if request.count > 1 or record.node.node_set:
+        record.node.id += f"-{index}"
+    if record.node.node_set:
+        record.node.rank = index
+    record.MergeFrom(extras)
+    return record
+
+
+def end_request(state: State, key: str, cause: Cause, now: float) -> Iterator[Change]:
+    """Marks the request first, so that whoever finds it half released can finish the job."""
+    request = state.requests.get(key)
+    if request is None:
+        if state.tombstones_by_age.count("forestalled") >= limits.FORESTALLED_REQUESTS:
+            raise ServiceError(
+                Reason.LIMIT_EXCEEDED,
+                "request_id: there is no such request, and releases of unknown ones are at their "
+                f"limit of {limits.FORESTALLED_REQUESTS}. Check the id, or try again later.",
+            )
+        # It may still be on its way here, and must then be refused.
+        yield Change().put(state.requests, key, RequestRecord(ending=cause, emptied_at=now))
+        return
+    if not request.ending.reason:
+        request = copy.copy(request)
+        request.ending.CopyFrom(cause)
+        yield Change().put(state.requests, key, request)
+    for row in state.nodes_by_request[key].values():
+        yield write_node(state, node_state.stop(row.value, request.ending, now))
+
+
+def nodes_of(state: State, key: str) -> list[NodeRecord]:
+    records = (row.value for row in state.nodes_by_request[key].values())
+    return sorted(records, key=lambda record: record.index)
+
+
+def _check_rejoin(existing: RequestRecord, ask: Ask) -> None:
+    if existing.fingerprint not in ("", ask.fingerprint):
+        raise ServiceError(
+            Reason.REQUEST_ID_REUSED,
+            f"request_id: {ask.request_id!r} was used in the app {ask.app!r} with other arguments. "
+            "Repeat those to rejoin it, or use a new id.",
+        )
+    if existing.emptied_at:
+        raise ended_error(ask.request_id)
+
+
+def ended_error(request_id: str) -> ServiceError:
+    return ServiceError(
+        Reason.REQUEST_ENDED,
+        f"The request {request_id!r} has ended, and none of its nodes is kept. "
+        "Use a new request_id for new nodes.",
+    )
+
+
+def _resolve_template(state: State, ask: Ask) -> tuple[str, Template]:
+    app = state.apps.get(ask.app)
+    stored = app.workers if app else {}
+    name = ask.template or DEFAULT_TEMPLATE
+    if name not in stored and (ask.template or not ask.overrides.command):
+        cure = f"Give a command, or store a template with `watchbill up`; {suggest(name, stored)}"
+        raise ServiceError(
+            Reason.NO_TEMPLATE,
+            f"The app {ask.app!r} has no worker template {name!r}. "
+            + (cure if stored else cure.partition(";")[0] + "."),
+        )
+    template = copy.copy(stored[name]) if name in stored else Template()
+    if ask.overrides.command:
+        # The stored check was written for the stored command.
+        template.ClearField("ready")
+    for field, value in ask.overrides.ListFields():
+        if not (isinstance(value, Mapping) or FIELDS[field.name].appends):
+            template.ClearField(field.name)  # type: ignore[arg-type]
+    template.MergeFrom(ask.overrides)
+    return name if name in stored else "", template
+
+
+def canonical(template: Template) -> bytes:
+    """The same on every replica. Protobuf promises no order for a map, even when deterministic."""
+    feature_gates.require_known(template)
+    return json.dumps(MessageToDict(template), sort_keys=True).encode()

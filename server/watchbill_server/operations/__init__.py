@@ -1,0 +1,1 @@
+"""Carries out callers' requests, releases and restarts, on whichever replica was called."""

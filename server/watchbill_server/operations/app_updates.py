@@ -1,0 +1,119 @@
+"""Stores, scales and deletes an app's record."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Iterator
+
+from watchbill._event_kinds import EventKind
+from watchbill._shared.values import suggest
+from watchbill.v1 import app_pb2 as pb
+from watchbill.v1.event_pb2 import Event
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.model import app_accounting, crash_loops, queues, requests, template_groups
+from watchbill_server.records.records_pb2 import Amounts, AppProgress, AppRecord, TrackRecord
+from watchbill_server.store import feature_gates
+from watchbill_server.store.state import State
+from watchbill_server.store.tables import Change
+
+
+def as_stored(state: State, name: str, given: AppRecord) -> AppRecord:
+    """An app that exists keeps its id and its secret."""
+    app = copy.copy(given)
+    if stored := state.apps.get(name):
+        app.id, app.secret = stored.id, stored.secret
+    return app
+
+
+def apply(state: State, name: str, given: AppRecord, request_id: str) -> Change | None:
+    before = state.app_progress.get(name) or AppProgress()
+    if before.request_id == request_id:
+        return None
+    app = as_stored(state, name, given)
+    progress = AppProgress(up=before.up or AppProgress.UP_ACCEPTED, request_id=request_id)
+    for key in template_groups.templates_of(app).keys() & before.templates.keys():
+        progress.templates[key].CopyFrom(crash_loops.forgiven(before.templates[key]))
+    change = Change().put(state.app_progress, name, progress).expect(state.apps, name)
+    change.include(feature_gates.fence(state, app)).report(
+        Event(kind=EventKind.UP_STARTED, app=name)
+    )
+    if name not in state.apps.rows:
+        change.report(Event(kind=EventKind.CREDENTIALS_ISSUED, app=name))
+    return change if state.apps.get(name) == app else change.put(state.apps, name, app)
+
+
+def scaled(state: State, name: str, template: str, count: int) -> tuple[AppRecord, str]:
+    """The app with that count, and the name of the template that was meant."""
+    app = copy.copy(state.apps.get(name) or AppRecord())
+    key = template or (next(iter(app.workers)) if len(app.workers) == 1 else "default")
+    if key not in app.workers:
+        cure = suggest(key, app.workers) if app.workers else "store one with `watchbill up`."
+        raise ServiceError(
+            Reason.NO_TEMPLATE, f"The app {name!r} has no worker template {key!r}; {cure}"
+        )
+    app.workers[key].count = count
+    return app, key
+
+
+def scale(state: State, name: str, template: str, count: int) -> Change:
+    app, key = scaled(state, name, template, count)
+    progress = copy.copy(state.app_progress[name])
+    change = Change()
+    if key in progress.templates and progress.templates[key].given_up:
+        progress.templates[key].CopyFrom(crash_loops.forgiven(progress.templates[key]))
+    elif app == state.apps[name]:
+        return change
+    progress.settled = False
+    change.put(state.apps, name, app).put(state.app_progress, name, progress)
+    return change.report(app_accounting.scaled(name, key, count))
+
+
+def delete(state: State, name: str) -> Change | None:
+    if name not in state.apps.rows:
+        return None
+    change = Change().delete(state.apps, name).delete(state.app_progress, name)
+    if state.app_progress[name].up:
+        message = "The app was taken down before it was up."
+        change.report(Event(kind=EventKind.UP_FAILED, app=name, reason="released", message=message))
+    return change.report(Event(kind=EventKind.APP_DELETED, app=name))
+
+
+def check_totals(state: State, app: AppRecord, default_queue: str) -> None:
+    """Requested nodes can take turns in a queue. Kept ones must all fit at once."""
+    used: dict[str, Amounts] = defaultdict(Amounts)
+    for template in template_groups.templates_of(app).values():
+        if template.count:
+            node = requests.placed(state, template, default_queue).prototype
+            used[node.queue] = queues.add(
+                [used[node.queue], queues.amounts_of(node, template.count)]
+            )
+    for name, amounts in used.items():
+        _, queue = queues.settings_of(state, name)
+        if limit := queue and queues.over_total(amounts, queue):
+            raise ServiceError(
+                Reason.EXCEEDS_QUEUE,
+                f"count: the app's {amounts.nodes} nodes in the queue {name} could never all run, "
+                f"since it has {limit}. Ask for fewer, or raise that.",
+            )
+
+
+def plans(state: State, name: str, app: AppRecord, now: float) -> Iterator[pb.TemplatePlan]:
+    stored = template_groups.templates_of(state.apps.get(name) or AppRecord())
+    planned = template_groups.groups_of(state, name, app, AppProgress(), now)
+    for key in sorted({*planned, *stored}):
+        group = planned.get(key) or template_groups.Group(key, pb.Template(), "", TrackRecord())
+        keep = min(len(group.current), group.count)
+        replace = min(len(group.outdated), group.count - keep)
+        yield pb.TemplatePlan(
+            role=group.role,
+            template=key,
+            changed_fields=_differences(stored.get(key) or pb.Template(), group.template),
+            keep_count=keep,
+            replace_count=replace,
+            start_count=group.count - keep - replace,
+            release_count=len(group.current) + len(group.outdated) - keep - replace,
+        )
+
+
+def _differences(old: pb.Template, new: pb.Template) -> list[str]:
+    names = pb.Template.DESCRIPTOR.fields_by_name
+    return [name for name in names if getattr(old, name) != getattr(new, name)]

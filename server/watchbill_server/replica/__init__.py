@@ -1,0 +1,1 @@
+"""Starts one server process, and joins its parts."""

@@ -1,0 +1,221 @@
+"""The clusters in a replica's config: their drivers, published settings and reconcilers."""
+
+import asyncio
+import base64
+import contextlib
+import logging
+import socket
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from watchbill._shared.addresses import parse_address
+from watchbill.runner.v1.runner_pb2 import Ticket
+from watchbill_server.access.credentials import cluster_secret, job_token
+from watchbill_server.config import Config
+from watchbill_server.controllers.cluster import warm_pool
+from watchbill_server.controllers.cluster.controller import Reconciler
+from watchbill_server.controllers.cluster.plan import Rules
+from watchbill_server.drivers import DriverError, RefusedError, Site
+from watchbill_server.errors import StartupError
+from watchbill_server.model import clusters, leadership, tags
+from watchbill_server.model.requests import job_of
+from watchbill_server.records.records_pb2 import Ability
+from watchbill_server.replica.candidacy import Candidacy
+from watchbill_server.scheduling import leaderless
+from watchbill_server.scheduling.feasibility import Scout
+from watchbill_server.store.election import Term, serve_duty
+from watchbill_server.store.replica_lease import Presence, process_space
+from watchbill_server.store.state import is_slot
+from watchbill_server.store.store import Store
+from watchbill_server.store.tables import Change
+from watchbill_server.telemetry import metrics
+from watchbill_server.util.files import private_folder
+from watchbill_server.util.tasks import forever, running
+
+log = logging.getLogger(__name__)
+
+_SLOTS_END_WITHIN = 10.0
+_CHECK_MACHINE_EVERY = 2.0
+_FOREIGN_JOBS_A_SECOND = 10
+"""Another installation's jobs may change all the time, so a long list is stored less often."""
+
+_SLOT_PATIENCE = 600
+"""Seconds that an unused warm slot outlasts the service."""
+
+
+class Fleet:
+    def __init__(
+        self,
+        store: Store,
+        config: Config,
+        state_dir: Path,
+        ticket: Ticket,
+        *,
+        is_only_replica: bool,
+    ) -> None:
+        """`ticket` has what all jobs share, and this replica as its one server."""
+        self._store = store
+        self._config = config
+        self._ticket = ticket
+        self._advertised = parse_address(ticket.servers[0])
+        self._is_only_replica = is_only_replica
+        installation = store.state.installation
+        self._drivers = {
+            name: cluster.driver(
+                Site(
+                    cluster=name,
+                    tag_prefix=tags.tag_prefix(installation, name),
+                    folder=private_folder(state_dir / "clusters" / name),
+                    options=cluster.options,
+                    queues=cluster.queues,
+                    stop_grace=config.settings.stop_grace,
+                    secret=cluster_secret(store.state, name),
+                )
+            )
+            for name, cluster in config.clusters.items()
+        }
+        for name, driver in self._drivers.items():
+            metrics.time_scheduler(name, driver)
+        self.scout = Scout(store.state, self._drivers)
+        self.records = {
+            name: clusters.describe(
+                tags.cluster_id(installation, name),
+                config.clusters[name],
+                driver,
+                self._advertised,
+            )
+            for name, driver in self._drivers.items()
+        }
+        self._check_warm_slots()
+        here = clusters.Place(socket.gethostname(), process_space())
+        self._candidacies = {
+            name: Candidacy(
+                store.state,
+                driver,
+                self.records[name],
+                here if driver.host_bound else clusters.Place(),
+                is_only_replica=is_only_replica,
+            )
+            for name, driver in self._drivers.items()
+        }
+
+    def abilities(self) -> dict[str, Ability]:
+        return {name: candidacy.ability() for name, candidacy in self._candidacies.items()}
+
+    async def end_warm_slots(self, presence: Presence) -> None:
+        """If this is a cluster's last replica, waits while its reconciler ends them."""
+        state = self._store.state
+
+        def are_gone() -> bool:
+            return not any(
+                state.slots_by_cluster[name] and warm_pool.is_closing(state, name)
+                for name in self._drivers
+            )
+
+        keeps_some = any(q.warm.count for one in self.records.values() for q in one.queues.values())
+        if keeps_some and presence.healthy:
+            await presence.announce_stop()
+            if not await state.notices.until(are_gone, state.jobs, timeout=_SLOTS_END_WITHIN):
+                log.warning("Some warm slots have not ended yet. They do within 10 minutes.")
+
+    def _check_warm_slots(self) -> None:
+        for name, driver in self._drivers.items():
+            tag = tags.new_tag(self._store.state.installation, name)
+            for queue, settings in self.records[name].queues.items():
+                request = warm_pool.as_request(f"{name}/{queue}", settings.warm)
+                try:
+                    if settings.warm.count:
+                        driver.render(job_of(request, tag, ticket=""))
+                except RefusedError as error:
+                    raise StartupError(f"clusters.{name}.queues.{queue}.warm: {error}") from None
+
+    async def publish(self, replica: str) -> None:
+        state = self._store.state
+
+        def removals() -> Iterator[Change]:
+            for name in state.clusters.rows:
+                if replica in state.replicas.rows and not leadership.configured(state, name):
+                    yield leaderless.mark(state, name, leaderless=True)
+
+        await self._store.transact_all(lambda: clusters.publish(state, replica, self.records))
+        # With no other replica that could be restarting, there is nothing to wait for.
+        if self._is_only_replica:
+            await self._store.transact_all(removals)
+
+    async def run(self, presence: Presence) -> None:
+        state = self._store.state
+        said: set[str] = set()
+
+        async def step() -> None:
+            await self.publish(presence.id)
+            current = set(clusters.disagreements(state))
+            for warning in sorted(current - said):
+                log.warning(warning)
+            said.clear()
+            said.update(current)
+            await changes.next(timeout=1)
+
+        with state.notices.subscribe(state.replicas, state.clusters) as changes:
+            async with running(*(self._drive(name, presence) for name in self._drivers)):
+                await forever("cluster settings", step)
+
+    async def _drive(self, name: str, presence: Presence) -> None:
+        driver, settings = self._drivers[name], self._config.settings
+        candidacy = self._candidacies[name]
+        rules = Rules(
+            cluster=name,
+            place=candidacy.place,
+            simulated=driver.simulated,
+            settle_time=driver.settle_time,
+            lost_after=settings.lost_after,
+            give_up_after=settings.give_up_after,
+            stop_grace=settings.stop_grace,
+        )
+
+        async def reconcile(term: Term) -> None:
+            log.info("This replica drives the cluster %s.", name)
+            ticket = self._ticket_maker(host_bound=driver.host_bound)
+            listing = forever(f"foreign jobs of {name}", lambda: self._list_foreign(name))
+            async with running(listing):
+                await Reconciler(self._store, term, driver, rules, ticket, self.scout).run()
+
+        async def check_machine() -> None:
+            if await candidacy.check_machine(presence.id):
+                self.records[name].warnings[:] = clusters.warnings_of(driver, self._advertised)
+            presence.set_ability(name, candidacy.ability())
+
+        async with running(
+            forever(f"prerequisites of {name}", check_machine, _CHECK_MACHINE_EVERY)
+        ):
+            await serve_duty(
+                self._store,
+                presence,
+                leadership.cluster_duty(name),
+                reconcile,
+                eligible=lambda: candidacy.may_lead(presence.id),
+                should_resign=lambda: candidacy.should_resign(presence.id),
+            )
+
+    async def _list_foreign(self, name: str) -> None:
+        """Updates our record of the cluster, which `run` publishes."""
+        driver, record = self._drivers[name], self.records[name]
+        # The reconciler reports a scheduler that does not answer.
+        with contextlib.suppress(DriverError):
+            seen = await driver.foreign_jobs()
+            clusters.set_foreign_jobs(record, self._store.state.installation, seen)
+        rest = len(record.foreign_jobs) / _FOREIGN_JOBS_A_SECOND
+        await asyncio.sleep(max(driver.foreign_poll_interval, rest))
+
+    def _ticket_maker(self, *, host_bound: bool) -> Callable[[str], str]:
+        def make(tag: str) -> str:
+            state = self._store.state
+            ticket = Ticket(credential=job_token(state, tag))
+            ticket.MergeFrom(self._ticket)
+            ticket.servers.extend(set(state.replica_addresses()) - set(ticket.servers))
+            if not host_bound:
+                ticket.ClearField("client_file")
+            if is_slot(state.jobs[tag]):
+                ticket.give_up_unassigned.FromSeconds(_SLOT_PATIENCE)
+            return base64.b64encode(ticket.SerializeToString()).decode()
+
+        return make

@@ -1,0 +1,135 @@
+"""Tells a runner what should be running. Nothing here does I/O."""
+
+import zlib
+from collections.abc import Iterator
+
+from watchbill._shared.addresses import parse_address
+from watchbill.runner.v1.runner_pb2 import Assignment
+from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
+from watchbill_server.access.credentials import node_token
+from watchbill_server.membership.queries import supervisor_addresses
+from watchbill_server.model import node_state, queues, set_restarts
+from watchbill_server.model.nodes import template_of
+from watchbill_server.model.template_groups import is_told_supervisor
+from watchbill_server.records.records_pb2 import Cause, NodeRecord
+from watchbill_server.store.notifier import Topic
+from watchbill_server.store.state import State, request_key_of
+
+_PASSED_ON = set(Assignment.DESCRIPTOR.fields_by_name) - {"env", "walltime"}
+"""A template's field goes to the runner as it is, if an assignment has one of its name."""
+
+
+def obstacle(state: State, record: NodeRecord) -> Cause | None:
+    """What the node's command must wait for, if anything."""
+    node = record.node
+    if node.node_set and set_restarts.began_with_set(record) and not _is_its_turn(state, record):
+        awaited = (
+            "the old ranks of its set to end"
+            if record.set_restarts
+            else "the other ranks of its set"
+        )
+        return Cause(reason="waiting_for_ranks", message=f"Waiting for {awaited}.")
+    if _needs_supervisor(state, record) and not supervisor_addresses(state, node.app):
+        message = f"Its command needs {{supervisor}}, and the app {node.app} has none ready."
+        return Cause(reason="waiting_for_supervisor", message=message)
+    return None
+
+
+def obstacle_topics(state: State, record: NodeRecord) -> Iterator[Topic]:
+    node = record.node
+    if _needs_supervisor(state, record):
+        yield state.members_by_group.topic((node.app, ROLE_SUPERVISOR))
+    if node.node_set and node.rank == 0:
+        yield state.nodes_by_request.topic(request_key_of(node))
+    elif node.node_set:
+        yield state.nodes.topic(state.jobs[record.job].node_ids[0])
+
+
+def due(record: NodeRecord) -> tuple[int, bool]:
+    """The incarnation that its runner is to be told of, and whether to stop it."""
+    if set_restarts.must_stop_predecessor(record):
+        return record.node.incarnation - 1, True
+    return record.node.incarnation, record.node.state == node_state.STOPPING
+
+
+def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assignment:
+    node = record.node
+    incarnation, stop = due(record)
+    assignment = Assignment(node_id=node.id, incarnation=incarnation, stop=stop)
+    assignment.stop_grace.FromMilliseconds(int(stop_grace * 1000))
+    if assignment.stop:
+        return assignment
+    template, job = template_of(state, record), state.jobs[record.job]
+    _, queue = queues.settings_of(state, node.queue)
+    token = node_token(state, node)
+    env = {"WATCHBILL_APP": node.app, "WATCHBILL_TOKEN": token, "WATCHBILL_NODE_SET": node.node_set}
+    assignment.MergeFrom(
+        Assignment(
+            **{one.name: value for one, value in template.ListFields() if one.name in _PASSED_ON},
+            env={**env, **template.env},
+            placeholders={
+                "node_id": node.id,
+                "cpu": f"{node.cpu:g}",
+                "memory_bytes": str(node.memory_bytes),
+                "gpus": str(node.gpus),
+                "rank": str(node.rank),
+                "size": str(len(job.node_ids)),
+                **_meeting_points(state, record),
+            },
+            port=parse_address(record.given_address).port if record.given_address else 0,
+            interface=queue.interface if queue else "",
+            log_start=record.log_end,
+        )
+    )
+    # Such a job has no scheduler above it, so its runner enforces what was asked.
+    if job.host:
+        assignment.cpu_limit, assignment.memory_limit_bytes = template.cpu, template.memory_bytes
+    if template.HasField("walltime") and (job.host or job.HasField("slot")):
+        assignment.walltime.CopyFrom(template.walltime)
+    return assignment
+
+
+def _needs_supervisor(state: State, record: NodeRecord) -> bool:
+    return is_told_supervisor(template_of(state, record))
+
+
+def _is_its_turn(state: State, record: NodeRecord) -> bool:
+    """Rank 0 starts once every rank can, and the others once its address is known."""
+    if record.node.rank == 0:
+        ranks = map(state.nodes.get, state.jobs[record.job].node_ids)
+        return all(rank and set_restarts.is_ready_for(rank, record.set_restarts) for rank in ranks)
+    leader = set_restarts.leader_of(state, record)
+    return bool(
+        leader
+        and leader.node.pid
+        and (leader.node.state == node_state.STARTING or node_state.has_delivered(leader))
+    )
+
+
+def _lasting_supervisors(state: State, app: str) -> list[str]:
+    """Where more kept ones are ready than the count asks for, the oldest are about to end."""
+    addresses = supervisor_addresses(state, app)
+    members = (row.value for row in state.members_by_group[app, ROLE_SUPERVISOR].values())
+    kept = sorted(
+        (record.node.created_at.ToMilliseconds(), member.address)
+        for member in members
+        if (record := state.nodes.get(member.node_id))
+        and record.HasField("keeping")
+        and member.address in addresses
+    )
+    count = state.apps[app].supervisor.count if app in state.apps.rows else 0
+    ending = {address for _, address in kept[: -count or None]}
+    return [one for one in addresses if one not in ending] or addresses
+
+
+def _meeting_points(state: State, record: NodeRecord) -> dict[str, str]:
+    node, points = record.node, {}
+    if supervisors := _lasting_supervisors(state, node.app):
+        # Workers spread over the supervisors, and each keeps to one.
+        points["supervisor"] = max(
+            supervisors, key=lambda one: zlib.crc32(f"{node.id}{one}".encode())
+        )
+    if node.rank and (leader := set_restarts.leader_of(state, record)):
+        address = parse_address(leader.given_address)
+        points["leader_host"], points["leader_port"] = address.host, str(address.port)
+    return points

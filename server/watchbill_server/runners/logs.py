@@ -1,0 +1,107 @@
+"""Reads a node's output: from its runner while that lives, and afterwards from the store."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import AsyncGenerator, Callable
+
+from watchbill.runner.v1.runner_pb2 import LogChunk
+from watchbill.v1.cluster_pb2 import StreamLogsResponse
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.model.nodes import find_node
+from watchbill_server.records.records_pb2 import ArchivedLog, NodeRecord
+from watchbill_server.runners.log_readers import Reader
+from watchbill_server.runners.sessions import RECONNECT_PATIENCE, Runners
+from watchbill_server.store.notifier import Subscription
+from watchbill_server.store.state import ARCHIVE_PREFIX, has_ended
+from watchbill_server.store.store import Store
+
+Relay = Callable[[str, int], AsyncGenerator[StreamLogsResponse, None]]
+"""Reads from an offset through the replica at an address."""
+
+_Piece = LogChunk | StreamLogsResponse
+_LONG_POLL = 10.0
+
+
+class Logs:
+    def __init__(self, store: Store, runners: Runners) -> None:
+        self._store = store
+        self._state = store.state
+        self._runners = runners
+
+    async def read(
+        self, node_id: str, offset: int, follow: bool, relay: Relay | None
+    ) -> AsyncGenerator[StreamLogsResponse, None]:
+        """With no relay, this is itself a relayed call, and gives up if the runner is elsewhere."""
+        topics = (self._state.nodes.topic(node_id), (self._runners, node_id))
+        with (
+            self._state.notices.subscribe(*topics) as changes,
+            self._runners.log_readers.reading(node_id, offset) as reader,
+        ):
+            pieces = self._pieces(node_id, reader, changes, follow, relay)
+            async with contextlib.aclosing(pieces):
+                async for piece in pieces:
+                    # Pieces from different sources may overlap.
+                    start = max(piece.offset, reader.offset)
+                    if data := piece.data[start - piece.offset :]:
+                        reader.offset = start + len(data)
+                        yield StreamLogsResponse(data=data, offset=start)
+
+    async def _pieces(
+        self, node_id: str, reader: Reader, changes: Subscription, follow: bool, relay: Relay | None
+    ) -> AsyncGenerator[_Piece, None]:
+        deadline, end = time.monotonic() + RECONNECT_PATIENCE, math.inf
+        while reader.offset < end:
+            record = find_node(self._state, "", node_id)
+            link = self._runners.links.get(node_id)
+            if reader.saved:
+                yield reader.saved.popleft()
+            elif link and (record.runner_id or reader.offset < record.log_end):
+                wait = _LONG_POLL if follow and record.runner_id else 0
+                chunk = await link.read_log(reader.offset, wait)
+                deadline = time.monotonic() + RECONNECT_PATIENCE
+                if chunk is None:
+                    await asyncio.sleep(0)
+                    continue
+                if reader.offset < min(chunk.offset, record.log_end):
+                    # The store has the end of what the node's earlier job wrote.
+                    archived = await self._archived(record, reader.offset)
+                    if archived.offset < chunk.offset:
+                        yield archived
+                yield chunk
+                if not follow:
+                    end = min(end, chunk.end)
+            elif not record.runner_id:
+                yield await self._archived(record, reader.offset)
+                if not follow or has_ended(record.node):
+                    return
+                await changes.next()
+                deadline = time.monotonic() + RECONNECT_PATIENCE
+            elif peer := self._runners.holder_elsewhere(record):
+                if not relay:
+                    raise unreachable(node_id)
+                async with contextlib.aclosing(relay(peer, reader.offset)) as relayed:
+                    async for piece in relayed:
+                        yield piece
+                return
+            elif time.monotonic() < deadline:
+                await changes.next(timeout=0.1)
+            else:
+                raise unreachable(node_id)
+
+    async def _archived(self, record: NodeRecord, offset: int) -> StreamLogsResponse:
+        """All that the store keeps, or nothing if that ends before the offset."""
+        if offset >= record.log_end:
+            return StreamLogsResponse()
+        log = ArchivedLog.FromString(await self._store.read(ARCHIVE_PREFIX + record.node.id) or b"")
+        return StreamLogsResponse(data=log.data, offset=log.end - len(log.data))
+
+
+def unreachable(node_id: str) -> ServiceError:
+    return ServiceError(
+        Reason.RUNNER_UNREACHABLE,
+        f"The runner of the node {node_id} keeps its log, and is not in touch. "
+        "Try again; `watchbill describe` shows how the node is.",
+        node_id,
+    )

@@ -1,0 +1,31 @@
+"""Notices a frozen runner sooner than gRPC's keepalive, which is set for every kind of caller."""
+
+import asyncio
+from collections.abc import Callable
+
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.runners.stream import Link
+from watchbill_server.util.tasks import first_of
+
+_INTERVAL = 4.0
+_TIMEOUT = 8.0
+_MOST_A_SECOND = 250
+_PAST_THE_LOG = 2**62
+
+
+def interval(runners: int, *, is_supervisor: bool) -> float:
+    """Workers are probed less often on a replica that has thousands, to bound the cost."""
+    return _INTERVAL if is_supervisor else max(_INTERVAL, runners / _MOST_A_SECOND)
+
+
+async def until_unanswered(link: Link, pause: Callable[[], float]) -> None:
+    """Raises once the runner has missed a probe, which ends its stream."""
+    while True:
+        await asyncio.sleep(pause())
+        # An empty read of the log, which runners of every release answer.
+        await first_of(link.read_log(_PAST_THE_LOG, wait=0), _time_out())
+
+
+async def _time_out() -> None:
+    await asyncio.sleep(_TIMEOUT)
+    raise ServiceError(Reason.RUNNER_UNREACHABLE, "The runner missed a probe. Open a new stream.")

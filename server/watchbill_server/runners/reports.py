@@ -1,0 +1,161 @@
+"""What a runner's claim and reports mean for its node. Nothing here does I/O."""
+
+import copy
+
+from watchbill._shared import features
+from watchbill._shared.addresses import parse_address
+from watchbill._shared.placeholders import uses_port
+from watchbill.runner.v1 import runner_pb2 as pb
+from watchbill.v1.app_pb2 import Template
+from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
+from watchbill_server import limits
+from watchbill_server.model import node_state
+from watchbill_server.model.nodes import template_of, write_node
+from watchbill_server.records.records_pb2 import ArchivedLog, Cause, JobRecord, NodeRecord, Slot
+from watchbill_server.store import feature_gates
+from watchbill_server.store.state import ARCHIVE_PREFIX, State, is_slot
+from watchbill_server.store.tables import Change, Put
+
+_LONGEST_WORDS = 1000
+_DUPLICATE = "Another runner has claimed this rank, so this job is a duplicate."
+
+
+class DismissedError(Exception):
+    """The runner has nothing to run, or nothing more. The message says why."""
+
+
+def node_of_rank(state: State, tag: str, rank: int) -> NodeRecord:
+    job = state.jobs.get(tag)
+    if job is None or not 0 <= rank < len(job.node_ids):
+        raise DismissedError("This job is not on record.")
+    record = state.nodes.get(job.node_ids[rank])
+    if record is None or record.job != tag:
+        raise DismissedError("This job's node has ended.")
+    return record
+
+
+def claim(state: State, tag: str, hello: pb.Hello, now: float) -> Change:
+    """The first claim binds the job's record to one scheduler job, and the rank to one runner."""
+    if (job := state.jobs.get(tag)) and is_slot(job):
+        return _claim_slot(state, tag, hello, now)
+    record = node_of_rank(state, tag, hello.rank)
+    if record.runner_id == hello.runner_id:
+        return Change()
+    job = state.jobs[tag]
+    if record.runner_id or (job.claimed and job.job_id != hello.job_id):
+        raise DismissedError(_DUPLICATE)
+    if record.node.state != node_state.SUBMITTED:
+        raise DismissedError("This job's node was released before it started.")
+    claimed = node_state.claim(record, hello.runner_id, hello.host[:255], hello.job_id, now)
+    change = write_node(state, claimed).expect(state.jobs, tag)
+    return change if job.claimed else change.put(state.jobs, tag, _bound(job, hello))
+
+
+def _claim_slot(state: State, tag: str, hello: pb.Hello, now: float) -> Change:
+    job = state.jobs[tag]
+    if hello.rank or (job.claimed and job.slot.runner_id != hello.runner_id):
+        raise DismissedError(_DUPLICATE)
+    if job.claimed:
+        return Change()
+    bound = _bound(job, hello)
+    bound.slot.MergeFrom(Slot(runner_id=hello.runner_id, host=hello.host[:255], started_at=now))
+    bound.slot.features[:] = sorted(feature_gates.OF_RUNNERS.intersection(hello.features))
+    return Change().put(state.jobs, tag, bound)
+
+
+def _bound(job: JobRecord, hello: pb.Hello) -> JobRecord:
+    bound = copy.copy(job)
+    bound.claimed, bound.job_id = True, hello.job_id
+    bound.detail = job.detail if job.job_id == hello.job_id else ""
+    return bound
+
+
+def too_old(hello: pb.Hello, assignment: pb.Assignment) -> Cause | None:
+    """Returns why the node fails, if its runner would ignore a part of the assignment."""
+    missing = features.lacking(features.used(assignment), hello.features)
+    message = (
+        f"The runner on {hello.host[:255]} is too old for {missing}, so the command was not "
+        "started. Upgrade the watchbill that the queue's jobs run, or leave that out."
+    )
+    return Cause(reason="runner_too_old", message=message) if missing else None
+
+
+def absorb(state: State, record: NodeRecord, report: pb.Report, self_at: str, now: float) -> Change:
+    """`self_at` is where the node's program has registered itself as ready, if it has."""
+    if report.incarnation < record.node.incarnation:
+        return Change()
+    template = template_of(state, record)
+    heard = copy.copy(record)
+    node = heard.node
+    # A runner is ahead of its record only after a restore.
+    node.incarnation, node.pid = report.incarnation, report.pid
+    if node.role == ROLE_SUPERVISOR:
+        heard.steps = max(record.steps, report.steps)
+    if report.address:
+        heard.given_address = str(parse_address(report.address))
+        if has_address(template):
+            node.address = report.address
+    if node.state == node_state.STARTING:
+        if template.ready == "self" and self_at:
+            node.address = self_at
+            heard = node_state.move(heard, node_state.READY, Cause(), now)
+        elif report.was_ready or report.phase == pb.PHASE_READY:
+            heard = node_state.move(heard, node_state.READY, Cause(), now)
+        else:
+            message = _sentence(report.message or "waiting for its readiness check to pass")
+            node_state.explain(node, Cause(reason="waiting_for_ready", message=message))
+    if report.phase != pb.PHASE_ENDED:
+        return write_node(state, heard)
+    return _with_log(state, _ended(heard, report, now), report)
+
+
+def keep_last_words(state: State, record: NodeRecord, report: pb.Report) -> Change:
+    """Stores the output seen so far, in case a runner that has gone quiet never comes back."""
+    if report.incarnation != record.node.incarnation or report.log_end <= record.log_end:
+        return Change()
+    return _with_log(state, copy.copy(record), report)
+
+
+def has_address(template: Template) -> bool:
+    if template.ready == "self":
+        return False
+    return template.ready != "started" or uses_port(template.command)
+
+
+def _ended(record: NodeRecord, report: pb.Report, now: float) -> NodeRecord:
+    exit_code = report.exit_code if report.HasField("exit_code") else None
+    message = _sentence(report.message)
+    if record.node.state == node_state.STOPPING:
+        cause = node_state.cause_of(record.node)
+    elif report.reason == "terminated":
+        cause = Cause(reason=node_state.JOB_ENDED, message=f"{node_state.TERMINATED}. {message}")
+    elif report.reason == "exited" and not record.was_ready:
+        message = (
+            f"Its command exited with status {exit_code} before it was ready. "
+            "See its log, and check that the readiness check suits the command."
+        )
+        cause = Cause(reason="exited_before_ready", message=message)
+    else:
+        cause = Cause(reason=report.reason, message=message)
+    if cause.reason != node_state.JOB_ENDED:
+        return node_state.end(record, cause, now, exit_code)
+    # Only the scheduler knows whether this is a walltime, a preemption or someone's cancel.
+    stopping = copy.copy(node_state.stop(record, cause, now))
+    if exit_code is not None:
+        stopping.node.exit_code = exit_code
+    return stopping
+
+
+def _sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:_LONGEST_WORDS]}."
+
+
+def _with_log(state: State, record: NodeRecord, report: pb.Report) -> Change:
+    if report.log:
+        record.node.log_tail = report.log[-limits.LOG_TAIL_BYTES :].decode(errors="replace")
+        record.log_end = report.log_end
+    change = write_node(state, record)
+    if change.writes and report.log:
+        archive = ArchivedLog(data=report.log[-limits.ARCHIVED_LOG_BYTES :], end=report.log_end)
+        change.writes[ARCHIVE_PREFIX + record.node.id] = Put(archive.SerializeToString())
+    return change

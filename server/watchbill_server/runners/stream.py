@@ -1,0 +1,97 @@
+"""One runner's stream, and the questions that are asked of the runner over it."""
+
+import asyncio
+import contextlib
+import itertools
+import math
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+
+from watchbill.runner.v1 import runner_pb2 as pb
+from watchbill_server.store.notifier import Subscription
+from watchbill_server.store.stream_owners import runner_subject
+from watchbill_server.util.tasks import first_of
+
+Send = Callable[[pb.AttachResponse], Awaitable[None]]
+Messages = AsyncGenerator[pb.AttachRequest, None]
+
+
+class Link:
+    def __init__(self, tag: str, hello: pb.Hello, changes: Subscription) -> None:
+        self.tag = tag
+        self.hello = hello
+        self.subject = runner_subject(tag, hello.rank)
+        self.report = hello.report
+        self.changes = changes
+        self.assigned = (0, False)
+        """The incarnation last sent, and whether that was to stop it."""
+        self.assigned_at = 0
+        """The revision at which the running incarnation was sent, if that was on this stream."""
+        self.assigned_time = -math.inf
+        """When the last assignment was sent, by the monotonic clock."""
+        self.servers: list[str] = []
+        self._outbox: asyncio.Queue[pb.AttachResponse] = asyncio.Queue()
+        self._answers: dict[int, asyncio.Future[pb.AttachRequest | None]] = {}
+        self._ids = itertools.count(1)
+        self._closed = False
+
+    async def run(self, messages: Messages, send: Send) -> None:
+        """Carries messages both ways, until the runner hangs up or has been sent a dismissal.
+
+        One task does all the writing, since cancelling a write would break the whole stream.
+        """
+        try:
+            await first_of(self._listen(messages), self._speak(send))
+        finally:
+            self._closed = True
+            for answer in self._answers.values():
+                if not answer.done():
+                    answer.set_result(None)
+
+    def send(self, message: pb.AttachResponse) -> None:
+        self._outbox.put_nowait(message)
+
+    async def read_log(self, offset: int, wait: float) -> pb.LogChunk | None:
+        """None if the stream ends first."""
+        question = pb.ReadLog(id=next(self._ids), offset=offset)
+        question.wait.FromMilliseconds(int(wait * 1000))
+        answer = await self._ask(question.id, pb.AttachResponse(read_log=question))
+        return answer and answer.log_chunk
+
+    async def execute(self, command: Sequence[str]) -> AsyncGenerator[pb.ExecOutput, None]:
+        """Ends with an exit code, unless the stream ends first. Closing it ends the command."""
+        question = pb.Exec(id=next(self._ids), command=command)
+        try:
+            while answer := await self._ask(question.id, pb.AttachResponse(exec=question)):
+                question.ClearField("command")
+                yield answer.exec_output
+                if answer.exec_output.HasField("exit_code"):
+                    return
+        finally:
+            self.send(pb.AttachResponse(exec=pb.Exec(id=question.id, cancel=True)))
+
+    async def _ask(self, question_id: int, message: pb.AttachResponse) -> pb.AttachRequest | None:
+        if self._closed:
+            return None
+        self._answers[question_id] = asyncio.Future()
+        try:
+            self.send(message)
+            return await self._answers[question_id]
+        finally:
+            del self._answers[question_id]
+
+    async def _listen(self, messages: Messages) -> None:
+        # Only the task that reads a generator may close it: any other could find it still running.
+        async with contextlib.aclosing(messages):
+            async for message in messages:
+                if message.HasField("report"):
+                    self.report = message.report
+                    self.changes.mark()
+                answer = self._answers.get(message.log_chunk.id or message.exec_output.id)
+                if answer and not answer.done():
+                    answer.set_result(message)
+
+    async def _speak(self, send: Send) -> None:
+        while True:
+            await send(message := await self._outbox.get())
+            if message.HasField("dismissal"):
+                return

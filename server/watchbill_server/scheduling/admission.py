@@ -1,0 +1,106 @@
+"""Gives pending nodes their jobs, in the order asked and within each queue's totals. No I/O."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from watchbill_server.model import node_state, queues
+from watchbill_server.model.clusters import Place
+from watchbill_server.model.node_sets import ranks_a_job
+from watchbill_server.model.nodes import write_node
+from watchbill_server.records.records_pb2 import (
+    Cause,
+    JobRecord,
+    NodeRecord,
+    RequestRecord,
+)
+from watchbill_server.scheduling import node_limits, warm_slots
+from watchbill_server.store.state import State, cluster_of, request_key_of
+from watchbill_server.store.tables import Change, Row
+
+
+class Admission(NamedTuple):
+    changes: list[Change]
+    tag: str = ""
+    """The job that the last change records, if any. It is submitted once that is committed."""
+
+
+class _Applicant(NamedTuple):
+    request: RequestRecord
+    nodes: Sequence[NodeRecord]
+    """Those that would share one job."""
+
+
+def admit(
+    state: State, queue: str, place: Place, room: int, new_tag: Callable[[], str], now: float
+) -> Iterator[Admission]:
+    """Gives a queue's pending nodes warm slots, and at most `room` new jobs."""
+    _, settings = queues.settings_of(state, queue)
+    used, limit = state.usage[queue], ""
+    taken: set[str] = set()
+    fitting: dict[str, Iterator[Row[JobRecord]]] = {}
+    for request, nodes in _line(state, queue):
+        # Nobody overtakes, or a large request could wait for ever behind small ones.
+        if not limit:
+            key = request_key_of(nodes[0].node)
+            untried = fitting.setdefault(key, warm_slots.fitting(state, request, now))
+            if slot := next((one for one in untried if one.id not in taken), None):
+                taken.add(slot.id)
+                yield Admission([warm_slots.take(state, request, nodes[0], slot, now)])
+                continue
+            if room <= 0 or len(nodes) < ranks_a_job(request):
+                return
+            if (never := node_limits.why_never(state, request)) or not settings:
+                refusal = Cause(reason="submit_refused", message=never)
+                yield Admission([write_node(state, node_state.end(n, refusal, now)) for n in nodes])
+                continue
+            used = queues.add([used, queues.amounts_of(nodes[0].node, len(nodes))])
+            limit = queues.over_total(used, settings)
+        if limit:
+            yield Admission([_wait_for_quota(state, record, limit) for record in nodes])
+        else:
+            room -= 1
+            yield _record_job(state, nodes, new_tag(), cluster_of(queue), place, now)
+
+
+def _line(state: State, queue: str) -> Iterator[_Applicant]:
+    waiting = defaultdict(list)
+    for row in state.waiting_nodes[queue, node_state.PENDING].values():
+        waiting[request_key_of(row.value.node)].append(row.value)
+    for key in sorted(waiting, key=lambda key: state.requests.rows[key].created):
+        request = state.requests[key]
+        nodes = sorted(waiting[key], key=lambda record: record.index)
+        size = ranks_a_job(request)
+        if not request.ending.reason:
+            for first in range(0, len(nodes), size):
+                yield _Applicant(request, nodes[first : first + size])
+
+
+def _wait_for_quota(state: State, record: NodeRecord, limit: str) -> Change:
+    message = f"Waiting its turn for room in the queue {record.node.queue}, which has {limit}."
+    if record.concern.message == message:
+        return Change()
+    waiting = copy.copy(record)
+    waiting.concern.CopyFrom(Cause(reason="waiting_for_quota", message=message))
+    return write_node(state, waiting)
+
+
+def _record_job(
+    state: State, nodes: Sequence[NodeRecord], tag: str, cluster: str, place: Place, now: float
+) -> Admission:
+    """A large set takes several transactions. The job comes last, so it never lacks a rank."""
+    changes = [write_node(state, node_state.submit(record, tag, now)) for record in nodes]
+    first = nodes[0].node
+    job = JobRecord(
+        cluster=cluster,
+        queue=first.queue,
+        app=first.app,
+        node_ids=[record.node.id for record in nodes],
+        amounts=queues.amounts_of(first, len(nodes)),
+        created_at=now,
+        host=place.host,
+        process_space=place.process_space,
+    )
+    changes[-1].put(state.jobs, tag, job)
+    return Admission(changes, tag)

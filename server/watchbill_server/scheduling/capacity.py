@@ -1,0 +1,86 @@
+"""Whether a job fits on a scheduler's hosts. Nothing here does I/O."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from watchbill_server.drivers import Host, Job, QueueLimits
+from watchbill_server.scheduling.node_limits import Ceiling
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a scheduler has said of itself."""
+
+    hosts: Sequence[Host]
+    limits: Mapping[str, QueueLimits]
+    whole_cpus: bool
+
+    def ceilings(self, job: Job) -> Iterator[Ceiling]:
+        limits, source = self._limits(job), f"the scheduler's limit for {job.queue}"
+        sharing = min(job.per_host or 1, job.size)
+        shared = f", shared by {sharing} ranks" if sharing > 1 else ""
+        if limits.max_walltime:
+            yield Ceiling("walltime", limits.max_walltime, source)
+        if limits.max_cpu:
+            cpu = limits.max_cpu / sharing
+            yield Ceiling("cpu", (self.whole_cpus and math.floor(cpu)) or cpu, source + shared)
+        if limits.max_memory_bytes:
+            yield Ceiling("memory_bytes", limits.max_memory_bytes // sharing, source + shared)
+        if not (hosts := self._hosts(job)):
+            return
+        source = f"the most that a host of {job.queue} has{shared}"
+        cpu = max(host.total_cpu for host in hosts) / sharing
+        yield Ceiling("cpu", (self.whole_cpus and math.floor(cpu)) or cpu, source)
+        yield Ceiling("gpus", max(host.total_gpus for host in hosts) // sharing, source)
+        if all(host.total_memory_bytes for host in hosts):
+            memory = max(host.total_memory_bytes for host in hosts)
+            yield Ceiling("memory_bytes", memory // sharing, source)
+
+    def why_never(self, job: Job) -> str:
+        """With no hosts known it says nothing, and leaves the refusal to the scheduler."""
+        room = self._room(job, idle=True)
+        if room >= job.size or not self._hosts(job):
+            return ""
+        layout = f" ({job.per_host} a host)" if job.per_host else ""
+        most_hosts = self._limits(job).max_hosts
+        hosts = f"at most {most_hosts} hosts a job" if most_hosts else "all its hosts"
+        return (
+            f"count: {job.size} is over the limit of {room}, which is how many nodes of this "
+            f"size{layout} the scheduler's queue {job.queue} holds when idle, on {hosts}. "
+            "Ask for less, or use another queue."
+        )
+
+    def has_room(self, job: Job, copies: int) -> bool:
+        return self._room(job, idle=False, one_job=copies == 1) >= job.size * copies
+
+    def _room(self, job: Job, *, idle: bool, one_job: bool = True) -> int:
+        """How many ranks fit."""
+        rooms = sorted((self._room_on(host, job, idle) for host in self._hosts(job)), reverse=True)
+        rooms = rooms[: self._limits(job).max_hosts if one_job else None]
+        if not job.per_host:
+            return sum(rooms)
+        # Every host but one takes exactly per_host ranks.
+        full = sum(room >= job.per_host for room in rooms)
+        last = job.size % job.per_host
+        return full * job.per_host + (last if rooms[full:] and rooms[full] >= last else 0)
+
+    def _room_on(self, host: Host, job: Job, idle: bool) -> int:
+        if not (idle or host.available):
+            return 0
+        cpu = math.ceil(job.cpu) if self.whole_cpus else job.cpu
+        counts = [(host.total_cpu if idle else host.free_cpu) / cpu]
+        if job.memory_bytes and host.total_memory_bytes:
+            memory = host.total_memory_bytes if idle else host.free_memory_bytes
+            counts.append(memory / job.memory_bytes)
+        if job.gpus:
+            counts.append((host.total_gpus if idle else host.free_gpus) / job.gpus)
+        return math.floor(min(counts) + 1e-9)
+
+    def _hosts(self, job: Job) -> list[Host]:
+        if self._limits(job).grows:
+            return []
+        return [host for host in self.hosts if job.queue in host.queues]
+
+    def _limits(self, job: Job) -> QueueLimits:
+        return self.limits.get(job.queue, QueueLimits())

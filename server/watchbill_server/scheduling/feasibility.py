@@ -1,0 +1,162 @@
+"""Asks schedulers what they could run, and judges requests by that and by our own limits."""
+
+import asyncio
+import contextlib
+import copy
+import time
+from collections.abc import Mapping
+
+from watchbill.v1 import resource_pb2 as pb
+from watchbill_server.drivers import Driver, DriverError, Job, RefusedError
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.model import node_state, queues, requests, tags
+from watchbill_server.model.node_sets import ranks_a_job
+from watchbill_server.records.records_pb2 import RequestRecord
+from watchbill_server.scheduling import node_limits, warm_slots
+from watchbill_server.scheduling.capacity import Survey
+from watchbill_server.store.state import State, cluster_of, is_slot
+from watchbill_server.util.tasks import ignore_outcome
+
+_FRESH = 1.0
+"""Seconds for which an answer is current, so that callers cannot make us flood a scheduler."""
+_USABLE = 600.0
+_VETTING_PATIENCE = 5.0
+"""A request is recorded unvetted sooner than wait longer for a scheduler that is down."""
+_MOST_VERIFYING = 2
+_NO_TICKET = "JOB-CREDENTIAL"
+
+
+class Scout:
+    def __init__(self, state: State, drivers: Mapping[str, Driver]) -> None:
+        self._state = state
+        self._drivers = drivers
+        self._surveys: dict[str, asyncio.Task[Survey]] = {}
+        self._answered_at: dict[str, float] = {}
+        self._verifying = asyncio.Semaphore(_MOST_VERIFYING)
+
+    def knows(self, place: str) -> bool:
+        """Whether this replica's config has a cluster, or a cluster/queue."""
+        cluster, _, queue = place.partition("/")
+        driver = self._drivers.get(cluster)
+        return driver is not None and (not queue or queue in driver.site.queues)
+
+    async def survey(self, cluster: str, newer_than: float = _FRESH) -> Survey:
+        """Raises DriverError. Callers that come together share one query."""
+        task = self._surveys.get(cluster)
+        if task is None or (
+            task.done()
+            and time.monotonic() - self._answered_at[cluster]
+            > (_FRESH if task.exception() else newer_than)
+        ):
+            task = self._surveys[cluster] = asyncio.create_task(self._ask(cluster))
+            task.add_done_callback(ignore_outcome)
+        return await asyncio.shield(task)
+
+    async def vet(self, request: RequestRecord) -> None:
+        """Raises if the request could never run. With no driver here, the submit will tell."""
+        cluster = cluster_of(request.template.queue)
+        problem = node_limits.why_never(self._state, request)
+        if not problem and self.knows(request.template.queue):
+            # An old answer may let a request in. Before it refuses one, a fresh one is sought.
+            survey = None
+            for age in (_USABLE, _FRESH):
+                with contextlib.suppress(DriverError, asyncio.TimeoutError):
+                    survey = await asyncio.wait_for(self._rationed(cluster, age), _VETTING_PATIENCE)
+                if not (problem := self._why_never(request, survey)):
+                    break
+        if problem:
+            raise ServiceError(Reason.EXCEEDS_QUEUE, problem)
+
+    async def check(self, request: RequestRecord, *, coerce: bool) -> pb.CheckRequestResponse:
+        state, cluster = self._state, cluster_of(request.template.queue)
+        driver, survey, silence = self._drivers[cluster], None, ""
+        try:
+            survey = await self._rationed(cluster, _FRESH)
+        except DriverError as error:
+            silence = f"The scheduler does not answer, so its limits are not checked. {error}"
+        answer = pb.CheckRequestResponse(warnings=request.prototype.warnings)
+        if coerce:
+            limits = [*node_limits.of_queue(state, request)]
+            limits += survey.ceilings(self._job(request)) if survey else ()
+            fitted, adjustments = node_limits.coerce(request.template, limits)
+            request = copy.copy(request)
+            requests.set_template(request, fitted)
+            answer.adjustments.extend(adjustments)
+        answer.template.CopyFrom(request.template)
+        job = self._job(request)
+        with contextlib.suppress(RefusedError):
+            rendering = driver.render(job)
+            answer.submit_command[:], answer.script = rendering.command, rendering.script
+        never = node_limits.why_never(state, request) or self._why_never(request, survey)
+        if survey and not never:
+            never = await self._schedulers_refusal(driver, job)
+        later = _why_later(state, request, job, survey) or silence
+        answer.message = never or later or "There is room for it now."
+        if never:
+            answer.feasibility = pb.FEASIBILITY_NEVER
+        else:
+            answer.feasibility = pb.FEASIBILITY_LATER if later else pb.FEASIBILITY_NOW
+        return answer
+
+    async def _rationed(self, cluster: str, newer_than: float) -> Survey | None:
+        """A driver that is bound to this host does not ration it, so only our limits count."""
+        if self._drivers[cluster].host_bound:
+            return None
+        return await self.survey(cluster, newer_than)
+
+    def _why_never(self, request: RequestRecord, survey: Survey | None) -> str:
+        job = self._job(request)
+        if survey and (
+            problem := node_limits.why_over(request.template, survey.ceilings(job))
+            or survey.why_never(job)
+        ):
+            return problem
+        try:
+            self._drivers[cluster_of(request.template.queue)].render(job)
+        except RefusedError as refusal:
+            return str(refusal)
+        return ""
+
+    async def _ask(self, cluster: str) -> Survey:
+        driver = self._drivers[cluster]
+        try:
+            return Survey(await driver.hosts(), await driver.queue_limits(), driver.whole_cpus)
+        except RefusedError as error:
+            raise DriverError(str(error)) from None
+        finally:
+            self._answered_at[cluster] = time.monotonic()
+
+    async def _schedulers_refusal(self, driver: Driver, job: Job) -> str:
+        async with self._verifying:
+            try:
+                await driver.verify(job)
+            except DriverError as error:
+                if isinstance(error, RefusedError):
+                    return f"The scheduler would refuse it: {error}"
+        return ""
+
+    def _job(self, request: RequestRecord) -> Job:
+        tag = tags.new_tag(self._state.installation, cluster_of(request.template.queue))
+        return requests.job_of(request, tag, _NO_TICKET)
+
+
+def _why_later(state: State, request: RequestRecord, job: Job, survey: Survey | None) -> str:
+    name = request.template.queue
+    cluster = cluster_of(name)
+    _, queue = queues.settings_of(state, name)
+    ahead = [
+        queues.amounts_of(row.value.node, 1)
+        for row in state.waiting_nodes[name, node_state.PENDING].values()
+    ]
+    if not ahead and len(list(warm_slots.fitting(state, request, time.time()))) >= request.count:
+        return ""
+    # Warm slots would give way.
+    jobs = (row.value for row in state.jobs_by_cluster[cluster].values())
+    held = [one.amounts for one in jobs if one.queue == name and not is_slot(one)]
+    own = queues.amounts_of(request.prototype, request.count)
+    needed = queues.add([*held, *ahead, own])
+    if limit := queue and queues.over_total(needed, queue):
+        return f"It would wait for room in the queue {name}, which has {limit}."
+    if survey and not survey.has_room(job, request.count // ranks_a_job(request)):
+        return "It would wait in the scheduler, whose hosts have too little free."
+    return ""

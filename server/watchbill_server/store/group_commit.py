@@ -1,0 +1,61 @@
+"""Lets small changes share a transaction, which costs little more than one of them alone."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from watchbill_server.store.tables import Change
+from watchbill_server.util.tasks import ignore_outcome
+
+# A transaction that is full of the largest changes stays within etcd's limits.
+_MOST_CHANGES, _MOST_KEYS_EACH, _MOST_BYTES_EACH = 40, 3, 16 * 2**10
+_LULL = 0.005
+"""A transaction is sent once it is full, or nothing has joined it for so many seconds."""
+
+
+class SharedCommits:
+    """A lone change goes out at once. One that comes during another waits briefly for company.
+
+    Those in one transaction succeed or fail together, and transactions keep no order.
+    """
+
+    def __init__(self, commit: Callable[[Change], Awaitable[bool]]) -> None:
+        self._commit = commit
+        self._under_way = 0
+        self._gathering: tuple[list[Change], asyncio.Task[bool]] | None = None
+
+    async def commit(self, change: Change) -> bool:
+        self._under_way += 1
+        try:
+            if self._under_way == 1 or not _is_small(change):
+                return await self._commit(change)
+            if not self._gathering or not _fits(change, self._gathering[0]):
+                changes: list[Change] = []
+                self._gathering = changes, asyncio.create_task(self._commit_soon(changes))
+                self._gathering[1].add_done_callback(ignore_outcome)
+            changes, outcome = self._gathering
+            changes.append(change)
+            return await asyncio.shield(outcome)
+        finally:
+            self._under_way -= 1
+
+    async def _commit_soon(self, changes: list[Change]) -> bool:
+        gathered = 0
+        while gathered < len(changes) < _MOST_CHANGES:
+            gathered = len(changes)
+            await asyncio.sleep(_LULL)
+        if self._gathering and self._gathering[0] is changes:
+            self._gathering = None
+        whole = Change()
+        for change in changes:
+            whole.include(change)
+        return await self._commit(whole)
+
+
+def _is_small(change: Change) -> bool:
+    size = sum(len(put.data) for put in change.writes.values() if put)
+    return len(change.expected) <= _MOST_KEYS_EACH and size <= _MOST_BYTES_EACH
+
+
+def _fits(change: Change, others: list[Change]) -> bool:
+    keys = change.expected.keys()
+    return len(others) < _MOST_CHANGES and all(keys.isdisjoint(one.expected) for one in others)

@@ -1,0 +1,1 @@
+"""Views of the cached tables, which are updated as their rows change."""

@@ -1,0 +1,1 @@
+"""Decides which service may run the embedded etcd in a state folder."""

@@ -1,0 +1,1 @@
+"""Metrics, the log's format, and the warnings of failing loops."""

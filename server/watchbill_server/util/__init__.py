@@ -1,0 +1,1 @@
+"""Tasks, timers, files and memory limits, with nothing particular to watchbill."""

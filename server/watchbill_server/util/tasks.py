@@ -1,0 +1,140 @@
+"""Runs background tasks and loops, so that none can fail unnoticed."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import sys
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from watchbill_server.errors import StoreError
+from watchbill_server.telemetry import metrics, problems
+
+if sys.version_info >= (3, 11):
+    from asyncio import TaskGroup
+else:
+    from exceptiongroup import BaseExceptionGroup
+    from taskgroup import TaskGroup
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Work = Coroutine[Any, Any, None]
+Start = Callable[[Work], None]
+
+_FAILING_AFTER = 3.0
+"""Seconds of failures in a row after which a loop is reported."""
+_LAPSE_ALLOWANCE = 30.0
+"""Seconds that an outage takes off each timer, so that runners and clients can reconnect."""
+
+
+@contextlib.asynccontextmanager
+async def running(*works: Work) -> AsyncIterator[Start]:
+    """Runs tasks until the block ends, and gives a function that starts more.
+
+    If a task fails, the block is cancelled and raises that task's error.
+    """
+    tasks: set[asyncio.Task[None]] = set()
+    is_over = False
+
+    async def guarded(work: Work) -> None:
+        try:
+            await work
+        except asyncio.CancelledError as error:
+            # gRPC raises this for a cancelled call too, and a TaskGroup would not count it.
+            if not is_over:
+                raise RuntimeError(f"The task {work} was cancelled.") from error
+
+    def start(work: Work) -> None:
+        if is_over:
+            work.close()
+            return
+        tasks.add(task := group.create_task(guarded(work)))
+        task.add_done_callback(tasks.discard)
+        task.add_done_callback(lambda _: work.close())
+
+    try:
+        async with TaskGroup() as group:
+            try:
+                for work in works:
+                    start(work)
+                yield start
+            finally:
+                is_over = True
+                for task in tasks:
+                    task.cancel()
+    except BaseExceptionGroup as errors:
+        error = errors.exceptions[0]
+        raise error from error.__cause__
+
+
+async def first_of(*works: Coroutine[Any, Any, T]) -> T:
+    """Gives the outcome of whichever ends first, and cancels the others."""
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        # Unlike `wait`, this outlasts the tasks even if it is cancelled itself.
+        await asyncio.gather(*tasks, return_exceptions=True)
+    return next(task for task in tasks if task in done).result()
+
+
+def ignore_outcome(task: "asyncio.Future[Any]") -> None:
+    """Keeps asyncio from logging the error of a task that nobody waits for any more."""
+    if not task.cancelled():
+        task.exception()
+
+
+async def forever(name: str, step: Callable[[], Awaitable[object]], pause: float = 0) -> None:
+    """Repeats a loop's step whatever it raises, and reports the loop while it keeps failing.
+
+    `name` is a label of the metrics, so it must not come from a caller.
+    """
+    errors = metrics.LOOP_ERRORS.labels(name)
+    first_failure = last_failure = -math.inf
+    while True:
+        try:
+            await step()
+        except Exception as error:
+            errors.inc()
+            is_bug, now = not isinstance(error, StoreError), time.monotonic()
+            if now > last_failure + problems.LIFETIME:
+                first_failure = now
+                if is_bug:
+                    log.exception("The loop %r failed, and will be tried again", name)
+            last_failure = now
+            if now >= first_failure + _FAILING_AFTER:
+                problems.report(name, f"See the log: {error!r}" if is_bug else str(error))
+            await asyncio.sleep(1 if is_bug else 0.2)
+        else:
+            last_failure = -math.inf
+            problems.clear(name)
+        await asyncio.sleep(pause)
+
+
+class Stopwatch:
+    """Times conditions across the passes of a loop. One that a pass does not ask about restarts."""
+
+    def __init__(self) -> None:
+        self._now = self._step = self._lost = 0.0
+        self._before: dict[object, float] = {}
+        self._elapsed: dict[object, float] = {}
+
+    def start_pass(self, now: float, healthy_since: float) -> None:
+        """No timer counts an outage, even one that was slept through."""
+        had_outage = healthy_since > self._now
+        self._step = 0 if had_outage else now - self._now
+        self._lost = _LAPSE_ALLOWANCE if had_outage else 0
+        self._now, self._before, self._elapsed = now, self._elapsed, {}
+
+    def elapsed(self, *condition: object, paused: bool = False) -> float:
+        """For how long the condition has held, less the passes in which it was `paused`."""
+        before = self._before.get(condition)
+        total = 0 if before is None else before + (0 if paused else self._step) - self._lost
+        return self._elapsed.setdefault(condition, max(total, 0))
+
+    def since(self, *condition: object) -> float:
+        return self._now - self.elapsed(*condition)

@@ -1,0 +1,112 @@
+"""Every HTTP route, and the headers that keep other origins out."""
+
+import ipaddress
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from watchbill_server.api.services import Services
+from watchbill_server.errors import ServiceError
+from watchbill_server.store.replica_lease import Presence, out_of_touch
+from watchbill_server.store.store import Store
+from watchbill_server.web.auth import Endpoint, guarded, refusal
+from watchbill_server.web.dashboard import Dashboard
+from watchbill_server.web.node_summary import Census
+from watchbill_server.web.port import Port
+from watchbill_server.web.prometheus import Prometheus
+
+_STATIC = Path(__file__).with_name("static")
+_MEDIA_TYPES = {
+    ".css": "text/css",
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def make_site(
+    store: Store, presence: Presence, services: Services, port: Port, *, insecure: bool
+) -> ASGIApp:
+    census = Census(store.state)
+    prometheus = Prometheus(store, presence, services.watches, census)
+    dashboard = Dashboard(store, presence, census)
+
+    async def health(_: Request) -> Response:
+        return PlainTextResponse("ok\n")
+
+    async def readiness(request: Request) -> Response:
+        return await health(request) if presence.healthy else refusal(request, out_of_touch(store))
+
+    public = [
+        Route("/", _file(_STATIC / "index.html")),
+        Route("/healthz", health),
+        Route("/readyz", readiness),
+        Route("/metrics", guarded(services, prometheus.metrics, ())),
+        Route("/discovery/prometheus", guarded(services, prometheus.targets, ("app", "role"))),
+    ]
+    # These serve the dashboard alone, and may change in any release.
+    internal = [
+        *(Route(f"/internal/static/{path.name}", _file(path)) for path in _STATIC.iterdir()),
+        Route("/internal/sign-in", dashboard.sign_in, methods=["POST"]),
+        *(
+            Route(f"/internal/{answer.__name__}", guarded(services, answer, parameters))
+            for answer, parameters in dashboard.reads()
+        ),
+    ]
+    site = Starlette(routes=[*public, *internal], exception_handlers={ServiceError: refusal})
+    return _with_headers(_only_for_host(site, port.host) if insecure else site)
+
+
+def _file(path: Path) -> Endpoint:
+    async def endpoint(_: Request) -> Response:
+        return Response(path.read_bytes(), media_type=_MEDIA_TYPES.get(path.suffix))
+
+    return endpoint
+
+
+def _with_headers(site: ASGIApp) -> ASGIApp:
+    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        await site(scope, receive, send_with_headers)
+
+    return wrapped
+
+
+def _only_for_host(site: ASGIApp, host: str) -> ASGIApp:
+    """Where no token is needed, any site could read all by pointing its own name at this port."""
+    wrong_host = PlainTextResponse(f"An insecure service answers only to {host}.\n", 421)
+
+    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
+        given = Headers(scope=scope).get("host", "").lower()
+        name = given[1:].partition("]")[0] if given.startswith("[") else given.partition(":")[0]
+        is_ours = name in ("localhost", host.lower()) or _is_ip_address(name)
+        await (site if is_ours else wrong_host)(scope, receive, send)
+
+    return wrapped
+
+
+def _is_ip_address(text: str) -> bool:
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return True
