@@ -9,22 +9,22 @@ from pathlib import Path
 from benchmarks.figures import Figure
 from benchmarks.harness import Bench, Trial, seconds, wait_until
 from watchbill_server.config import load_config
-from watchbill_server.controllers.cluster.dirty_jobs import Agenda
-from watchbill_server.controllers.cluster.observed import Evidence, KnownJobs, take_poll
-from watchbill_server.controllers.cluster.plan import Rules, plan
+from watchbill_server.controllers.cluster.dirty_jobs import DirtyJobs
+from watchbill_server.controllers.cluster.observed import KnownJobs, ObservedState, take_poll
+from watchbill_server.controllers.cluster.plan import PlanConfig, plan
 from watchbill_server.drivers import Site
 from watchbill_server.model import tags
-from watchbill_server.model.clusters import Place
+from watchbill_server.model.clusters import HostAffinity
 from watchbill_server.store.connect import open_store
 from watchbill_server.store.etcd.client import Connection
 from watchbill_server.store.state import State
 from watchbill_server.testing import Service
-from watchbill_server.util.tasks import Stopwatch
+from watchbill_server.util.tasks import ConditionTimers
 
 _CONFIG = '[clusters.pretend]\ndriver = "dummy"\nhosts = 125'
-_RULES = Rules(
+_RULES = PlanConfig(
     "pretend",
-    Place(),
+    HostAffinity(),
     simulated=True,
     settle_time=2,
     lost_after=300,
@@ -51,9 +51,9 @@ def _one_pass(loop: asyncio.AbstractEventLoop, folder: Path, count: int) -> Tria
     driver = cluster.driver(Site("pretend", prefix, folder, cluster.options, cluster.queues))
 
     async def reconcile() -> None:
-        evidence = Evidence(poll=await take_poll(KnownJobs(state, "pretend"), driver))
-        every_job = Agenda(state, "pretend")
-        decided = plan(state, _RULES, evidence, every_job, Stopwatch(), str, time.time())
+        observed = ObservedState(poll=await take_poll(KnownJobs(state, "pretend"), driver))
+        every_job = DirtyJobs(state, "pretend")
+        decided = plan(state, _RULES, observed, every_job, ConditionTimers(), str, time.time())
         if decided.changes or decided.cancels:
             raise RuntimeError("The cluster had not settled.")
 

@@ -70,8 +70,8 @@ class AsyncClient:
         )
         self._connection = Connection(
             Channels(read_choices(server, token, ca, insecure, os.environ)),
-            checked("wait_for_service", arguments.patience, wait_for_service),
-            checked("outage_timeout", arguments.patience, outage_timeout),
+            checked("wait_for_service", arguments.timeout, wait_for_service),
+            checked("outage_timeout", arguments.timeout, outage_timeout),
         )
         self._dispatcher = Dispatcher(self._connection)
 

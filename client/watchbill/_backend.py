@@ -15,7 +15,7 @@ from watchbill._convert.arguments import PathText, Seconds, checked, optional
 from watchbill._errors import ClosedError, InvalidArgumentError, NotFoundError, UnavailableError
 from watchbill._handles.registration import AsyncRegistration
 from watchbill._results import NodeRole
-from watchbill._runtime.background import within
+from watchbill._runtime.background import wait_for
 from watchbill._shared.values import parse_amount, parse_memory, suggest
 
 if TYPE_CHECKING:
@@ -144,7 +144,7 @@ class ClusterBackend(AbstractClusterBackend):
         except BaseException:
             await client.close()
             raise
-        return cls(client, registration, arguments.patience(outage_timeout))
+        return cls(client, registration, arguments.timeout(outage_timeout))
 
     async def __aenter__(self) -> Self:
         return self
@@ -177,7 +177,7 @@ class ClusterBackend(AbstractClusterBackend):
         if not current.stale:
             return list(current.addresses)
         try:
-            return await within(self._outage_timeout, self._next_sure_list(not filter_ready))
+            return await wait_for(self._outage_timeout, self._next_sure_list(not filter_ready))
         except asyncio.TimeoutError:
             raise UnavailableError(
                 "the service is not sure who the supervisors are; see `watchbill status`",

@@ -14,12 +14,12 @@ async def sync():
 
 async def test_a_watch_that_falls_too_far_behind_is_ended_and_skips_nothing_silently():
     state = State()
-    watches = Watches(SimpleNamespace(state=state, sync=sync), presence="presence")
+    watches = Watches(SimpleNamespace(state=state, sync=sync), replica_lease="presence")
     async with watches.follow(["nodes"]) as rounds:
         await anext(rounds)
         for count in (limits.WATCH_BACKLOG, limits.WATCH_BACKLOG + 1):
             for number in range(count):
-                state.notices.publish("nodes", str(number))
+                state.notifier.publish("nodes", str(number))
             if count == limits.WATCH_BACKLOG:
                 assert len(await anext(rounds)) == count
         with pytest.raises(ServiceError) as raised:
@@ -29,7 +29,7 @@ async def test_a_watch_that_falls_too_far_behind_is_ended_and_skips_nothing_sile
 
 async def test_watchers_share_a_reading_and_each_ends_on_the_current_one():
     state, current, readings = State(), b"a", []
-    watches = Watches(SimpleNamespace(state=state, sync=sync), presence="presence")
+    watches = Watches(SimpleNamespace(state=state, sync=sync), replica_lease="presence")
 
     def read():
         readings.append(current)
@@ -38,7 +38,7 @@ async def test_watchers_share_a_reading_and_each_ends_on_the_current_one():
     def change_to(content):
         nonlocal current
         current = content
-        state.notices.publish("list")
+        state.notifier.publish("list")
 
     early = [watches.share("name", ["list"], read) for _ in range(3)]
     assert [await anext(one) for one in early] == [b"a"] * 3
@@ -58,4 +58,4 @@ async def test_watchers_share_a_reading_and_each_ends_on_the_current_one():
 
     for one in (*early, late):
         await one.aclose()
-    assert (watches.count, state.notices.subscribers) == (0, {})
+    assert (watches.count, state.notifier.subscribers) == (0, {})

@@ -11,19 +11,19 @@ from watchbill_server.config import LimitSettings
 from watchbill_server.controllers import garbage
 from watchbill_server.drivers import NEVER_STARTED, JobState, Observation
 from watchbill_server.model import node_state, requests
-from watchbill_server.model.clusters import Place, can_drive
-from watchbill_server.model.node_sets import ranks_a_job
+from watchbill_server.model.clusters import HostAffinity, can_lead
+from watchbill_server.model.node_sets import ranks_per_job
 from watchbill_server.model.nodes import write_node
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord, ReplicaRecord
 from watchbill_server.store.state import has_ended, request_key_of
-from watchbill_server.store.tables import Change
-from watchbill_server.util.tasks import Stopwatch
+from watchbill_server.store.tables import Txn
+from watchbill_server.util.tasks import ConditionTimers
 
 SEEDED = settings(derandomize=True, database=None, deadline=None)
 PICK = st.integers(0, 99)
 QUEUES = "ab"
 NAMES = st.sampled_from(QUEUES)
-STATES = st.sampled_from(sorted(node_state.MOVES))
+STATES = st.sampled_from(sorted(node_state.TRANSITIONS))
 
 
 def pick(items, number):
@@ -42,7 +42,7 @@ def assert_nobody_waits_in_vain(world, queue):
     pending = world.state.waiting_nodes[queue, node_state.PENDING].values()
     line = [requests_of[request_key_of(row.value.node)] for row in pending]
     if first := min(line, key=lambda row: row.created, default=None):
-        assert world.state.usage[queue].nodes + ranks_a_job(first.value) > LIMIT
+        assert world.state.usage[queue].nodes + ranks_per_job(first.value) > LIMIT
 
 
 class AnyOrderOfEvents(RuleBasedStateMachine):
@@ -80,13 +80,13 @@ class AnyOrderOfEvents(RuleBasedStateMachine):
             self.slow_poll = None
         self.world.reconcile()
 
-    @precondition(lambda self: self.world.evidence.submitting)
+    @precondition(lambda self: self.world.observed.submitting)
     @rule(
         which=PICK,
         outcome=st.sampled_from(["accepted", "unanswered", "doubled", "dropped", "refused"]),
     )
     def submit(self, which, outcome):
-        self.world.submit(pick(sorted(self.world.evidence.submitting), which), outcome)
+        self.world.submit(pick(sorted(self.world.observed.submitting), which), outcome)
 
     @precondition(lambda self: self.world.queued())
     @rule(which=PICK)
@@ -101,13 +101,13 @@ class AnyOrderOfEvents(RuleBasedStateMachine):
     @rule()
     def a_poll_begins_or_its_old_answer_arrives(self):
         if self.slow_poll:
-            self.world.evidence.poll, self.slow_poll = self.slow_poll, None
+            self.world.observed.poll, self.slow_poll = self.slow_poll, None
         else:
             self.slow_poll = self.world.begin_poll()
 
     @rule()
     def polls_fail(self):
-        self.world.evidence.poll_error = "timed out"
+        self.world.observed.poll_error = "timed out"
 
     @rule()
     def the_replica_crashes(self):
@@ -132,7 +132,7 @@ class AnyOrderOfEvents(RuleBasedStateMachine):
 
     @invariant()
     def every_node_that_is_not_ready_says_why(self):
-        for node in map(node_state.shown, self.world.nodes()):
+        for node in map(node_state.to_public, self.world.nodes()):
             assert node.state == node_state.READY or (node.reason and node.message)
 
     def teardown(self):
@@ -150,7 +150,7 @@ class AnyOrderOfEvents(RuleBasedStateMachine):
         for record in world.live_nodes():
             world.release(record)
         stopping = ReplicaRecord(clusters={"c": "f"}, stopping=True)
-        world.commit(Change().put(world.state.replicas, "r", stopping))
+        world.commit(Txn().put(world.state.replicas, "r", stopping))
         world.settle(step=RULES.settle_time)
         assert (world.scheduler, world.state.jobs.rows, world.live_nodes()) == ({}, {}, [])
 
@@ -183,7 +183,7 @@ def test_queues_take_turns_and_each_keeps_its_order(asked):
             one.node.id >= first.id for one in world.nodes() if one.node.queue == first.queue
         )
         world.reconcile()
-        assert not is_alone or world.state.nodes[first.id].job in world.evidence.submitting
+        assert not is_alone or world.state.nodes[first.id].job in world.observed.submitting
     for queue in "abc":
         line = [one for one in world.nodes() if one.node.queue == f"c/{queue}"]
         line.sort(key=lambda one: (one.node.request_id, one.index))
@@ -196,12 +196,12 @@ def test_failing_polls_write_queued_nodes_only_as_they_begin_and_end():
     world.request(2)
     for _ in range(4):
         world.reconcile()
-        for tag in list(world.evidence.submitting):
+        for tag in list(world.observed.submitting):
             world.submit(tag)
         world.poll()
     world.take_over()
     assert not world.plan().changes
-    world.evidence.poll_error = "timed out"
+    world.observed.poll_error = "timed out"
     world.reconcile()
     assert {one.concern.reason for one in world.nodes()} == {"scheduler_unreachable"}
     assert not world.plan().changes
@@ -212,7 +212,7 @@ def test_failing_polls_write_queued_nodes_only_as_they_begin_and_end():
 
 def test_a_scheduler_that_does_not_answer_ends_nothing():
     world = running_world(2)
-    world.evidence.poll_error = "timed out"
+    world.observed.poll_error = "timed out"
     for _ in range(3):
         world.now += 10 * RULES.lost_after
         world.reconcile()
@@ -224,7 +224,7 @@ def test_a_submit_that_came_to_nothing_is_tried_three_times_in_all():
     world.request()
     submits = 0
     for _ in range(20):
-        for tag in list(world.evidence.submitting):
+        for tag in list(world.observed.submitting):
             world.submit(tag, "dropped")
             submits += 1
         world.poll()
@@ -243,10 +243,10 @@ def test_a_job_that_the_scheduler_drops_is_replaced_only_if_no_runner_has_called
     world = World()
     world.request()
     for _ in range(5):
-        while not world.evidence.submitting:
+        while not world.observed.submitting:
             world.poll()
             world.reconcile()
-        world.submit(*world.evidence.submitting)
+        world.submit(*world.observed.submitting)
         drop(*world.queued())
     world.settle()
     assert [record.node.state for record in world.nodes()] == [node_state.READY]
@@ -295,11 +295,11 @@ def test_a_set_whose_recording_is_cut_short_holds_nothing_and_is_recorded_again(
 @pytest.mark.parametrize(
     ("place", "in_touch", "cancelling", "may_drive"),
     [
-        (Place("renamed", "boot-1"), True, False, True),
-        (Place("laptop", "boot-2"), False, False, True),
-        (Place("laptop", "container"), True, False, False),
-        (Place("other", "boot-3"), False, False, False),
-        (Place("other", "boot-3"), False, True, True),
+        (HostAffinity("renamed", "boot-1"), True, False, True),
+        (HostAffinity("laptop", "boot-2"), False, False, True),
+        (HostAffinity("laptop", "container"), True, False, False),
+        (HostAffinity("other", "boot-3"), False, False, False),
+        (HostAffinity("other", "boot-3"), False, True, True),
     ],
 )
 def test_local_jobs_are_judged_only_from_where_they_can_be_seen(
@@ -310,10 +310,10 @@ def test_local_jobs_are_judged_only_from_where_they_can_be_seen(
     [(tag, row)] = state.jobs.rows.items()
     job = JobRecord(host="laptop", process_space="boot-1", cancelling=cancelling)
     job.MergeFrom(row.value)
-    world.commit(Change().put(state.jobs, tag, job))
+    world.commit(Txn().put(state.jobs, tag, job))
     if not in_touch:
         world.silence(job.job_id)
-    assert can_drive(state, "c", state.clusters["c"], place) == may_drive
+    assert can_lead(state, "c", state.clusters["c"], place) == may_drive
 
 
 def test_a_dead_hosts_warm_slots_do_not_keep_its_cluster_there():
@@ -322,9 +322,9 @@ def test_a_dead_hosts_warm_slots_do_not_keep_its_cluster_there():
     [(tag, row)] = world.state.jobs.rows.items()
     job = JobRecord(host="laptop", process_space="boot-1")
     job.MergeFrom(row.value)
-    world.commit(Change().put(world.state.jobs, tag, job))
+    world.commit(Txn().put(world.state.jobs, tag, job))
     world.silence(job.job_id)
-    assert can_drive(world.state, "c", world.state.clusters["c"], Place("other", "boot-2"))
+    assert can_lead(world.state, "c", world.state.clusters["c"], HostAffinity("other", "boot-2"))
 
 
 def test_the_ended_ranks_of_a_live_set_are_not_forgotten():
@@ -340,17 +340,17 @@ def test_the_ended_ranks_of_a_live_set_are_not_forgotten():
 
 
 def test_timers_do_not_count_an_outage_and_leave_time_to_reconnect():
-    stopwatch = Stopwatch()
+    timers = ConditionTimers()
     elapsed = []
     for now, healthy_since in ((10, 0), (15, 0), (500, 499), (700, 499), (900, 899), (902, 899)):
-        stopwatch.start_pass(now, healthy_since)
-        elapsed.append(stopwatch.elapsed("silent"))
+        timers.start_pass(now, healthy_since)
+        elapsed.append(timers.elapsed("silent"))
     assert elapsed == [0, 5, 0, 200, 170, 172]
 
 
 def test_the_table_covers_every_state_and_each_can_end():
-    assert set(node_state.MOVES) == set(NodeState.values()) - {0}
-    for state, moves in node_state.MOVES.items():
+    assert set(node_state.TRANSITIONS) == set(NodeState.values()) - {0}
+    for state, moves in node_state.TRANSITIONS.items():
         assert (not moves) == has_ended(Node(state=state))
         assert not moves or node_state.FAILED in moves
 
@@ -360,12 +360,12 @@ def test_the_table_covers_every_state_and_each_can_end():
 def test_only_listed_moves_happen_and_none_runs_an_incarnation_twice(first, wanted):
     record, started = NodeRecord(node=Node(state=first)), int(first == node_state.STARTING)
     for state in wanted:
-        if state in node_state.MOVES[record.node.state]:
-            record = node_state.move(record, state, Cause(), 1)
+        if state in node_state.TRANSITIONS[record.node.state]:
+            record = node_state.transition(record, state, Cause(), 1)
             started += state == node_state.STARTING
         else:
-            with pytest.raises(node_state.IllegalMoveError):
-                node_state.move(record, state, Cause(), 1)
+            with pytest.raises(node_state.IllegalTransitionError):
+                node_state.transition(record, state, Cause(), 1)
     assert started <= 1
 
 

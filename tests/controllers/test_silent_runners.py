@@ -14,7 +14,7 @@ from watchbill_server.drivers import JobState, Observation
 from watchbill_server.membership import queries
 from watchbill_server.model import node_state
 from watchbill_server.records.records_pb2 import ReplicaRecord
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 
 def world_with_silent(count, silent):
@@ -57,7 +57,7 @@ def test_a_node_is_listed_again_when_its_runner_is_heard_and_not_for_a_new_leade
 
 def test_a_failover_unlists_nobody():
     world = world_with_silent(5, 2)
-    world.commit(Change().put(world.state.replicas, "next", ReplicaRecord()))
+    world.commit(Txn().put(world.state.replicas, "next", ReplicaRecord()))
     world.settle()
     assert listed(world) == (5, False)
 
@@ -77,11 +77,11 @@ def test_lost_after_pauses_while_the_scheduler_does_not_answer():
     world = World()
     world.request()
     world.reconcile()
-    world.submit(*world.evidence.submitting)
+    world.submit(*world.observed.submitting)
     [(job_id, seen)] = world.scheduler.items()
     world.scheduler[job_id] = Observation(seen.handle, JobState.RUNNING)
     world.settle(step=20)
-    world.evidence.poll_error = "timed out"
+    world.observed.poll_error = "timed out"
     world.now += 1000
     world.reconcile()
     world.settle(step=1)

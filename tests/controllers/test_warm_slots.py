@@ -98,7 +98,7 @@ def test_slots_give_way_to_a_node_that_waits_in_the_scheduler():
     world = warm_world()
     world.request(cpu=2)
     world.reconcile()
-    world.submit(*world.evidence.submitting)
+    world.submit(*world.observed.submitting)
     for _ in range(8):
         world.now += 10
         world.poll()
@@ -119,10 +119,10 @@ def test_slots_give_way_to_a_node_that_waits_in_the_scheduler():
 def test_only_slots_that_could_be_in_a_queued_jobs_way_give_way(wait, seconds, left):
     world = World(warm=1, queues="abc")
     world.settle()
-    world.evidence.queues_by_host = [{"c/a", "c/b"}, {"c/c"}]
+    world.observed.queues_by_host = [{"c/a", "c/b"}, {"c/c"}]
     world.request(cpu=2, queue="a")
     world.reconcile()
-    world.submit(*world.evidence.submitting)
+    world.submit(*world.observed.submitting)
     [job_id] = world.queued()
     world.scheduler[job_id] = dataclasses.replace(world.scheduler[job_id], waits_for=wait)
     world.now += seconds
@@ -147,7 +147,7 @@ def test_slots_give_way_to_a_node_that_the_schedulers_quota_refuses(then, state)
     world = warm_world()
     world.request(cpu=2)
     for _ in range(12):
-        for tag in sorted(world.evidence.submitting):
+        for tag in sorted(world.observed.submitting):
             world.submit(tag, "over quota" if world.runners else then)
         world.now += 10
         world.poll()
@@ -162,15 +162,15 @@ def test_slots_give_way_to_a_node_that_the_schedulers_quota_refuses(then, state)
 def test_a_slot_whose_runner_never_calls_is_reported_lost():
     world = World(warm=1)
     world.reconcile()
-    world.submit(*world.evidence.submitting)
+    world.submit(*world.observed.submitting)
     [(job_id, seen)] = world.scheduler.items()
     world.scheduler[job_id] = Observation(seen.handle, JobState.RUNNING)
     for _ in range(2):
         world.poll()
         world.reconcile()
     world.now += 301
-    [(_, fate)] = world.plan().lost_slots.values()
-    assert "never called" in fate.cause.message
+    [(_, outcome)] = world.plan().lost_slots.values()
+    assert "never called" in outcome.cause.message
 
 
 def test_slots_end_when_their_queue_is_idle_and_return_with_the_next_node():

@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from watchbill.runner.v1 import runner_pb2
 from watchbill.v1.app_pb2 import Template
 from watchbill_server.controllers import request_expiry
-from watchbill_server.controllers.cluster.dirty_jobs import Agenda
-from watchbill_server.controllers.cluster.observed import Evidence, Poll
-from watchbill_server.controllers.cluster.plan import Rules, is_wanted, plan
+from watchbill_server.controllers.cluster.dirty_jobs import DirtyJobs
+from watchbill_server.controllers.cluster.observed import ObservedState, Poll
+from watchbill_server.controllers.cluster.plan import PlanConfig, is_wanted, plan
 from watchbill_server.drivers import (
     DriverError,
     Handle,
@@ -19,19 +19,19 @@ from watchbill_server.drivers import (
     RefusedError,
 )
 from watchbill_server.model import node_state, requests, tags
-from watchbill_server.model.clusters import Place
+from watchbill_server.model.clusters import HostAffinity
 from watchbill_server.model.nodes import write_node
 from watchbill_server.records import records_pb2 as records
 from watchbill_server.runners import reports
 from watchbill_server.store.state import ONLY, State, has_ended, is_slot, request_key_of
 from watchbill_server.store.stream_owners import runner_subject
-from watchbill_server.store.tables import Change, batches
-from watchbill_server.util.tasks import Stopwatch
+from watchbill_server.store.tables import Txn, batches
+from watchbill_server.util.tasks import ConditionTimers
 
 LIMIT = 3
-RULES = Rules(
+RULES = PlanConfig(
     "c",
-    place=Place(),
+    place=HostAffinity(),
     simulated=False,
     settle_time=60,
     lost_after=300,
@@ -55,14 +55,14 @@ class World:
         """Ids of the jobs whose runners do nothing."""
         self.healthy_cancelled = []
         self._numbers = itertools.count(1)
-        self._term = contextlib.ExitStack()
+        self._leader = contextlib.ExitStack()
         self.take_over()
         queue = records.QueueRecord(
             total=records.Amounts(nodes=limit),
             warm=records.WarmRecord(count=warm, template=size, idle=1800),
         )
         self.commit(
-            Change()
+            Txn()
             .put(state.installations, ONLY, records.Installation(id="i", epoch="e"))
             .put(state.replicas, "r", records.ReplicaRecord(clusters={"c": "f"}))
             .put(state.clusters, "c", records.ClusterRecord(queues=dict.fromkeys(queues, queue)))
@@ -94,12 +94,14 @@ class World:
     def request(self, count=1, together=False, app="app", **asked):
         name = f"n{next(self._numbers):04}"
         template = Template(command=["work"], **asked)
-        ask = requests.Ask(app, name, count, "", template, together=together)
-        self.commit(requests.record(self.state, ask, name, "", self.now))
+        spec = requests.RequestSpec(app, name, count, "", template, together=together)
+        self.commit(requests.create_once(self.state, spec, name, "", self.now))
         while self.state.unexpanded_requests[app]:
-            self.commit(requests.expand(self.state, ask.key, self.state.requests[ask.key]))
+            self.commit(
+                requests.create_next_nodes(self.state, spec.key, self.state.requests[spec.key])
+            )
         self._serve_slots()
-        return requests.nodes_of(self.state, ask.key)
+        return requests.nodes_of(self.state, spec.key)
 
     def release(self, record):
         state, cause = self.state, node_state.RELEASED
@@ -123,36 +125,36 @@ class World:
 
     def take_over(self):
         """A new replica drives the cluster, and knows only what is stored."""
-        self.evidence, self.stopwatch = Evidence(), Stopwatch()
-        self._term.close()
-        self.agenda = self._term.enter_context(Agenda(self.state, "c").following())
+        self.observed, self.timers = ObservedState(), ConditionTimers()
+        self._leader.close()
+        self.dirty = self._leader.enter_context(DirtyJobs(self.state, "c").following())
 
     def plan(self):
         """Each plan from the agenda is held against one that looks at every job."""
-        self.stopwatch.start_pass(self.now, healthy_since=0)
-        whole = Agenda(self.state, "c")
-        whole.arrivals, first = self.agenda.arrivals, next(self._numbers)
-        decided, thorough = (self._plan(agenda, first) for agenda in (self.agenda, whole))
+        self.timers.start_pass(self.now, healthy_since=0)
+        whole = DirtyJobs(self.state, "c")
+        whole.arrivals, first = self.dirty.arrivals, next(self._numbers)
+        decided, thorough = (self._plan(dirty, first) for dirty in (self.dirty, whole))
         assert (decided.changes, decided.cancels) == (thorough.changes, thorough.cancels)
-        self.agenda.tags = decided.unsettled
+        self.dirty.tags = decided.requeue
         return decided
 
-    def _plan(self, agenda, first):
+    def _plan(self, dirty, first):
         prefix = f"{tags.tag_prefix(self.state.installation, 'c')}e-{first:06}"
         new_tags = (f"{prefix}{number:04}" for number in itertools.count())
-        agenda.hear_poll(self.evidence.poll, self.evidence.poll_error)
+        dirty.on_poll(self.observed.poll, self.observed.poll_error)
         return plan(
-            self.state, RULES, self.evidence, agenda, self.stopwatch, new_tags.__next__, self.now
+            self.state, RULES, self.observed, dirty, self.timers, new_tags.__next__, self.now
         )
 
     def reconcile(self, most_changes=None):
         """With `most_changes`, the pass is cut short there, as by a conflict."""
-        upkeep_changes = request_expiry.tend_requests(self.state, Stopwatch(), 600, self.now)
+        upkeep_changes = request_expiry.tend_requests(self.state, ConditionTimers(), 600, self.now)
         all(self.commit(batch) for batch in list(batches(upkeep_changes)))
         decided = self.plan()
         all(self.commit(batch) for batch in batches(decided.changes[:most_changes]))
         jobs = self.state.jobs
-        self.evidence.submitting |= {t: jobs[t].queue for t in decided.submits if t in jobs.rows}
+        self.observed.submitting |= {t: jobs[t].queue for t in decided.submits if t in jobs.rows}
         self._serve_slots()
         for handle, _ in decided.cancels:
             nodes = [self.state.nodes[one] for one in self.runners.get(handle.job_id, ())]
@@ -176,8 +178,8 @@ class World:
                 "dropped": DriverError,
             }
             answer = errors[outcome](outcome) if outcome in errors else answer
-        del self.evidence.submitting[tag]
-        self.evidence.submitted[tag] = answer
+        del self.observed.submitting[tag]
+        self.observed.submitted[tag] = answer
 
     def begin_poll(self):
         jobs = self.state.jobs.rows.values()
@@ -189,7 +191,7 @@ class World:
         )
 
     def poll(self):
-        self.evidence.poll, self.evidence.poll_error = self.begin_poll(), ""
+        self.observed.poll, self.observed.poll_error = self.begin_poll(), ""
 
     def start_job(self, job_id):
         handle = self.scheduler[job_id].handle
@@ -227,18 +229,18 @@ class World:
             pid=1,
             address=f"host:{handle.job_id}",
         )
-        self.commit(reports.absorb(state, record, report, "", self.now))
+        self.commit(reports.apply_report(state, record, report, "", self.now))
 
     def running_nodes(self):
         return [self.state.nodes[one] for ids in self.runners.values() for one in ids]
 
     def reconnect(self, job_id, rank=0):
         holder = f"{runner_subject(self.scheduler[job_id].handle.tag, rank)}/{job_id}"
-        self.commit(Change().put(self.state.holders, holder, records.Holder()))
+        self.commit(Txn().put(self.state.holders, holder, records.Holder()))
 
     def silence(self, job_id):
         for holder in [one for one in self.state.holders.rows if one.endswith(f"/{job_id}")]:
-            self.commit(Change().delete(self.state.holders, holder))
+            self.commit(Txn().delete(self.state.holders, holder))
 
     def end_job(self, job_id):
         if job_id in self.scheduler:
@@ -252,7 +254,7 @@ class World:
     def settle(self, step=1.0):
         """Lets everything work, for long enough that nothing is left to do."""
         for _ in range(12):
-            for tag in sorted(self.evidence.submitting):
+            for tag in sorted(self.observed.submitting):
                 self.submit(tag)
             for job_id in self.queued():
                 self.start_job(job_id)

@@ -11,7 +11,7 @@ from tests.drivers.test_manual import examples
 from watchbill_server.config import load_config
 from watchbill_server.drivers import DriverError, RefusedError, Site
 from watchbill_server.drivers.batch.files import JobFiles
-from watchbill_server.drivers.batch.shell import Pace
+from watchbill_server.drivers.batch.shell import RateLimiter
 
 each_driver = pytest.mark.parametrize("name", ["slurm", "gridengine"])
 
@@ -111,7 +111,7 @@ async def test_only_a_certain_refusal_is_one(tmp_path, then, is_refusal):
 
 
 def test_a_burst_goes_at_once_and_the_rest_at_the_rate():
-    pace = Pace(rate=2, burst=3)
+    pace = RateLimiter(rate=2, burst=3)
     assert [pace.delay(100) for _ in range(5)] == [0, 0, 0, 0.5, 1]
     assert [pace.delay(1000) for _ in range(4)] == [0, 0, 0, 0.5]
 

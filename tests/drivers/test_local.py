@@ -168,7 +168,7 @@ async def test_a_job_is_gone_only_with_its_tree(make_driver, job, scripted, tmp_
     assert tree.survivors()
     await last_observation(make_driver("after-restart"), handle)
     assert tree.survivors() == []
-    name = cgroups.name_for(local.processes.job_mark(handle.tag, handle.job_id), 0)
+    name = cgroups.name_for(local.processes.job_marker(handle.tag, handle.job_id), 0)
     assert not any(os.path.exists(f"{home.folder}/{name}") for home in cgroups.own_homes().values())
 
 

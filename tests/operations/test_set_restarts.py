@@ -8,7 +8,7 @@ import pytest
 from tests.etcd_server import EtcdServer
 from tests.support import eventually, is_running
 from watchbill import WatchbillError
-from watchbill_server.operations import nodes as allocator
+from watchbill_server.operations import nodes as operations
 from watchbill_server.store.connect import open_store
 from watchbill_server.store.etcd.client import Connection
 
@@ -90,7 +90,7 @@ async def test_a_restart_outlives_its_first_transaction_and_its_replica(own_serv
             # As for a large set, whose caller and replica die after one transaction.
             async with open_store(Connection([f"127.0.0.1:{etcd.port}"]), "watchbill/") as store:
                 seen = store.state.nodes[ranks.nodes[0].id]
-                assert await store.commit(next(allocator._restart_set(store.state, seen)))
+                assert await store.commit(next(operations._restart_set(store.state, seen)))
             ranks.until_all_but_one_wait()
             first.kill()
             for node in ranks.nodes:

@@ -9,8 +9,8 @@ from watchbill_server.errors import ServiceError
 from watchbill_server.model import leadership, queues
 from watchbill_server.records.records_pb2 import Ability, ClusterRecord, Holder, ReplicaRecord
 from watchbill_server.scheduling import leaderless
-from watchbill_server.store.tables import Change
-from watchbill_server.util.tasks import Stopwatch
+from watchbill_server.store.tables import Txn
+from watchbill_server.util.tasks import ConditionTimers
 
 OLD = "[clusters.old]\ndriver = 'dummy'\nstart_delay = '1h'\n"
 NEW = "[clusters.new]\ndriver = 'dummy'\n"
@@ -87,25 +87,25 @@ def test_running_nodes_are_stopped_by_their_runners_and_the_rest_is_forgotten(ow
 
 
 def test_a_removed_cluster_takes_requests_only_for_as_long_as_a_restart_may_take():
-    world, stopwatch = World(), Stopwatch()
+    world, timers = World(), ConditionTimers()
     state = world.state
     world.commit(
-        Change()
+        Txn()
         .put(state.replicas, "r", ReplicaRecord(clusters={"new": "f"}))
         .put(state.clusters, "new", ClusterRecord(queues=state.clusters["c"].queues))
-        .put(state.duties, leadership.cluster_duty("new"), Holder(replica="r"))
+        .put(state.leaders, leadership.cluster_role("new"), Holder(replica="r"))
     )
     for now in (1, leaderless.RESTART_PATIENCE, leaderless.RESTART_PATIENCE + 2):
         assert queues.choose_queue(state, "c", "") == "c/q"
         assert queues.choose_queue(state, "", "") == "new/q"
-        stopwatch.start_pass(now, 0)
-        for change in list(leaderless.tend(state, stopwatch)):
+        timers.start_pass(now, 0)
+        for change in list(leaderless.reconcile(state, timers)):
             world.commit(change)
     with pytest.raises(ServiceError, match="there is no queue 'c'"):
         queues.choose_queue(state, "c", "")
 
     back = ReplicaRecord(clusters={"c": "f"}, abilities={"c": Ability(ready=True)})
-    world.commit(Change().put(state.replicas, "back", back))
+    world.commit(Txn().put(state.replicas, "back", back))
     assert queues.choose_queue(state, "c", "") == "c/q"
 
 
@@ -113,5 +113,5 @@ def test_a_replica_of_the_first_release_is_a_candidate_if_it_has_the_published_s
     world = World()
     state = world.state
     assert not leadership.candidates(state, "c")
-    world.commit(Change().put(state.clusters, "c", ClusterRecord(fingerprint="f")))
+    world.commit(Txn().put(state.clusters, "c", ClusterRecord(fingerprint="f")))
     assert leadership.candidates(state, "c")

@@ -9,7 +9,7 @@ _SITE = """
 import fcntl, os, socket, sys
 socket.gethostname = lambda: os.environ["TEST_HOST"]
 if "serve" in sys.orig_argv:
-    from watchbill_server.store import ownership
+    from watchbill_server.store.state_folder import ownership
     fcntl.flock = lambda *_: None
     ownership.RENEW_EVERY, ownership.HELD_FOR, ownership.TAKEN_AFTER = 0.1, 1.5, 2.0
 """

@@ -7,7 +7,7 @@ import pytest
 from watchbill_server.records.records_pb2 import Holder
 from watchbill_server.store.connect import open_store
 from watchbill_server.store.etcd.client import Connection
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ async def store(own_etcd):
 async def append(store, row_id, text):
     def decide():
         before = store.state.holders.get(row_id) or Holder()
-        return Change().put(store.state.holders, row_id, Holder(replica=before.replica + text))
+        return Txn().put(store.state.holders, row_id, Holder(replica=before.replica + text))
 
     await store.transact(decide, shared=True)
     assert text in store.state.holders[row_id].replica

@@ -8,7 +8,7 @@ from watchbill_server.errors import Reason, StoreError
 from watchbill_server.store import store as store_module
 from watchbill_server.store.connect import open_store
 from watchbill_server.store.etcd.client import Connection, Etcd
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ async def test_listing_again_applies_only_what_has_changed(connection, monkeypat
             before_each_page(monkeypatch, until_written)
             store.etcd.move_on()
             await listing.wait()
-            change = Change().put(tokens, "changed", changed.value).delete(tokens, "deleted")
+            change = Txn().put(tokens, "changed", changed.value).delete(tokens, "deleted")
             assert await other.commit(change)
             written.set()
         await store.sync()

@@ -11,7 +11,7 @@ from watchbill_server.records.records_pb2 import Holder
 from watchbill_server.store import store as store_module
 from watchbill_server.store.connect import open_store
 from watchbill_server.store.etcd.client import Connection, Etcd
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ async def test_a_missed_create_update_or_delete_is_mended(etcd, monkeypatch, cap
     async with lossy_store(etcd, monkeypatch, 0.05) as store:
 
         async def becomes(expected):
-            rows = store.state.duties.rows
+            rows = store.state.leaders.rows
             await async_eventually(
                 lambda: {name: row.value.replica for name, row in rows.items()} == expected
             )
@@ -84,26 +84,26 @@ async def test_a_missed_create_update_or_delete_is_mended(etcd, monkeypatch, cap
 async def test_a_write_that_rests_on_a_stale_row_mends_it_at_once(etcd, monkeypatch):
     put(etcd, "lost", "old")
     async with lossy_store(etcd, monkeypatch, 600) as store:
-        duties = store.state.duties
+        leaders = store.state.leaders
         put(etcd, "lost", "new")
 
         def copy():
-            if "copy" not in duties.rows:
-                return Change().expect(duties, "lost").put(duties, "copy", duties["lost"])
+            if "copy" not in leaders.rows:
+                return Txn().expect(leaders, "lost").put(leaders, "copy", leaders["lost"])
             return None
 
         await asyncio.wait_for(store.transact(copy), 30)
-        assert duties["copy"].replica == "new"
+        assert leaders["copy"].replica == "new"
 
 
 async def test_a_conflict_that_cannot_be_mended_ends_in_an_error(etcd, monkeypatch):
     async with lossy_store(etcd, monkeypatch, 600) as store:
-        duties = store.state.duties
+        leaders = store.state.leaders
         monkeypatch.setattr(store_module, "_PATIENCE", 0.3)
-        monkeypatch.setattr(duties, "store", lambda *_: None)
+        monkeypatch.setattr(leaders, "store", lambda *_: None)
         put(etcd, "lost", "new")
         with pytest.raises(StoreError, match="behind etcd"):
-            await asyncio.wait_for(store.transact(lambda: Change().delete(duties, "lost")), 30)
+            await asyncio.wait_for(store.transact(lambda: Txn().delete(leaders, "lost")), 30)
 
 
 async def test_a_sound_mirror_is_never_listed_again_nor_checked_while_idle(
@@ -111,12 +111,12 @@ async def test_a_sound_mirror_is_never_listed_again_nor_checked_while_idle(
 ):
     etcd.ctl("put", "watchbill/private/of-a-later-release/one", "")
     async with lossy_store(etcd, monkeypatch, 0.001) as store:
-        duties = store.state.duties
+        leaders = store.state.leaders
         etcd.ctl("put", "watchbill/members/malformed", "{")
         etcd.ctl("del", "watchbill/private/of-a-later-release/one")
         for number in range(100):
-            change = Change().put(duties, str(number % 7), Holder())
-            assert await store.commit(change.delete(duties, str(number % 5 + 3)))
+            change = Txn().put(leaders, str(number % 7), Holder())
+            assert await store.commit(change.delete(leaders, str(number % 5 + 3)))
         etcd.ctl("put", "neighbour", "")
         await store.sync()
         await async_eventually(lambda: ranges[-1].get("revision") == store.state.revision)

@@ -3,7 +3,7 @@ from watchbill_server.controllers import request_expiry
 from watchbill_server.model import node_state as lifecycle
 from watchbill_server.records.records_pb2 import Installation, NodeRecord, RequestRecord
 from watchbill_server.store.state import ONLY, State
-from watchbill_server.util.tasks import Stopwatch
+from watchbill_server.util.tasks import ConditionTimers
 
 
 def test_a_new_epoch_starts_nothing_twice_and_times_out_nothing_that_may_be_ready():
@@ -27,5 +27,5 @@ def test_a_new_epoch_starts_nothing_twice_and_times_out_nothing_that_may_be_read
 
     assert state.nodes["waiting"].node.reason == "restored"
     assert state.nodes["starting"].node.state == lifecycle.STARTING
-    assert not list(request_expiry.tend_requests(state, Stopwatch(), 600, now=200))
+    assert not list(request_expiry.tend_requests(state, ConditionTimers(), 600, now=200))
     assert not list(request_expiry.begin_epoch(state, "new", now=200))

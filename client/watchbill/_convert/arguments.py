@@ -73,7 +73,7 @@ def seconds(value: Any) -> float:
     return float(value) if is_small else parse_duration(value)
 
 
-def patience(value: Any) -> float:
+def timeout(value: Any) -> float:
     """Seconds, where 0 and infinity make sense too."""
     return float(value) if value in (0, math.inf) else seconds(value)
 

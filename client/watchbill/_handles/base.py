@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 from watchbill._errors import ClosedError
-from watchbill._runtime.background import has_stopped, in_background, to_the_end, within
+from watchbill._runtime.background import has_stopped, in_background, shielded, wait_for
 from watchbill._transport.connection import Connection, without_hiding
 
 HandleT = TypeVar("HandleT", bound="Handle")
@@ -40,7 +40,7 @@ class Handle(abc.ABC):
     async def close(self) -> None:
         """Closing twice does no harm."""
         if not has_stopped():
-            await to_the_end(self._close_once())
+            await shielded(self._close_once())
 
     async def _open_once(self) -> None:
         if self._closing:
@@ -87,7 +87,7 @@ class Changes:
         """Returns whether the condition came true in time."""
         with contextlib.suppress(asyncio.TimeoutError):
             if not condition():
-                await within(seconds, self._until(condition))
+                await wait_for(seconds, self._until(condition))
         return bool(condition())
 
     async def _until(self, condition: Callable[[], object]) -> None:

@@ -15,7 +15,7 @@ Callback = Callable[[Event], object]
 _LONGEST_BACKLOG = 10_000
 
 
-class Lane:
+class CallbackWorker:
     """A daemon thread, so that a callback that hangs does not keep Python from exiting."""
 
     def __init__(self, callback: Callback, loop: asyncio.AbstractEventLoop | None) -> None:

@@ -10,10 +10,10 @@ from watchbill import _errors as errors
 from watchbill._convert import arguments
 from watchbill._event_kinds import KINDS, doubt_about
 from watchbill._handles.base import Changes
-from watchbill._handles.callback_worker import Callback, Lane
+from watchbill._handles.callback_worker import Callback, CallbackWorker
 from watchbill._operations import events
 from watchbill._results import Event
-from watchbill._runtime.background import Errand, in_background, within
+from watchbill._runtime.background import BackgroundTask, in_background, wait_for
 from watchbill._transport.connection import Connection, log
 from watchbill.v1 import event_pb2
 
@@ -30,8 +30,8 @@ class Dispatcher:
         self._connection = connection
         self._lock = threading.Lock()
         # Replaced whole, never changed, since the background loop reads it.
-        self._lanes: dict[str, list[Lane]] = {}
-        self._errand: Errand[None] | None = None
+        self._lanes: dict[str, list[CallbackWorker]] = {}
+        self._errand: BackgroundTask[None] | None = None
         self._cursor = ""
         self._changes = Changes()
 
@@ -41,11 +41,11 @@ class Dispatcher:
         with self._lock:
             if self._errand is None or self._errand.outcome.done():
                 self._connection.attach(self.close)
-                self._errand = Errand(self._run(events.mark_now(self._connection)))
+                self._errand = BackgroundTask(self._run(events.mark_now(self._connection)))
             for callback in callbacks:
                 # One lane for all its kinds keeps a callback's events in order.
                 known = (lane for lane in self._all_lanes() if lane.callback == callback)
-                lane = next(known, None) or Lane(callback, loop)
+                lane = next(known, None) or CallbackWorker(callback, loop)
                 self._lanes = self._lanes | {kind: [*self._lanes.get(kind, ()), lane]}
 
     def clear(self, kind: str) -> None:
@@ -59,7 +59,7 @@ class Dispatcher:
         """Gives the callbacks a moment to hear of all that has happened so far."""
         if self._lanes:
             with contextlib.suppress(errors.WatchbillError, asyncio.TimeoutError):
-                await in_background(within(_FLUSH_SECONDS, self._catch_up()))
+                await in_background(wait_for(_FLUSH_SECONDS, self._catch_up()))
 
     async def close(self) -> None:
         await self.flush()
@@ -70,14 +70,14 @@ class Dispatcher:
         for kind in self._lanes:
             self.clear(kind)
 
-    def _all_lanes(self) -> set[Lane]:
+    def _all_lanes(self) -> set[CallbackWorker]:
         return {lane for lanes in self._lanes.values() for lane in lanes}
 
     async def _catch_up(self) -> None:
         goal = await events.newest_cursor(self._connection)
         await self._changes.until(lambda: self._cursor >= goal)
 
-    async def _run(self, start: Errand[str]) -> None:
+    async def _run(self, start: BackgroundTask[str]) -> None:
         while True:
             try:
                 await start.ended()

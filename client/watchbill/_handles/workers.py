@@ -15,7 +15,7 @@ from watchbill._operations.watches import updates
 from watchbill._results import Node, NodeState, NodeUpdate
 from watchbill._runtime.background import in_background, stop
 from watchbill._shared.values import format_duration
-from watchbill._transport.connection import Connection, Gap, check_size, log
+from watchbill._transport.connection import Connection, Reconnected, check_size, log
 from watchbill.v1 import cluster_pb2
 
 
@@ -33,7 +33,7 @@ class AsyncHold(Handle):
         self._holder: asyncio.Task[None] | None = None
 
     async def _open(self) -> None:
-        while isinstance(await anext(self._stream), Gap):
+        while isinstance(await anext(self._stream), Reconnected):
             pass
         self._holder = asyncio.create_task(self._hold(self._stream))
 

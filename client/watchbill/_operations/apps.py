@@ -10,9 +10,9 @@ from watchbill._convert import arguments
 from watchbill._convert.arguments import checked
 from watchbill._convert.decode import decode
 from watchbill._convert.template_fields import template_fields
-from watchbill._operations.requests import OnChange, Progress, notify
+from watchbill._operations.requests import ChangeReporter, OnChange, notify
 from watchbill._results import App, Node, TemplateStatus
-from watchbill._runtime.background import within
+from watchbill._runtime.background import wait_for
 from watchbill._shared.values import format_duration
 from watchbill._transport.connection import Connection
 from watchbill.v1 import app_pb2, cluster_pb2
@@ -51,15 +51,15 @@ async def wait(
             await notify(on_change, node)
 
     watch = cluster_pb2.WatchNodesRequest(app=app)
-    progress = Progress(connection, watch, on_kept_change if on_change else None)
+    progress = ChangeReporter(connection, watch, on_kept_change if on_change else None)
     try:
-        response = await within(seconds, progress.during(app_pb2.WaitAppRequest(app=app)))
+        response = await wait_for(seconds, progress.during(app_pb2.WaitAppRequest(app=app)))
     except asyncio.TimeoutError as error:
         if seconds is None or isinstance(error, errors.WatchbillError):
             raise
         causes = "the service does not answer"
         with contextlib.suppress(errors.WatchbillError, asyncio.TimeoutError):
-            statuses = (await within(_LAST_LOOK_SECONDS, get(connection, app))).statuses
+            statuses = (await wait_for(_LAST_LOOK_SECONDS, get(connection, app))).statuses
             causes = "; ".join(map(summary, statuses))
         raise errors.TimedOutError(
             f"the app {app} is not up after {format_duration(seconds)} ({causes}), and goes on "

@@ -6,8 +6,8 @@ from contextlib import aclosing
 
 from watchbill._convert.decode import decode
 from watchbill._results import Event
-from watchbill._runtime.background import Errand
-from watchbill._transport.connection import Connection, Gap
+from watchbill._runtime.background import BackgroundTask
+from watchbill._transport.connection import Connection, Reconnected
 from watchbill.v1 import event_pb2
 
 
@@ -18,7 +18,7 @@ async def newest_cursor(connection: Connection) -> str:
     return request.after
 
 
-def mark_now(connection: Connection) -> Errand[str]:
+def mark_now(connection: Connection) -> BackgroundTask[str]:
     """Asks for the newest cursor at once, so that whatever this client does next comes after it."""
     return connection.before_later_calls(newest_cursor(connection))
 
@@ -31,13 +31,13 @@ async def pages(
     stream = connection.stream(request, endless=follow, patience=math.inf if follow else None)
     async with aclosing(stream) as responses:
         async for response in responses:
-            if not isinstance(response, Gap):
+            if not isinstance(response, Reconnected):
                 request.after, request.from_now = response.cursor, False
                 yield [decode(Event, event) for event in response.events]
 
 
 async def one_by_one(
-    connection: Connection, request: event_pb2.WatchEventsRequest, start: Errand[str] | None
+    connection: Connection, request: event_pb2.WatchEventsRequest, start: BackgroundTask[str] | None
 ) -> AsyncGenerator[Event, None]:
     if start:
         await start.ended()

@@ -7,9 +7,9 @@ from collections.abc import AsyncGenerator
 
 from watchbill import _errors as errors
 from watchbill._convert.decode import decode
-from watchbill._operations.requests import OnChange, Progress
+from watchbill._operations.requests import ChangeReporter, OnChange
 from watchbill._results import CommandOutput, NodeSet
-from watchbill._runtime.background import within
+from watchbill._runtime.background import wait_for
 from watchbill._shared.values import format_duration
 from watchbill._transport.connection import Connection, add_to_message
 from watchbill.v1 import cluster_pb2, node_set_pb2
@@ -32,14 +32,14 @@ async def wait(
     watch = cluster_pb2.WatchNodesRequest(
         app=known.app, request_id=known.request_id, include_ended=True
     )
-    progress = Progress(connection, watch, on_change)
+    progress = ChangeReporter(connection, watch, on_change)
     try:
-        response = await within(seconds, progress.during(request))
+        response = await wait_for(seconds, progress.during(request))
     except asyncio.TimeoutError as error:
         if seconds is None or isinstance(error, errors.WatchbillError):
             raise
         with contextlib.suppress(errors.WatchbillError, asyncio.TimeoutError):
-            known = await within(_LAST_LOOK_SECONDS, get(connection, known.app, known.id))
+            known = await wait_for(_LAST_LOOK_SECONDS, get(connection, known.app, known.id))
         goal = "complete" if request.until_complete else "ready"
         raise errors.TimedOutError(
             f"the set {known.id} is not {goal} after {format_duration(seconds)} "

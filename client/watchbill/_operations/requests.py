@@ -11,7 +11,7 @@ from watchbill import _errors as errors
 from watchbill._convert.decode import decode
 from watchbill._operations.watches import updates
 from watchbill._results import Node, NodeUpdate
-from watchbill._runtime.background import stop, to_the_end, within
+from watchbill._runtime.background import shielded, stop, wait_for
 from watchbill._transport.connection import Connection, add_to_message, without_hiding
 from watchbill.v1 import cluster_pb2
 
@@ -39,13 +39,13 @@ async def ready_node(
     patience: float = math.inf,
 ) -> Node:
     """Makes a call that returns once its node is ready, and reports the node's progress."""
-    progress = Progress(connection, watch, on_change)
+    progress = ChangeReporter(connection, watch, on_change)
     node = decode(Node, (await progress.during(request, patience)).node)
     await progress.report(node)
     return node
 
 
-class Progress:
+class ChangeReporter:
     """Gives `on_change` each watched node that differs from when it was last given."""
 
     def __init__(
@@ -115,7 +115,7 @@ async def released_if_abandoned(connection: Connection, request: Any) -> AsyncIt
     except GeneratorExit:
         raise
     except BaseException as error:
-        await to_the_end(_abandon(connection, app, request_id, error))
+        await shielded(_abandon(connection, app, request_id, error))
         raise
 
 
@@ -132,7 +132,7 @@ async def release_request(
         return []
     request = cluster_pb2.ReleaseWorkerRequest(app=app, request_id=request_id, no_wait=True)
     try:
-        response = await within(_RELEASE_SECONDS, connection.call(request))
+        response = await wait_for(_RELEASE_SECONDS, connection.call(request))
     except (errors.WatchbillError, asyncio.TimeoutError) as error:
         raise errors.UnavailableError(
             f"could not release request {request_id} of app {app} "
@@ -142,7 +142,7 @@ async def release_request(
         ) from None
     request.no_wait = False
     with contextlib.suppress(errors.WatchbillError, asyncio.TimeoutError):
-        response = await within(stop_seconds, connection.call(request, slow=True))
+        response = await wait_for(stop_seconds, connection.call(request, slow=True))
     return [decode(Node, node) for node in response.nodes]
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from watchbill._convert.decode import decode
 from watchbill._results import LogChunk, MemberUpdate, NodeUpdate, Supervisors
-from watchbill._transport.connection import Connection, Gap
+from watchbill._transport.connection import Connection, Reconnected
 from watchbill.v1 import cluster_pb2
 
 UpdateT = TypeVar("UpdateT", MemberUpdate, NodeUpdate)
@@ -20,7 +20,7 @@ async def supervisor_lists(
     last: Supervisors | None = None
     async with aclosing(connection.stream(request, endless=True)) as responses:
         async for response in responses:
-            if not isinstance(response, Gap):
+            if not isinstance(response, Reconnected):
                 current = decode(Supervisors, response)
                 if last and current.stale and current.revision < last.revision:
                     current = dataclasses.replace(last, stale=True)
@@ -42,7 +42,7 @@ async def updates(
     last: Any = None
     async with aclosing(connection.stream(request, endless=True)) as responses:
         async for response in responses:
-            if isinstance(response, Gap):
+            if isinstance(response, Reconnected):
                 whole = None
                 if response.is_outage and last is not None and not last.stale:
                     last = type(last)(revision=last.revision, stale=True)
@@ -72,7 +72,7 @@ async def log_chunks(
     stream = connection.stream(request, endless=False, patience=patience)
     async with aclosing(stream) as responses:
         async for response in responses:
-            if not isinstance(response, Gap):
+            if not isinstance(response, Reconnected):
                 request.offset = response.offset + len(response.data)
                 if response.data:
                     yield decode(LogChunk, response)

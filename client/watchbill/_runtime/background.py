@@ -33,7 +33,7 @@ _tasks: set[asyncio.Task[Any]] = set()
 _pid = 0
 
 
-class Errand(Generic[T]):
+class BackgroundTask(Generic[T]):
     """A coroutine running in the background. `outcome` is set only once it has cleaned up."""
 
     def __init__(self, work: Coroutine[Any, Any, T]) -> None:
@@ -82,7 +82,7 @@ async def in_background(work: Coroutine[Any, Any, T]) -> T:
     """Awaits `work` there. Cancellation reaches it, and waits for its clean-up."""
     if threading.current_thread() is _thread and os.getpid() == _pid:
         return await work
-    errand = Errand(work)
+    errand = BackgroundTask(work)
     try:
         await errand.ended()
     except asyncio.CancelledError:
@@ -92,9 +92,9 @@ async def in_background(work: Coroutine[Any, Any, T]) -> T:
     return errand.outcome.result()
 
 
-async def to_the_end(work: Coroutine[Any, Any, T]) -> T:
+async def shielded(work: Coroutine[Any, Any, T]) -> T:
     """Awaits `work` there. It goes on even if the caller is cancelled."""
-    errand = Errand(work)
+    errand = BackgroundTask(work)
     await errand.ended()
     return errand.outcome.result()
 
@@ -120,7 +120,7 @@ async def finish(items: AsyncGenerator[Any, None]) -> None:
     await items.aclose()
 
 
-async def within(seconds: float | None, work: Coroutine[Any, Any, T]) -> T:
+async def wait_for(seconds: float | None, work: Coroutine[Any, Any, T]) -> T:
     """asyncio.wait_for, which before Python 3.12 may swallow a cancellation."""
     task = asyncio.ensure_future(work)
     try:
@@ -189,7 +189,7 @@ def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
 
 async def _close_all() -> None:
     with contextlib.suppress(asyncio.TimeoutError):
-        await within(_EXIT_SECONDS, _run_closers())
+        await wait_for(_EXIT_SECONDS, _run_closers())
 
 
 async def _run_closers() -> None:
@@ -202,6 +202,6 @@ def _shut_down() -> None:
     if _loop is None or _thread is None or not is_running():
         return
     with contextlib.suppress(KeyboardInterrupt):
-        concurrent.futures.wait([Errand(_close_all()).outcome], _EXIT_SECONDS + 1)
+        concurrent.futures.wait([BackgroundTask(_close_all()).outcome], _EXIT_SECONDS + 1)
     _loop.call_soon_threadsafe(_loop.stop)
     _thread.join(1)

@@ -9,7 +9,7 @@ import queue
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from watchbill._runtime.background import Errand, has_stopped, stop, take_one
+from watchbill._runtime.background import BackgroundTask, has_stopped, stop, take_one
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -38,7 +38,7 @@ def block_on(function: Callable[..., Coroutine[Any, Any, T]], /, *args: Any, **k
     on_change: Any = kwargs.get("on_change")
     if on_change is not None:
         kwargs["on_change"] = post
-    errand = Errand(function(*args, **kwargs))
+    errand = BackgroundTask(function(*args, **kwargs))
     try:
         errand.outcome.add_done_callback(lambda _: inbox.put(None))
         while delivery := inbox.get():

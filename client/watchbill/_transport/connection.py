@@ -16,7 +16,7 @@ from google.protobuf.message import Message
 
 from watchbill import _errors as errors
 from watchbill._runtime import background
-from watchbill._runtime.background import Closer, Errand, from_background, in_background
+from watchbill._runtime.background import BackgroundTask, Closer, from_background, in_background
 from watchbill._shared import address_space
 from watchbill._transport.channels import Channel, Channels, closed_error
 
@@ -39,7 +39,7 @@ class Connection:
         self.wait_for_service = wait_for_service
         self.outage_timeout = outage_timeout
         self._closers: set[Closer] = set()
-        self._precedents: set[Errand[Any]] = set()
+        self._precedents: set[BackgroundTask[Any]] = set()
         weakref.finalize(self, _close_forgotten, channels).atexit = False
 
     def attach(self, close: Closer) -> None:
@@ -51,9 +51,9 @@ class Connection:
         self._closers.discard(close)
         background.closers.discard(close)
 
-    def before_later_calls(self, work: Coroutine[Any, Any, T]) -> Errand[T]:
+    def before_later_calls(self, work: Coroutine[Any, Any, T]) -> BackgroundTask[T]:
         """Starts `work`, which must make no `call` itself. Every call waits for its end."""
-        self._precedents.add(errand := Errand(work))
+        self._precedents.add(errand := BackgroundTask(work))
         errand.outcome.add_done_callback(lambda _: self._precedents.discard(errand))
         return errand
 
@@ -62,7 +62,7 @@ class Connection:
 
     async def close(self) -> None:
         if background.is_running():
-            await background.to_the_end(self._close())
+            await background.shielded(self._close())
         self.channels.is_closed = True
 
     async def _close(self) -> None:
@@ -140,15 +140,15 @@ class Connection:
                 raise stream_ended()
             except errors.WatchbillError as error:
                 await retries.after(error)
-            yield Gap(is_outage=retries.rounds > 0)
+            yield Reconnected(is_outage=retries.rounds > 0)
 
 
 def _close_forgotten(channels: Channels) -> None:
     if background.is_running() and not channels.is_closed:
-        Errand(channels.close())
+        BackgroundTask(channels.close())
 
 
-class Gap:
+class Reconnected:
     """Where a stream broke. It is an outage once every replica has been tried."""
 
     def __init__(self, *, is_outage: bool) -> None:

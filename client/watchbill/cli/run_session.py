@@ -14,7 +14,7 @@ from watchbill._errors import DisplacedError, WatchbillError
 from watchbill._handles.registration import AsyncRegistration
 from watchbill._shared.addresses import parse_address
 from watchbill.cli.output.text import remark
-from watchbill.cli.run_shim import STOP_GRACE, Guard, passed_on_signals
+from watchbill.cli.run_shim import STOP_GRACE, RunShim, passed_on_signals
 from watchbill.runner import readiness
 
 # Many servers reload on SIGHUP or dump their stacks on SIGQUIT, and carry on.
@@ -55,7 +55,7 @@ def say(text: str) -> None:
 
 
 async def attend(
-    guard: Guard,
+    guard: RunShim,
     command: Sequence[str],
     env: Mapping[str, str],
     registration: AsyncRegistration | None,
@@ -85,7 +85,7 @@ async def attend(
 
 
 class _Member:
-    def __init__(self, registration: AsyncRegistration, check: str, guard: Guard) -> None:
+    def __init__(self, registration: AsyncRegistration, check: str, guard: RunShim) -> None:
         self.is_displaced = False
         self._registration, self._guard = registration, guard
         self._is_draining = False
@@ -140,7 +140,7 @@ class _Member:
             say(f"{address} is no longer registered, and its command keeps running: {error}")
 
 
-async def _pass_on(signals: asyncio.Queue[int], guard: Guard, member: _Member | None) -> None:
+async def _pass_on(signals: asyncio.Queue[int], guard: RunShim, member: _Member | None) -> None:
     while True:
         number = await signals.get()
         if member and number in _DRAINING_SIGNALS:

@@ -26,7 +26,7 @@ def passed_on_signals() -> list[int]:
     return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
 
 
-class Guard:
+class RunShim:
     """The side of `run`. Making one forks, so it comes before any thread or connection."""
 
     def __init__(self) -> None:

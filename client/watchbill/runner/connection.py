@@ -41,7 +41,7 @@ class StreamEnded:
     """Comes after all that a stream brought, and before anything from the next."""
 
 
-class Link:
+class ServiceConnection:
     def __init__(
         self, ticket: pb.Ticket, hello: pb.Hello, deliver: Callable[[Received | StreamEnded], None]
     ) -> None:

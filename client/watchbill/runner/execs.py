@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from watchbill.runner.log_buffer import LARGEST_CHUNK
 from watchbill.runner.process.exec_shim import NOT_RUNNING, Pipes
-from watchbill.runner.process.shim import Keeper
+from watchbill.runner.process.shim import ShimClient
 from watchbill.runner.v1 import runner_pb2 as pb
 
 _MOST_AT_ONCE = 64
@@ -38,7 +38,7 @@ class _Exec:
 
 
 class Execs:
-    def __init__(self, keeper: Keeper, fill: Callable[[list[str]], list[str] | None]) -> None:
+    def __init__(self, keeper: ShimClient, fill: Callable[[list[str]], list[str] | None]) -> None:
         """`fill` replaces placeholders, or gives None while no incarnation runs."""
         self._keeper, self._fill = keeper, fill
         self._open: dict[int, _Exec] = {}

@@ -6,36 +6,38 @@ import sys
 from typing import NamedTuple
 
 
-class Ending(NamedTuple):
+class ExitReason(NamedTuple):
     reason: str
     message: str
 
 
-STOPPED = Ending("stopped", "the command was stopped as asked")
+STOPPED = ExitReason("stopped", "the command was stopped as asked")
 
 
-def terminated(cause: str) -> Ending:
-    return Ending("terminated", f"the command was stopped because {cause}")
+def terminated(cause: str) -> ExitReason:
+    return ExitReason("terminated", f"the command was stopped because {cause}")
 
 
-def out_of_time(walltime: float) -> Ending:
-    return Ending(
+def out_of_time(walltime: float) -> ExitReason:
+    return ExitReason(
         "walltime", f"the command reached its walltime of {walltime:g} s; ask for a longer one"
     )
 
 
-def of_itself(returncode: int, *, out_of_memory: bool, memory_limit_bytes: int) -> Ending:
+def of_itself(returncode: int, *, out_of_memory: bool, memory_limit_bytes: int) -> ExitReason:
     """`returncode` is negative for a signal. A command that copes with an OOM kill may exit 0."""
     if out_of_memory and returncode != 0:
         limit = f", with a limit of {memory_limit_bytes / 2**20:.0f} MiB" * bool(memory_limit_bytes)
-        return Ending("out_of_memory", f"the command ran out of memory{limit}; ask for more memory")
+        return ExitReason(
+            "out_of_memory", f"the command ran out of memory{limit}; ask for more memory"
+        )
     if returncode < 0:
-        return Ending("signaled", f"the command was ended by {signal_name(-returncode)}")
-    return Ending("exited", f"the command exited with code {returncode}")
+        return ExitReason("signaled", f"the command was ended by {signal_name(-returncode)}")
+    return ExitReason("exited", f"the command exited with code {returncode}")
 
 
-def in_prelude(line: str, code: int) -> Ending:
-    return Ending(
+def in_prelude(line: str, code: int) -> ExitReason:
+    return ExitReason(
         "setup_failed", f"{line} exited with code {code}, so the command was not run; see its log"
     )
 

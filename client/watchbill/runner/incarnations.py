@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from watchbill._shared.addresses import Address
 from watchbill._shared.placeholders import fill_placeholders
 from watchbill.runner import exit_reasons, readiness
-from watchbill.runner.connection import Link
+from watchbill.runner.connection import ServiceConnection
 from watchbill.runner.launch_spec import Preparer, placeholders_of, stop_grace
-from watchbill.runner.log_buffer import Log
-from watchbill.runner.process.shim import Keeper
+from watchbill.runner.log_buffer import LogBuffer
+from watchbill.runner.process.shim import ShimClient
 from watchbill.runner.process.spawn import StartError
-from watchbill.runner.setup_script import Prelude
+from watchbill.runner.setup_script import SetupScript
 from watchbill.runner.v1 import runner_pb2 as pb
 
 _SETTLE_SECONDS = 0.5
@@ -32,10 +32,10 @@ class _Run:
         self.assignment, self.address = assignment, address
         self.walltime = assignment.walltime.ToNanoseconds() / 1e9
         self.deadline = time.monotonic() + self.walltime if self.walltime else None
-        self.ending: exit_reasons.Ending | None = None
+        self.ending: exit_reasons.ExitReason | None = None
         """Why we are stopping it, if we are."""
         self.is_over = threading.Event()
-        self.prelude = Prelude(assignment)
+        self.prelude = SetupScript(assignment)
         self.is_awaited = False
         """Whether its command has begun, and with it the readiness check."""
 
@@ -43,10 +43,10 @@ class _Run:
 class Incarnations:
     def __init__(
         self,
-        keeper: Keeper,
+        keeper: ShimClient,
         preparer: Preparer,
-        link: Link,
-        log: Log,
+        link: ServiceConnection,
+        log: LogBuffer,
         deliver: Callable[[Probed], None],
     ) -> None:
         self._keeper, self._preparer, self._link = keeper, preparer, link
@@ -90,7 +90,7 @@ class Incarnations:
         self._stop(exit_reasons.STOPPED, stop_grace(assignment))
         self._advance()
 
-    def shut_down(self, ending: exit_reasons.Ending) -> None:
+    def shut_down(self, ending: exit_reasons.ExitReason) -> None:
         """Stops what runs. What was to follow it is reported as ended, without being started."""
         if self._run and self._next and not self._next.stop:
             self._next.stop, self._run.ending = True, ending
@@ -109,7 +109,7 @@ class Incarnations:
                 self.report.phase, self.report.pid = pb.PHASE_STARTED, pid
                 self.hear_steps()
             case ("failed", message, exit_code):
-                self._ended(exit_reasons.Ending("start_failed", message), exit_code)
+                self._ended(exit_reasons.ExitReason("start_failed", message), exit_code)
             case ("ended", returncode, was_stopped, out_of_memory):
                 self.hear_steps()
                 ending = exit_reasons.of_itself(
@@ -152,13 +152,13 @@ class Incarnations:
             awaited = readiness.awaited(run.assignment.ready, run.address)
             self.report.message = f"{awaited} (last try: {probed.obstacle})"
 
-    def _stop(self, ending: exit_reasons.Ending, grace: float | None = None) -> None:
+    def _stop(self, ending: exit_reasons.ExitReason, grace: float | None = None) -> None:
         if self._run and not self._run.ending:
             self._run.ending, self._run.deadline = ending, None
             self._run.is_over.set()
             self._keeper.stop(grace)
 
-    def _advance(self, last_ending: exit_reasons.Ending = exit_reasons.STOPPED) -> None:
+    def _advance(self, last_ending: exit_reasons.ExitReason = exit_reasons.STOPPED) -> None:
         if self._run or not self._next:
             return
         assignment, self._next = self._next, None
@@ -171,7 +171,7 @@ class Incarnations:
             self.report.address = str(address)
             launch = self._preparer.launch(assignment, address, self._link.live_servers())
         except StartError as error:
-            self._ended(exit_reasons.Ending("start_failed", str(error)), error.exit_code)
+            self._ended(exit_reasons.ExitReason("start_failed", str(error)), error.exit_code)
             return
         self._run = _Run(assignment, address)
         self._keeper.start(launch, *self._run.prelude.pipe[1:])
@@ -203,7 +203,7 @@ class Incarnations:
                 return
         self._deliver(Probed(run.assignment.incarnation, None))
 
-    def _ended(self, ending: exit_reasons.Ending, exit_code: int | None = None) -> None:
+    def _ended(self, ending: exit_reasons.ExitReason, exit_code: int | None = None) -> None:
         report, run, self._run = self.report, self._run, None
         if run:
             run.is_over.set()

@@ -4,7 +4,7 @@ _KEPT = 2**20
 LARGEST_CHUNK = 2**16
 
 
-class Log:
+class LogBuffer:
     def __init__(self) -> None:
         self._data = bytearray()
         self.end = 0

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from watchbill.runner import exit_reasons
-from watchbill.runner.connection import Link, Received, StreamEnded
+from watchbill.runner.connection import Received, ServiceConnection, StreamEnded
 from watchbill.runner.execs import Execs
 from watchbill.runner.incarnations import Incarnations, Probed
 from watchbill.runner.launch_spec import Preparer
-from watchbill.runner.log_buffer import LARGEST_CHUNK, Log
+from watchbill.runner.log_buffer import LARGEST_CHUNK, LogBuffer
 from watchbill.runner.process import signals
-from watchbill.runner.process.shim import Keeper
+from watchbill.runner.process.shim import ShimClient
 from watchbill.runner.v1 import runner_pb2 as pb
 
 _GIVE_UP_DEFAULT = 24 * 3600.0
@@ -37,7 +37,7 @@ class Loop:
         self,
         ticket: pb.Ticket,
         hello: pb.Hello,
-        keeper: Keeper,
+        keeper: ShimClient,
         preparer: Preparer,
         signal_pipe: signals.SignalPipe,
         why_signalled: Callable[[], str],
@@ -47,14 +47,14 @@ class Loop:
         self._give_up_unassigned = ticket.give_up_unassigned.ToNanoseconds() / 1e9 or math.inf
         self._inbox: collections.deque[Received | StreamEnded | Probed] = collections.deque()
         self._sources = [signal_pipe.fileno(), keeper.line.fileno(), keeper.output]
-        self._log = Log()
+        self._log = LogBuffer()
         self._readers: list[_Reader] = []
         self._reported = pb.Report()
         self._tail_due = 0.0
         self._exit_code: int | None = None
         self._wants_dismissal = True
         self._has_scheduler = not ticket.client_file
-        self._link = Link(ticket, hello, self._deliver)
+        self._link = ServiceConnection(ticket, hello, self._deliver)
         self._incarnations = Incarnations(keeper, preparer, self._link, self._log, self._deliver)
         self._execs = Execs(keeper, self._incarnations.fill)
 

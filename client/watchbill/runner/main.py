@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from watchbill.runner.process import cgroups, processes, signals
-from watchbill.runner.process.shim import Keeper
+from watchbill.runner.process.shim import ShimClient
 
 _USAGE = """\
 usage: python -m watchbill.runner TAG [--rank FIRST] [--ranks COUNT] [--job-id ID]
@@ -47,13 +47,13 @@ def main() -> int:
         time.sleep(0.1)
     if arguments.chdir:
         os.chdir(arguments.chdir if os.access(arguments.chdir, os.X_OK) else "/")
-    mark = processes.job_mark(arguments.tag, arguments.job_id)
-    processes.wear_mark(mark)
+    mark = processes.job_marker(arguments.tag, arguments.job_id)
+    processes.set_job_marker(mark)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, exit statuses are lost.
 
     def run_rank(rank: int, why_signalled: Callable[[], str]) -> int:
         ca_file = f"{arguments.scratch}/{arguments.tag}.{os.urandom(8).hex()}.pem"
-        keeper = Keeper(cgroups.name_for(mark, rank), ca_file)
+        keeper = ShimClient(cgroups.name_for(mark, rank), ca_file)
         try:
             return _run(arguments, rank, ticket, keeper, ca_file, why_signalled)
         finally:
@@ -71,7 +71,7 @@ def _run(
     arguments: _Arguments,
     rank: int,
     ticket_bytes: bytes,
-    keeper: Keeper,
+    keeper: ShimClient,
     ca_file: str,
     why_signalled: Callable[[], str],
 ) -> int:

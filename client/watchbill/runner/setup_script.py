@@ -27,7 +27,7 @@ def around(assignment: pb.Assignment, command: list[str]) -> list[str]:
     return [shell, "-c", "\n".join(script)]
 
 
-class Prelude:
+class SetupScript:
     """Follows the shell from line to line."""
 
     def __init__(self, assignment: pb.Assignment) -> None:

@@ -16,7 +16,7 @@ from watchbill_server.records.records_pb2 import ReplicaRecord, SignInRecord
 from watchbill_server.store.replica_lease import out_of_touch
 from watchbill_server.store.state import State
 from watchbill_server.store.store import Store
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 _MOST_SWEPT = 50
 
@@ -39,7 +39,7 @@ async def create_link(store: Store, replica: str, token: str | None) -> CreateDa
     key = token_hash(code)
     record = _record(token_hash(token), now + limits.LINK_SECONDS, server)
 
-    def decide() -> Change | None:
+    def decide() -> Txn | None:
         if key in state.sign_ins.rows:
             return None
         return _make_room(state, record.token_sha256, now).put(state.sign_ins, key, record)
@@ -55,7 +55,7 @@ async def redeem(store: Store, replica: str, code: str) -> str:
     """Uses up a link's code, and gives the token for the browser that came to this replica."""
     state, token = store.state, f"{SIGN_IN}_{secrets.token_hex(24)}"
 
-    def decide() -> Change | None:
+    def decide() -> Txn | None:
         if token_hash(token) in state.sign_ins.rows:
             return None
         now = time.time()
@@ -68,7 +68,7 @@ async def redeem(store: Store, replica: str, code: str) -> str:
             raise out_of_touch(store)
         link = state.sign_ins[token_hash(code)]
         record = _record(link.token_sha256, now + limits.SIGN_IN_SECONDS, here)
-        change = Change().delete(state.sign_ins, token_hash(code))
+        change = Txn().delete(state.sign_ins, token_hash(code))
         return change.put(state.sign_ins, token_hash(token), record)
 
     await store.sync()
@@ -92,7 +92,7 @@ def _record(token_sha256: str, expires_at: float, server: ReplicaRecord) -> Sign
     return SignInRecord(token_sha256=token_sha256, expires_at=expires_at, replica=replica)
 
 
-def _make_room(state: State, token_sha256: str, now: float) -> Change:
+def _make_room(state: State, token_sha256: str, now: float) -> Txn:
     """Drops records that have lapsed, and those that would take the token past its limit."""
     rows = state.sign_ins.rows.values()
     lapsed = (row for row in rows if has_lapsed(state, row.value, now))
@@ -102,7 +102,7 @@ def _make_room(state: State, token_sha256: str, now: float) -> Change:
         if row.value.token_sha256 == token_sha256 and not has_lapsed(state, row.value, now)
     ]
     own.sort(key=lambda row: -row.value.expires_at)
-    change = Change()
+    change = Txn()
     for row in islice([*own[limits.SIGN_INS_PER_TOKEN - 1 :], *lapsed], _MOST_SWEPT):
         change.delete(state.sign_ins, row.id)
     return change

@@ -11,7 +11,7 @@ from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import TokenRecord
 from watchbill_server.store.state import ONLY, State
 from watchbill_server.store.store import Store
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 
 async def create_token(store: Store, info: TokenInfo, ttl: float | None = None) -> str:
@@ -24,7 +24,7 @@ async def create_token(store: Store, info: TokenInfo, ttl: float | None = None) 
         info.expires_at.FromMilliseconds(int((now + ttl) * 1000))
     record = TokenRecord(info=info, sha256=token_hash(token))
 
-    def decide() -> Change | None:
+    def decide() -> Txn | None:
         if tokens.get(info.name) == record:
             return None
         if info.name in tokens.rows:
@@ -37,7 +37,7 @@ async def create_token(store: Store, info: TokenInfo, ttl: float | None = None) 
                 Reason.LIMIT_EXCEEDED,
                 f"The service is at its limit of {limits.TOKENS} tokens. Revoke some first.",
             )
-        return Change().put(tokens, info.name, record)
+        return Txn().put(tokens, info.name, record)
 
     await store.sync()
     await store.transact(decide)
@@ -48,14 +48,14 @@ async def shared_admin_token(store: Store) -> str:
     """The one token that every replica gives its own account. Once it is revoked, a new one."""
     state = store.state
 
-    def decide() -> Change | None:
+    def decide() -> Txn | None:
         if _find_shared(state):
             return None
         info = TokenInfo(name=f"serve-{secrets.token_hex(6)}", scope=SCOPE_ADMIN)
         info.created_at.GetCurrentTime()
         record = TokenRecord(info=info, sha256=token_hash(replicas_token(state, info.name)))
         # Rewriting the installation makes replicas that start together conflict, so one wins.
-        change = Change().put(state.installations, ONLY, state.installation)
+        change = Txn().put(state.installations, ONLY, state.installation)
         return change.put(state.tokens, info.name, record)
 
     await store.sync()
@@ -80,5 +80,5 @@ async def revoke_token(store: Store, name: str, caller: Caller) -> None:
             Reason.TOKEN_NOT_FOUND, f"There is no token named {name!r}; {suggest(name, visible)}"
         )
     await store.transact(
-        lambda: Change().delete(tokens, name) if tokens.get(name) == visible[name] else None
+        lambda: Txn().delete(tokens, name) if tokens.get(name) == visible[name] else None
     )

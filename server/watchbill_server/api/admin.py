@@ -22,7 +22,7 @@ from watchbill_server.scheduling import leaderless, warm_slots
 from watchbill_server.store import feature_gates
 from watchbill_server.store.state import FORMAT, is_slot
 from watchbill_server.store.store import Store
-from watchbill_server.store.tables import Change, Row
+from watchbill_server.store.tables import Row, Txn
 from watchbill_server.telemetry import problems
 
 _SCOPES = (pb.SCOPE_READ, pb.SCOPE_MEMBER, pb.SCOPE_ALLOCATE, pb.SCOPE_LAUNCH, pb.SCOPE_ADMIN)
@@ -70,7 +70,7 @@ class AdminHandlers:
             store=store,
             replicas=[row.value.replica for _, row in sorted(state.replicas.rows.items())],
             clusters=self._clusters(),
-            member_count=len(state.members_by_seat.groups),
+            member_count=len(state.members_by_key.groups),
             node_count=len(state.nodes_by_ended[False]),
             malformed_key_count=len(state.members.malformed),
             watch_count=self._watches.count,
@@ -162,12 +162,12 @@ class AdminHandlers:
                 + leadership.explain(self._state, cluster),
             )
 
-        def decide() -> Change | None:
+        def decide() -> Txn | None:
             job = copy.copy(jobs.get(row.id))
             if job is None or job.cancelling:
                 return None
             job.cancelling = True
-            return Change().put(jobs, row.id, job)
+            return Txn().put(jobs, row.id, job)
 
         await self._store.transact(decide)
         shown = _job(row)
@@ -216,7 +216,7 @@ class AdminHandlers:
                 name=name,
                 driver=row.value.driver,
                 queues=[f"{name}/{queue}" for queue in sorted(row.value.queues)],
-                replica=getattr(state.duties.get(leadership.cluster_duty(name)), "replica", ""),
+                replica=getattr(state.leaders.get(leadership.cluster_role(name)), "replica", ""),
                 job_count=len(state.jobs_by_cluster[name]),
                 enforces_cpu=row.value.enforces_cpu,
                 enforces_memory=row.value.enforces_memory,

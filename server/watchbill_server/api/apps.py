@@ -21,10 +21,10 @@ from watchbill_server.membership import queries
 from watchbill_server.model import crash_loops, requests, template_groups
 from watchbill_server.model.tags import random_id
 from watchbill_server.operations import app_updates
-from watchbill_server.operations.nodes import Allocator
+from watchbill_server.operations.nodes import NodeOperations
 from watchbill_server.records.records_pb2 import AppProgress, AppRecord
 from watchbill_server.scheduling import leaderless
-from watchbill_server.scheduling.feasibility import Scout
+from watchbill_server.scheduling.feasibility import FeasibilityChecker
 from watchbill_server.store.store import Store
 
 _WAITS = "Its nodes start once the supervisor is ready."
@@ -32,12 +32,16 @@ _WAITS = "Its nodes start once the supervisor is ready."
 
 class AppHandlers:
     def __init__(
-        self, store: Store, allocator: Allocator, scout: Scout, default_queue: str
+        self,
+        store: Store,
+        operations: NodeOperations,
+        feasibility: FeasibilityChecker,
+        default_queue: str,
     ) -> None:
         self._store = store
         self._state = store.state
-        self._allocator = allocator
-        self._scout = scout
+        self._operations = operations
+        self._feasibility = feasibility
         self._default_queue = default_queue
 
     @needs(SCOPE_LAUNCH)
@@ -46,7 +50,7 @@ class AppHandlers:
         request_id = validation.identifier("request_id", request.request_id) or uuid.uuid4().hex
         given = _checked_app(request.app)
         await self._store.sync()
-        await self._vet(given)
+        await self._validate(given)
         app = app_updates.as_stored(state, name, given)
         changed = state.apps.get(name) != app
         plans = list(app_updates.plans(state, name, app, time.time()))
@@ -67,7 +71,7 @@ class AppHandlers:
         app, key = app_updates.scaled(state, name, template, count)
         # Whatever has become of its queue, an app can be made smaller.
         if count > state.apps[name].workers[key].count:
-            await self._vet(app)
+            await self._validate(app)
         await self._store.transact(lambda: app_updates.scale(state, name, template, count))
         return pb.ScaleAppResponse(app=self._shown(name, call.caller))
 
@@ -93,8 +97,8 @@ class AppHandlers:
                 )
             return progress.settled
 
-        await state.notices.until(is_up, state.app_progress.topic(name), state.clusters)
-        await self._allocator.until_dropped_are_gone(name)
+        await state.notifier.until(is_up, state.app_progress.topic(name), state.clusters)
+        await self._operations.until_dropped_are_gone(name)
         return pb.WaitAppResponse(app=self._shown(name, call.caller))
 
     @needs(SCOPE_READ)
@@ -123,15 +127,15 @@ class AppHandlers:
         app = validation.app(request.app, call.caller)
         await self._store.sync()
         existed = app in self._state.apps.rows or app in self._state.live_nodes_by_app.groups
-        released = await self._allocator.delete_app(app)
+        released = await self._operations.delete_app(app)
         return pb.DeleteAppResponse(released_count=released, existed=existed)
 
-    async def _vet(self, app: AppRecord) -> None:
+    async def _validate(self, app: AppRecord) -> None:
         for key, template in template_groups.templates_of(app).items():
             try:
                 if template.queue or template.count:
-                    request = requests.placed(self._state, template, self._default_queue)
-                    await self._scout.vet(request)
+                    request = requests.resolve_queue(self._state, template, self._default_queue)
+                    await self._feasibility.validate(request)
             except StoreError:
                 raise
             except ServiceError as error:
@@ -144,7 +148,7 @@ class AppHandlers:
         names = {*state.apps.rows, *state.live_nodes_by_app.groups, *with_members}
         return {name for name in names if caller.sees(name)}
 
-    def _groups(self, name: str, app: AppRecord) -> dict[str, template_groups.Group]:
+    def _groups(self, name: str, app: AppRecord) -> dict[str, template_groups.TemplateGroup]:
         progress = self._state.app_progress.get(name) or AppProgress()
         return template_groups.groups_of(self._state, name, app, progress, time.time())
 
@@ -167,7 +171,7 @@ class AppHandlers:
 
 
 def _status(
-    kept: Mapping[str, template_groups.Group], group: template_groups.Group
+    kept: Mapping[str, template_groups.TemplateGroup], group: template_groups.TemplateGroup
 ) -> pb.TemplateStatus:
     waits = len(group.current) < group.count and reconcile.waits_for_supervisor(kept, group)
     return pb.TemplateStatus(

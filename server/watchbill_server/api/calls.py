@@ -16,7 +16,7 @@ from watchbill_server.config import LimitSettings
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.limits import BURST_SECONDS, FIRST_MESSAGE_SECONDS
 from watchbill_server.store import feature_gates
-from watchbill_server.store.replica_lease import Presence, out_of_touch
+from watchbill_server.store.replica_lease import ReplicaLease, out_of_touch
 from watchbill_server.store.store import Store
 from watchbill_server.util.tasks import running
 
@@ -120,10 +120,10 @@ class Calls:
     """Admits calls, and ends them when their credential or this replica does."""
 
     def __init__(
-        self, store: Store, presence: Presence, limits: LimitSettings, *, insecure: bool
+        self, store: Store, replica_lease: ReplicaLease, limits: LimitSettings, *, insecure: bool
     ) -> None:
         self._store = store
-        self._presence = presence
+        self._replica_lease = replica_lease
         self._limits = limits
         self._insecure = insecure
         self._burst = limits.calls_per_second * BURST_SECONDS
@@ -172,7 +172,7 @@ class Calls:
     async def supervise(self) -> None:
         state = self._store.state
         async with running(self._shed_when_cut_off()):
-            with state.notices.subscribe(state.tokens) as changes:
+            with state.notifier.subscribe(state.tokens) as changes:
                 while True:
                     await changes.next(timeout=0.5)
                     self._review_accounts()
@@ -210,17 +210,19 @@ class Calls:
 
     async def _shed_when_cut_off(self) -> None:
         """Sends callers to the other replicas. With none, they may as well wait here."""
-        presence = self._presence
-        lease = presence.lease
-        with self._store.state.notices.subscribe(presence) as changes:
+        replica_lease = self._replica_lease
+        lease = replica_lease.lease
+        with self._store.state.notifier.subscribe(replica_lease) as changes:
             while True:
                 await changes.next()
-                if not presence.healthy and presence.lease == lease:
+                if not replica_lease.healthy and replica_lease.lease == lease:
                     await asyncio.sleep(_TIME_TO_SAY_STALE)
                 # Whatever was recorded for these streams has gone with the old lease.
-                if presence.lease != lease or (not presence.healthy and presence.has_peers()):
+                if replica_lease.lease != lease or (
+                    not replica_lease.healthy and replica_lease.has_peers()
+                ):
                     self._end_all(out_of_touch(self._store))
-                lease = presence.lease
+                lease = replica_lease.lease
 
     def _end_all(self, error: ServiceError) -> None:
         for account in self._accounts.values():

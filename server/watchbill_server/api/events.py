@@ -21,7 +21,7 @@ from watchbill_server.store.indexes.event_log import PackedEvents
 from watchbill_server.store.replica_lease import out_of_touch
 from watchbill_server.store.state import request_key
 from watchbill_server.store.store import Store
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 _BOOKMARK_EVERY = 2.0
 """Seconds between messages that only move a filtered reader's cursor, so that it stays good."""
@@ -71,11 +71,11 @@ class EventHandlers:
         request_id = validation.identifier("request_id", request.request_id) or uuid.uuid4().hex
         key = request_key(event.app, request_id)
 
-        def decide() -> Change | None:
+        def decide() -> Txn | None:
             if key in state.events.rows:
                 return None
             data = EventBatch(time=time.time(), events=[event]).SerializeToString()
-            return Change().put(state.events, key, PackedEvents.decode(key, data))
+            return Txn().put(state.events, key, PackedEvents.decode(key, data))
 
         await self._store.transact(decide)
         [stored] = reading.unpack(state, state.events.rows[key])

@@ -13,8 +13,8 @@ from watchbill_server.api import validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.routing import NO_CREDENTIAL, needs
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.store.notifier import Notices
-from watchbill_server.store.replica_lease import Presence
+from watchbill_server.store.notifier import ChangeNotifier
+from watchbill_server.store.replica_lease import ReplicaLease
 
 SERVICE: Any = pb.DESCRIPTOR.services_by_name["Health"]
 _Answer = pb.HealthCheckResponse
@@ -22,11 +22,15 @@ _Answer = pb.HealthCheckResponse
 
 class HealthHandlers:
     def __init__(
-        self, services: Iterable[str], presence: Presence, notices: Notices, most_watches: int
+        self,
+        services: Iterable[str],
+        replica_lease: ReplicaLease,
+        notifier: ChangeNotifier,
+        most_watches: int,
     ) -> None:
         self._services = ("", *services)
-        self._presence = presence
-        self._notices = notices
+        self._replica_lease = replica_lease
+        self._notifier = notifier
         self._most_watches = most_watches
         self._watches = 0
 
@@ -58,7 +62,7 @@ class HealthHandlers:
             )
         self._watches += 1
         try:
-            with self._notices.subscribe(self._presence) as changes:
+            with self._notifier.subscribe(self._replica_lease) as changes:
                 sent = None
                 while True:
                     if (answer := self._answer(request.service)) != sent:
@@ -71,4 +75,6 @@ class HealthHandlers:
     def _answer(self, service: str) -> _Answer:
         if service not in self._services:
             return _Answer(status=_Answer.SERVICE_UNKNOWN)
-        return _Answer(status=_Answer.SERVING if self._presence.healthy else _Answer.NOT_SERVING)
+        return _Answer(
+            status=_Answer.SERVING if self._replica_lease.healthy else _Answer.NOT_SERVING
+        )

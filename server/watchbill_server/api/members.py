@@ -14,7 +14,7 @@ from watchbill_server.api.routing import needs
 from watchbill_server.api.watches import Reading, Watches
 from watchbill_server.membership import queries
 from watchbill_server.membership.sessions import Sessions, Terms
-from watchbill_server.store.member_keys import seat_of
+from watchbill_server.store.member_keys import member_key
 from watchbill_server.store.store import Store
 
 _DEFAULT_TTL = 10.0
@@ -109,7 +109,7 @@ class MemberHandlers:
         members, token = paging.ordered_page(
             request,
             lambda after: state.ordered_members.after((app, request.role), after),
-            lambda row: queries.seated(state, seat_of(row.value)) or row.value,
+            lambda row: queries.member_at(state, member_key(row.value)) or row.value,
         )
         return pb.ListMembersResponse(
             members=members,

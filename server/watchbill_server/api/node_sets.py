@@ -16,7 +16,7 @@ from watchbill_server.api.routing import needs
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import node_sets, requests
 from watchbill_server.model.annotations import annotate, annotations_of
-from watchbill_server.operations.nodes import Allocator
+from watchbill_server.operations.nodes import NodeOperations
 from watchbill_server.runners import exec
 from watchbill_server.store.store import Store
 
@@ -28,11 +28,11 @@ class _SetReference(Protocol):
 
 class NodeSetHandlers:
     def __init__(
-        self, store: Store, allocator: Allocator, further: exec.Commands, relay: Relay
+        self, store: Store, operations: NodeOperations, further: exec.Execs, relay: Relay
     ) -> None:
         self._store = store
         self._state = store.state
-        self._allocator = allocator
+        self._operations = operations
         self._commands = further
         self._relay = relay
 
@@ -40,9 +40,9 @@ class NodeSetHandlers:
     async def create_node_set(
         self, request: pb.CreateNodeSetRequest, call: Call[Any]
     ) -> pb.CreateNodeSetResponse:
-        ask = request_specs.checked_set_ask(request, call.caller)
-        await self._allocator.request(ask)
-        return pb.CreateNodeSetResponse(node_set=self._shown(ask.key, call.caller))
+        spec = request_specs.checked_set_spec(request, call.caller)
+        await self._operations.request(spec)
+        return pb.CreateNodeSetResponse(node_set=self._shown(spec.key, call.caller))
 
     @needs(SCOPE_READ)
     async def get_node_set(
@@ -70,7 +70,7 @@ class NodeSetHandlers:
         self, request: pb.WaitNodeSetRequest, call: Call[Any]
     ) -> pb.WaitNodeSetResponse:
         key = await self._key(request, call.caller)
-        await self._allocator.until_set(key, complete=request.until_complete)
+        await self._operations.until_set(key, complete=request.until_complete)
         return pb.WaitNodeSetResponse(node_set=self._shown(key, call.caller))
 
     @needs(SCOPE_LAUNCH)
@@ -134,9 +134,9 @@ class NodeSetHandlers:
         freed = sorted(self._state.requests[key].prototype.node_set for key in keys)
         node_ids = []
         for key in keys:
-            node_ids += await self._allocator.release_request(key)
+            node_ids += await self._operations.release_request(key)
         if not request.no_wait:
-            await self._allocator.until_ended(node_ids)
+            await self._operations.until_ended(node_ids)
         return pb.FreeNodeSetResponse(node_set_ids=freed)
 
     async def _key(self, request: _SetReference, caller: Caller) -> str:
@@ -157,7 +157,7 @@ class NodeSetHandlers:
 
     def _shown(self, key: str, caller: Caller, *, with_nodes: bool = True) -> pb.NodeSet:
         nodes = requests.nodes_of(self._state, key)
-        shown = node_sets.shown_set(self._state.requests[key], nodes)
+        shown = node_sets.to_public(self._state.requests[key], nodes)
         shown.template.CopyFrom(request_specs.shown_template(shown.template, caller))
         shown.annotations.update(annotations_of(self._state, shown.id))
         if with_nodes:

@@ -51,7 +51,7 @@ class NodeHandlers:
     @needs(SCOPE_READ)
     async def get_node(self, request: pb.GetNodeRequest, call: Call[Any]) -> pb.GetNodeResponse:
         record = await named_node(self._store, request, call.caller)
-        return pb.GetNodeResponse(node=node_state.shown(record))
+        return pb.GetNodeResponse(node=node_state.to_public(record))
 
     @needs(SCOPE_READ)
     async def list_nodes(
@@ -62,7 +62,7 @@ class NodeHandlers:
         nodes, token = paging.ordered_page(
             request,
             lambda after: self._state.ordered_nodes.after(listing, after),
-            lambda row: node_state.shown(row.value),
+            lambda row: node_state.to_public(row.value),
         )
         return pb.ListNodesResponse(nodes=nodes, next_page_token=token)
 
@@ -92,7 +92,7 @@ class NodeHandlers:
                 was_stale, revision = stale, self._state.revision
                 removed = sorted(node_id for node_id in changed or () if node_id not in current)
                 shown.sort(key=age_of)
-                pieces = list(paging.parts(node_state.shown(row.value) for row in shown))
+                pieces = list(paging.parts(node_state.to_public(row.value) for row in shown))
                 for number, piece in enumerate(pieces, 1):
                     yield pb.WatchNodesResponse(
                         nodes=piece,

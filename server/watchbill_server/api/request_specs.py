@@ -18,7 +18,7 @@ from watchbill_server import limits
 from watchbill_server.access.credentials import Caller
 from watchbill_server.api import validation
 from watchbill_server.model import node_state
-from watchbill_server.model.requests import Ask
+from watchbill_server.model.requests import RequestSpec
 from watchbill_server.records.records_pb2 import NodeRecord
 
 _LARGEST_ANSWER = 3 * 2**20
@@ -30,14 +30,16 @@ _OPEN_TO_ALLOCATE = {
 """Any other field of a request for nodes needs the launch scope."""
 
 
-def checked_ask(request: pb.RequestWorkerRequest | pb.RequestWorkersRequest, caller: Caller) -> Ask:
+def checked_spec(
+    request: pb.RequestWorkerRequest | pb.RequestWorkersRequest, caller: Caller
+) -> RequestSpec:
     app = validation.app(request.app, caller)
     require_scope(request, caller)
     count = 1
     if isinstance(request, pb.RequestWorkersRequest) and request.HasField("count"):
         count = _at_least_one("count", request.count)
         validation.within("count", count, limits.NODES_PER_REQUEST, "nodes")
-    return Ask(
+    return RequestSpec(
         app=app,
         request_id=validation.identifier("request_id", request.request_id) or uuid.uuid4().hex,
         count=count,
@@ -48,12 +50,14 @@ def checked_ask(request: pb.RequestWorkerRequest | pb.RequestWorkersRequest, cal
     )
 
 
-def checked_set_ask(request: CreateNodeSetRequest | CheckRequestRequest, caller: Caller) -> Ask:
-    ask = checked_ask(request.workers, caller)
+def checked_set_spec(
+    request: CreateNodeSetRequest | CheckRequestRequest, caller: Caller
+) -> RequestSpec:
+    spec = checked_spec(request.workers, caller)
     require_scope(request, caller)
-    validation.within("count", ask.count, limits.RANKS_PER_SET, "ranks")
+    validation.within("count", spec.count, limits.RANKS_PER_SET, "ranks")
     per_host = _at_least_one("per_host", request.per_host) if request.HasField("per_host") else 0
-    return dataclasses.replace(ask, together=True, per_host=min(per_host, ask.count))
+    return dataclasses.replace(spec, together=True, per_host=min(per_host, spec.count))
 
 
 def require_scope(request: Message, caller: Caller) -> None:
@@ -80,7 +84,7 @@ def shown_template(template: Template, caller: Caller) -> Template:
 
 def in_brief(records: Iterable[NodeRecord]) -> list[Node]:
     """All of a request's nodes must fit in one message."""
-    nodes = [node_state.shown(record) for record in records]
+    nodes = [node_state.to_public(record) for record in records]
     for node in nodes:
         node.ClearField("log_tail")
     if sum(node.ByteSize() for node in nodes) <= _LARGEST_ANSWER:

@@ -17,7 +17,7 @@ from watchbill_server.drivers import DriverError, Host
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import leadership, node_state, queues, requests
 from watchbill_server.scheduling import warm_slots
-from watchbill_server.scheduling.feasibility import Scout
+from watchbill_server.scheduling.feasibility import FeasibilityChecker
 from watchbill_server.store.state import cluster_of
 from watchbill_server.store.store import Store
 
@@ -26,11 +26,16 @@ ResponseT = TypeVar("ResponseT", bound=Message)
 
 class ResourceHandlers:
     def __init__(
-        self, store: Store, scout: Scout, relay: Relay, replica: str, default_queue: str
+        self,
+        store: Store,
+        feasibility: FeasibilityChecker,
+        relay: Relay,
+        replica: str,
+        default_queue: str,
     ) -> None:
         self._store = store
         self._state = store.state
-        self._scout = scout
+        self._feasibility = feasibility
         self._relay = relay
         self._replica = replica
         self._default_queue = default_queue
@@ -76,7 +81,7 @@ class ResourceHandlers:
         if answer := await self._from_its_driver(cluster, call, request, pb.ListHostsResponse):
             return answer
         try:
-            survey = await self._scout.survey(cluster)
+            capacity = await self._feasibility.capacity(cluster)
         except DriverError as error:
             raise ServiceError(
                 Reason.SCHEDULER_FAILED,
@@ -84,7 +89,7 @@ class ResourceHandlers:
                 f"Run `watchbill doctor {cluster}` for the usual causes.",
             ) from None
         hosts, token = paging.page(
-            request, survey.hosts, lambda host: host.name, lambda host: _host(cluster, host)
+            request, capacity.hosts, lambda host: host.name, lambda host: _host(cluster, host)
         )
         return pb.ListHostsResponse(hosts=hosts, next_page_token=token)
 
@@ -93,20 +98,20 @@ class ResourceHandlers:
         self, request: pb.CheckRequestRequest, call: Call[Any]
     ) -> pb.CheckRequestResponse:
         if request.together:
-            ask = request_specs.checked_set_ask(request, call.caller)
+            spec = request_specs.checked_set_spec(request, call.caller)
         elif request.HasField("per_host"):
             raise validation.invalid("per_host", "only a node set has it; set together too")
         else:
-            ask = request_specs.checked_ask(request.workers, call.caller)
+            spec = request_specs.checked_spec(request.workers, call.caller)
             request_specs.require_scope(request, call.caller)
         await self._store.sync()
-        draft = requests.draft(self._state, ask, "draft", self._default_queue)
+        draft = requests.resolve(self._state, spec, "draft", self._default_queue)
         # Another replica may have another default queue.
         request.workers.queue = draft.template.queue
         queue = draft.template.queue
         if answer := await self._from_its_driver(queue, call, request, pb.CheckRequestResponse):
             return answer
-        answer = await self._scout.check(draft, coerce=request.coerce)
+        answer = await self._feasibility.check(draft, coerce=request.coerce)
         answer.template.CopyFrom(request_specs.shown_template(answer.template, call.caller))
         if call.caller.scope < SCOPE_LAUNCH:
             # It holds the queue's shell lines, which may hold the site's secrets.
@@ -132,13 +137,13 @@ class ResourceHandlers:
             Reason.DRIVER_UNAVAILABLE,
             f"No replica that drives the cluster {cluster} can be reached. Try again shortly.",
         )
-        holder = self._state.duties.get(leadership.cluster_duty(cluster))
+        holder = self._state.leaders.get(leadership.cluster_role(cluster))
         peer = holder and self._state.replicas.get(holder.replica)
         if peer and peer.replica.id != self._replica and may_relay(call):
             answers = self._relay.forward(call, peer.replica.address, request, response_type, away)
             [answer] = [answer async for answer in answers]
             return answer
-        if not self._scout.knows(place):
+        if not self._feasibility.knows(place):
             raise away
         return None
 

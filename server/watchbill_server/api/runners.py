@@ -4,18 +4,18 @@ from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill_server.api import validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.routing import A_JOB, needs
-from watchbill_server.runners.sessions import Runners
-from watchbill_server.store.replica_lease import Presence
+from watchbill_server.runners.sessions import RunnerSessions
+from watchbill_server.store.replica_lease import ReplicaLease
 
 
 class RunnerHandlers:
-    def __init__(self, runners: Runners, presence: Presence) -> None:
+    def __init__(self, runners: RunnerSessions, replica_lease: ReplicaLease) -> None:
         self._runners = runners
-        self._presence = presence
+        self._replica_lease = replica_lease
 
     @needs(A_JOB)
     async def attach(self, call: Call[pb.AttachRequest]) -> None:
-        self._presence.require_healthy()
+        self._replica_lease.require_healthy()
         messages = call.messages()
         hello = (await anext(messages, pb.AttachRequest())).hello
         if not (

@@ -23,15 +23,15 @@ from watchbill_server.api.watches import Watches
 from watchbill_server.api.workers import WorkerHandlers
 from watchbill_server.config import Settings
 from watchbill_server.membership.sessions import Sessions
-from watchbill_server.operations.nodes import Allocator
+from watchbill_server.operations.nodes import NodeOperations
 from watchbill_server.replica.listener import Security
-from watchbill_server.runners.exec import Commands
+from watchbill_server.runners.exec import Execs
 from watchbill_server.runners.logs import Logs
-from watchbill_server.runners.sessions import Runners
-from watchbill_server.scheduling.feasibility import Scout
-from watchbill_server.store.replica_lease import Presence
+from watchbill_server.runners.sessions import RunnerSessions
+from watchbill_server.scheduling.feasibility import FeasibilityChecker
+from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.store import Store
-from watchbill_server.store.stream_owners import Holdings
+from watchbill_server.store.stream_owners import StreamRegistry
 from watchbill_server.util.tasks import Start, running
 
 _PUBLIC = [
@@ -47,33 +47,35 @@ class Services:
     def __init__(
         self,
         store: Store,
-        presence: Presence,
+        replica_lease: ReplicaLease,
         settings: Settings,
         identity: Identity,
         security: Security,
-        scout: Scout,
+        feasibility: FeasibilityChecker,
         start: Start,
     ) -> None:
-        self.calls = Calls(store, presence, settings.limits, insecure=not security.credentials)
-        self._sessions = Sessions(store, presence)
-        self._holdings = Holdings(store, presence)
+        self.calls = Calls(store, replica_lease, settings.limits, insecure=not security.credentials)
+        self._sessions = Sessions(store, replica_lease)
+        self._registry = StreamRegistry(store, replica_lease)
         self._health = health.HealthHandlers(
-            _NAMES, presence, store.state.notices, settings.limits.streams
+            _NAMES, replica_lease, store.state.notifier, settings.limits.streams
         )
-        self.watches = watches = Watches(store, presence)
+        self.watches = watches = Watches(store, replica_lease)
         default_queue, relay = settings.default_queue.strip(), Relay(security.dial)
-        allocator = Allocator(store, scout, default_queue)
-        runners = Runners(store, self._holdings, start, presence.id, settings.stop_grace)
+        operations = NodeOperations(store, feasibility, default_queue)
+        runners = RunnerSessions(
+            store, self._registry, start, replica_lease.id, settings.stop_grace
+        )
         self.handlers = (
             MemberHandlers(store, self._sessions, watches),
-            WorkerHandlers(store, allocator, self._holdings),
+            WorkerHandlers(store, operations, self._registry),
             NodeHandlers(store, watches, Logs(store, runners), relay),
-            NodeSetHandlers(store, allocator, Commands(store.state, runners), relay),
-            ResourceHandlers(store, scout, relay, presence.id, default_queue),
-            AppHandlers(store, allocator, scout, default_queue),
+            NodeSetHandlers(store, operations, Execs(store.state, runners), relay),
+            ResourceHandlers(store, feasibility, relay, replica_lease.id, default_queue),
+            AppHandlers(store, operations, feasibility, default_queue),
             EventHandlers(store, watches),
             AdminHandlers(store, watches, identity),
-            RunnerHandlers(runners, presence),
+            RunnerHandlers(runners, replica_lease),
         )
 
     def attach_to(self, server: grpc.aio.Server) -> None:
@@ -86,7 +88,7 @@ class Services:
         )
 
     async def run(self) -> None:
-        async with running(self.calls.supervise(), self._sessions.tidy(), self._holdings.tidy()):
+        async with running(self.calls.supervise(), self._sessions.tidy(), self._registry.tidy()):
             await asyncio.Future()
 
     def close(self) -> None:

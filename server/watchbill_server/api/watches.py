@@ -8,7 +8,7 @@ from typing import NamedTuple
 from watchbill_server import limits
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.store.notifier import Subscription, Topic
-from watchbill_server.store.replica_lease import Presence
+from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.store import Store
 from watchbill_server.util.tasks import forever
 
@@ -46,15 +46,15 @@ class _Feed:
 
 
 class Watches:
-    def __init__(self, store: Store, presence: Presence) -> None:
+    def __init__(self, store: Store, replica_lease: ReplicaLease) -> None:
         self.count = 0
         self._store = store
-        self._presence = presence
+        self._replica_lease = replica_lease
         self._feeds: dict[Hashable, _Feed] = {}
 
     @property
     def stale(self) -> bool:
-        return not self._presence.healthy
+        return not self._replica_lease.healthy
 
     def follow(self, topics: Iterable[Topic]) -> "contextlib.aclosing[Rounds]":
         """Yields None for the snapshot, then each time the ids that have changed since.
@@ -69,7 +69,7 @@ class Watches:
         """Yields whole messages, in the same rhythm. All watchers of one name share them."""
         await self._store.sync()
         if name not in self._feeds:
-            changes = self._store.state.notices.subscribe(self._presence, *topics)
+            changes = self._store.state.notifier.subscribe(self._replica_lease, *topics)
             self._feeds[name] = _Feed(changes, read)
         feed = self._feeds[name]
         feed.watchers += 1
@@ -94,7 +94,7 @@ class Watches:
         await self._store.sync()
         self.count += 1
         try:
-            with self._store.state.notices.subscribe(self._presence, *topics) as changes:
+            with self._store.state.notifier.subscribe(self._replica_lease, *topics) as changes:
                 changes.most = limits.WATCH_BACKLOG
                 yield None
                 while True:

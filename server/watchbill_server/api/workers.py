@@ -9,36 +9,36 @@ from watchbill.v1.admin_pb2 import SCOPE_ALLOCATE
 from watchbill_server.api import validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.nodes import named_node
-from watchbill_server.api.request_specs import checked_ask, in_brief
+from watchbill_server.api.request_specs import checked_spec, in_brief
 from watchbill_server.api.routing import needs
 from watchbill_server.model import node_state
-from watchbill_server.operations.nodes import Allocator
+from watchbill_server.operations.nodes import NodeOperations
 from watchbill_server.store.state import request_key
 from watchbill_server.store.store import Store
-from watchbill_server.store.stream_owners import Holdings, owner_subject
+from watchbill_server.store.stream_owners import StreamRegistry, owner_subject
 
 
 class WorkerHandlers:
-    def __init__(self, store: Store, allocator: Allocator, holdings: Holdings) -> None:
+    def __init__(self, store: Store, operations: NodeOperations, registry: StreamRegistry) -> None:
         self._store = store
-        self._allocator = allocator
-        self._holdings = holdings
+        self._operations = operations
+        self._registry = registry
 
     @needs(SCOPE_ALLOCATE)
     async def request_worker(
         self, request: pb.RequestWorkerRequest, call: Call[Any]
     ) -> pb.RequestWorkerResponse:
-        [record] = await self._allocator.request(checked_ask(request, call.caller))
-        ready = await self._allocator.until_ready(record.node.id)
-        return pb.RequestWorkerResponse(node=node_state.shown(ready))
+        [record] = await self._operations.request(checked_spec(request, call.caller))
+        ready = await self._operations.until_ready(record.node.id)
+        return pb.RequestWorkerResponse(node=node_state.to_public(ready))
 
     @needs(SCOPE_ALLOCATE)
     async def request_workers(
         self, request: pb.RequestWorkersRequest, call: Call[Any]
     ) -> pb.RequestWorkersResponse:
-        ask = checked_ask(request, call.caller)
-        records = await self._allocator.request(ask)
-        return pb.RequestWorkersResponse(request_id=ask.request_id, nodes=in_brief(records))
+        spec = checked_spec(request, call.caller)
+        records = await self._operations.request(spec)
+        return pb.RequestWorkersResponse(request_id=spec.request_id, nodes=in_brief(records))
 
     @needs(SCOPE_ALLOCATE)
     async def release_worker(
@@ -48,14 +48,16 @@ class WorkerHandlers:
         if bool(request.node) == bool(request.request_id):
             raise validation.invalid("node", "give either a node or a request_id")
         if request.node:
-            ids = await self._allocator.release(await named_node(self._store, request, call.caller))
+            ids = await self._operations.release(
+                await named_node(self._store, request, call.caller)
+            )
         else:
             app = validation.app(request.app, call.caller)
             key = request_key(app, validation.identifier("request_id", request.request_id))
             await self._store.sync()
-            ids = await self._allocator.release_request(key)
+            ids = await self._operations.release_request(key)
         if not request.no_wait:
-            await self._allocator.until_ended(ids)
+            await self._operations.until_ended(ids)
         return pb.ReleaseWorkerResponse(nodes=in_brief(filter(None, map(state.nodes.get, ids))))
 
     @needs(SCOPE_ALLOCATE)
@@ -67,8 +69,8 @@ class WorkerHandlers:
             raise validation.invalid(
                 "incarnation", f"the node is at {record.node.incarnation}; give that, or 0"
             )
-        ready = await self._allocator.reconstruct(record, request.incarnation, request.whole_set)
-        return pb.ReconstructWorkerResponse(node=node_state.shown(ready))
+        ready = await self._operations.reconstruct(record, request.incarnation, request.whole_set)
+        return pb.ReconstructWorkerResponse(node=node_state.to_public(ready))
 
     @needs(SCOPE_ALLOCATE)
     async def hold_nodes(
@@ -78,7 +80,7 @@ class WorkerHandlers:
             validation.app(request.app, call.caller),
             validation.name("owner", request.owner),
         )
-        with self._holdings.hold(owner_subject(app, owner)) as hold:
+        with self._registry.hold(owner_subject(app, owner)) as hold:
             await self._store.commit(hold)
             yield pb.HoldNodesResponse()
             await asyncio.Future()

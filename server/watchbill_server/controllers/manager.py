@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator
 
 from watchbill_server.config import Settings
 from watchbill_server.controllers import garbage, request_expiry
-from watchbill_server.controllers.apps.controller import Steward
+from watchbill_server.controllers.apps.controller import AppController
 from watchbill_server.events import retention
-from watchbill_server.membership.registrations import give_up_on_missing
+from watchbill_server.membership.registrations import expire_detached
 from watchbill_server.scheduling import leaderless
-from watchbill_server.store.election import Term
+from watchbill_server.store.election import Leadership
 from watchbill_server.store.state import State
-from watchbill_server.store.tables import Change
-from watchbill_server.util.tasks import Stopwatch, forever, running
+from watchbill_server.store.tables import Txn
+from watchbill_server.util.tasks import ConditionTimers, forever, running
 
-Decide = Callable[[float], Iterator[Change]]
+Decide = Callable[[float], Iterator[Txn]]
 
 _TEND_EVERY = 0.2
 _SWEEP_EVERY = 2.0
@@ -26,43 +26,43 @@ _REST_FACTOR = 20
 """A pass is followed by at least this many times its own length in rest."""
 
 
-async def keep_house(state: State, settings: Settings, term: Term) -> None:
-    request_watch, sweep_watch = Stopwatch(), Stopwatch()
+async def run_controllers(state: State, settings: Settings, leader: Leadership) -> None:
+    request_watch, sweep_watch = ConditionTimers(), ConditionTimers()
     kept = settings.limits
 
     async def repeat(
-        name: str, stopwatch: Stopwatch, decide: Decide, pause: float, eager: bool = False
+        name: str, timers: ConditionTimers, decide: Decide, pause: float, eager: bool = False
     ) -> None:
         """An `eager` one does not rest while it finds work."""
 
         async def step() -> None:
             started, changes = time.monotonic(), []
-            if term.active:
-                stopwatch.start_pass(started, term.healthy_since())
+            if leader.active:
+                timers.start_pass(started, leader.healthy_since())
                 changes = list(decide(time.time()))
             rest = max(pause, _REST_FACTOR * (time.monotonic() - started))
-            await term.commit(changes)
+            await leader.commit(changes)
             await asyncio.sleep(0 if eager and any(one.writes for one in changes) else rest)
 
         await forever(name, step)
 
-    def tend(now: float) -> Iterator[Change]:
+    def tend(now: float) -> Iterator[Txn]:
         return request_expiry.tend_requests(state, request_watch, settings.orphan_grace, now)
 
-    def sweep(now: float) -> Iterator[Change]:
-        yield from give_up_on_missing(state, sweep_watch)
-        yield from leaderless.tend(state, sweep_watch)
+    def sweep(now: float) -> Iterator[Txn]:
+        yield from expire_detached(state, sweep_watch)
+        yield from leaderless.reconcile(state, sweep_watch)
 
-    def collect(now: float) -> Iterator[Change]:
+    def collect(now: float) -> Iterator[Txn]:
         return itertools.islice(garbage.collect(state, kept, now), _MOST_COLLECTED)
 
-    def trim(now: float) -> Iterator[Change]:
+    def trim(now: float) -> Iterator[Txn]:
         yield retention.trim(state, kept.events, kept.keep_events, now)
 
     async with running(
         repeat("sweep", sweep_watch, sweep, _SWEEP_EVERY),
-        repeat("garbage collection", Stopwatch(), collect, _SWEEP_EVERY, eager=True),
-        repeat("event retention", Stopwatch(), trim, _SWEEP_EVERY, eager=True),
-        Steward(state, term, settings.default_queue.strip()).run(),
+        repeat("garbage collection", ConditionTimers(), collect, _SWEEP_EVERY, eager=True),
+        repeat("event retention", ConditionTimers(), trim, _SWEEP_EVERY, eager=True),
+        AppController(state, leader, settings.default_queue.strip()).run(),
     ):
         await repeat("requests", request_watch, tend, _TEND_EVERY)

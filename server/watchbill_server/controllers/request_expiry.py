@@ -11,19 +11,19 @@ from watchbill_server.model.nodes import write_node
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
 from watchbill_server.store.state import ONLY, State, request_key_of
 from watchbill_server.store.stream_owners import owner_subject
-from watchbill_server.store.tables import Change
-from watchbill_server.util.tasks import Stopwatch
+from watchbill_server.store.tables import Txn
+from watchbill_server.util.tasks import ConditionTimers
 
 
 def tend_requests(
-    state: State, stopwatch: Stopwatch, orphan_grace: float, now: float
-) -> Iterator[Change]:
+    state: State, timers: ConditionTimers, orphan_grace: float, now: float
+) -> Iterator[Txn]:
     """The stopwatch has run only while the service was healthy. `now` is the date."""
     for group in state.unexpanded_requests.groups.values():
         for row in group.values():
             # Its own replica is normally still at it.
-            if stopwatch.elapsed("unexpanded", row.id) > 1:
-                yield requests.expand(state, row.id, row.value)
+            if timers.elapsed("unexpanded", row.id) > 1:
+                yield requests.create_next_nodes(state, row.id, row.value)
     live: dict[str, list[NodeRecord]] = defaultdict(list)
     for node in state.nodes_by_ended[False].values():
         if node.value.node.state != node_state.STOPPING:
@@ -39,16 +39,16 @@ def tend_requests(
                 else None
             )
             or _timeout(request, nodes, now)
-            or _orphaning(state, key, stopwatch, orphan_grace)
+            or _orphaning(state, key, timers, orphan_grace)
         ):
             yield from requests.end_request(state, key, cause, now)
         elif not request.had_supervisor and _has_supervisor(state, request.prototype.app):
             marked = copy.copy(request)
             marked.had_supervisor = True
-            yield Change().put(state.requests, key, marked)
+            yield Txn().put(state.requests, key, marked)
 
 
-def begin_epoch(state: State, epoch: str, now: float) -> Iterator[Change]:
+def begin_epoch(state: State, epoch: str, now: float) -> Iterator[Txn]:
     """After a restore, a node that the snapshot shows as pending may have run since."""
     cause = Cause(
         reason="restored",
@@ -59,13 +59,13 @@ def begin_epoch(state: State, epoch: str, now: float) -> Iterator[Change]:
         for row in group.values():
             request = copy.copy(row.value)
             request.count = request.expanded
-            yield Change().put(state.requests, row.id, request)
+            yield Txn().put(state.requests, row.id, request)
     # A node that the snapshot shows as on its way may have become ready before its deadline.
     for key in {request_key_of(node.value.node) for node in state.nodes_by_ended[False].values()}:
         request = copy.copy(state.requests[key])
         if 0 < request.deadline <= now:
             request.deadline = 0
-            yield Change().put(state.requests, key, request)
+            yield Txn().put(state.requests, key, request)
     for node in state.nodes_by_ended[False].values():
         if node.value.node.state == node_state.PENDING:
             yield write_node(state, node_state.end(node.value, cause, now))
@@ -75,11 +75,11 @@ def begin_epoch(state: State, epoch: str, now: float) -> Iterator[Change]:
             job = copy.copy(slot.value)
             job.ClearField("slot")
             job.unrecorded = True
-            yield Change().put(state.jobs, slot.id, job)
+            yield Txn().put(state.jobs, slot.id, job)
     if state.installation.epoch != epoch:
         installation = copy.copy(state.installation)
         installation.epoch = epoch
-        yield Change().put(state.installations, ONLY, installation)
+        yield Txn().put(state.installations, ONLY, installation)
 
 
 def _timeout(request: RequestRecord, nodes: Sequence[NodeRecord], now: float) -> Cause | None:
@@ -88,7 +88,7 @@ def _timeout(request: RequestRecord, nodes: Sequence[NodeRecord], now: float) ->
     for record in nodes:
         if record.node.incarnation == 1 + record.silent_slots and not record.was_ready:
             allowed = request.deadline - request.prototype.created_at.ToMilliseconds() / 1000
-            late = node_state.shown(record)
+            late = node_state.to_public(record)
             return Cause(
                 reason="timeout",
                 message=f"The request was released at its timeout of {format_duration(allowed)}, "
@@ -99,7 +99,7 @@ def _timeout(request: RequestRecord, nodes: Sequence[NodeRecord], now: float) ->
     return None
 
 
-def _orphaning(state: State, key: str, stopwatch: Stopwatch, grace: float) -> Cause | None:
+def _orphaning(state: State, key: str, timers: ConditionTimers, grace: float) -> Cause | None:
     request = state.requests[key]
     app, owner = request.prototype.app, request.prototype.owner
     missing = {
@@ -108,7 +108,7 @@ def _orphaning(state: State, key: str, stopwatch: Stopwatch, grace: float) -> Ca
         "Its app had no supervisor": request.had_supervisor and not _has_supervisor(state, app),
     }
     for what, is_missing in missing.items():
-        if is_missing and stopwatch.elapsed(what, key) > grace:
+        if is_missing and timers.elapsed(what, key) > grace:
             message = f"{what} for {format_duration(grace)} (orphan_grace)."
             return Cause(reason="orphaned", message=message)
     return None

@@ -5,16 +5,16 @@ import itertools
 from watchbill_server import limits
 from watchbill_server.records.records_pb2 import EventFloor
 from watchbill_server.store.state import ONLY, State
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 _KEYS_A_TRANSACTION = 100
 _LEAST_KEPT = 5
 """Seconds for which no count pushes out an event, so that a reader who keeps up gets it."""
 
 
-def trim(state: State, keep_count: int, keep_seconds: float, now: float) -> Change:
+def trim(state: State, keep_count: int, keep_seconds: float, now: float) -> Txn:
     """The floor moves in the same transaction, so that no reader can pass over a gap."""
-    log, change, floor = state.event_log, Change(), None
+    log, change, floor = state.event_log, Txn(), None
     count, size = log.event_count, log.byte_count
     for row in itertools.islice(log.since(0), _KEYS_A_TRANSACTION):
         age = now - row.value.time

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from watchbill.v1 import member_pb2 as pb
-from watchbill_server.store.member_keys import seat_of
+from watchbill_server.store.member_keys import member_key
 from watchbill_server.store.notifier import Topic
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Row
@@ -23,18 +23,18 @@ def member_rows(state: State, app: str, roles: Roles) -> Iterator[Row[pb.Member]
         yield from state.members_by_group[app, role].values()
 
 
-def seated(state: State, seat: str) -> pb.Member | None:
+def member_at(state: State, seat: str) -> pb.Member | None:
     """The member at a seat. Outside clients can write several keys for one, and the last counts."""
-    rows = state.members_by_seat[seat].values()
+    rows = state.members_by_key[seat].values()
     return max(rows, key=lambda row: (row.revision, row.id)).value if rows else None
 
 
 def is_incomplete(state: State, app: str, roles: Roles) -> bool:
     """Whether members were dropped with their replica's lease, and may be on their way back."""
     return any(
-        seat not in state.members_by_seat.groups
+        seat not in state.members_by_key.groups
         for role in roles
-        for seat in state.absences.groups.get((app, role), ())
+        for seat in state.detached_sessions.groups.get((app, role), ())
     )
 
 
@@ -64,11 +64,11 @@ class View:
             if key_id in self._seat_of_key:
                 seats.add(self._seat_of_key.pop(key_id))
             if member := self._state.members.get(key_id):
-                self._seat_of_key[key_id] = seat_of(member)
-                seats.add(seat_of(member))
+                self._seat_of_key[key_id] = member_key(member)
+                seats.add(member_key(member))
         changed, removed = [], []
         for seat in sorted(seats):
-            before, now = self._told.pop(seat, None), seated(self._state, seat)
+            before, now = self._told.pop(seat, None), member_at(self._state, seat)
             if now:
                 self._told[seat] = now
                 if now != before:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from watchbill.v1.member_pb2 import Member
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import SessionRecord
-from watchbill_server.store.member_keys import member_id, seat_of
+from watchbill_server.store.member_keys import member_id, member_key
 from watchbill_server.store.state import State
-from watchbill_server.store.tables import Change
-from watchbill_server.util.tasks import Stopwatch
+from watchbill_server.store.tables import Txn
+from watchbill_server.util.tasks import ConditionTimers
 
 RETURN_WINDOW = 10.0
 """Seconds that members have to come back after their replica's lease has ended."""
@@ -26,10 +26,10 @@ class Claim:
 
     @property
     def seat(self) -> str:
-        return seat_of(self.member)
+        return member_key(self.member)
 
 
-def take(state: State, claim: Claim) -> Change | None:
+def take(state: State, claim: Claim) -> Txn | None:
     """A new session displaces the seat's holder. One that resumes gives way to it."""
     holder = state.sessions.get(claim.seat)
     if holder and holder.session_id == claim.session.session_id:
@@ -40,7 +40,7 @@ def take(state: State, claim: Claim) -> Change | None:
     return _write(state, claim)
 
 
-def update(state: State, claim: Claim) -> Change | None:
+def update(state: State, claim: Claim) -> Txn | None:
     if loss := lost(state, claim):
         raise loss
     return _write(state, claim)
@@ -51,46 +51,46 @@ def lost(state: State, claim: Claim) -> ServiceError | None:
     holder = state.sessions.get(claim.seat)
     if holder and holder.session_id != claim.session.session_id:
         return _displaced(claim)
-    leases = {row.lease for row in state.members_by_seat[claim.seat].values()}
+    leases = {row.lease for row in state.members_by_key[claim.seat].values()}
     if holder != claim.session or not leases:
         return _moved()
     return None if claim.lease in leases else _displaced(claim)
 
 
-def vacate(state: State, seat: str, lease: int) -> Change:
+def remove(state: State, seat: str, lease: int) -> Txn:
     """Removes a session, and those of the seat's keys that are on our lease."""
-    change = Change().delete(state.sessions, seat)
-    for row in state.members_by_seat[seat].values():
+    change = Txn().delete(state.sessions, seat)
+    for row in state.members_by_key[seat].values():
         if row.lease == lease:
             change.delete(state.members, row.id)
     return change
 
 
-def give_up_on_missing(state: State, stopwatch: Stopwatch) -> Iterator[Change]:
+def expire_detached(state: State, timers: ConditionTimers) -> Iterator[Txn]:
     """Forgets the sessions that have not come back, so that their lists stop being stale."""
-    for absent in state.absences.groups.values():
+    for absent in state.detached_sessions.groups.values():
         for row in absent.values():
-            if stopwatch.elapsed("missing", row.id, row.revision) > RETURN_WINDOW:
-                yield Change().delete(state.sessions, row.id)
+            if timers.elapsed("missing", row.id, row.revision) > RETURN_WINDOW:
+                yield Txn().delete(state.sessions, row.id)
 
 
-def void_sessions(state: State) -> Iterator[Change]:
+def void_sessions(state: State) -> Iterator[Txn]:
     """After a restore, any seat may have been left or have passed to another session.
 
     A session with no id gives way to whoever resumes, and keeps the list stale until then.
     """
     for row in state.sessions.rows.values():
         if row.value.session_id:
-            change = Change().put(state.sessions, row.id, SessionRecord())
-            for key in state.members_by_seat[row.id].values():
+            change = Txn().put(state.sessions, row.id, SessionRecord())
+            for key in state.members_by_key[row.id].values():
                 if key.revision == row.revision:
                     change.delete(state.members, key.id)
             yield change
 
 
-def _write(state: State, claim: Claim) -> Change:
-    change = Change().put(state.sessions, claim.seat, claim.session)
-    for row_id in state.members_by_seat[claim.seat]:
+def _write(state: State, claim: Claim) -> Txn:
+    change = Txn().put(state.sessions, claim.seat, claim.session)
+    for row_id in state.members_by_key[claim.seat]:
         change.delete(state.members, row_id)
     return change.put(state.members, member_id(claim.member), claim.member, claim.lease)
 

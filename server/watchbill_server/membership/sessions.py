@@ -15,10 +15,10 @@ from watchbill.v1.member_pb2 import Member, MemberState
 from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.membership import registrations
 from watchbill_server.records.records_pb2 import SessionRecord
-from watchbill_server.store.member_keys import seat_of
-from watchbill_server.store.replica_lease import LEASE_TTL, Presence
+from watchbill_server.store.member_keys import member_key
+from watchbill_server.store.replica_lease import LEASE_TTL, ReplicaLease
 from watchbill_server.store.store import Store
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 from watchbill_server.util.tasks import forever
 
 
@@ -51,10 +51,10 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, store: Store, presence: Presence) -> None:
+    def __init__(self, store: Store, replica_lease: ReplicaLease) -> None:
         self._store = store
         self._state = store.state
-        self._presence = presence
+        self._replica_lease = replica_lease
         self._by_seat: dict[str, list[Session]] = {}
 
     @contextlib.asynccontextmanager
@@ -62,7 +62,7 @@ class Sessions:
         self, member: Member, terms: Terms, end_stream: Callable[[ServiceError], None]
     ) -> AsyncIterator[Session]:
         """Keeps the member registered for the block, and for its grace after that."""
-        self._presence.require_healthy()
+        self._replica_lease.require_healthy()
         # A repeated first join gives the same id, and so is not taken for a rival.
         seed = (terms.request_id or secrets.token_hex(16)).encode()
         record = SessionRecord(
@@ -71,7 +71,7 @@ class Sessions:
             attempt=terms.attempt,
         )
         claim = registrations.Claim(
-            member, record, self._presence.lease, resuming=bool(terms.session_id)
+            member, record, self._replica_lease.lease, resuming=bool(terms.session_id)
         )
         session = Session(claim, terms, end_stream, time.monotonic())
         self._by_seat.setdefault(claim.seat, []).append(session)
@@ -79,7 +79,7 @@ class Sessions:
         try:
             await self._take(claim)
             session.stored, session.heard_at = True, time.monotonic()
-            self._state.notices.publish(self, claim.seat)
+            self._state.notifier.publish(self, claim.seat)
             self._check_time(session)
             yield session
         except StoreError:
@@ -94,7 +94,7 @@ class Sessions:
     def hear(self, session: Session) -> bool:
         """Notes a heartbeat. False if it must go unanswered, which makes the member move."""
         session.heard_at = time.monotonic()
-        return self._presence.healthy
+        return self._replica_lease.healthy
 
     async def set_state(self, session: Session, state: MemberState.ValueType) -> None:
         if session.claim.member.state != state:
@@ -106,7 +106,7 @@ class Sessions:
         self._forget(session)
         await self._write(
             lambda: (
-                registrations.vacate(self._state, claim.seat, claim.lease)
+                registrations.remove(self._state, claim.seat, claim.lease)
                 if self._state.sessions.get(claim.seat) == claim.session
                 else None
             )
@@ -127,13 +127,13 @@ class Sessions:
                     if session.stored and (loss := registrations.lost(state, session.claim)):
                         session.end_stream(loss)
 
-        with state.notices.subscribe(self, state.sessions, state.members) as changes:
+        with state.notifier.subscribe(self, state.sessions, state.members) as changes:
             await forever("sessions", step)
 
     async def _take(self, claim: registrations.Claim) -> None:
-        for key in self._state.members_by_seat[claim.seat].values():
+        for key in self._state.members_by_key[claim.seat].values():
             if claim.resuming and key.revision == self._state.sessions.revision(claim.seat):
-                self._presence.note_arrival(key.lease)
+                self._replica_lease.note_arrival(key.lease)
         try:
             await self._write(lambda: registrations.take(self._state, claim))
         except ServiceError as refusal:
@@ -143,7 +143,7 @@ class Sessions:
             await self._store.sync()
             await self._write(lambda: registrations.take(self._state, claim))
 
-    async def _write(self, decide: Callable[[], Change | None]) -> None:
+    async def _write(self, decide: Callable[[], Txn | None]) -> None:
         await self._store.transact(decide, shared=True)
 
     def _seats_touched(self, row_id: str) -> Iterator[str]:
@@ -151,15 +151,15 @@ class Sessions:
         parts = row_id.split("/", 3)
         yield "/".join(parts[:2] + parts[-1:])
         if member := self._state.members.get(row_id):
-            yield seat_of(member)
+            yield member_key(member)
 
-    def _abandoned(self, suspects: set[str]) -> Iterator[Change]:
-        lease = self._presence.lease
+    def _abandoned(self, suspects: set[str]) -> Iterator[Txn]:
+        lease = self._replica_lease.lease
         for seat in suspects:
             holder = self._state.sessions.get(seat)
-            ours = any(row.lease == lease for row in self._state.members_by_seat[seat].values())
+            ours = any(row.lease == lease for row in self._state.members_by_key[seat].values())
             if ours and all(one.claim.session != holder for one in self._by_seat.get(seat, ())):
-                yield registrations.vacate(self._state, seat, lease)
+                yield registrations.remove(self._state, seat, lease)
 
     def _check_time(self, session: Session) -> None:
         """Drops the session if its time is up, or else looks again when it could be."""
@@ -168,8 +168,8 @@ class Sessions:
         terms = session.terms
         due = session.leaves_at or session.heard_at + terms.ttl
         # While we were out of touch, the member was right to go looking for another replica.
-        due = max(due, self._presence.recovered_at + registrations.RETURN_WINDOW)
-        remaining = due - time.monotonic() if self._presence.healthy else 1.0
+        due = max(due, self._replica_lease.recovered_at + registrations.RETURN_WINDOW)
+        remaining = due - time.monotonic() if self._replica_lease.healthy else 1.0
         if remaining > 0:
             loop = asyncio.get_running_loop()
             session.timer = loop.call_later(remaining + 0.001, self._check_time, session)
@@ -190,4 +190,4 @@ class Sessions:
             session.timer.cancel()
         if others := [one for one in self._by_seat.pop(seat, ()) if one is not session]:
             self._by_seat[seat] = others
-        self._state.notices.publish(self, seat)
+        self._state.notifier.publish(self, seat)

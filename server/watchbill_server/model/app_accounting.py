@@ -11,12 +11,12 @@ from watchbill.v1.event_pb2 import Event
 from watchbill_server.model import crash_loops, node_state, template_groups
 from watchbill_server.records.records_pb2 import AppProgress, NodeRecord
 from watchbill_server.store.state import State, has_ended
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 _NODES_A_TRANSACTION = 100
 
 
-def take_releases(state: State, name: str) -> Change:
+def apply_releases(state: State, name: str) -> Txn:
     """A node that someone has released lowers its count, and so is not replaced."""
     released, change = _take(state, name, lambda record: record.node.reason in node_state.RELEASES)
     if not released or name not in state.apps.rows:
@@ -37,13 +37,13 @@ def take_releases(state: State, name: str) -> Change:
     return change.put(state.apps, name, app).report(*lowered.values()) if lowered else change
 
 
-def take_failures(
+def apply_failures(
     state: State,
     name: str,
-    current: Mapping[str, template_groups.Group],
+    current: Mapping[str, template_groups.TemplateGroup],
     progress: AppProgress,
     now: float,
-) -> Change:
+) -> Txn:
     """Updates `progress`, which the caller must store in the same transaction."""
     ended, change = _take(state, name, lambda record: has_ended(record.node))
     for record in sorted(ended, key=lambda record: record.node.state_since.ToMilliseconds()):
@@ -68,7 +68,7 @@ def scaled(app: str, template: str, count: int) -> Event:
 def _births(state: State, name: str) -> defaultdict[str, list[int]]:
     """By template and in order, when each kept node that stays was made."""
     births = defaultdict(list)
-    for row in state.kept_nodes_by_app[name].values():
+    for row in state.managed_nodes_by_app[name].values():
         if not template_groups.is_leaving(row.value):
             births[row.value.node.template].append(row.value.node.created_at.ToMilliseconds())
     for moments in births.values():
@@ -78,11 +78,11 @@ def _births(state: State, name: str) -> defaultdict[str, list[int]]:
 
 def _take(
     state: State, name: str, is_chosen: Callable[[NodeRecord], bool]
-) -> tuple[list[NodeRecord], Change]:
+) -> tuple[list[NodeRecord], Txn]:
     """The change unties the nodes from their count, so each is taken once."""
-    kept = (row.value for row in state.kept_nodes_by_app[name].values())
+    kept = (row.value for row in state.managed_nodes_by_app[name].values())
     chosen = list(itertools.islice(filter(is_chosen, kept), _NODES_A_TRANSACTION))
-    change = Change().expect(state.apps, name)
+    change = Txn().expect(state.apps, name)
     for record in map(copy.copy, chosen):
         record.ClearField("keeping")
         change.put(state.nodes, record.node.id, record)

@@ -24,12 +24,12 @@ from watchbill_server.records.records_pb2 import (
 )
 from watchbill_server.store.state import State, is_slot
 from watchbill_server.store.stream_owners import runner_subject
-from watchbill_server.store.tables import Change, Row
+from watchbill_server.store.tables import Row, Txn
 
 _MOST_FOREIGN_JOBS = 500
 
 
-class Place(NamedTuple):
+class HostAffinity(NamedTuple):
     """Where a replica runs. Empty for a cluster whose jobs are not bound to that."""
 
     host: str = ""
@@ -79,7 +79,7 @@ def set_foreign_jobs(
     record.foreign_job_count = len(jobs)
 
 
-def publish(state: State, replica: str, ours: Mapping[str, ClusterRecord]) -> Iterator[Change]:
+def publish(state: State, replica: str, ours: Mapping[str, ClusterRecord]) -> Iterator[Txn]:
     """Settings stand for as long as a live replica has them, so a failover changes no limit.
 
     What is true of one machine alone is published by whoever drives the cluster.
@@ -88,17 +88,19 @@ def publish(state: State, replica: str, ours: Mapping[str, ClusterRecord]) -> It
         stored = state.clusters.get(name)
         if stored == record or replica not in state.replicas.rows:
             continue
-        driver = state.duties.get(leadership.cluster_duty(name))
+        driver = state.leaders.get(leadership.cluster_role(name))
         if stored and stored.fingerprint == record.fingerprint:
-            is_alone = len(_holders(state, name)) == 1 and not stored.leaderless
+            is_alone = len(_replicas_with_config(state, name)) == 1 and not stored.leaderless
             replace = driver.replica == replica if driver else is_alone
         else:
-            replace = not stored or not (_holders(state, name) or _is_tied(state, name, record))
+            replace = not stored or not (
+                _replicas_with_config(state, name) or _is_tied(state, name, record)
+            )
         if replace:
-            yield Change().put(state.clusters, name, record)
+            yield Txn().put(state.clusters, name, record)
 
 
-def can_drive(state: State, name: str, ours: ClusterRecord, place: Place) -> bool:
+def can_lead(state: State, name: str, ours: ClusterRecord, place: HostAffinity) -> bool:
     """A cluster that is bound to a host stays there for as long as it has jobs."""
     stored = state.clusters.get(name)
     jobs = state.jobs_by_cluster[name].values() if place.process_space else ()
@@ -114,7 +116,10 @@ def disagreements(state: State) -> Iterator[str]:
     for name, row in sorted(state.clusters.rows.items()):
         for replica in state.replicas.rows.values():
             if replica.value.clusters.get(name) not in (None, row.value.fingerprint):
-                others = ", ".join(_holders(state, name)) or "an earlier replica, whose jobs remain"
+                others = (
+                    ", ".join(_replicas_with_config(state, name))
+                    or "an earlier replica, whose jobs remain"
+                )
                 yield (
                     f"Replicas disagree about the settings of the cluster {name}: those of "
                     f"{others} count, and those of {replica.value.replica.address} differ. "
@@ -141,7 +146,7 @@ def warnings(state: State) -> Iterator[str]:
             )
 
 
-def _can_judge(state: State, row: Row[JobRecord], place: Place) -> bool:
+def _can_judge(state: State, row: Row[JobRecord], place: HostAffinity) -> bool:
     """Whether a job that is not seen from this place may be taken for gone."""
     job = row.value
     if job.process_space == place.process_space:
@@ -153,7 +158,7 @@ def _can_judge(state: State, row: Row[JobRecord], place: Place) -> bool:
     return job.host == place.host or job.cancelling or is_slot(job)
 
 
-def _holders(state: State, name: str) -> list[str]:
+def _replicas_with_config(state: State, name: str) -> list[str]:
     """The live replicas whose settings for the cluster are the published ones."""
     return sorted(
         row.value.replica.address

@@ -7,12 +7,12 @@ from watchbill_server.records.records_pb2 import ReplicaRecord
 from watchbill_server.store.state import State
 
 
-def cluster_duty(name: str) -> str:
+def cluster_role(name: str) -> str:
     return f"cluster/{name}"
 
 
 def has_leader(state: State, name: str) -> bool:
-    return cluster_duty(name) in state.duties.rows
+    return cluster_role(name) in state.leaders.rows
 
 
 def configured(state: State, name: str) -> list[ReplicaRecord]:

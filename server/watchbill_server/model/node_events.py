@@ -22,7 +22,7 @@ _KINDS = {
 }
 
 
-def between(
+def for_transition(
     before: NodeRecord | None, after: NodeRecord, template: Callable[[], Template]
 ) -> Iterator[Event]:
     before, node = before or NodeRecord(), after.node
@@ -32,17 +32,17 @@ def between(
         yield from _start_of_supervisor(before, after, template)
     # One report can say both that a command was ready and that it has ended.
     if became_ready and node.state != node_state.READY:
-        yield about(node, EventKind.NODE_READY)
+        yield for_node(node, EventKind.NODE_READY)
     if is_supervisor and became_ready:
-        yield about(node, EventKind.START_RUNTIME_COMPLETED)
+        yield for_node(node, EventKind.START_RUNTIME_COMPLETED)
     if (before.node.state, before.node.incarnation) != (node.state, node.incarnation):
         exit_code = node.exit_code if node.HasField("exit_code") else None
-        yield about(
+        yield for_node(
             node, _KINDS[node.state], reason=node.reason, message=node.message, exit_code=exit_code
         )
 
 
-def about(node: Node, kind: EventKind, **fields: Any) -> Event:
+def for_node(node: Node, kind: EventKind, **fields: Any) -> Event:
     return Event(
         kind=kind,
         app=node.app,
@@ -60,11 +60,11 @@ def _start_of_supervisor(
 ) -> Iterator[Event]:
     node = after.node
     if node.state == node_state.PENDING and node.incarnation != before.node.incarnation:
-        yield about(node, EventKind.ACQUIRING_SUPERVISOR)
+        yield for_node(node, EventKind.ACQUIRING_SUPERVISOR)
     if after.started_at and not before.started_at:
-        yield about(node, EventKind.SUPERVISOR_ACQUIRED)
+        yield for_node(node, EventKind.SUPERVISOR_ACQUIRED)
     if after.runner_id and not before.runner_id:
-        yield about(node, EventKind.CONTROL_ACQUIRED)
+        yield for_node(node, EventKind.CONTROL_ACQUIRED)
     if after.steps > before.steps:
         for events in list(_steps(node, template()))[before.steps : after.steps]:
             yield from events
@@ -76,5 +76,5 @@ def _steps(node: Node, template: Template) -> Iterator[list[Event]]:
         (EventKind.RUN_SETUP_CMD, template.setup),
     ):
         for number, line in enumerate(lines):
-            yield [*([] if number else [about(node, kind)]), about(node, kind, line=line)]
-    yield [about(node, EventKind.START_RUNTIME)]
+            yield [*([] if number else [for_node(node, kind)]), for_node(node, kind, line=line)]
+    yield [for_node(node, EventKind.START_RUNTIME)]

@@ -10,12 +10,12 @@ from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import node_state
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
 from watchbill_server.store.state import State, has_ended
-from watchbill_server.store.tables import Change, Row
+from watchbill_server.store.tables import Row, Txn
 
 SET_FAILED = "set_failed"
 
 
-def ranks_a_job(request: RequestRecord) -> int:
+def ranks_per_job(request: RequestRecord) -> int:
     return request.count if request.prototype.node_set else 1
 
 
@@ -35,10 +35,10 @@ def is_complete(nodes: Sequence[NodeRecord]) -> bool:
 
 
 def is_ready(nodes: Sequence[NodeRecord]) -> bool:
-    return all(map(node_state.has_delivered, nodes))
+    return all(map(node_state.is_ready_or_succeeded, nodes))
 
 
-def at_fault(nodes: Sequence[NodeRecord]) -> NodeRecord | None:
+def root_cause_rank(nodes: Sequence[NodeRecord]) -> NodeRecord | None:
     """The rank that keeps the set from being whole, if any does."""
 
     def is_broken(record: NodeRecord) -> bool:
@@ -58,38 +58,38 @@ def at_fault(nodes: Sequence[NodeRecord]) -> NodeRecord | None:
 
 def failure(nodes: Sequence[NodeRecord]) -> Cause | None:
     """The cause for which the other ranks must go."""
-    if not (record := at_fault(nodes)):
+    if not (record := root_cause_rank(nodes)):
         return None
     return Cause(reason=SET_FAILED, message=f"Its set was freed. {_about(record).message}")
 
 
-def report_state(state: State, key: str) -> Change:
+def report_state(state: State, key: str) -> Txn:
     """Ranks change on many replicas at once, so the set's event follows theirs, a step a time."""
     request = state.requests[key]
     nodes = [row.value for row in state.nodes_by_request[key].values()]
     if request.reported_state == pb.NODE_SET_STATE_PENDING and _is_placed(request, nodes):
         reached, kind, cause = pb.NODE_SET_STATE_COMMITTED, EventKind.NODE_SET_COMMITTED, Cause()
     elif request.expanded == request.count and is_complete(nodes):
-        shown = shown_set(request, sorted(nodes, key=lambda record: record.index))
+        shown = to_public(request, sorted(nodes, key=lambda record: record.index))
         reached, kind = pb.NODE_SET_STATE_COMPLETE, EventKind.NODE_SET_COMPLETE
         cause = Cause(reason=shown.reason, message=shown.message)
     else:
-        return Change()
+        return Txn()
     reported, node = copy.copy(request), request.prototype
     reported.reported_state = reached
     event = Event(
         kind=kind, app=node.app, node_set=node.node_set, reason=cause.reason, message=cause.message
     )
-    return Change().put(state.requests, key, reported).report(event)
+    return Txn().put(state.requests, key, reported).report(event)
 
 
-def shown_set(request: RequestRecord, nodes: Sequence[NodeRecord]) -> pb.NodeSet:
+def to_public(request: RequestRecord, nodes: Sequence[NodeRecord]) -> pb.NodeSet:
     """Without its annotations, or its nodes, which `nodes` gives by rank."""
     prototype = request.prototype
     placed = _is_placed(request, nodes)
     state = pb.NODE_SET_STATE_COMMITTED if placed else pb.NODE_SET_STATE_PENDING
-    unready = (record for record in nodes if not node_state.has_delivered(record))
-    telling = at_fault(nodes) or next(unready, None)
+    unready = (record for record in nodes if not node_state.is_ready_or_succeeded(record))
+    telling = root_cause_rank(nodes) or next(unready, None)
     if not telling and nodes and is_complete(nodes):
         telling = nodes[0]
     cause = _about(telling) if telling else Cause()
@@ -116,7 +116,7 @@ def _is_placed(request: RequestRecord, nodes: Sequence[NodeRecord]) -> bool:
 
 
 def _about(record: NodeRecord) -> Cause:
-    node = node_state.shown(record)
+    node = node_state.to_public(record)
     cause = node_state.cause_of(node)
     of_its_own = node.state == node_state.STARTING or (
         node.state in (node_state.STOPPING, node_state.FAILED) and node.reason != SET_FAILED

@@ -14,7 +14,7 @@ STOPPING = pb.NODE_STATE_STOPPING
 FINISHED = pb.NODE_STATE_FINISHED
 FAILED = pb.NODE_STATE_FAILED
 
-MOVES = {
+TRANSITIONS = {
     PENDING: {SUBMITTED, FINISHED, FAILED},
     # Back to pending only while no runner has claimed it, so nothing has run.
     SUBMITTED: {PENDING, STARTING, STOPPING, FAILED},
@@ -43,26 +43,28 @@ TERMINATED = "Its job was ended from outside"
 """Starts the message of a node whose runner lived to report that."""
 
 
-class IllegalMoveError(Exception):
+class IllegalTransitionError(Exception):
     pass
 
 
-def move(record: NodeRecord, state: pb.NodeState.ValueType, cause: Cause, now: float) -> NodeRecord:
-    if state not in MOVES[record.node.state]:
+def transition(
+    record: NodeRecord, state: pb.NodeState.ValueType, cause: Cause, now: float
+) -> NodeRecord:
+    if state not in TRANSITIONS[record.node.state]:
         raise _illegal(record, state)
     return _enter(record, state, cause, now)
 
 
 def submit(record: NodeRecord, tag: str, now: float) -> NodeRecord:
     waiting = Cause(reason="waiting_for_scheduler", message="Waiting for its job to start.")
-    submitted = move(record, SUBMITTED, waiting, now)
+    submitted = transition(record, SUBMITTED, waiting, now)
     submitted.job = tag
     return submitted
 
 
 def claim(record: NodeRecord, runner_id: str, host: str, job_id: str, now: float) -> NodeRecord:
     waiting = Cause(reason="waiting_for_ready", message="Its command is about to start.")
-    claimed = move(record, STARTING, waiting, now)
+    claimed = transition(record, STARTING, waiting, now)
     claimed.runner_id, claimed.node.host, claimed.node.job_id = runner_id, host, job_id
     claimed.node.address = ""
     return claimed
@@ -74,13 +76,13 @@ def stop(record: NodeRecord, cause: Cause, now: float) -> NodeRecord:
         return end(record, cause, now)
     if record.node.state == STOPPING or has_ended(record.node):
         return record
-    return move(record, STOPPING, cause, now)
+    return transition(record, STOPPING, cause, now)
 
 
 def end(record: NodeRecord, cause: Cause, now: float, exit_code: int | None = None) -> NodeRecord:
     """Only for a node of which nothing runs any more."""
     success = cause.reason in RELEASES or (cause.reason == "exited" and exit_code == 0)
-    ended = move(record, FINISHED if success else FAILED, cause, now)
+    ended = transition(record, FINISHED if success else FAILED, cause, now)
     if exit_code is not None:
         ended.node.exit_code = exit_code
     return ended
@@ -108,11 +110,11 @@ def revoke_claim(record: NodeRecord) -> NodeRecord:
     revoked.runner_id = REVOKED
     revoked.silent_slots += 1
     message = "Its warm slot did not answer. Once that job is gone, it gets another."
-    explain(revoked.node, Cause(reason="restarting", message=message))
+    set_cause(revoked.node, Cause(reason="restarting", message=message))
     return revoked
 
 
-def has_delivered(record: NodeRecord) -> bool:
+def is_ready_or_succeeded(record: NodeRecord) -> bool:
     """Whether it is what its requester waited for: ready, or finished by itself since."""
     node = record.node
     return node.state == READY or (node.state == FINISHED and node.reason == "exited")
@@ -122,16 +124,16 @@ def cause_of(node: pb.Node) -> Cause:
     return Cause(reason=node.reason, message=node.message, scheduler_reason=node.scheduler_reason)
 
 
-def explain(node: pb.Node, cause: Cause) -> None:
+def set_cause(node: pb.Node, cause: Cause) -> None:
     node.reason, node.message = cause.reason, cause.message
     node.scheduler_reason = cause.scheduler_reason
 
 
-def shown(record: NodeRecord) -> pb.Node:
+def to_public(record: NodeRecord) -> pb.Node:
     """The node as users see it."""
     node = copy.copy(record.node)
     if record.concern.reason:
-        explain(node, record.concern)
+        set_cause(node, record.concern)
     return node
 
 
@@ -142,7 +144,7 @@ def _enter(
     moved.node.state = state
     moved.node.state_since.FromMilliseconds(int(now * 1000))
     moved.ClearField("concern")
-    explain(moved.node, cause)
+    set_cause(moved.node, cause)
     if state == READY:
         moved.was_ready, moved.ready_at = True, now
     if state == STARTING:
@@ -155,6 +157,6 @@ def _enter(
     return moved
 
 
-def _illegal(record: NodeRecord, state: pb.NodeState.ValueType) -> IllegalMoveError:
+def _illegal(record: NodeRecord, state: pb.NodeState.ValueType) -> IllegalTransitionError:
     old, new = pb.NodeState.Name(record.node.state), pb.NodeState.Name(state)
-    return IllegalMoveError(f"{record.node.id} cannot go from {old} to {new}")
+    return IllegalTransitionError(f"{record.node.id} cannot go from {old} to {new}")

@@ -5,9 +5,9 @@ from watchbill.v1.app_pb2 import Template
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import node_events, node_state
 from watchbill_server.records.records_pb2 import NodeRecord, RequestRecord
-from watchbill_server.store.member_keys import member_id, seat_of
+from watchbill_server.store.member_keys import member_id, member_key
 from watchbill_server.store.state import State, has_ended, request_key_of
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 _MEMBER_STATES = {
     node_state.STARTING: member_pb2.MEMBER_STATE_STARTING,
@@ -38,20 +38,20 @@ def template_of(state: State, record: NodeRecord) -> Template:
     return request_of(state, record).template
 
 
-def write_node(state: State, record: NodeRecord) -> Change:
+def write_node(state: State, record: NodeRecord) -> Txn:
     """Stores a node with its public member key and its events. Empty if nothing differs.
 
     The key has no lease, since a node outlives any replica.
     """
     node = record.node
     if (before := state.nodes.get(node.id)) == record:
-        return Change()
-    change = Change().put(state.nodes, node.id, record)
-    change.report(*node_events.between(before, record, lambda: template_of(state, record)))
+        return Txn()
+    change = Txn().put(state.nodes, node.id, record)
+    change.report(*node_events.for_transition(before, record, lambda: template_of(state, record)))
     ours = {row.id for row in state.members_by_node[node.id].values() if not row.lease}
     member = _member_for(state, record)
     # A program that has registered the address itself keeps it.
-    if member and state.members_by_seat[seat_of(member)].keys() <= ours:
+    if member and state.members_by_key[member_key(member)].keys() <= ours:
         if member_id(member) not in ours:
             change.put(state.members, member_id(member), member)
         ours.discard(member_id(member))

@@ -23,13 +23,13 @@ from watchbill_server import limits
 from watchbill_server.drivers import Job, RefusedError
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import node_events, node_state, queues
-from watchbill_server.model.node_sets import ranks_a_job
+from watchbill_server.model.node_sets import ranks_per_job
 from watchbill_server.model.nodes import write_node
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
 from watchbill_server.scheduling import node_limits, warm_slots
 from watchbill_server.store import feature_gates
 from watchbill_server.store.state import State, cluster_of, request_key, request_key_of
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 DEFAULT_TEMPLATE = "default"
 NODES_A_TRANSACTION = 100
@@ -38,7 +38,7 @@ _PASSED_TO_DRIVERS = (FIELDS.keys() & Job.__annotations__.keys()) - {"queue", "c
 
 
 @dataclass(frozen=True)
-class Ask:
+class RequestSpec:
     """A caller's checked arguments."""
 
     app: str
@@ -65,25 +65,27 @@ class Ask:
         return hashlib.sha256(head + canonical(overrides)).hexdigest()[:32]
 
 
-def record(state: State, ask: Ask, seed: str, default_queue: str, now: float) -> Change | None:
+def create_once(
+    state: State, spec: RequestSpec, seed: str, default_queue: str, now: float
+) -> Txn | None:
     """The change that records the request and its first nodes, or None if it is on record."""
-    if existing := state.requests.get(ask.key):
-        _check_rejoin(existing, ask)
+    if existing := state.requests.get(spec.key):
+        _check_rejoin(existing, spec)
         return None
-    request = draft(state, ask, seed, default_queue)
-    request.fingerprint = ask.fingerprint
-    request.deadline = now + ask.timeout if ask.timeout else 0
-    return enter(state, request, NodeRecord(), now)
+    request = resolve(state, spec, seed, default_queue)
+    request.fingerprint = spec.fingerprint
+    request.deadline = now + spec.timeout if spec.timeout else 0
+    return create(state, request, NodeRecord(), now)
 
 
-def enter(state: State, request: RequestRecord, first_nodes: NodeRecord, now: float) -> Change:
+def create(state: State, request: RequestRecord, first_nodes: NodeRecord, now: float) -> Txn:
     """Completes a draft and records it. Its first nodes also get the fields of `first_nodes`."""
     if len(state.nodes_by_ended[False]) + request.count > limits.LIVE_NODES:
         raise ServiceError(
             Reason.LIMIT_EXCEEDED,
             f"count: the service's limit is {limits.LIVE_NODES} live nodes. Release some first.",
         )
-    if problem := node_limits.why_never(state, request):
+    if problem := node_limits.infeasible_reason(state, request):
         raise ServiceError(Reason.EXCEEDS_QUEUE, problem)
     node = request.prototype
     node.created_at.FromMilliseconds(int(now * 1000))
@@ -94,36 +96,36 @@ def enter(state: State, request: RequestRecord, first_nodes: NodeRecord, now: fl
     if node.node_set:
         request.reported_state = NODE_SET_STATE_PENDING
         change.report(Event(kind=EventKind.NODE_SET_PENDING, app=node.app, node_set=node.node_set))
-    change.include(expand(state, request_key_of(node), request, first_nodes))
+    change.include(create_next_nodes(state, request_key_of(node), request, first_nodes))
     # With nobody ahead of it, it need not wait for the replica that drives its cluster.
     if not state.waiting_nodes[node.queue, node_state.PENDING]:
         indexes = range(min(request.count, _SLOTS_A_TRANSACTION))
         for index, slot in zip(indexes, warm_slots.fitting(state, request, now), strict=False):
             change.include(
-                warm_slots.take(state, request, _node(request, index, first_nodes), slot, now)
+                warm_slots.bind(state, request, _node(request, index, first_nodes), slot, now)
             )
     return change
 
 
-def draft(state: State, ask: Ask, seed: str, default_queue: str) -> RequestRecord:
+def resolve(state: State, spec: RequestSpec, seed: str, default_queue: str) -> RequestRecord:
     """The request as its template and queue complete it. `seed` makes its ids."""
-    name, template = _resolve_template(state, ask)
-    request = placed(state, template, default_queue)
-    request.count, request.per_host = ask.count, ask.per_host
+    name, template = _resolve_template(state, spec)
+    request = resolve_queue(state, template, default_queue)
+    request.count, request.per_host = spec.count, spec.per_host
     request.prototype.MergeFrom(
         Node(
             id=f"n-{seed}",
-            node_set=f"s-{seed}" if ask.together else "",
-            app=ask.app,
+            node_set=f"s-{seed}" if spec.together else "",
+            app=spec.app,
             template=name,
-            request_id=ask.request_id,
-            owner=ask.owner,
+            request_id=spec.request_id,
+            owner=spec.owner,
         )
     )
     return request
 
 
-def placed(state: State, template: Template, default_queue: str) -> RequestRecord:
+def resolve_queue(state: State, template: Template, default_queue: str) -> RequestRecord:
     """A nameless request for one node of the template, in its queue."""
     feature_gates.require_everywhere(state, template)
     name = queues.choose_queue(state, template.queue, default_queue)
@@ -168,7 +170,7 @@ def job_of(request: RequestRecord, tag: str, ticket: str) -> Job:
         ticket=ticket,
         cpu=node.cpu,
         memory_bytes=node.memory_bytes or None,
-        size=ranks_a_job(request),
+        size=ranks_per_job(request),
         per_host=request.per_host or None,
         **{name: _plain(getattr(template, name)) for name in _PASSED_TO_DRIVERS},
     )
@@ -183,11 +185,11 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float) else tuple(value)
 
 
-def expand(
+def create_next_nodes(
     state: State, key: str, request: RequestRecord, extras: NodeRecord | None = None
-) -> Change:
+) -> Txn:
     """Writes a request's next nodes. Anyone may do it, since the count moves with them."""
-    change = Change()
+    change = Txn()
     if request.expanded == request.count:
         return change
     advanced = copy.copy(request)
@@ -197,7 +199,7 @@ def expand(
     for index in range(request.expanded, advanced.expanded):
         node = _node(request, index, extras or NodeRecord())
         change.put(state.nodes, node.node.id, node)
-        change.report(*node_events.between(None, node, lambda: request.template))
+        change.report(*node_events.for_transition(None, node, lambda: request.template))
     return change.put(state.requests, key, advanced)
 
 
@@ -211,7 +213,7 @@ def _node(request: RequestRecord, index: int, extras: NodeRecord) -> NodeRecord:
     return record
 
 
-def end_request(state: State, key: str, cause: Cause, now: float) -> Iterator[Change]:
+def end_request(state: State, key: str, cause: Cause, now: float) -> Iterator[Txn]:
     """Marks the request first, so that whoever finds it half released can finish the job."""
     request = state.requests.get(key)
     if request is None:
@@ -222,12 +224,12 @@ def end_request(state: State, key: str, cause: Cause, now: float) -> Iterator[Ch
                 f"limit of {limits.FORESTALLED_REQUESTS}. Check the id, or try again later.",
             )
         # It may still be on its way here, and must then be refused.
-        yield Change().put(state.requests, key, RequestRecord(ending=cause, emptied_at=now))
+        yield Txn().put(state.requests, key, RequestRecord(ending=cause, emptied_at=now))
         return
     if not request.ending.reason:
         request = copy.copy(request)
         request.ending.CopyFrom(cause)
-        yield Change().put(state.requests, key, request)
+        yield Txn().put(state.requests, key, request)
     for row in state.nodes_by_request[key].values():
         yield write_node(state, node_state.stop(row.value, request.ending, now))
 
@@ -237,15 +239,15 @@ def nodes_of(state: State, key: str) -> list[NodeRecord]:
     return sorted(records, key=lambda record: record.index)
 
 
-def _check_rejoin(existing: RequestRecord, ask: Ask) -> None:
-    if existing.fingerprint not in ("", ask.fingerprint):
+def _check_rejoin(existing: RequestRecord, spec: RequestSpec) -> None:
+    if existing.fingerprint not in ("", spec.fingerprint):
         raise ServiceError(
             Reason.REQUEST_ID_REUSED,
-            f"request_id: {ask.request_id!r} was used in the app {ask.app!r} with other arguments. "
-            "Repeat those to rejoin it, or use a new id.",
+            f"request_id: {spec.request_id!r} was used in the app {spec.app!r} with other "
+            "arguments. Repeat those to rejoin it, or use a new id.",
         )
     if existing.emptied_at:
-        raise ended_error(ask.request_id)
+        raise ended_error(spec.request_id)
 
 
 def ended_error(request_id: str) -> ServiceError:
@@ -256,25 +258,25 @@ def ended_error(request_id: str) -> ServiceError:
     )
 
 
-def _resolve_template(state: State, ask: Ask) -> tuple[str, Template]:
-    app = state.apps.get(ask.app)
+def _resolve_template(state: State, spec: RequestSpec) -> tuple[str, Template]:
+    app = state.apps.get(spec.app)
     stored = app.workers if app else {}
-    name = ask.template or DEFAULT_TEMPLATE
-    if name not in stored and (ask.template or not ask.overrides.command):
+    name = spec.template or DEFAULT_TEMPLATE
+    if name not in stored and (spec.template or not spec.overrides.command):
         cure = f"Give a command, or store a template with `watchbill up`; {suggest(name, stored)}"
         raise ServiceError(
             Reason.NO_TEMPLATE,
-            f"The app {ask.app!r} has no worker template {name!r}. "
+            f"The app {spec.app!r} has no worker template {name!r}. "
             + (cure if stored else cure.partition(";")[0] + "."),
         )
     template = copy.copy(stored[name]) if name in stored else Template()
-    if ask.overrides.command:
+    if spec.overrides.command:
         # The stored check was written for the stored command.
         template.ClearField("ready")
-    for field, value in ask.overrides.ListFields():
+    for field, value in spec.overrides.ListFields():
         if not (isinstance(value, Mapping) or FIELDS[field.name].appends):
             template.ClearField(field.name)  # type: ignore[arg-type]
-    template.MergeFrom(ask.overrides)
+    template.MergeFrom(spec.overrides)
     return name if name in stored else "", template
 
 

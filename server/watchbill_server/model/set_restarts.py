@@ -12,35 +12,35 @@ from watchbill_server.model import node_state
 from watchbill_server.model.nodes import write_node
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.store.state import State
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 _RUNNING = (node_state.STARTING, node_state.READY)
 
 
-def leader_of(state: State, record: NodeRecord) -> NodeRecord | None:
+def rank_zero(state: State, record: NodeRecord) -> NodeRecord | None:
     """Rank 0 of the job that the node is in."""
     return state.nodes.get(state.jobs[record.job].node_ids[0])
 
 
-def join(state: State, record: NodeRecord, set_restarts: int, now: float) -> Change:
+def join(state: State, record: NodeRecord, set_restarts: int, now: float) -> Txn:
     """Begins the rank's incarnation for that restart, unless it has begun or the rank is ending."""
     if record.set_restarts >= set_restarts or record.node.state not in _RUNNING:
-        return Change()
+        return Txn()
     fresh = node_state.restart(record, now, in_place=True)
     fresh.set_restarts, fresh.set_incarnation = set_restarts, fresh.node.incarnation
     fresh.predecessor_runs = True
     return write_node(state, fresh)
 
 
-def advance(state: State, record: NodeRecord, report: pb.Report, now: float) -> Change:
+def advance(state: State, record: NodeRecord, report: pb.Report, now: float) -> Txn:
     """The rank's next step in its set's restart, if one is due."""
-    if not record.node.node_set or not (leader := leader_of(state, record)):
-        return Change()
+    if not record.node.node_set or not (leader := rank_zero(state, record)):
+        return Txn()
     if record.set_restarts < leader.set_restarts:
         return join(state, record, leader.set_restarts, now)
     has_ended = (report.incarnation, report.phase) == (record.node.incarnation - 1, pb.PHASE_ENDED)
     if not (has_ended and must_stop_predecessor(record)):
-        return Change()
+        return Txn()
     stopped = copy.copy(record)
     stopped.predecessor_runs = False
     return write_node(state, stopped)
@@ -61,5 +61,5 @@ def must_stop_predecessor(record: NodeRecord) -> bool:
 def is_ready_for(record: NodeRecord, set_restarts: int) -> bool:
     """Whether the rank lets its set start: it has a runner, and nothing from before runs there."""
     if record.node.state not in _RUNNING:
-        return node_state.has_delivered(record)
+        return node_state.is_ready_or_succeeded(record)
     return record.set_restarts >= set_restarts and not must_stop_predecessor(record)

@@ -22,7 +22,7 @@ _RESTART_NOTHING: list[Any] = [name for name, row in FIELDS.items() if not row.r
 
 
 @dataclass
-class Group:
+class TemplateGroup:
     name: str
     template: pb.Template
     version: str
@@ -61,7 +61,7 @@ def is_leaving(record: NodeRecord) -> bool:
     return record.node.state == node_state.STOPPING or has_ended(record.node)
 
 
-def is_told_supervisor(template: pb.Template) -> bool:
+def needs_supervisor(template: pb.Template) -> bool:
     return "supervisor" in placeholders_in(template.command)
 
 
@@ -73,7 +73,7 @@ def templates_of(app: AppRecord) -> dict[str, pb.Template]:
 def version_of(app: AppRecord, template: pb.Template) -> str:
     """Differs where a running node would. A command that is told its supervisor goes with that."""
     parts = [template]
-    if is_told_supervisor(template):
+    if needs_supervisor(template):
         parts.append(app.supervisor)
     digest = hashlib.sha256()
     for part in map(copy.copy, parts):
@@ -85,10 +85,10 @@ def version_of(app: AppRecord, template: pb.Template) -> str:
 
 def groups_of(
     state: State, name: str, app: AppRecord, progress: AppProgress, now: float
-) -> dict[str, Group]:
+) -> dict[str, TemplateGroup]:
     """The supervisor's comes first. Nodes whose template is gone form a group with no count."""
     members = defaultdict(list)
-    for row in state.kept_nodes_by_app[name].values():
+    for row in state.managed_nodes_by_app[name].values():
         if not is_leaving(row.value):
             members[row.value.node.template].append(row.value)
     templates, groups = templates_of(app), {}
@@ -97,7 +97,7 @@ def groups_of(
         version, track = version_of(app, template), progress.templates.get(key)
         if not track or track.version != version:
             track = TrackRecord(version=version)
-        group = groups[key] = Group(key, template, version, track)
+        group = groups[key] = TemplateGroup(key, template, version, track)
         for record in members[key]:
             if (record.keeping.app_id, record.keeping.version) != (app.id, version):
                 group.outdated.append(record)

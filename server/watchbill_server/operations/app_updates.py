@@ -13,7 +13,7 @@ from watchbill_server.model import app_accounting, crash_loops, queues, requests
 from watchbill_server.records.records_pb2 import Amounts, AppProgress, AppRecord, TrackRecord
 from watchbill_server.store import feature_gates
 from watchbill_server.store.state import State
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 
 def as_stored(state: State, name: str, given: AppRecord) -> AppRecord:
@@ -24,15 +24,15 @@ def as_stored(state: State, name: str, given: AppRecord) -> AppRecord:
     return app
 
 
-def apply(state: State, name: str, given: AppRecord, request_id: str) -> Change | None:
+def apply(state: State, name: str, given: AppRecord, request_id: str) -> Txn | None:
     before = state.app_progress.get(name) or AppProgress()
     if before.request_id == request_id:
         return None
     app = as_stored(state, name, given)
     progress = AppProgress(up=before.up or AppProgress.UP_ACCEPTED, request_id=request_id)
     for key in template_groups.templates_of(app).keys() & before.templates.keys():
-        progress.templates[key].CopyFrom(crash_loops.forgiven(before.templates[key]))
-    change = Change().put(state.app_progress, name, progress).expect(state.apps, name)
+        progress.templates[key].CopyFrom(crash_loops.reset(before.templates[key]))
+    change = Txn().put(state.app_progress, name, progress).expect(state.apps, name)
     change.include(feature_gates.fence(state, app)).report(
         Event(kind=EventKind.UP_STARTED, app=name)
     )
@@ -54,12 +54,12 @@ def scaled(state: State, name: str, template: str, count: int) -> tuple[AppRecor
     return app, key
 
 
-def scale(state: State, name: str, template: str, count: int) -> Change:
+def scale(state: State, name: str, template: str, count: int) -> Txn:
     app, key = scaled(state, name, template, count)
     progress = copy.copy(state.app_progress[name])
-    change = Change()
+    change = Txn()
     if key in progress.templates and progress.templates[key].given_up:
-        progress.templates[key].CopyFrom(crash_loops.forgiven(progress.templates[key]))
+        progress.templates[key].CopyFrom(crash_loops.reset(progress.templates[key]))
     elif app == state.apps[name]:
         return change
     progress.settled = False
@@ -67,10 +67,10 @@ def scale(state: State, name: str, template: str, count: int) -> Change:
     return change.report(app_accounting.scaled(name, key, count))
 
 
-def delete(state: State, name: str) -> Change | None:
+def delete(state: State, name: str) -> Txn | None:
     if name not in state.apps.rows:
         return None
-    change = Change().delete(state.apps, name).delete(state.app_progress, name)
+    change = Txn().delete(state.apps, name).delete(state.app_progress, name)
     if state.app_progress[name].up:
         message = "The app was taken down before it was up."
         change.report(Event(kind=EventKind.UP_FAILED, app=name, reason="released", message=message))
@@ -82,7 +82,7 @@ def check_totals(state: State, app: AppRecord, default_queue: str) -> None:
     used: dict[str, Amounts] = defaultdict(Amounts)
     for template in template_groups.templates_of(app).values():
         if template.count:
-            node = requests.placed(state, template, default_queue).prototype
+            node = requests.resolve_queue(state, template, default_queue).prototype
             used[node.queue] = queues.add(
                 [used[node.queue], queues.amounts_of(node, template.count)]
             )
@@ -100,7 +100,9 @@ def plans(state: State, name: str, app: AppRecord, now: float) -> Iterator[pb.Te
     stored = template_groups.templates_of(state.apps.get(name) or AppRecord())
     planned = template_groups.groups_of(state, name, app, AppProgress(), now)
     for key in sorted({*planned, *stored}):
-        group = planned.get(key) or template_groups.Group(key, pb.Template(), "", TrackRecord())
+        group = planned.get(key) or template_groups.TemplateGroup(
+            key, pb.Template(), "", TrackRecord()
+        )
         keep = min(len(group.current), group.count)
         replace = min(len(group.outdated), group.count - keep)
         yield pb.TemplatePlan(

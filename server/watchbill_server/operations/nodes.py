@@ -19,42 +19,44 @@ from watchbill_server.model.tags import random_id
 from watchbill_server.operations import app_updates
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 from watchbill_server.scheduling import leaderless
-from watchbill_server.scheduling.feasibility import Scout
+from watchbill_server.scheduling.feasibility import FeasibilityChecker
 from watchbill_server.store.state import State, has_ended, request_key_of
 from watchbill_server.store.store import Store
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 _STOP_WAIT = 60.0
 """Seconds that a call waits for nodes to stop, since their scheduler may be down for long."""
 _TAIL_IN_ERROR = 600
 
 
-class Allocator:
-    def __init__(self, store: Store, scout: Scout, default_queue: str) -> None:
+class NodeOperations:
+    def __init__(self, store: Store, feasibility: FeasibilityChecker, default_queue: str) -> None:
         self._store = store
         self._state = store.state
-        self._scout = scout
+        self._feasibility = feasibility
         self._default_queue = default_queue
 
-    async def request(self, ask: requests.Ask) -> list[NodeRecord]:
+    async def request(self, spec: requests.RequestSpec) -> list[NodeRecord]:
         state, seed = self._state, random_id(9)
         await self._store.sync()
-        if ask.key not in state.requests.rows:
-            await self._scout.vet(requests.draft(state, ask, seed, self._default_queue))
+        if spec.key not in state.requests.rows:
+            await self._feasibility.validate(
+                requests.resolve(state, spec, seed, self._default_queue)
+            )
         await self._store.transact(
-            lambda: requests.record(state, ask, seed, self._default_queue, time.time())
+            lambda: requests.create_once(state, spec, seed, self._default_queue, time.time())
         )
         await self._store.transact_all(
-            lambda: [requests.expand(state, ask.key, state.requests[ask.key])]
+            lambda: [requests.create_next_nodes(state, spec.key, state.requests[spec.key])]
         )
-        if nodes := requests.nodes_of(state, ask.key):
+        if nodes := requests.nodes_of(state, spec.key):
             return nodes
-        raise requests.ended_error(ask.request_id)
+        raise requests.ended_error(spec.request_id)
 
     async def until_ready(self, node_id: str) -> NodeRecord:
         """Raises why, once it is gone, if the node ends without having been ready."""
         waiting = (node_state.PENDING, node_state.SUBMITTED, node_state.STARTING)
-        await self._state.notices.until(
+        await self._state.notifier.until(
             lambda: find_node(self._state, "", node_id).node.state not in waiting,
             self._state.nodes.topic(node_id),
         )
@@ -62,7 +64,7 @@ class Allocator:
         if record.node.state == node_state.STOPPING:
             await self.until_ended([node_id])
             record = find_node(self._state, "", node_id)
-        if node_state.has_delivered(record):
+        if node_state.is_ready_or_succeeded(record):
             return record
         raise _failure(record)
 
@@ -77,19 +79,21 @@ class Allocator:
             whole = key not in state.unexpanded_requests[key.partition("/")[0]]
             return (whole and node_sets.is_ready(nodes)) or any(map(_is_leaving, nodes))
 
-        await state.notices.until(settled, state.nodes_by_request.topic(key))
+        await state.notifier.until(settled, state.nodes_by_request.topic(key))
         nodes = requests.nodes_of(state, key)
         if not (complete or node_sets.is_ready(nodes)):
             await self.until_ended([record.node.id for record in nodes])
             nodes = requests.nodes_of(state, key) or nodes
-            raise _failure(node_sets.at_fault(nodes) or next(filter(_is_leaving, nodes), nodes[0]))
+            raise _failure(
+                node_sets.root_cause_rank(nodes) or next(filter(_is_leaving, nodes), nodes[0])
+            )
 
     async def release(self, seen: NodeRecord) -> list[str]:
         """Gives the ids of the nodes that go. A set is all or nothing, so a rank takes the rest."""
         if seen.node.node_set:
             return await self.release_request(request_key_of(seen.node))
 
-        def decide() -> Change | None:
+        def decide() -> Txn | None:
             record = self._state.nodes.get(seen.node.id)
             return record and write_node(
                 self._state, node_state.stop(record, node_state.RELEASED, time.time())
@@ -109,14 +113,14 @@ class Allocator:
 
     async def _lower_counts(self, app: str) -> None:
         """The steward would too, but the caller must find it done."""
-        await self._store.transact_all(lambda: [app_accounting.take_releases(self._state, app)])
+        await self._store.transact_all(lambda: [app_accounting.apply_releases(self._state, app)])
 
     async def until_ended(self, node_ids: list[str], patience: float = _STOP_WAIT) -> None:
         """Raises, once the others have ended, if one cannot for lack of a leader."""
         deadline = time.monotonic() + patience
         state = self._state
         for node_id in node_ids:
-            await state.notices.until(
+            await state.notifier.until(
                 functools.partial(_is_gone_or_stuck, state, node_id),
                 state.nodes.topic(node_id),
                 timeout=deadline - time.monotonic() if patience < math.inf else None,
@@ -155,7 +159,7 @@ class Allocator:
         released = ids | {node.id for node in live if node.state != node_state.STOPPING}
         keys = {request_key_of(node) for node in live} | set(state.unexpanded_requests[app])
 
-        def releases() -> Iterator[Change]:
+        def releases() -> Iterator[Txn]:
             for key in keys:
                 yield from requests.end_request(state, key, cause, time.time())
 
@@ -169,7 +173,7 @@ class Allocator:
         }
         await self.until_ended(sorted(ids), math.inf)
         # All that is left of these jobs is their records, which wait for the scheduler's word.
-        await state.notices.until(
+        await state.notifier.until(
             lambda: jobs.isdisjoint(state.jobs_by_app[app]),
             state.jobs_by_app.topic(app),
             timeout=_STOP_WAIT,
@@ -177,11 +181,11 @@ class Allocator:
         return len(released)
 
 
-def _restart(state: State, node_id: str, incarnation: int) -> Change:
+def _restart(state: State, node_id: str, incarnation: int) -> Txn:
     record = find_node(state, "", node_id)
     node, key = record.node, request_key_of(record.node)
     if node.incarnation != incarnation or _is_fresh(record):
-        return Change()
+        return Txn()
     _check_restart(state, record)
     fresh = node_state.restart(record, time.time(), in_place=not has_ended(node))
     if has_ended(node):
@@ -191,7 +195,7 @@ def _restart(state: State, node_id: str, incarnation: int) -> Change:
     return write_node(state, fresh).expect(state.requests, key)
 
 
-def _restart_set(state: State, seen: NodeRecord) -> Iterator[Change]:
+def _restart_set(state: State, seen: NodeRecord) -> Iterator[Txn]:
     """Rank 0 comes first. A rank that ends after that write is left out."""
     key, restarts = request_key_of(seen.node), seen.set_restarts + 1
     ranks = requests.nodes_of(state, key)
@@ -235,9 +239,9 @@ def _is_gone_or_stuck(state: State, node_id: str) -> bool:
 def _is_leaving(record: NodeRecord) -> bool:
     """Whether it will not be what its requester waited for."""
     node = record.node
-    return (node.state == node_state.STOPPING or has_ended(node)) and not node_state.has_delivered(
-        record
-    )
+    return (
+        node.state == node_state.STOPPING or has_ended(node)
+    ) and not node_state.is_ready_or_succeeded(record)
 
 
 def _is_fresh(record: NodeRecord) -> bool:

@@ -19,7 +19,7 @@ class Candidacy:
         state: State,
         driver: Driver,
         record: ClusterRecord,
-        place: clusters.Place,
+        place: clusters.HostAffinity,
         *,
         is_only_replica: bool,
     ) -> None:
@@ -63,7 +63,7 @@ class Candidacy:
         return has_peer
 
     def _fits(self) -> bool:
-        return clusters.can_drive(self._state, self._name, self._record, self.place)
+        return clusters.can_lead(self._state, self._name, self._record, self.place)
 
     def _log_missing(self) -> None:
         if self._missing:

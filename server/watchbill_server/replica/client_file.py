@@ -60,7 +60,7 @@ class ClientFile:
                 self.write(store)
             await changes.next(timeout=_LOOK_EVERY)
 
-        with store.state.notices.subscribe(store.state.replicas) as changes:
+        with store.state.notifier.subscribe(store.state.replicas) as changes:
             await forever("client file", step)
 
     def _text(self, store: Store) -> str:

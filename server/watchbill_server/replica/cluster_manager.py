@@ -13,8 +13,8 @@ from watchbill.runner.v1.runner_pb2 import Ticket
 from watchbill_server.access.credentials import cluster_secret, job_token
 from watchbill_server.config import Config
 from watchbill_server.controllers.cluster import warm_pool
-from watchbill_server.controllers.cluster.controller import Reconciler
-from watchbill_server.controllers.cluster.plan import Rules
+from watchbill_server.controllers.cluster.controller import ClusterController
+from watchbill_server.controllers.cluster.plan import PlanConfig
 from watchbill_server.drivers import DriverError, RefusedError, Site
 from watchbill_server.errors import StartupError
 from watchbill_server.model import clusters, leadership, tags
@@ -22,12 +22,12 @@ from watchbill_server.model.requests import job_of
 from watchbill_server.records.records_pb2 import Ability
 from watchbill_server.replica.candidacy import Candidacy
 from watchbill_server.scheduling import leaderless
-from watchbill_server.scheduling.feasibility import Scout
-from watchbill_server.store.election import Term, serve_duty
-from watchbill_server.store.replica_lease import Presence, process_space
+from watchbill_server.scheduling.feasibility import FeasibilityChecker
+from watchbill_server.store.election import Leadership, run_as_leader
+from watchbill_server.store.replica_lease import ReplicaLease, process_space
 from watchbill_server.store.state import is_slot
 from watchbill_server.store.store import Store
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 from watchbill_server.telemetry import metrics
 from watchbill_server.util.files import private_folder
 from watchbill_server.util.tasks import forever, running
@@ -43,7 +43,7 @@ _SLOT_PATIENCE = 600
 """Seconds that an unused warm slot outlasts the service."""
 
 
-class Fleet:
+class ClusterManager:
     def __init__(
         self,
         store: Store,
@@ -76,7 +76,7 @@ class Fleet:
         }
         for name, driver in self._drivers.items():
             metrics.time_scheduler(name, driver)
-        self.scout = Scout(store.state, self._drivers)
+        self.feasibility = FeasibilityChecker(store.state, self._drivers)
         self.records = {
             name: clusters.describe(
                 tags.cluster_id(installation, name),
@@ -87,13 +87,13 @@ class Fleet:
             for name, driver in self._drivers.items()
         }
         self._check_warm_slots()
-        here = clusters.Place(socket.gethostname(), process_space())
+        here = clusters.HostAffinity(socket.gethostname(), process_space())
         self._candidacies = {
             name: Candidacy(
                 store.state,
                 driver,
                 self.records[name],
-                here if driver.host_bound else clusters.Place(),
+                here if driver.host_bound else clusters.HostAffinity(),
                 is_only_replica=is_only_replica,
             )
             for name, driver in self._drivers.items()
@@ -102,7 +102,7 @@ class Fleet:
     def abilities(self) -> dict[str, Ability]:
         return {name: candidacy.ability() for name, candidacy in self._candidacies.items()}
 
-    async def end_warm_slots(self, presence: Presence) -> None:
+    async def end_warm_slots(self, replica_lease: ReplicaLease) -> None:
         """If this is a cluster's last replica, waits while its reconciler ends them."""
         state = self._store.state
 
@@ -113,9 +113,9 @@ class Fleet:
             )
 
         keeps_some = any(q.warm.count for one in self.records.values() for q in one.queues.values())
-        if keeps_some and presence.healthy:
-            await presence.announce_stop()
-            if not await state.notices.until(are_gone, state.jobs, timeout=_SLOTS_END_WITHIN):
+        if keeps_some and replica_lease.healthy:
+            await replica_lease.announce_stop()
+            if not await state.notifier.until(are_gone, state.jobs, timeout=_SLOTS_END_WITHIN):
                 log.warning("Some warm slots have not ended yet. They do within 10 minutes.")
 
     def _check_warm_slots(self) -> None:
@@ -132,7 +132,7 @@ class Fleet:
     async def publish(self, replica: str) -> None:
         state = self._store.state
 
-        def removals() -> Iterator[Change]:
+        def removals() -> Iterator[Txn]:
             for name in state.clusters.rows:
                 if replica in state.replicas.rows and not leadership.configured(state, name):
                     yield leaderless.mark(state, name, leaderless=True)
@@ -142,12 +142,12 @@ class Fleet:
         if self._is_only_replica:
             await self._store.transact_all(removals)
 
-    async def run(self, presence: Presence) -> None:
+    async def run(self, replica_lease: ReplicaLease) -> None:
         state = self._store.state
         said: set[str] = set()
 
         async def step() -> None:
-            await self.publish(presence.id)
+            await self.publish(replica_lease.id)
             current = set(clusters.disagreements(state))
             for warning in sorted(current - said):
                 log.warning(warning)
@@ -155,14 +155,14 @@ class Fleet:
             said.update(current)
             await changes.next(timeout=1)
 
-        with state.notices.subscribe(state.replicas, state.clusters) as changes:
-            async with running(*(self._drive(name, presence) for name in self._drivers)):
+        with state.notifier.subscribe(state.replicas, state.clusters) as changes:
+            async with running(*(self._drive(name, replica_lease) for name in self._drivers)):
                 await forever("cluster settings", step)
 
-    async def _drive(self, name: str, presence: Presence) -> None:
+    async def _drive(self, name: str, replica_lease: ReplicaLease) -> None:
         driver, settings = self._drivers[name], self._config.settings
         candidacy = self._candidacies[name]
-        rules = Rules(
+        rules = PlanConfig(
             cluster=name,
             place=candidacy.place,
             simulated=driver.simulated,
@@ -172,28 +172,30 @@ class Fleet:
             stop_grace=settings.stop_grace,
         )
 
-        async def reconcile(term: Term) -> None:
+        async def reconcile(term: Leadership) -> None:
             log.info("This replica drives the cluster %s.", name)
             ticket = self._ticket_maker(host_bound=driver.host_bound)
             listing = forever(f"foreign jobs of {name}", lambda: self._list_foreign(name))
             async with running(listing):
-                await Reconciler(self._store, term, driver, rules, ticket, self.scout).run()
+                await ClusterController(
+                    self._store, term, driver, rules, ticket, self.feasibility
+                ).run()
 
         async def check_machine() -> None:
-            if await candidacy.check_machine(presence.id):
+            if await candidacy.check_machine(replica_lease.id):
                 self.records[name].warnings[:] = clusters.warnings_of(driver, self._advertised)
-            presence.set_ability(name, candidacy.ability())
+            replica_lease.set_ability(name, candidacy.ability())
 
         async with running(
             forever(f"prerequisites of {name}", check_machine, _CHECK_MACHINE_EVERY)
         ):
-            await serve_duty(
+            await run_as_leader(
                 self._store,
-                presence,
-                leadership.cluster_duty(name),
+                replica_lease,
+                leadership.cluster_role(name),
                 reconcile,
-                eligible=lambda: candidacy.may_lead(presence.id),
-                should_resign=lambda: candidacy.should_resign(presence.id),
+                eligible=lambda: candidacy.may_lead(replica_lease.id),
+                should_resign=lambda: candidacy.should_resign(replica_lease.id),
             )
 
     async def _list_foreign(self, name: str) -> None:

@@ -23,26 +23,26 @@ from watchbill_server.access.certificates import KeyPair, new_authority
 from watchbill_server.api.admin import Identity
 from watchbill_server.api.services import Services
 from watchbill_server.config import Config
-from watchbill_server.controllers.manager import keep_house
+from watchbill_server.controllers.manager import run_controllers
 from watchbill_server.controllers.request_expiry import begin_epoch
 from watchbill_server.membership.registrations import void_sessions
 from watchbill_server.model.tags import random_id
 from watchbill_server.records.records_pb2 import Installation, ReplicaRecord
 from watchbill_server.replica import listener
 from watchbill_server.replica.client_file import ClientFile
-from watchbill_server.replica.cluster_manager import Fleet
-from watchbill_server.replica.node_log import NodeJournal
+from watchbill_server.replica.cluster_manager import ClusterManager
+from watchbill_server.replica.node_log import NodeTransitionLogger
 from watchbill_server.store import feature_gates
 from watchbill_server.store.connect import admits_anyone, open_store
-from watchbill_server.store.election import serve_duty
+from watchbill_server.store.election import run_as_leader
 from watchbill_server.store.etcd.compaction import keep_room, make_room
 from watchbill_server.store.etcd.embedded import embedded_etcd
 from watchbill_server.store.etcd.external import outside_connection
-from watchbill_server.store.replica_lease import Presence
+from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.state import ONLY, State
 from watchbill_server.store.state_folder.takeover import own_state_folder
 from watchbill_server.store.store import Store
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 from watchbill_server.util.files import exposures, keep_state_folder
 from watchbill_server.util.tasks import running
 from watchbill_server.web.port import open_port
@@ -123,47 +123,53 @@ async def run_replica(options: Options) -> None:
             client_file=str(client_file.path),
         )
         ticket.give_up_after.FromMilliseconds(int(settings.give_up_after * 1000))
-        fleet = Fleet(store, config, options.state_dir, ticket, is_only_replica=not endpoints)
+        cluster_manager = ClusterManager(
+            store, config, options.state_dir, ticket, is_only_replica=not endpoints
+        )
         identity = Identity(_describe(address), not endpoints, warnings, options.insecure)
         for warning in (
             *warnings,
-            *(one for record in fleet.records.values() for one in record.warnings),
+            *(one for record in cluster_manager.records.values() for one in record.warnings),
         ):
             log.warning(warning)
 
-        fingerprints = {name: record.fingerprint for name, record in fleet.records.items()}
+        fingerprints = {
+            name: record.fingerprint for name, record in cluster_manager.records.items()
+        }
         http = http_port.url
-        presence = Presence(
+        replica_lease = ReplicaLease(
             store,
             ReplicaRecord(
                 replica=identity.replica,
                 clusters=fingerprints,
-                abilities=fleet.abilities(),
+                abilities=cluster_manager.abilities(),
                 http=http,
             ),
         )
-        await presence.enter()
-        stack.push_async_callback(presence.leave)
+        await replica_lease.enter()
+        stack.push_async_callback(replica_lease.leave)
         # Once this replica is listed, the others record nothing that it is too old for.
         feature_gates.check_stored(store.state)
-        await stack.enter_async_context(running(presence.keep()))
-        await fleet.publish(presence.id)
+        await stack.enter_async_context(running(replica_lease.keep()))
+        await cluster_manager.publish(replica_lease.id)
         await client_file.prepare(store, address, http, security)
 
         start = await stack.enter_async_context(running())
-        services = Services(store, presence, settings, identity, security, fleet.scout, start)
+        services = Services(
+            store, replica_lease, settings, identity, security, cluster_manager.feasibility, start
+        )
         services.attach_to(server)
         await server.start()
-        site = make_site(store, presence, services, http_port, insecure=options.insecure)
+        site = make_site(store, replica_lease, services, http_port, insecure=options.insecure)
         await stack.enter_async_context(serving(site, http_port, security, options.state_dir))
-        store.state.nodes.followers.append(NodeJournal())
+        store.state.nodes.observers.append(NodeTransitionLogger())
         stack.push_async_callback(_stop_serving, server, services, store.state)
         # These end before the streams do, so that nothing is concluded from everyone leaving.
-        housekeeping = functools.partial(keep_house, store.state, settings)
+        housekeeping = functools.partial(run_controllers, store.state, settings)
         async with running(
             services.run(),
-            fleet.run(presence),
-            serve_duty(store, presence, "janitor", housekeeping),
+            cluster_manager.run(replica_lease),
+            run_as_leader(store, replica_lease, "janitor", housekeeping),
             client_file.keep_current(store),
             keep_state_folder(options.state_dir, config.clusters),
         ):
@@ -177,13 +183,13 @@ async def run_replica(options: Options) -> None:
             try:
                 await asyncio.Future()
             finally:
-                await fleet.end_warm_slots(presence)
+                await cluster_manager.end_warm_slots(replica_lease)
 
 
 async def _prepare_installation(store: Store, *, after_restore: bool) -> None:
     state = store.state
 
-    def first_installation() -> Change | None:
+    def first_installation() -> Txn | None:
         if ONLY in state.installations.rows:
             return None
         installation_id = random_id(10)
@@ -195,7 +201,7 @@ async def _prepare_installation(store: Store, *, after_restore: bool) -> None:
             ca_key=authority.key,
             signing_key=secrets.token_bytes(32),
         )
-        return Change().put(state.installations, ONLY, installation)
+        return Txn().put(state.installations, ONLY, installation)
 
     await store.transact(first_installation)
     if after_restore:

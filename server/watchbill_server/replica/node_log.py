@@ -15,7 +15,7 @@ _MOST_REASONS = 64
 _NO_RECORD = NodeRecord()
 
 
-class NodeJournal:
+class NodeTransitionLogger:
     """Follows the table of nodes. A row that is listed again unchanged says nothing."""
 
     def __init__(self) -> None:

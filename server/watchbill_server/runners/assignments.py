@@ -10,7 +10,7 @@ from watchbill_server.access.credentials import node_token
 from watchbill_server.membership.queries import supervisor_addresses
 from watchbill_server.model import node_state, queues, set_restarts
 from watchbill_server.model.nodes import template_of
-from watchbill_server.model.template_groups import is_told_supervisor
+from watchbill_server.model.template_groups import needs_supervisor
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 from watchbill_server.store.notifier import Topic
 from watchbill_server.store.state import State, request_key_of
@@ -19,7 +19,7 @@ _PASSED_ON = set(Assignment.DESCRIPTOR.fields_by_name) - {"env", "walltime"}
 """A template's field goes to the runner as it is, if an assignment has one of its name."""
 
 
-def obstacle(state: State, record: NodeRecord) -> Cause | None:
+def start_blocker(state: State, record: NodeRecord) -> Cause | None:
     """What the node's command must wait for, if anything."""
     node = record.node
     if node.node_set and set_restarts.began_with_set(record) and not _is_its_turn(state, record):
@@ -35,7 +35,7 @@ def obstacle(state: State, record: NodeRecord) -> Cause | None:
     return None
 
 
-def obstacle_topics(state: State, record: NodeRecord) -> Iterator[Topic]:
+def start_blocker_topics(state: State, record: NodeRecord) -> Iterator[Topic]:
     node = record.node
     if _needs_supervisor(state, record):
         yield state.members_by_group.topic((node.app, ROLE_SUPERVISOR))
@@ -90,7 +90,7 @@ def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assig
 
 
 def _needs_supervisor(state: State, record: NodeRecord) -> bool:
-    return is_told_supervisor(template_of(state, record))
+    return needs_supervisor(template_of(state, record))
 
 
 def _is_its_turn(state: State, record: NodeRecord) -> bool:
@@ -98,11 +98,11 @@ def _is_its_turn(state: State, record: NodeRecord) -> bool:
     if record.node.rank == 0:
         ranks = map(state.nodes.get, state.jobs[record.job].node_ids)
         return all(rank and set_restarts.is_ready_for(rank, record.set_restarts) for rank in ranks)
-    leader = set_restarts.leader_of(state, record)
+    leader = set_restarts.rank_zero(state, record)
     return bool(
         leader
         and leader.node.pid
-        and (leader.node.state == node_state.STARTING or node_state.has_delivered(leader))
+        and (leader.node.state == node_state.STARTING or node_state.is_ready_or_succeeded(leader))
     )
 
 
@@ -129,7 +129,7 @@ def _meeting_points(state: State, record: NodeRecord) -> dict[str, str]:
         points["supervisor"] = max(
             supervisors, key=lambda one: zlib.crc32(f"{node.id}{one}".encode())
         )
-    if node.rank and (leader := set_restarts.leader_of(state, record)):
+    if node.rank and (leader := set_restarts.rank_zero(state, record)):
         address = parse_address(leader.given_address)
         points["leader_host"], points["leader_port"] = address.host, str(address.port)
     return points

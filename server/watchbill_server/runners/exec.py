@@ -12,8 +12,8 @@ from watchbill_server.errors import ServiceError
 from watchbill_server.model import node_state
 from watchbill_server.model.nodes import find_node
 from watchbill_server.records.records_pb2 import NodeRecord
-from watchbill_server.runners.sessions import RECONNECT_PATIENCE, Runners
-from watchbill_server.runners.stream import Link
+from watchbill_server.runners.sessions import RECONNECT_TIMEOUT, RunnerSessions
+from watchbill_server.runners.stream import RunnerStream
 from watchbill_server.store.state import State
 from watchbill_server.util.tasks import running
 
@@ -24,8 +24,8 @@ Relay = Callable[[str, list[int]], Output]
 OUT_OF_TOUCH = "Its runner went out of touch, which ends the command. It may have run in part."
 
 
-class Commands:
-    def __init__(self, state: State, runners: Runners) -> None:
+class Execs:
+    def __init__(self, state: State, runners: RunnerSessions) -> None:
         self._state = state
         self._runners = runners
 
@@ -41,8 +41,8 @@ class Commands:
                 node = record.node
                 if obstacle := self._obstacle(record, may_relay=relay is not None):
                     refusals.append(_last_words(node, obstacle))
-                elif link := self._runners.links.get(node.id):
-                    start(_collect([node], _through(link, node, command), pieces))
+                elif stream := self._runners.streams.get(node.id):
+                    start(_collect([node], _through(stream, node, command), pieces))
                 else:
                     elsewhere[self._runners.holder_elsewhere(record)].append(node)
             for replica, nodes in elsewhere.items():
@@ -60,7 +60,7 @@ class Commands:
         self, node_ids: Sequence[str], *, may_relay: bool
     ) -> list[NodeRecord]:
         """Gives runners that are starting, or between replicas, a moment."""
-        deadline = time.monotonic() + RECONNECT_PATIENCE
+        deadline = time.monotonic() + RECONNECT_TIMEOUT
         while True:
             records = [find_node(self._state, "", node_id) for node_id in node_ids]
             live = (record for record in records if _runs(record.node))
@@ -77,13 +77,15 @@ class Commands:
             return f"Its node is no longer running. {node.message}"
         if not node.pid:
             return "Its own command has not started, so nothing was run. Try again."
-        if node.id in self._runners.links or (may_relay and self._runners.holder_elsewhere(record)):
+        if node.id in self._runners.streams or (
+            may_relay and self._runners.holder_elsewhere(record)
+        ):
             return ""
         return "Its runner is not in touch, so nothing was run. Try again."
 
 
-async def _through(link: Link, node: Node, command: Sequence[str]) -> Output:
-    async with contextlib.aclosing(link.execute(command)) as answers:
+async def _through(stream: RunnerStream, node: Node, command: Sequence[str]) -> Output:
+    async with contextlib.aclosing(stream.execute(command)) as answers:
         async for answer in answers:
             yield RunCommandResponse(
                 rank=node.rank,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from watchbill.runner.v1.runner_pb2 import LogChunk
 from watchbill_server import limits
-from watchbill_server.runners.stream import Link
+from watchbill_server.runners.stream import RunnerStream
 from watchbill_server.util.tasks import first_of
 
 _SAVE_SECONDS = 3.0
@@ -39,21 +39,21 @@ class LogReaders:
             if not self._by_node[node_id]:
                 del self._by_node[node_id]
 
-    async def save(self, node_id: str, link: Link, *, wait: float) -> None:
+    async def save(self, node_id: str, stream: RunnerStream, *, wait: float) -> None:
         """Copies what readers lack and the store does not keep. It goes at the runner's pace,
         never at a reader's. `wait` gives readers that are on their way time to arrive."""
-        stored_from = link.report.log_end - limits.ARCHIVED_LOG_BYTES
+        stored_from = stream.report.log_end - limits.ARCHIVED_LOG_BYTES
         if stored_from > 0:
             await asyncio.sleep(wait)
-            await first_of(self._copy(node_id, link, stored_from), asyncio.sleep(_SAVE_SECONDS))
+            await first_of(self._copy(node_id, stream, stored_from), asyncio.sleep(_SAVE_SECONDS))
 
-    async def _copy(self, node_id: str, link: Link, end: int) -> None:
+    async def _copy(self, node_id: str, stream: RunnerStream, end: int) -> None:
         readers = self._by_node.get(node_id, ())
         behind = [reader for reader in readers if reader.offset < end and not reader.saved]
         behind = behind[: _MOST_SAVED - len(self._owed)]
         self._owed.update(behind)
         offset = min((reader.offset for reader in behind), default=end)
-        while offset < end and (chunk := await link.read_log(offset, 0)) and chunk.data:
+        while offset < end and (chunk := await stream.read_log(offset, 0)) and chunk.data:
             offset = chunk.offset + len(chunk.data)
             for reader in behind:
                 reader.saved.append(chunk)

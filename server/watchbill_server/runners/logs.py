@@ -12,7 +12,7 @@ from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model.nodes import find_node
 from watchbill_server.records.records_pb2 import ArchivedLog, NodeRecord
 from watchbill_server.runners.log_readers import Reader
-from watchbill_server.runners.sessions import RECONNECT_PATIENCE, Runners
+from watchbill_server.runners.sessions import RECONNECT_TIMEOUT, RunnerSessions
 from watchbill_server.store.notifier import Subscription
 from watchbill_server.store.state import ARCHIVE_PREFIX, has_ended
 from watchbill_server.store.store import Store
@@ -25,7 +25,7 @@ _LONG_POLL = 10.0
 
 
 class Logs:
-    def __init__(self, store: Store, runners: Runners) -> None:
+    def __init__(self, store: Store, runners: RunnerSessions) -> None:
         self._store = store
         self._state = store.state
         self._runners = runners
@@ -36,7 +36,7 @@ class Logs:
         """With no relay, this is itself a relayed call, and gives up if the runner is elsewhere."""
         topics = (self._state.nodes.topic(node_id), (self._runners, node_id))
         with (
-            self._state.notices.subscribe(*topics) as changes,
+            self._state.notifier.subscribe(*topics) as changes,
             self._runners.log_readers.reading(node_id, offset) as reader,
         ):
             pieces = self._pieces(node_id, reader, changes, follow, relay)
@@ -51,16 +51,16 @@ class Logs:
     async def _pieces(
         self, node_id: str, reader: Reader, changes: Subscription, follow: bool, relay: Relay | None
     ) -> AsyncGenerator[_Piece, None]:
-        deadline, end = time.monotonic() + RECONNECT_PATIENCE, math.inf
+        deadline, end = time.monotonic() + RECONNECT_TIMEOUT, math.inf
         while reader.offset < end:
             record = find_node(self._state, "", node_id)
-            link = self._runners.links.get(node_id)
+            stream = self._runners.streams.get(node_id)
             if reader.saved:
                 yield reader.saved.popleft()
-            elif link and (record.runner_id or reader.offset < record.log_end):
+            elif stream and (record.runner_id or reader.offset < record.log_end):
                 wait = _LONG_POLL if follow and record.runner_id else 0
-                chunk = await link.read_log(reader.offset, wait)
-                deadline = time.monotonic() + RECONNECT_PATIENCE
+                chunk = await stream.read_log(reader.offset, wait)
+                deadline = time.monotonic() + RECONNECT_TIMEOUT
                 if chunk is None:
                     await asyncio.sleep(0)
                     continue
@@ -77,7 +77,7 @@ class Logs:
                 if not follow or has_ended(record.node):
                     return
                 await changes.next()
-                deadline = time.monotonic() + RECONNECT_PATIENCE
+                deadline = time.monotonic() + RECONNECT_TIMEOUT
             elif peer := self._runners.holder_elsewhere(record):
                 if not relay:
                     raise unreachable(node_id)

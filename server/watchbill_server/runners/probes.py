@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.runners.stream import Link
+from watchbill_server.runners.stream import RunnerStream
 from watchbill_server.util.tasks import first_of
 
 _INTERVAL = 4.0
@@ -18,12 +18,12 @@ def interval(runners: int, *, is_supervisor: bool) -> float:
     return _INTERVAL if is_supervisor else max(_INTERVAL, runners / _MOST_A_SECOND)
 
 
-async def until_unanswered(link: Link, pause: Callable[[], float]) -> None:
+async def until_unanswered(stream: RunnerStream, pause: Callable[[], float]) -> None:
     """Raises once the runner has missed a probe, which ends its stream."""
     while True:
         await asyncio.sleep(pause())
         # An empty read of the log, which runners of every release answer.
-        await first_of(link.read_log(_PAST_THE_LOG, wait=0), _time_out())
+        await first_of(stream.read_log(_PAST_THE_LOG, wait=0), _time_out())
 
 
 async def _time_out() -> None:

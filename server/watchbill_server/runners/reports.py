@@ -14,7 +14,7 @@ from watchbill_server.model.nodes import template_of, write_node
 from watchbill_server.records.records_pb2 import ArchivedLog, Cause, JobRecord, NodeRecord, Slot
 from watchbill_server.store import feature_gates
 from watchbill_server.store.state import ARCHIVE_PREFIX, State, is_slot
-from watchbill_server.store.tables import Change, Put
+from watchbill_server.store.tables import Put, Txn
 
 _LONGEST_WORDS = 1000
 _DUPLICATE = "Another runner has claimed this rank, so this job is a duplicate."
@@ -34,13 +34,13 @@ def node_of_rank(state: State, tag: str, rank: int) -> NodeRecord:
     return record
 
 
-def claim(state: State, tag: str, hello: pb.Hello, now: float) -> Change:
+def claim(state: State, tag: str, hello: pb.Hello, now: float) -> Txn:
     """The first claim binds the job's record to one scheduler job, and the rank to one runner."""
     if (job := state.jobs.get(tag)) and is_slot(job):
         return _claim_slot(state, tag, hello, now)
     record = node_of_rank(state, tag, hello.rank)
     if record.runner_id == hello.runner_id:
-        return Change()
+        return Txn()
     job = state.jobs[tag]
     if record.runner_id or (job.claimed and job.job_id != hello.job_id):
         raise DismissedError(_DUPLICATE)
@@ -51,16 +51,16 @@ def claim(state: State, tag: str, hello: pb.Hello, now: float) -> Change:
     return change if job.claimed else change.put(state.jobs, tag, _bound(job, hello))
 
 
-def _claim_slot(state: State, tag: str, hello: pb.Hello, now: float) -> Change:
+def _claim_slot(state: State, tag: str, hello: pb.Hello, now: float) -> Txn:
     job = state.jobs[tag]
     if hello.rank or (job.claimed and job.slot.runner_id != hello.runner_id):
         raise DismissedError(_DUPLICATE)
     if job.claimed:
-        return Change()
+        return Txn()
     bound = _bound(job, hello)
     bound.slot.MergeFrom(Slot(runner_id=hello.runner_id, host=hello.host[:255], started_at=now))
     bound.slot.features[:] = sorted(feature_gates.OF_RUNNERS.intersection(hello.features))
-    return Change().put(state.jobs, tag, bound)
+    return Txn().put(state.jobs, tag, bound)
 
 
 def _bound(job: JobRecord, hello: pb.Hello) -> JobRecord:
@@ -80,10 +80,12 @@ def too_old(hello: pb.Hello, assignment: pb.Assignment) -> Cause | None:
     return Cause(reason="runner_too_old", message=message) if missing else None
 
 
-def absorb(state: State, record: NodeRecord, report: pb.Report, self_at: str, now: float) -> Change:
+def apply_report(
+    state: State, record: NodeRecord, report: pb.Report, self_at: str, now: float
+) -> Txn:
     """`self_at` is where the node's program has registered itself as ready, if it has."""
     if report.incarnation < record.node.incarnation:
-        return Change()
+        return Txn()
     template = template_of(state, record)
     heard = copy.copy(record)
     node = heard.node
@@ -98,21 +100,21 @@ def absorb(state: State, record: NodeRecord, report: pb.Report, self_at: str, no
     if node.state == node_state.STARTING:
         if template.ready == "self" and self_at:
             node.address = self_at
-            heard = node_state.move(heard, node_state.READY, Cause(), now)
+            heard = node_state.transition(heard, node_state.READY, Cause(), now)
         elif report.was_ready or report.phase == pb.PHASE_READY:
-            heard = node_state.move(heard, node_state.READY, Cause(), now)
+            heard = node_state.transition(heard, node_state.READY, Cause(), now)
         else:
             message = _sentence(report.message or "waiting for its readiness check to pass")
-            node_state.explain(node, Cause(reason="waiting_for_ready", message=message))
+            node_state.set_cause(node, Cause(reason="waiting_for_ready", message=message))
     if report.phase != pb.PHASE_ENDED:
         return write_node(state, heard)
     return _with_log(state, _ended(heard, report, now), report)
 
 
-def keep_last_words(state: State, record: NodeRecord, report: pb.Report) -> Change:
+def save_log_tail(state: State, record: NodeRecord, report: pb.Report) -> Txn:
     """Stores the output seen so far, in case a runner that has gone quiet never comes back."""
     if report.incarnation != record.node.incarnation or report.log_end <= record.log_end:
-        return Change()
+        return Txn()
     return _with_log(state, copy.copy(record), report)
 
 
@@ -150,7 +152,7 @@ def _sentence(clause: str) -> str:
     return f"{clause[:1].upper()}{clause[1:_LONGEST_WORDS]}."
 
 
-def _with_log(state: State, record: NodeRecord, report: pb.Report) -> Change:
+def _with_log(state: State, record: NodeRecord, report: pb.Report) -> Txn:
     if report.log:
         record.node.log_tail = report.log[-limits.LOG_TAIL_BYTES :].decode(errors="replace")
         record.log_end = report.log_end

@@ -15,7 +15,7 @@ Send = Callable[[pb.AttachResponse], Awaitable[None]]
 Messages = AsyncGenerator[pb.AttachRequest, None]
 
 
-class Link:
+class RunnerStream:
     def __init__(self, tag: str, hello: pb.Hello, changes: Subscription) -> None:
         self.tag = tag
         self.hello = hello

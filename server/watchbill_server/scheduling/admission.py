@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from watchbill_server.model import node_state, queues
-from watchbill_server.model.clusters import Place
-from watchbill_server.model.node_sets import ranks_a_job
+from watchbill_server.model.clusters import HostAffinity
+from watchbill_server.model.node_sets import ranks_per_job
 from watchbill_server.model.nodes import write_node
 from watchbill_server.records.records_pb2 import (
     Cause,
@@ -17,41 +17,41 @@ from watchbill_server.records.records_pb2 import (
 )
 from watchbill_server.scheduling import node_limits, warm_slots
 from watchbill_server.store.state import State, cluster_of, request_key_of
-from watchbill_server.store.tables import Change, Row
+from watchbill_server.store.tables import Row, Txn
 
 
 class Admission(NamedTuple):
-    changes: list[Change]
+    changes: list[Txn]
     tag: str = ""
     """The job that the last change records, if any. It is submitted once that is committed."""
 
 
-class _Applicant(NamedTuple):
+class _Candidate(NamedTuple):
     request: RequestRecord
     nodes: Sequence[NodeRecord]
     """Those that would share one job."""
 
 
 def admit(
-    state: State, queue: str, place: Place, room: int, new_tag: Callable[[], str], now: float
+    state: State, queue: str, place: HostAffinity, room: int, new_tag: Callable[[], str], now: float
 ) -> Iterator[Admission]:
     """Gives a queue's pending nodes warm slots, and at most `room` new jobs."""
     _, settings = queues.settings_of(state, queue)
     used, limit = state.usage[queue], ""
     taken: set[str] = set()
     fitting: dict[str, Iterator[Row[JobRecord]]] = {}
-    for request, nodes in _line(state, queue):
+    for request, nodes in _pending_in_order(state, queue):
         # Nobody overtakes, or a large request could wait for ever behind small ones.
         if not limit:
             key = request_key_of(nodes[0].node)
             untried = fitting.setdefault(key, warm_slots.fitting(state, request, now))
             if slot := next((one for one in untried if one.id not in taken), None):
                 taken.add(slot.id)
-                yield Admission([warm_slots.take(state, request, nodes[0], slot, now)])
+                yield Admission([warm_slots.bind(state, request, nodes[0], slot, now)])
                 continue
-            if room <= 0 or len(nodes) < ranks_a_job(request):
+            if room <= 0 or len(nodes) < ranks_per_job(request):
                 return
-            if (never := node_limits.why_never(state, request)) or not settings:
+            if (never := node_limits.infeasible_reason(state, request)) or not settings:
                 refusal = Cause(reason="submit_refused", message=never)
                 yield Admission([write_node(state, node_state.end(n, refusal, now)) for n in nodes])
                 continue
@@ -64,30 +64,35 @@ def admit(
             yield _record_job(state, nodes, new_tag(), cluster_of(queue), place, now)
 
 
-def _line(state: State, queue: str) -> Iterator[_Applicant]:
+def _pending_in_order(state: State, queue: str) -> Iterator[_Candidate]:
     waiting = defaultdict(list)
     for row in state.waiting_nodes[queue, node_state.PENDING].values():
         waiting[request_key_of(row.value.node)].append(row.value)
     for key in sorted(waiting, key=lambda key: state.requests.rows[key].created):
         request = state.requests[key]
         nodes = sorted(waiting[key], key=lambda record: record.index)
-        size = ranks_a_job(request)
+        size = ranks_per_job(request)
         if not request.ending.reason:
             for first in range(0, len(nodes), size):
-                yield _Applicant(request, nodes[first : first + size])
+                yield _Candidate(request, nodes[first : first + size])
 
 
-def _wait_for_quota(state: State, record: NodeRecord, limit: str) -> Change:
+def _wait_for_quota(state: State, record: NodeRecord, limit: str) -> Txn:
     message = f"Waiting its turn for room in the queue {record.node.queue}, which has {limit}."
     if record.concern.message == message:
-        return Change()
+        return Txn()
     waiting = copy.copy(record)
     waiting.concern.CopyFrom(Cause(reason="waiting_for_quota", message=message))
     return write_node(state, waiting)
 
 
 def _record_job(
-    state: State, nodes: Sequence[NodeRecord], tag: str, cluster: str, place: Place, now: float
+    state: State,
+    nodes: Sequence[NodeRecord],
+    tag: str,
+    cluster: str,
+    place: HostAffinity,
+    now: float,
 ) -> Admission:
     """A large set takes several transactions. The job comes last, so it never lacks a rank."""
     changes = [write_node(state, node_state.submit(record, tag, now)) for record in nodes]

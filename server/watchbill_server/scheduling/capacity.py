@@ -5,37 +5,37 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from watchbill_server.drivers import Host, Job, QueueLimits
-from watchbill_server.scheduling.node_limits import Ceiling
+from watchbill_server.scheduling.node_limits import Limit
 
 
 @dataclass(frozen=True)
-class Survey:
+class ClusterCapacity:
     """What a scheduler has said of itself."""
 
     hosts: Sequence[Host]
     limits: Mapping[str, QueueLimits]
     whole_cpus: bool
 
-    def ceilings(self, job: Job) -> Iterator[Ceiling]:
+    def node_limits(self, job: Job) -> Iterator[Limit]:
         limits, source = self._limits(job), f"the scheduler's limit for {job.queue}"
         sharing = min(job.per_host or 1, job.size)
         shared = f", shared by {sharing} ranks" if sharing > 1 else ""
         if limits.max_walltime:
-            yield Ceiling("walltime", limits.max_walltime, source)
+            yield Limit("walltime", limits.max_walltime, source)
         if limits.max_cpu:
             cpu = limits.max_cpu / sharing
-            yield Ceiling("cpu", (self.whole_cpus and math.floor(cpu)) or cpu, source + shared)
+            yield Limit("cpu", (self.whole_cpus and math.floor(cpu)) or cpu, source + shared)
         if limits.max_memory_bytes:
-            yield Ceiling("memory_bytes", limits.max_memory_bytes // sharing, source + shared)
+            yield Limit("memory_bytes", limits.max_memory_bytes // sharing, source + shared)
         if not (hosts := self._hosts(job)):
             return
         source = f"the most that a host of {job.queue} has{shared}"
         cpu = max(host.total_cpu for host in hosts) / sharing
-        yield Ceiling("cpu", (self.whole_cpus and math.floor(cpu)) or cpu, source)
-        yield Ceiling("gpus", max(host.total_gpus for host in hosts) // sharing, source)
+        yield Limit("cpu", (self.whole_cpus and math.floor(cpu)) or cpu, source)
+        yield Limit("gpus", max(host.total_gpus for host in hosts) // sharing, source)
         if all(host.total_memory_bytes for host in hosts):
             memory = max(host.total_memory_bytes for host in hosts)
-            yield Ceiling("memory_bytes", memory // sharing, source)
+            yield Limit("memory_bytes", memory // sharing, source)
 
     def why_never(self, job: Job) -> str:
         """With no hosts known it says nothing, and leaves the refusal to the scheduler."""

@@ -10,10 +10,10 @@ from watchbill.v1 import resource_pb2 as pb
 from watchbill_server.drivers import Driver, DriverError, Job, RefusedError
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import node_state, queues, requests, tags
-from watchbill_server.model.node_sets import ranks_a_job
+from watchbill_server.model.node_sets import ranks_per_job
 from watchbill_server.records.records_pb2 import RequestRecord
 from watchbill_server.scheduling import node_limits, warm_slots
-from watchbill_server.scheduling.capacity import Survey
+from watchbill_server.scheduling.capacity import ClusterCapacity
 from watchbill_server.store.state import State, cluster_of, is_slot
 from watchbill_server.util.tasks import ignore_outcome
 
@@ -26,11 +26,11 @@ _MOST_VERIFYING = 2
 _NO_TICKET = "JOB-CREDENTIAL"
 
 
-class Scout:
+class FeasibilityChecker:
     def __init__(self, state: State, drivers: Mapping[str, Driver]) -> None:
         self._state = state
         self._drivers = drivers
-        self._surveys: dict[str, asyncio.Task[Survey]] = {}
+        self._capacities: dict[str, asyncio.Task[ClusterCapacity]] = {}
         self._answered_at: dict[str, float] = {}
         self._verifying = asyncio.Semaphore(_MOST_VERIFYING)
 
@@ -40,44 +40,46 @@ class Scout:
         driver = self._drivers.get(cluster)
         return driver is not None and (not queue or queue in driver.site.queues)
 
-    async def survey(self, cluster: str, newer_than: float = _FRESH) -> Survey:
+    async def capacity(self, cluster: str, newer_than: float = _FRESH) -> ClusterCapacity:
         """Raises DriverError. Callers that come together share one query."""
-        task = self._surveys.get(cluster)
+        task = self._capacities.get(cluster)
         if task is None or (
             task.done()
             and time.monotonic() - self._answered_at[cluster]
             > (_FRESH if task.exception() else newer_than)
         ):
-            task = self._surveys[cluster] = asyncio.create_task(self._ask(cluster))
+            task = self._capacities[cluster] = asyncio.create_task(self._ask(cluster))
             task.add_done_callback(ignore_outcome)
         return await asyncio.shield(task)
 
-    async def vet(self, request: RequestRecord) -> None:
+    async def validate(self, request: RequestRecord) -> None:
         """Raises if the request could never run. With no driver here, the submit will tell."""
         cluster = cluster_of(request.template.queue)
-        problem = node_limits.why_never(self._state, request)
+        problem = node_limits.infeasible_reason(self._state, request)
         if not problem and self.knows(request.template.queue):
             # An old answer may let a request in. Before it refuses one, a fresh one is sought.
-            survey = None
+            capacity = None
             for age in (_USABLE, _FRESH):
                 with contextlib.suppress(DriverError, asyncio.TimeoutError):
-                    survey = await asyncio.wait_for(self._rationed(cluster, age), _VETTING_PATIENCE)
-                if not (problem := self._why_never(request, survey)):
+                    capacity = await asyncio.wait_for(
+                        self._rationed(cluster, age), _VETTING_PATIENCE
+                    )
+                if not (problem := self._why_never(request, capacity)):
                     break
         if problem:
             raise ServiceError(Reason.EXCEEDS_QUEUE, problem)
 
     async def check(self, request: RequestRecord, *, coerce: bool) -> pb.CheckRequestResponse:
         state, cluster = self._state, cluster_of(request.template.queue)
-        driver, survey, silence = self._drivers[cluster], None, ""
+        driver, capacity, silence = self._drivers[cluster], None, ""
         try:
-            survey = await self._rationed(cluster, _FRESH)
+            capacity = await self._rationed(cluster, _FRESH)
         except DriverError as error:
             silence = f"The scheduler does not answer, so its limits are not checked. {error}"
         answer = pb.CheckRequestResponse(warnings=request.prototype.warnings)
         if coerce:
             limits = [*node_limits.of_queue(state, request)]
-            limits += survey.ceilings(self._job(request)) if survey else ()
+            limits += capacity.node_limits(self._job(request)) if capacity else ()
             fitted, adjustments = node_limits.coerce(request.template, limits)
             request = copy.copy(request)
             requests.set_template(request, fitted)
@@ -87,10 +89,10 @@ class Scout:
         with contextlib.suppress(RefusedError):
             rendering = driver.render(job)
             answer.submit_command[:], answer.script = rendering.command, rendering.script
-        never = node_limits.why_never(state, request) or self._why_never(request, survey)
-        if survey and not never:
+        never = node_limits.infeasible_reason(state, request) or self._why_never(request, capacity)
+        if capacity and not never:
             never = await self._schedulers_refusal(driver, job)
-        later = _why_later(state, request, job, survey) or silence
+        later = _why_later(state, request, job, capacity) or silence
         answer.message = never or later or "There is room for it now."
         if never:
             answer.feasibility = pb.FEASIBILITY_NEVER
@@ -98,17 +100,17 @@ class Scout:
             answer.feasibility = pb.FEASIBILITY_LATER if later else pb.FEASIBILITY_NOW
         return answer
 
-    async def _rationed(self, cluster: str, newer_than: float) -> Survey | None:
+    async def _rationed(self, cluster: str, newer_than: float) -> ClusterCapacity | None:
         """A driver that is bound to this host does not ration it, so only our limits count."""
         if self._drivers[cluster].host_bound:
             return None
-        return await self.survey(cluster, newer_than)
+        return await self.capacity(cluster, newer_than)
 
-    def _why_never(self, request: RequestRecord, survey: Survey | None) -> str:
+    def _why_never(self, request: RequestRecord, capacity: ClusterCapacity | None) -> str:
         job = self._job(request)
-        if survey and (
-            problem := node_limits.why_over(request.template, survey.ceilings(job))
-            or survey.why_never(job)
+        if capacity and (
+            problem := node_limits.exceeded_reason(request.template, capacity.node_limits(job))
+            or capacity.why_never(job)
         ):
             return problem
         try:
@@ -117,10 +119,12 @@ class Scout:
             return str(refusal)
         return ""
 
-    async def _ask(self, cluster: str) -> Survey:
+    async def _ask(self, cluster: str) -> ClusterCapacity:
         driver = self._drivers[cluster]
         try:
-            return Survey(await driver.hosts(), await driver.queue_limits(), driver.whole_cpus)
+            return ClusterCapacity(
+                await driver.hosts(), await driver.queue_limits(), driver.whole_cpus
+            )
         except RefusedError as error:
             raise DriverError(str(error)) from None
         finally:
@@ -140,7 +144,9 @@ class Scout:
         return requests.job_of(request, tag, _NO_TICKET)
 
 
-def _why_later(state: State, request: RequestRecord, job: Job, survey: Survey | None) -> str:
+def _why_later(
+    state: State, request: RequestRecord, job: Job, capacity: ClusterCapacity | None
+) -> str:
     name = request.template.queue
     cluster = cluster_of(name)
     _, queue = queues.settings_of(state, name)
@@ -157,6 +163,6 @@ def _why_later(state: State, request: RequestRecord, job: Job, survey: Survey | 
     needed = queues.add([*held, *ahead, own])
     if limit := queue and queues.over_total(needed, queue):
         return f"It would wait for room in the queue {name}, which has {limit}."
-    if survey and not survey.has_room(job, request.count // ranks_a_job(request)):
+    if capacity and not capacity.has_room(job, request.count // ranks_per_job(request)):
         return "It would wait in the scheduler, whose hosts have too little free."
     return ""

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import leadership, node_state
 from watchbill_server.model.nodes import write_node
-from watchbill_server.model.template_groups import Group
+from watchbill_server.model.template_groups import TemplateGroup
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 from watchbill_server.store.state import State, cluster_of
 from watchbill_server.store.stream_owners import runner_subject
-from watchbill_server.store.tables import Change
-from watchbill_server.util.tasks import Stopwatch
+from watchbill_server.store.tables import Txn
+from watchbill_server.util.tasks import ConditionTimers
 
 RESTART_PATIENCE = 60.0
 """Seconds for which a cluster with no leader is taken to be waiting for a replica to restart."""
@@ -22,25 +22,25 @@ _STUCK = "no_driver"
 _RUNNING = (node_state.STARTING, node_state.READY)
 
 
-def mark(state: State, name: str, *, leaderless: bool) -> Change:
+def mark(state: State, name: str, *, leaderless: bool) -> Txn:
     if state.clusters[name].leaderless == leaderless:
-        return Change()
+        return Txn()
     record = copy.copy(state.clusters[name])
     record.leaderless = leaderless
-    return Change().put(state.clusters, name, record)
+    return Txn().put(state.clusters, name, record)
 
 
-def tend(state: State, stopwatch: Stopwatch) -> Iterator[Change]:
+def reconcile(state: State, timers: ConditionTimers) -> Iterator[Txn]:
     """Marks clusters that stay without a leader, and has their nodes say what they wait for."""
     for name in state.clusters.rows:
         if leadership.has_leader(state, name):
             yield mark(state, name, leaderless=False)
             continue
-        waited = stopwatch.elapsed("no leader", name)
+        waited = timers.elapsed("no leader", name)
         if waited > RESTART_PATIENCE:
             yield mark(state, name, leaderless=True)
         if waited > _WORTH_MENTIONING or leadership.is_leaderless(state, name):
-            yield from _explain_to_nodes(state, name, stopwatch)
+            yield from _explain_to_nodes(state, name, timers)
 
 
 def is_stuck(state: State, record: NodeRecord) -> bool:
@@ -63,7 +63,7 @@ def require_restartable(state: State, record: NodeRecord) -> None:
         leadership.require_leader(state, cluster_of(record.node.queue), consequence)
 
 
-def require_startable(state: State, groups: Callable[[], Iterable[Group]]) -> None:
+def require_startable(state: State, groups: Callable[[], Iterable[TemplateGroup]]) -> None:
     """Raises if an app's count waits for nodes in a leaderless cluster."""
     clusters = {name for name in state.clusters.rows if leadership.is_leaderless(state, name)}
     for group in groups() if clusters else ():
@@ -77,7 +77,7 @@ def require_startable(state: State, groups: Callable[[], Iterable[Group]]) -> No
             leadership.require_leader(state, name, consequence)
 
 
-def forget(state: State, name: str, sees: Callable[[str], bool], now: float) -> list[Change]:
+def forget(state: State, name: str, sees: Callable[[str], bool], now: float) -> list[Txn]:
     """Ends a leaderless cluster's nodes and drops its jobs' records, in the apps that are seen."""
     nodes = [r.value for r in state.live_nodes_by_cluster[name].values() if sees(r.value.node.app)]
     tags = [row.id for row in state.jobs_by_cluster[name].values() if sees(row.value.app)]
@@ -100,11 +100,11 @@ def forget(state: State, name: str, sees: Callable[[str], bool], now: float) -> 
         is_stopping = record.node.state == node_state.STOPPING
         cause = node_state.cause_of(record.node) if is_stopping else forgotten
         changes.append(write_node(state, node_state.end(record, cause, now)))
-    changes += [Change().delete(state.jobs, tag) for tag in tags]
-    return [change.expect(state.duties, leadership.cluster_duty(name)) for change in changes]
+    changes += [Txn().delete(state.jobs, tag) for tag in tags]
+    return [change.expect(state.leaders, leadership.cluster_role(name)) for change in changes]
 
 
-def _explain_to_nodes(state: State, name: str, stopwatch: Stopwatch) -> Iterator[Change]:
+def _explain_to_nodes(state: State, name: str, timers: ConditionTimers) -> Iterator[Txn]:
     message, is_leaderless = leadership.explain(state, name), leadership.is_leaderless(state, name)
     for row in state.live_nodes_by_cluster[name].values():
         node = row.value.node
@@ -114,7 +114,7 @@ def _explain_to_nodes(state: State, name: str, stopwatch: Stopwatch) -> Iterator
         ):
             continue
         has_no_runner = (
-            not row.value.runner_id or stopwatch.elapsed("no runner", node.id) > _RUNNER_PATIENCE
+            not row.value.runner_id or timers.elapsed("no runner", node.id) > _RUNNER_PATIENCE
         )
         stuck = is_leaderless and node.state == node_state.STOPPING and has_no_runner
         record = copy.copy(row.value)

@@ -9,7 +9,7 @@ from watchbill._shared.values import format_duration, format_memory
 from watchbill.v1.app_pb2 import Template
 from watchbill.v1.resource_pb2 import Adjustment
 from watchbill_server.model import queues
-from watchbill_server.model.node_sets import ranks_a_job
+from watchbill_server.model.node_sets import ranks_per_job
 from watchbill_server.records.records_pb2 import Amounts, RequestRecord
 from watchbill_server.store.state import State
 
@@ -22,7 +22,7 @@ _SHOW: dict[str, Callable[[float], str]] = {
 }
 
 
-class Ceiling(NamedTuple):
+class Limit(NamedTuple):
     field: str
     limit: float
     source: str
@@ -33,8 +33,8 @@ class Ceiling(NamedTuple):
         return self.field.removesuffix("_bytes")
 
 
-def of_queue(state: State, request: RequestRecord) -> Iterator[Ceiling]:
-    name, ranks = request.template.queue, ranks_a_job(request)
+def of_queue(state: State, request: RequestRecord) -> Iterator[Limit]:
+    name, ranks = request.template.queue, ranks_per_job(request)
     cluster, queue = queues.settings_of(state, name)
     if queue is None:
         return
@@ -43,11 +43,11 @@ def of_queue(state: State, request: RequestRecord) -> Iterator[Ceiling]:
     yield from _of_amounts(queue.total, ranks, f"total_{{}} of the queue {name}{shared}")
     yield from _of_amounts(cluster.largest_host, 1, f"the most that a host of {name} has")
     if queue.max_walltime:
-        yield Ceiling("walltime", queue.max_walltime, f"max_walltime of the queue {name}")
+        yield Limit("walltime", queue.max_walltime, f"max_walltime of the queue {name}")
 
 
-def why_over(template: Template, ceilings: Iterable[Ceiling]) -> str:
-    for ceiling, asked in _passed(template, ceilings):
+def exceeded_reason(template: Template, limits: Iterable[Limit]) -> str:
+    for ceiling, asked in _passed(template, limits):
         show = _SHOW[ceiling.field]
         return (
             f"{ceiling.key}: {show(asked)} is over the limit of {show(ceiling.limit)} "
@@ -56,9 +56,9 @@ def why_over(template: Template, ceilings: Iterable[Ceiling]) -> str:
     return ""
 
 
-def why_never(state: State, request: RequestRecord) -> str:
+def infeasible_reason(state: State, request: RequestRecord) -> str:
     """Why our own limits would not let the request run even on an idle queue, or nothing."""
-    name, ranks = request.template.queue, ranks_a_job(request)
+    name, ranks = request.template.queue, ranks_per_job(request)
     _, queue = queues.settings_of(state, name)
     if queue is None:
         return f"The queue {name} is no longer in the service's config."
@@ -69,7 +69,7 @@ def why_never(state: State, request: RequestRecord) -> str:
         )
     if queue.total.memory_bytes and not request.template.memory_bytes:
         return f"memory: the queue {name} rations it (total_memory). Say how much you need."
-    if problem := why_over(request.template, of_queue(state, request)):
+    if problem := exceeded_reason(request.template, of_queue(state, request)):
         return problem
     # Admission's own test has the last word, or a rounding error could block the line for good.
     if limit := queues.over_total(queues.amounts_of(request.prototype, ranks), queue):
@@ -77,9 +77,9 @@ def why_never(state: State, request: RequestRecord) -> str:
     return ""
 
 
-def coerce(template: Template, ceilings: Iterable[Ceiling]) -> tuple[Template, list[Adjustment]]:
+def coerce(template: Template, limits: Iterable[Limit]) -> tuple[Template, list[Adjustment]]:
     fitted, adjustments = copy.copy(template), []
-    for ceiling, asked in _passed(template, ceilings):
+    for ceiling, asked in _passed(template, limits):
         field, show = ceiling.field, _SHOW[ceiling.field]
         if field == "walltime":
             fitted.walltime.FromMilliseconds(int(ceiling.limit * 1000))
@@ -93,10 +93,10 @@ def coerce(template: Template, ceilings: Iterable[Ceiling]) -> tuple[Template, l
     return fitted, adjustments
 
 
-def _passed(template: Template, ceilings: Iterable[Ceiling]) -> Iterator[tuple[Ceiling, float]]:
+def _passed(template: Template, limits: Iterable[Limit]) -> Iterator[tuple[Limit, float]]:
     """For each field, the lowest ceiling, if the template asks for more."""
-    lowest: dict[str, Ceiling] = {}
-    for ceiling in ceilings:
+    lowest: dict[str, Limit] = {}
+    for ceiling in limits:
         if ceiling.field not in lowest or ceiling.limit < lowest[ceiling.field].limit:
             lowest[ceiling.field] = ceiling
     for field, ceiling in lowest.items():
@@ -110,10 +110,10 @@ def _asked(template: Template, field: str) -> float:
     return float(template.cpu or 1 if field == "cpu" else getattr(template, field))
 
 
-def _of_amounts(amounts: Amounts, shared_by: int, source: str) -> Iterator[Ceiling]:
+def _of_amounts(amounts: Amounts, shared_by: int, source: str) -> Iterator[Limit]:
     for field, limit in amounts.ListFields():
         if field.name in _SHOW:
             key = field.name.removesuffix("_bytes")
             # To three places and down, so that asking for the limit as it is shown succeeds.
             share = limit if shared_by == 1 else math.floor(limit * 1000 / shared_by) / 1000
-            yield Ceiling(field.name, share, source.format(key))
+            yield Limit(field.name, share, source.format(key))

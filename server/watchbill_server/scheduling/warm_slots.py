@@ -12,7 +12,7 @@ from watchbill_server.records.records_pb2 import JobRecord, NodeRecord, RequestR
 from watchbill_server.store import feature_gates
 from watchbill_server.store.state import State, cluster_of
 from watchbill_server.store.stream_owners import runner_subject
-from watchbill_server.store.tables import Change, Row
+from watchbill_server.store.tables import Row, Txn
 
 FRESH_SHARE = 0.9
 """How much of its queue's default walltime is enough for a node that asked for none."""
@@ -43,9 +43,9 @@ def fitting(state: State, request: RequestRecord, now: float) -> Iterator[Row[Jo
                 yield row
 
 
-def take(
+def bind(
     state: State, request: RequestRecord, pending: NodeRecord, row: Row[JobRecord], now: float
-) -> Change:
+) -> Txn:
     """Any replica may: the job's record is the lock, and its share of the totals never grows."""
     job = copy.copy(row.value)
     job.app, job.node_ids[:] = pending.node.app, [pending.node.id]
@@ -59,9 +59,9 @@ def take(
     elif job.claimed and (asked := walltime_of(request.template)):
         # Whoever counts its walltime from here finds the job's end, if that comes first.
         moves[-1].started_at = min(now, _ends_at(job) - asked)
-    change = Change().put(state.nodes, pending.node.id, moves[-1]).put(state.jobs, row.id, job)
+    change = Txn().put(state.nodes, pending.node.id, moves[-1]).put(state.jobs, row.id, job)
     for before, after in itertools.pairwise(moves):
-        change.report(*node_events.between(before, after, lambda: request.template))
+        change.report(*node_events.for_transition(before, after, lambda: request.template))
     return change
 
 

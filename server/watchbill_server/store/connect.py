@@ -10,7 +10,7 @@ from watchbill_server.records.records_pb2 import ReplicaRecord
 from watchbill_server.store.etcd.client import AccessDeniedError, Connection, Etcd
 from watchbill_server.store.state import FORMAT, FORMAT_KEY, FORMAT_WITH_FEATURES
 from watchbill_server.store.store import Store
-from watchbill_server.store.tables import Change, Put
+from watchbill_server.store.tables import Put, Txn
 from watchbill_server.util.tasks import running
 
 _CONNECT_TIMEOUT = 7
@@ -27,7 +27,7 @@ async def open_store(connection: Connection, prefix: str) -> AsyncIterator[Store
         await store.load()
         async with running(store.mirror()):
             if stored is None:
-                mark = Change({FORMAT_KEY: 0}, {FORMAT_KEY: Put(str(FORMAT).encode())})
+                mark = Txn({FORMAT_KEY: 0}, {FORMAT_KEY: Put(str(FORMAT).encode())})
                 if not await store.commit(mark):
                     _check_format(await store.read(FORMAT_KEY) or b"", prefix)
             await store.sync()

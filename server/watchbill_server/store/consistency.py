@@ -14,7 +14,7 @@ class Summary(NamedTuple):
     """The revision of each key that has been written since the last check, and still exists."""
 
 
-class Ledger:
+class ConsistencyCheck:
     def __init__(self, state: State) -> None:
         self.checked = 0
         """The last revision at which the mirror is known to have equalled etcd."""

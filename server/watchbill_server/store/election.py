@@ -6,59 +6,59 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
 from watchbill_server.records.records_pb2 import Holder
-from watchbill_server.store.replica_lease import Presence
+from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.store import Store
-from watchbill_server.store.tables import Change, batches
+from watchbill_server.store.tables import Txn, batches
 from watchbill_server.util.tasks import first_of, forever
 
 log = logging.getLogger(__name__)
 
 
-class Term:
+class Leadership:
     """One replica's unbroken hold on a duty."""
 
-    def __init__(self, store: Store, presence: Presence, duty: str) -> None:
+    def __init__(self, store: Store, replica_lease: ReplicaLease, duty: str) -> None:
         self._store = store
-        self._presence = presence
-        self._key = store.state.duties.rows[duty]
+        self._replica_lease = replica_lease
+        self._key = store.state.leaders.rows[duty]
         self._writing = asyncio.Lock()
 
     @property
     def held(self) -> bool:
-        row = self._store.state.duties.rows.get(self._key.id)
+        row = self._store.state.leaders.rows.get(self._key.id)
         return row is not None and (row.created, row.value) == (self._key.created, self._key.value)
 
     @property
     def active(self) -> bool:
-        return self.held and self._presence.healthy
+        return self.held and self._replica_lease.healthy
 
     def healthy_since(self) -> float:
         """By the monotonic clock. No timer counts the time before it.
 
         While etcd is full, runners, owners and supervisors that come back cannot be recorded.
         """
-        return max(self._presence.recovered_at, self._store.etcd.full_at)
+        return max(self._replica_lease.recovered_at, self._store.etcd.full_at)
 
-    async def commit(self, changes: Iterable[Change]) -> bool:
+    async def commit(self, changes: Iterable[Txn]) -> bool:
         """Commits in order, and stops at the first conflict.
 
         Each transaction rewrites the duty's key. So a deposed replica writes nothing, and a write
         of unknown outcome cannot land after a later one that was decided without it.
         """
-        duties, key = self._store.state.duties, self._key
+        leaders, key = self._store.state.leaders, self._key
         for batch in list(batches(changes)):
             async with self._writing:
-                fenced = batch.put(duties, key.id, key.value, key.lease)
+                fenced = batch.put(leaders, key.id, key.value, key.lease)
                 if not (self.held and await self._store.commit(fenced)):
                     return False
         return True
 
 
-async def serve_duty(
+async def run_as_leader(
     store: Store,
-    presence: Presence,
+    replica_lease: ReplicaLease,
     duty: str,
-    work: Callable[[Term], Coroutine[Any, Any, None]],
+    work: Callable[[Leadership], Coroutine[Any, Any, None]],
     eligible: Callable[[], bool] = lambda: True,
     should_resign: Callable[[], bool] = lambda: False,
 ) -> None:
@@ -66,28 +66,28 @@ async def serve_duty(
 
     It gives the duty up, after the work has stopped, within a second of `should_resign`.
     """
-    duties, notices = store.state.duties, store.state.notices
-    topic = duties.topic(duty)
+    leaders, notifier = store.state.leaders, store.state.notifier
+    topic = leaders.topic(duty)
 
-    async def until_deposed(term: Term) -> None:
-        while not await notices.until(lambda: not term.held or should_resign(), topic, timeout=1):
+    async def until_deposed(term: Leadership) -> None:
+        while not await notifier.until(lambda: not term.held or should_resign(), topic, timeout=1):
             pass
 
     async def campaign() -> None:
-        holder = duties.get(duty)
-        is_ours = holder is not None and holder.replica == presence.id
+        holder = leaders.get(duty)
+        is_ours = holder is not None and holder.replica == replica_lease.id
         if is_ours and should_resign():
             log.info("Handing over the duty %s", duty)
-            await store.commit(Change().delete(duties, duty))
+            await store.commit(Txn().delete(leaders, duty))
         elif is_ours:
             log.debug("Took up the duty %s", duty)
-            term = Term(store, presence, duty)
+            term = Leadership(store, replica_lease, duty)
             await first_of(work(term), until_deposed(term))
-        elif holder is None and presence.healthy and eligible():
-            claim = Change().put(duties, duty, Holder(replica=presence.id), presence.lease)
+        elif holder is None and replica_lease.healthy and eligible():
+            claim = Txn().put(leaders, duty, Holder(replica=replica_lease.id), replica_lease.lease)
             await store.commit(claim)
         else:
-            with notices.subscribe(topic) as changes:
+            with notifier.subscribe(topic) as changes:
                 await changes.next(timeout=1)
 
     await forever(f"election of {duty}", campaign)

@@ -18,7 +18,7 @@ from watchbill.v1 import (
 )
 from watchbill_server.errors import Reason, ServiceError, StartupError
 from watchbill_server.store.state import FORMAT_KEY, FORMAT_WITH_FEATURES, State
-from watchbill_server.store.tables import Change, Put
+from watchbill_server.store.tables import Put, Txn
 
 _PUBLIC = (
     *(admin_pb2, app_pb2, cluster_pb2, event_pb2),
@@ -48,15 +48,15 @@ def require_everywhere(state: State, message: Message) -> None:
                 raise ServiceError(Reason.VERSION_TOO_OLD, problem)
 
 
-def fence(state: State, record: Message) -> Change:
+def fence(state: State, record: Message) -> Txn:
     """Returns what must be written with a record that uses features, so that 0.1.0 cannot join.
 
     That release checks only the format key. Later ones call `check_stored`.
     """
     require_everywhere(state, record)
     if not features.used(record):
-        return Change()
-    return Change(writes={FORMAT_KEY: Put(FORMAT_WITH_FEATURES.encode())})
+        return Txn()
+    return Txn(writes={FORMAT_KEY: Put(FORMAT_WITH_FEATURES.encode())})
 
 
 def check_stored(state: State) -> None:

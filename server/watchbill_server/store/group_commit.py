@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 from watchbill_server.util.tasks import ignore_outcome
 
 # A transaction that is full of the largest changes stays within etcd's limits.
@@ -12,24 +12,24 @@ _LULL = 0.005
 """A transaction is sent once it is full, or nothing has joined it for so many seconds."""
 
 
-class SharedCommits:
+class GroupCommit:
     """A lone change goes out at once. One that comes during another waits briefly for company.
 
     Those in one transaction succeed or fail together, and transactions keep no order.
     """
 
-    def __init__(self, commit: Callable[[Change], Awaitable[bool]]) -> None:
+    def __init__(self, commit: Callable[[Txn], Awaitable[bool]]) -> None:
         self._commit = commit
         self._under_way = 0
-        self._gathering: tuple[list[Change], asyncio.Task[bool]] | None = None
+        self._gathering: tuple[list[Txn], asyncio.Task[bool]] | None = None
 
-    async def commit(self, change: Change) -> bool:
+    async def commit(self, change: Txn) -> bool:
         self._under_way += 1
         try:
             if self._under_way == 1 or not _is_small(change):
                 return await self._commit(change)
             if not self._gathering or not _fits(change, self._gathering[0]):
-                changes: list[Change] = []
+                changes: list[Txn] = []
                 self._gathering = changes, asyncio.create_task(self._commit_soon(changes))
                 self._gathering[1].add_done_callback(ignore_outcome)
             changes, outcome = self._gathering
@@ -38,24 +38,24 @@ class SharedCommits:
         finally:
             self._under_way -= 1
 
-    async def _commit_soon(self, changes: list[Change]) -> bool:
+    async def _commit_soon(self, changes: list[Txn]) -> bool:
         gathered = 0
         while gathered < len(changes) < _MOST_CHANGES:
             gathered = len(changes)
             await asyncio.sleep(_LULL)
         if self._gathering and self._gathering[0] is changes:
             self._gathering = None
-        whole = Change()
+        whole = Txn()
         for change in changes:
             whole.include(change)
         return await self._commit(whole)
 
 
-def _is_small(change: Change) -> bool:
+def _is_small(change: Txn) -> bool:
     size = sum(len(put.data) for put in change.writes.values() if put)
     return len(change.expected) <= _MOST_KEYS_EACH and size <= _MOST_BYTES_EACH
 
 
-def _fits(change: Change, others: list[Change]) -> bool:
+def _fits(change: Txn, others: list[Txn]) -> bool:
     keys = change.expected.keys()
     return len(others) < _MOST_CHANGES and all(keys.isdisjoint(one.expected) for one in others)

@@ -21,12 +21,12 @@ def member_id(member: pb.Member) -> str:
     return f"{member.app}/{_ROLE_WORDS[member.role]}/{_STATE_WORDS[member.state]}/{member.address}"
 
 
-def seat_of(member: pb.Member) -> str:
+def member_key(member: pb.Member) -> str:
     """What identifies a member in all its states."""
     return f"{member.app}/{_ROLE_WORDS[member.role]}/{member.address}"
 
 
-def group_of_seat(seat: str) -> tuple[str, pb.Role.ValueType]:
+def group_of_key(seat: str) -> tuple[str, pb.Role.ValueType]:
     app, role, _ = seat.split("/")
     return app, _ROLES[role]
 

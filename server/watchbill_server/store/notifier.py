@@ -9,7 +9,7 @@ Topic = Hashable
 T = TypeVar("T")
 
 
-class Notices:
+class ChangeNotifier:
     def __init__(self) -> None:
         self.subscribers: dict[Topic, set[Subscription]] = {}
 
@@ -38,8 +38,8 @@ class Notices:
 class Subscription:
     """Holds the set of changed ids and never a queue, so a slow reader costs bounded memory."""
 
-    def __init__(self, notices: Notices) -> None:
-        self._notices = notices
+    def __init__(self, notifier: ChangeNotifier) -> None:
+        self._notifier = notifier
         self._topics: set[Topic] = set()
         self._changed: set[str] = set()
         self._woken = asyncio.Event()
@@ -49,7 +49,7 @@ class Subscription:
 
     def add(self, topic: Topic) -> None:
         self._topics.add(topic)
-        self._notices.subscribers.setdefault(topic, set()).add(self)
+        self._notifier.subscribers.setdefault(topic, set()).add(self)
 
     def mark(self, item: str = "") -> None:
         """Wakes the reader. An empty item names no record."""
@@ -78,6 +78,6 @@ class Subscription:
 
     def __exit__(self, *_: object) -> None:
         for topic in self._topics:
-            self._notices.subscribers[topic].discard(self)
-            if not self._notices.subscribers[topic]:
-                del self._notices.subscribers[topic]
+            self._notifier.subscribers[topic].discard(self)
+            if not self._notifier.subscribers[topic]:
+                del self._notifier.subscribers[topic]

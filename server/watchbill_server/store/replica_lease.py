@@ -12,7 +12,7 @@ from pathlib import Path
 from watchbill_server.errors import Reason, StoreError
 from watchbill_server.records.records_pb2 import Ability, ReplicaRecord
 from watchbill_server.store.store import Store
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 from watchbill_server.telemetry import problems
 from watchbill_server.util.tasks import forever, running
 
@@ -25,7 +25,7 @@ _CROWD = 100
 _CONFIRMED_FOR = 3.5
 
 
-class Presence:
+class ReplicaLease:
     """The presence itself is the topic for a change of its health or lease."""
 
     def __init__(self, store: Store, record: ReplicaRecord) -> None:
@@ -88,7 +88,7 @@ class Presence:
             self._confirmed_at = -math.inf
             self.lease = await self._store.etcd.grant_lease(LEASE_TTL)
             log.warning("This replica's lease had ended. It has taken a new one.")
-            self._store.state.notices.publish(self)
+            self._store.state.notifier.publish(self)
         if not self.healthy or not self._store.watching:
             await self._store.sync()
         await self._store.transact(self._roll_call)
@@ -96,7 +96,7 @@ class Presence:
         if lapsed and self.healthy:
             self.recovered_at = time.monotonic()
             log.info("In touch with etcd again.")
-            self._store.state.notices.publish(self)
+            self._store.state.notifier.publish(self)
         await asyncio.sleep(_RENEW_EVERY)
 
     async def _publish_problems(self) -> None:
@@ -108,7 +108,7 @@ class Presence:
     async def _write_record(self) -> None:
         replicas = self._store.state.replicas
         with contextlib.suppress(StoreError):
-            await self._store.commit(Change().put(replicas, self.id, self._record, self.lease))
+            await self._store.commit(Txn().put(replicas, self.id, self._record, self.lease))
 
     async def _prolong(self) -> None:
         """Renews a lease for as long as a crowd is moving off it, however large the crowd.
@@ -120,21 +120,21 @@ class Presence:
             await self._store.etcd.renew_lease(lease)
 
     async def _announce_lapses(self) -> None:
-        notices = self._store.state.notices
+        notifier = self._store.state.notifier
         while True:
             await asyncio.sleep(self._confirmed_at + _CONFIRMED_FOR - time.monotonic())
             if not self.healthy:
                 log.warning("Out of touch with etcd. Nodes keep running; lists are stale.")
-                notices.publish(self)
-                await notices.until(lambda: self.healthy, self)
+                notifier.publish(self)
+                await notifier.until(lambda: self.healthy, self)
 
-    def _roll_call(self) -> Change:
+    def _roll_call(self) -> Txn:
         """Lists this replica, and strikes off those whose process is seen to be gone.
 
         That saves waiting for their leases. A wrong guess would be safe, since duties are fenced.
         """
         replicas = self._store.state.replicas
-        change = Change()
+        change = Txn()
         for row in replicas.rows.values():
             visible = row.value.process_space == self._record.process_space
             if visible and _process_start(row.value.replica.pid) != row.value.process_start:
@@ -143,12 +143,12 @@ class Presence:
             change.put(replicas, self.id, self._record, self.lease)
         return change
 
-    def _removal(self, replica: str) -> Change:
+    def _removal(self, replica: str) -> Txn:
         state = self._store.state
-        change = Change().delete(state.replicas, replica)
-        for duty in state.duties.rows.values():
+        change = Txn().delete(state.replicas, replica)
+        for duty in state.leaders.rows.values():
             if duty.value.replica == replica:
-                change.delete(state.duties, duty.id)
+                change.delete(state.leaders, duty.id)
         return change
 
 

@@ -8,11 +8,11 @@ from google.protobuf.message import Message
 from watchbill.v1 import member_pb2, node_pb2, node_set_pb2
 from watchbill_server.records import records_pb2 as records
 from watchbill_server.store import member_keys
-from watchbill_server.store.indexes.detached_sessions import Absences
+from watchbill_server.store.indexes.detached_sessions import DetachedSessions
 from watchbill_server.store.indexes.event_log import EventLog, PackedEvents
-from watchbill_server.store.indexes.sorted_index import Ordering
+from watchbill_server.store.indexes.sorted_index import SortedIndex
 from watchbill_server.store.indexes.usage import Usage
-from watchbill_server.store.notifier import Notices
+from watchbill_server.store.notifier import ChangeNotifier
 from watchbill_server.store.tables import Row, Table
 
 M = TypeVar("M", bound=Message)
@@ -85,18 +85,18 @@ def _is_open_set(request: records.RequestRecord) -> bool:
 class State:
     def __init__(self) -> None:
         self.revision = 0
-        self.notices = Notices()
+        self.notifier = ChangeNotifier()
         self.members = Table(
-            "members/", member_keys.decode_member, member_keys.encode_member, self.notices
+            "members/", member_keys.decode_member, member_keys.encode_member, self.notifier
         )
         self.events = Table(
-            "private/events/", PackedEvents.decode, lambda packed: packed.data, self.notices
+            "private/events/", PackedEvents.decode, lambda packed: packed.data, self.notifier
         )
         self.tables: dict[str, Table[Any]] = {t.prefix: t for t in (self.members, self.events)}
 
         self.installations = self._private("installation", records.Installation)
         self.replicas = self._private("replicas", records.ReplicaRecord)
-        self.duties = self._private("duties", records.Holder)
+        self.leaders = self._private("duties", records.Holder)
         self.holders = self._private("holders", records.Holder)
         self.sessions = self._private("sessions", records.SessionRecord)
         self.tokens = self._private("tokens", records.TokenRecord)
@@ -110,12 +110,12 @@ class State:
         self.nodes = self._private("nodes", records.NodeRecord)
         self.jobs = self._private("jobs", records.JobRecord)
 
-        self.event_log = EventLog(self.events, self.notices)
+        self.event_log = EventLog(self.events, self.notifier)
         self.members_by_group = self.members.index(lambda row: (row.value.app, row.value.role))
-        self.members_by_seat = self.members.index(lambda row: member_keys.seat_of(row.value))
+        self.members_by_key = self.members.index(lambda row: member_keys.member_key(row.value))
         self.members_by_node = self.members.index(lambda row: row.value.node_id or None)
-        self.sessions_by_group = self.sessions.index(lambda row: member_keys.group_of_seat(row.id))
-        self.absences = Absences(self.sessions, self.members, self.members_by_seat)
+        self.sessions_by_group = self.sessions.index(lambda row: member_keys.group_of_key(row.id))
+        self.detached_sessions = DetachedSessions(self.sessions, self.members, self.members_by_key)
         self.holders_by_subject = self.holders.index(lambda row: row.id.rpartition("/")[0])
         self.tokens_by_hash = self.tokens.index(lambda row: row.value.sha256)
         self.jobs_by_cluster = self.jobs.index(lambda row: row.value.cluster)
@@ -145,7 +145,7 @@ class State:
         self.live_supervisors_by_app = self.nodes.index(
             lambda row: row.value.node.app if _is_live_supervisor(row.value.node) else None
         )
-        self.kept_nodes_by_app = self.nodes.index(
+        self.managed_nodes_by_app = self.nodes.index(
             lambda row: row.value.node.app if row.value.HasField("keeping") else None
         )
         self.live_nodes_by_cluster = self.nodes.index(
@@ -156,20 +156,20 @@ class State:
         self.nodes_by_job = self.nodes.index(lambda row: row.value.job or None)
         self.stale_nodes_by_group = self.nodes.index(lambda row: _group_if_stale(row.value))
 
-        self.ended_nodes_by_age = Ordering(
+        self.ended_nodes_by_age = SortedIndex(
             self.nodes,
             lambda row: {True} if has_ended(row.value.node) else set(),
             lambda row: f"{row.value.node.state_since.ToMilliseconds():020}{row.id}",
         )
-        self.tombstones_by_age = Ordering(
+        self.tombstones_by_age = SortedIndex(
             self.requests,
             lambda row: _kinds_of_tombstone(row.value),
             lambda row: f"{row.value.emptied_at:020.3f}{row.id}",
         )
         """Listed under "ended", or "forestalled" if they were released before they arrived."""
-        self.ordered_nodes = Ordering(self.nodes, _lists_of_node, age_of)
+        self.ordered_nodes = SortedIndex(self.nodes, _lists_of_node, age_of)
         """Listed under "", their app and their request's key, and whether ended ones count."""
-        self.ordered_jobs = Ordering(
+        self.ordered_jobs = SortedIndex(
             self.jobs,
             lambda row: {
                 (app, only) for app in ("", row.value.app) for only in (False, row.value.unrecorded)
@@ -177,10 +177,10 @@ class State:
             lambda row: f"{row.created:020}{row.id}",
         )
         """Listed under "" and their app, and whether only unrecorded ones count."""
-        self.ordered_members = Ordering(
+        self.ordered_members = SortedIndex(
             self.members,
             lambda row: {(row.value.app, row.value.role), (row.value.app, 0)},
-            lambda row: member_keys.seat_of(row.value),
+            lambda row: member_keys.member_key(row.value),
         )
 
     @property
@@ -200,7 +200,7 @@ class State:
             f"private/{name}/",
             lambda _, data: kind.FromString(data),
             kind.SerializeToString,
-            self.notices,
+            self.notifier,
         )
         self.tables[table.prefix] = table
         return table

@@ -11,12 +11,12 @@ from aetcd import rpc
 
 from watchbill_server.errors import Reason, StoreError
 from watchbill_server.records.records_pb2 import EventBatch
-from watchbill_server.store.consistency import Ledger, Summary
+from watchbill_server.store.consistency import ConsistencyCheck, Summary
 from watchbill_server.store.etcd.client import AccessDeniedError, Etcd
-from watchbill_server.store.group_commit import SharedCommits
+from watchbill_server.store.group_commit import GroupCommit
 from watchbill_server.store.indexes.event_log import new_batch_id
 from watchbill_server.store.state import BARRIER_KEY, FIRST_MIRRORED_KEY, State
-from watchbill_server.store.tables import Change, Put, batches
+from watchbill_server.store.tables import Put, Txn, batches
 from watchbill_server.util.tasks import first_of, forever, ignore_outcome
 
 log = logging.getLogger(__name__)
@@ -43,15 +43,15 @@ class Store:
             "key": self._key(FIRST_MIRRORED_KEY),
             "range_end": self._prefix[:-1] + bytes([self._prefix[-1] + 1]),
         }
-        self._ledger = Ledger(self.state)
+        self._ledger = ConsistencyCheck(self.state)
         self._just_loaded = False
         self._next_sync: asyncio.Task[None] | None = None
         self._syncing = asyncio.Lock()
-        self._shared = SharedCommits(self.commit)
+        self._shared = GroupCommit(self.commit)
 
     async def load(self) -> None:
         """The first list. Only failures are timed, since many records take long to read."""
-        await _patiently(self._list, time.monotonic() + _PATIENCE)
+        await _with_retries(self._list, time.monotonic() + _PATIENCE)
         self._just_loaded = True
 
     async def mirror(self) -> None:
@@ -67,7 +67,7 @@ class Store:
             self._next_sync.add_done_callback(ignore_outcome)
         await asyncio.shield(self._next_sync)
 
-    async def commit(self, change: Change) -> bool:
+    async def commit(self, change: Txn) -> bool:
         """False if something that the change rests on has changed. The state then shows what."""
         try:
             reply = await self.etcd.transact(self._transaction(change))
@@ -81,11 +81,11 @@ class Store:
         expected = change.expected.items()
         if not reply.succeeded and all(self._ledger.revision(key) == at for key, at in expected):
             # Deciding again would give the same change, unless a key came and went meanwhile.
-            self.state.notices.publish(_DOUBT)
+            self.state.notifier.publish(_DOUBT)
             raise _behind()
         return bool(reply.succeeded)
 
-    async def transact(self, decide: Callable[[], Change | None], *, shared: bool = False) -> None:
+    async def transact(self, decide: Callable[[], Txn | None], *, shared: bool = False) -> None:
         """Commits what `decide` makes of the state, deciding again after a conflict or a fault.
 
         A write of unknown outcome may have happened, so `decide` must recognise its own work.
@@ -100,9 +100,9 @@ class Store:
                 if await commit(change):
                     return
 
-        await _patiently(attempt, time.monotonic() + _PATIENCE)
+        await _with_retries(attempt, time.monotonic() + _PATIENCE)
 
-    async def transact_all(self, decide: Callable[[], Iterable[Change]]) -> None:
+    async def transact_all(self, decide: Callable[[], Iterable[Txn]]) -> None:
         """Like `transact`, for more than fits one transaction. Ends once nothing is left to do."""
 
         async def attempt() -> None:
@@ -111,11 +111,11 @@ class Store:
                     if not await self.commit(batch):
                         break
 
-        await _patiently(attempt, time.monotonic() + _PATIENCE)
+        await _with_retries(attempt, time.monotonic() + _PATIENCE)
 
     async def read(self, key: str) -> bytes | None:
         """Reads a key that no table holds."""
-        reply = await _patiently(
+        reply = await _with_retries(
             lambda: self.etcd.range(key=self._key(key)), time.monotonic() + _PATIENCE
         )
         return bytes(reply.kvs[0].value) if reply.kvs else None
@@ -138,12 +138,12 @@ class Store:
                 for event in reply.events:
                     self._apply(event.kv, deleted=event.type == rpc.Event.DELETE)
                     self.state.revision = event.kv.mod_revision
-                self.state.notices.publish(_PROGRESS)
+                self.state.notifier.publish(_PROGRESS)
 
     async def _until_it_differs(self) -> None:
         """Some releases of etcd leave events out of a watch, with no sign of it."""
         pause = _CHECK_EVERY
-        with self.state.notices.subscribe(_DOUBT) as doubts:
+        with self.state.notifier.subscribe(_DOUBT) as doubts:
             while True:
                 await doubts.next(timeout=pause)
                 with contextlib.suppress(StoreError):
@@ -226,7 +226,7 @@ class Store:
         async with self._syncing:
             # Callers from here on need a read that starts after they came.
             self._next_sync = None
-            await _patiently(attempt, deadline)
+            await _with_retries(attempt, deadline)
 
     async def _catch_up(self, revision: int, *, on_its_way: bool = False) -> None:
         """Prompting for a revision that is `on_its_way` would only add to a busy watch's load."""
@@ -235,11 +235,11 @@ class Store:
             return self.watching and self.state.revision >= revision
 
         if not on_its_way:
-            if await self.state.notices.until(arrived, _PROGRESS, timeout=0.03):
+            if await self.state.notifier.until(arrived, _PROGRESS, timeout=0.03):
                 return
             if self.watching:
                 await self._prompt_watch()
-        if not await self.state.notices.until(arrived, _PROGRESS, timeout=_PATIENCE):
+        if not await self.state.notifier.until(arrived, _PROGRESS, timeout=_PATIENCE):
             if self.watching:
                 self.etcd.move_on()
             raise _behind()
@@ -251,7 +251,7 @@ class Store:
         before 3.5.13 can overtake events, so they would prove nothing.
         """
         try:
-            await self.etcd.transact(self._transaction(Change(writes={BARRIER_KEY: Put(b"")})))
+            await self.etcd.transact(self._transaction(Txn(writes={BARRIER_KEY: Put(b"")})))
         except StoreError as error:
             if error.reason is not Reason.STORE_FULL:
                 raise
@@ -259,7 +259,7 @@ class Store:
             if self.watching:
                 self.etcd.move_on()
 
-    def _transaction(self, change: Change) -> Any:
+    def _transaction(self, change: Txn) -> Any:
         request = rpc.TxnRequest()
         for key, revision in change.expected.items():
             request.compare.add(key=self._key(key), target=rpc.Compare.MOD, mod_revision=revision)
@@ -291,7 +291,7 @@ def _behind() -> StoreError:
     )
 
 
-async def _patiently(attempt: Callable[[], Awaitable[T]], deadline: float) -> T:
+async def _with_retries(attempt: Callable[[], Awaitable[T]], deadline: float) -> T:
     refusals = 0
     while True:
         try:

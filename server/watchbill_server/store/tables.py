@@ -9,7 +9,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from google.protobuf.message import DecodeError
 
 from watchbill.v1.event_pb2 import Event
-from watchbill_server.store.notifier import Notices, Topic
+from watchbill_server.store.notifier import ChangeNotifier, Topic
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -30,16 +30,16 @@ class Row(Generic[T]):
     lease: int = 0
 
 
-class Follower(Protocol[T]):
+class TableObserver(Protocol[T]):
     def replace(self, old: Row[T] | None, new: Row[T] | None) -> None: ...
 
 
 class Index(Generic[T]):
     """Groups a table's rows by a key. A row whose key is None is left out."""
 
-    def __init__(self, key_of: Callable[[Row[T]], Hashable], notices: Notices) -> None:
+    def __init__(self, key_of: Callable[[Row[T]], Hashable], notifier: ChangeNotifier) -> None:
         self._key_of = key_of
-        self._notices = notices
+        self._notifier = notifier
         self.groups: dict[Any, dict[str, Row[T]]] = {}
 
     def __getitem__(self, key: Hashable) -> Mapping[str, Row[T]]:
@@ -54,10 +54,10 @@ class Index(Generic[T]):
             del self.groups[key][old.id]
             if not self.groups[key]:
                 del self.groups[key]
-            self._notices.publish(self.topic(key), old.id)
+            self._notifier.publish(self.topic(key), old.id)
         if new and (key := self._key_of(new)) is not None:
             self.groups.setdefault(key, {})[new.id] = new
-            self._notices.publish(self.topic(key), new.id)
+            self._notifier.publish(self.topic(key), new.id)
 
 
 class Table(Generic[T]):
@@ -68,15 +68,15 @@ class Table(Generic[T]):
         prefix: str,
         decode: Callable[[str, bytes], T],
         encode: Callable[[T], bytes],
-        notices: Notices,
+        notifier: ChangeNotifier,
     ) -> None:
         self.prefix = prefix
         self.encode = encode
         self.rows: dict[str, Row[T]] = {}
         self.malformed: dict[str, int] = {}
         self._decode = decode
-        self._notices = notices
-        self.followers: list[Follower[T]] = []
+        self._notifier = notifier
+        self.observers: list[TableObserver[T]] = []
 
     def __getitem__(self, row_id: str) -> T:
         return self.rows[row_id].value
@@ -94,16 +94,16 @@ class Table(Generic[T]):
         return (self, row_id)
 
     def index(self, key_of: Callable[[Row[T]], Hashable]) -> Index[T]:
-        self.followers.append(index := Index(key_of, self._notices))
+        self.observers.append(index := Index(key_of, self._notifier))
         return index
 
     @contextlib.contextmanager
-    def followed_by(self, follower: Follower[T]) -> Iterator[None]:
-        self.followers.append(follower)
+    def observed_by(self, follower: TableObserver[T]) -> Iterator[None]:
+        self.observers.append(follower)
         try:
             yield
         finally:
-            self.followers.remove(follower)
+            self.observers.remove(follower)
 
     def store(self, row_id: str, data: bytes, created: int, revision: int, lease: int) -> None:
         try:
@@ -124,10 +124,10 @@ class Table(Generic[T]):
         old = self.rows.pop(row_id, None)
         if new:
             self.rows[row_id] = new
-        for follower in self.followers:
+        for follower in self.observers:
             follower.replace(old, new)
-        self._notices.publish(self, row_id)
-        self._notices.publish(self.topic(row_id), row_id)
+        self._notifier.publish(self, row_id)
+        self._notifier.publish(self.topic(row_id), row_id)
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class Put:
 
 
 @dataclass
-class Change:
+class Txn:
     """Writes that happen together, and only if every key that they rest on is still as it was read.
 
     Writing a row also expects it. So a change must be built with no `await` since the reading, and
@@ -149,31 +149,31 @@ class Change:
     events: list[Event] = field(default_factory=list)
     """Recorded if and only if the writes are."""
 
-    def report(self, *events: Event) -> "Change":
+    def report(self, *events: Event) -> "Txn":
         self.events += events
         return self
 
-    def expect(self, table: Table[Any], row_id: str) -> "Change":
+    def expect(self, table: Table[Any], row_id: str) -> "Txn":
         self.expected[table.prefix + row_id] = table.revision(row_id)
         return self
 
-    def put(self, table: Table[T], row_id: str, value: T, lease: int = 0) -> "Change":
+    def put(self, table: Table[T], row_id: str, value: T, lease: int = 0) -> "Txn":
         self.writes[table.prefix + row_id] = Put(table.encode(value), lease)
         return self.expect(table, row_id)
 
-    def delete(self, table: Table[Any], row_id: str) -> "Change":
+    def delete(self, table: Table[Any], row_id: str) -> "Txn":
         self.writes[table.prefix + row_id] = None
         return self.expect(table, row_id)
 
-    def include(self, other: "Change") -> "Change":
+    def include(self, other: "Txn") -> "Txn":
         self.expected.update(other.expected)
         self.writes.update(other.writes)
         return self.report(*other.events)
 
 
-def batches(changes: Iterable[Change]) -> Iterator[Change]:
+def batches(changes: Iterable[Txn]) -> Iterator[Txn]:
     """Joins changes, in order, into as few transactions as etcd allows."""
-    batch, operations, size = Change(), 0, 0
+    batch, operations, size = Txn(), 0, 0
     for change in changes:
         its_operations = len(change.expected.keys() | change.writes.keys())
         its_size = sum(len(put.data) for put in change.writes.values() if put)
@@ -181,7 +181,7 @@ def batches(changes: Iterable[Change]) -> Iterator[Change]:
         full = operations + its_operations > _MOST_OPERATIONS or size + its_size > _MOST_BYTES
         if batch.writes and (full or not batch.writes.keys().isdisjoint(change.writes)):
             yield batch
-            batch, operations, size = Change(), 0, 0
+            batch, operations, size = Txn(), 0, 0
         batch.include(change)
         operations += its_operations
         size += its_size

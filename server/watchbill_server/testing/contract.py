@@ -11,7 +11,7 @@ import pytest
 
 from watchbill import Client, Job, Node, NodeFailedError, NodeSet, NodeState
 from watchbill_server.drivers import Handle, RefusedError
-from watchbill_server.testing.harness import Bench, SchedulerJobs, new_prefix
+from watchbill_server.testing.harness import DriverHarness, SchedulerJobs, new_prefix
 from watchbill_server.testing.service import Service
 
 # Commands need only a POSIX shell, since the scheduler's hosts may differ from this one.
@@ -47,8 +47,10 @@ class DriverContract:
         return {}
 
     @pytest.fixture
-    def bench(self, config: str, scheduler_jobs: SchedulerJobs, tmp_path: Path) -> Iterator[Bench]:
-        bench = Bench(config, tmp_path, scheduler_jobs, self.patience)
+    def bench(
+        self, config: str, scheduler_jobs: SchedulerJobs, tmp_path: Path
+    ) -> Iterator[DriverHarness]:
+        bench = DriverHarness(config, tmp_path, scheduler_jobs, self.patience)
         yield bench
         bench.close()
 
@@ -65,7 +67,7 @@ class DriverContract:
             assert "Traceback" not in service.log(), service.log()
 
     @pytest.fixture
-    def user(self, contract_service: Service, bench: Bench) -> Iterator["_User"]:
+    def user(self, contract_service: Service, bench: DriverHarness) -> Iterator["_User"]:
         """Afterwards its app is deleted, and nothing may be left."""
         with contract_service.client() as client:
             user = _User(client, bench, self.patience)
@@ -73,7 +75,9 @@ class DriverContract:
             client.delete_app(user.app)
             user.until_no_job()
 
-    def test_a_job_is_listed_from_its_submit_until_it_is_cancelled(self, bench: Bench) -> None:
+    def test_a_job_is_listed_from_its_submit_until_it_is_cancelled(
+        self, bench: DriverHarness
+    ) -> None:
         driver, job = bench.driver(), bench.job()
         assert bench.run(driver.observe([])) == []
         handle = bench.submit(driver, job)
@@ -86,7 +90,7 @@ class DriverContract:
         bench.run(driver.cancel(handle))
         assert bench.live(driver, handle) == {}
 
-    def test_another_replica_finds_a_job_by_its_tag_alone(self, bench: Bench) -> None:
+    def test_another_replica_finds_a_job_by_its_tag_alone(self, bench: DriverHarness) -> None:
         _needs_processes(bench)
         handle, other = bench.submit(bench.driver(), bench.job()), bench.driver()
         found = bench.live(other)[handle.tag].handle
@@ -95,24 +99,26 @@ class DriverContract:
         bench.until_unlisted(handle.tag)
 
     @pytest.mark.parametrize("has_detail", [True, False])
-    def test_another_replica_can_use_a_stored_handle(self, bench: Bench, has_detail: bool) -> None:
+    def test_another_replica_can_use_a_stored_handle(
+        self, bench: DriverHarness, has_detail: bool
+    ) -> None:
         handle, other = bench.submit(bench.driver(), bench.job()), bench.driver()
         stored = handle if has_detail else Handle(handle.tag, handle.job_id)
         assert bench.live(other, stored).keys() == {handle.tag}
         bench.cancel_until_ended(other, stored)
         bench.until_unlisted(handle.tag)
 
-    def test_a_machine_that_can_submit_lacks_no_prerequisite(self, bench: Bench) -> None:
+    def test_a_machine_that_can_submit_lacks_no_prerequisite(self, bench: DriverHarness) -> None:
         assert not bench.driver().missing_prerequisite()
 
-    def test_jobs_with_another_prefix_are_not_seen(self, bench: Bench) -> None:
+    def test_jobs_with_another_prefix_are_not_seen(self, bench: DriverHarness) -> None:
         # It holds our prefix, but does not start with it.
         theirs = f"x{bench.prefix}"
         bystander = bench.submit(bench.driver(theirs), bench.job(theirs))
         assert bench.run(bench.driver().observe([])) == []
         assert bench.run(bench.driver(new_prefix()).observe([bystander])) == []
 
-    def test_cancelling_spares_a_job_with_another_tag(self, bench: Bench) -> None:
+    def test_cancelling_spares_a_job_with_another_tag(self, bench: DriverHarness) -> None:
         driver = bench.driver()
         spared, control = bench.submit(driver, bench.job()), bench.submit(driver, bench.job())
         bench.until_running(driver, spared)
@@ -126,7 +132,7 @@ class DriverContract:
         assert bench.live(driver, spared).keys() == {spared.tag}
         assert bench.simulated or bench.listed(spared.tag)
 
-    def test_a_job_ends_with_its_runner(self, bench: Bench) -> None:
+    def test_a_job_ends_with_its_runner(self, bench: DriverHarness) -> None:
         _needs_processes(bench)
         driver = bench.driver()
         handle = bench.submit(driver, bench.job(ticket="////"))
@@ -134,7 +140,7 @@ class DriverContract:
         assert all(seen.exit_code in (None, 2) for seen in bench.run(driver.observe([handle])))
         bench.until_unlisted(handle.tag)
 
-    def test_hosts_are_sane(self, bench: Bench) -> None:
+    def test_hosts_are_sane(self, bench: DriverHarness) -> None:
         driver = bench.driver()
         hosts = bench.run(driver.hosts())
         assert len({host.name for host in hosts if host.name}) == len(hosts)
@@ -147,7 +153,7 @@ class DriverContract:
             assert 0 <= host.free_gpus <= host.total_gpus
         assert bench.run(driver.queue_limits()).keys() <= driver.site.queues.keys()
 
-    def test_a_dry_run_submits_nothing_and_shows_no_ticket(self, bench: Bench) -> None:
+    def test_a_dry_run_submits_nothing_and_shows_no_ticket(self, bench: DriverHarness) -> None:
         driver, job = bench.driver(), bench.job(size=2)
         rendering = driver.render(job)
         assert job.ticket not in " ".join([*rendering.command, rendering.script])
@@ -165,7 +171,7 @@ class DriverContract:
         ],
     )
     def test_a_need_is_passed_on_or_refused_by_name(
-        self, bench: Bench, field: str, value: Any
+        self, bench: DriverHarness, field: str, value: Any
     ) -> None:
         _needs_processes(bench)
         driver, plain = bench.driver(), bench.job()
@@ -176,12 +182,12 @@ class DriverContract:
         else:
             assert rendering != driver.render(plain)
 
-    def test_a_wish_for_hosts_keeps_no_job_from_running(self, bench: Bench) -> None:
+    def test_a_wish_for_hosts_keeps_no_job_from_running(self, bench: DriverHarness) -> None:
         driver = bench.driver()
         job = bench.job(preferred_hosts=("no-such-host",))
         bench.until_running(driver, bench.submit(driver, job))
 
-    def test_the_ticket_shows_in_no_listing(self, bench: Bench) -> None:
+    def test_the_ticket_shows_in_no_listing(self, bench: DriverHarness) -> None:
         driver, job = bench.driver(), bench.job()
         seen = bench.until_running(driver, bench.submit(driver, job))
         processes = [process.info for process in psutil.process_iter(["cmdline", "environ"])]
@@ -274,7 +280,7 @@ class DriverContract:
 class _User:
     """Uses the service, in an app of its own."""
 
-    def __init__(self, client: Client, bench: Bench, patience: float) -> None:
+    def __init__(self, client: Client, bench: DriverHarness, patience: float) -> None:
         self.client, self.bench = client, bench
         self._options: dict[str, Any] = {"queue": bench.queue_path, "timeout": patience}
         # As awkward as a name may be.
@@ -322,7 +328,7 @@ class _User:
 
 
 def _with_a_warm_slot(config: str, folder: Path) -> str:
-    bench = Bench(config, folder, list, 0)
+    bench = DriverHarness(config, folder, list, 0)
     bench.close()
     header = "[clusters.{}.queues.{}]".format(*bench.queue_path.split("/"))
     return (config if header in config else f"{config}\n{header}").replace(
@@ -330,6 +336,6 @@ def _with_a_warm_slot(config: str, folder: Path) -> str:
     )
 
 
-def _needs_processes(bench: Bench) -> None:
+def _needs_processes(bench: DriverHarness) -> None:
     if bench.simulated:
         pytest.skip("A simulated job has no processes, and exists only in its driver.")

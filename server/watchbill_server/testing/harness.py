@@ -25,7 +25,7 @@ _PAUSE = 0.1
 _ABANDONED_SECONDS = 600
 
 
-class Bench:
+class DriverHarness:
     """Calls drivers from a blocking test, on an event loop of its own."""
 
     def __init__(

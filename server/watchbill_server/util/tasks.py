@@ -115,7 +115,7 @@ async def forever(name: str, step: Callable[[], Awaitable[object]], pause: float
         await asyncio.sleep(pause)
 
 
-class Stopwatch:
+class ConditionTimers:
     """Times conditions across the passes of a loop. One that a pass does not ask about restarts."""
 
     def __init__(self) -> None:

@@ -33,7 +33,7 @@ _STATUSES = {
 
 
 @dataclass(frozen=True)
-class Visit:
+class HttpCall:
     """A request whose caller may read."""
 
     request: Request
@@ -63,7 +63,9 @@ class Visit:
 
 
 def guarded(
-    services: Services, answer: Callable[[Visit], Awaitable[Response]], parameters: Collection[str]
+    services: Services,
+    answer: Callable[[HttpCall], Awaitable[Response]],
+    parameters: Collection[str],
 ) -> Endpoint:
     async def endpoint(request: Request) -> Response:
         call = call_of(request)
@@ -72,7 +74,7 @@ def guarded(
             call.caller.require(SCOPE_READ, request.scope["path"])
             with services.calls.open(call):
                 _check_names(request, parameters)
-                return await answer(Visit(request, call, services))
+                return await answer(HttpCall(request, call, services))
         except asyncio.CancelledError:
             if not call.ended_by:
                 raise

@@ -16,11 +16,11 @@ from watchbill_server import limits
 from watchbill_server.access import sign_ins
 from watchbill_server.api import validation
 from watchbill_server.model.nodes import find_node
-from watchbill_server.store.replica_lease import Presence
+from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.store import Store
 from watchbill_server.web import views
-from watchbill_server.web.auth import Visit, call_of
-from watchbill_server.web.node_summary import Census
+from watchbill_server.web.auth import HttpCall, call_of
+from watchbill_server.web.node_summary import NodeSummary
 
 _SHOWN_LOG_BYTES = 64 * 2**10
 
@@ -28,13 +28,13 @@ _SHOWN_LOG_BYTES = 64 * 2**10
 class Dashboard:
     """Nodes and events come from the mirror as it is, so they still show while etcd is away."""
 
-    def __init__(self, store: Store, presence: Presence, census: Census) -> None:
+    def __init__(self, store: Store, replica_lease: ReplicaLease, census: NodeSummary) -> None:
         self._store = store
         self._state = store.state
-        self._presence = presence
+        self._replica_lease = replica_lease
         self._census = census
 
-    def reads(self) -> list[tuple[Callable[[Visit], Awaitable[Response]], tuple[str, ...]]]:
+    def reads(self) -> list[tuple[Callable[[HttpCall], Awaitable[Response]], tuple[str, ...]]]:
         """Each with the parameters that it takes."""
         return [
             (self.overview, ("app", "state", "reason", "find", "skip")),
@@ -49,15 +49,17 @@ class Dashboard:
 
     async def sign_in(self, request: Request) -> Response:
         code = call_of(request).token
-        return JSONResponse({"token": await sign_ins.redeem(self._store, self._presence.id, code)})
+        return JSONResponse(
+            {"token": await sign_ins.redeem(self._store, self._replica_lease.id, code)}
+        )
 
-    async def overview(self, visit: Visit) -> Response:
+    async def overview(self, visit: HttpCall) -> Response:
         state, app = self._state, visit.app()
         groups = self._census.groups(app)
         wanted = views.Filter(visit.text("state"), visit.text("reason"), visit.text("find"))
         return JSONResponse(
             {
-                "stale": not self._presence.healthy,
+                "stale": not self._replica_lease.healthy,
                 "now": time.time(),
                 "apps": views.apps(state, self._census, visit.caller.app, app),
                 "members": views.members(state, app),
@@ -66,11 +68,11 @@ class Dashboard:
             }
         )
 
-    async def node(self, visit: Visit) -> Response:
+    async def node(self, visit: HttpCall) -> Response:
         name = validation.name("id", visit.text("id"))
         return JSONResponse(views.node(self._state, find_node(self._state, visit.caller.app, name)))
 
-    async def log(self, visit: Visit) -> Response:
+    async def log(self, visit: HttpCall) -> Response:
         """The end of the output from an offset. Where that part starts and ends is in headers."""
         request = StreamLogsRequest(node=visit.text("id"), offset=visit.number("offset"))
         data, end = b"", request.offset
@@ -82,28 +84,28 @@ class Dashboard:
         headers = {"Log-Start": str(end - len(data)), "Log-End": str(end)}
         return Response(data, headers=headers, media_type="application/octet-stream")
 
-    async def events(self, visit: Visit) -> Response:
+    async def events(self, visit: HttpCall) -> Response:
         return JSONResponse(views.latest_events(self._state, visit.app()))
 
-    async def app(self, visit: Visit) -> Response:
+    async def app(self, visit: HttpCall) -> Response:
         app = visit.app()
         if app not in self._state.apps.rows:
             return JSONResponse([])
         answer = await visit.ask(GetAppRequest(app=app))
         return JSONResponse([views.plain(status) for status in answer.app.statuses])
 
-    async def clusters(self, visit: Visit) -> Response:
+    async def clusters(self, visit: HttpCall) -> Response:
         return await _relayed(visit, ListClustersRequest(page_size=limits.PAGE_SIZE))
 
-    async def hosts(self, visit: Visit) -> Response:
+    async def hosts(self, visit: HttpCall) -> Response:
         cluster, page = visit.text("cluster"), visit.text("page")
         return await _relayed(
             visit, ListHostsRequest(cluster=cluster, page_token=page, page_size=views.PAGE)
         )
 
-    async def status(self, visit: Visit) -> Response:
+    async def status(self, visit: HttpCall) -> Response:
         return await _relayed(visit, GetStatusRequest())
 
 
-async def _relayed(visit: Visit, request: Any) -> Response:
+async def _relayed(visit: HttpCall, request: Any) -> Response:
     return JSONResponse(views.plain(await visit.ask(request)))

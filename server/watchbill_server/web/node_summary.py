@@ -20,7 +20,7 @@ class Condition(NamedTuple):
     reason: str
 
 
-class Census:
+class NodeSummary:
     def __init__(self, state: State) -> None:
         self._index = state.nodes.index(_condition_of)
         for row in state.nodes.rows.values():

@@ -17,12 +17,12 @@ from watchbill_server.api import validation
 from watchbill_server.api.watches import Watches
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.membership import queries
-from watchbill_server.store.member_keys import seat_of
-from watchbill_server.store.replica_lease import Presence
+from watchbill_server.store.member_keys import member_key
+from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.store import Store
 from watchbill_server.telemetry import metrics
-from watchbill_server.web.auth import Visit
-from watchbill_server.web.node_summary import STATE_WORDS, Census
+from watchbill_server.web.auth import HttpCall
+from watchbill_server.web.node_summary import STATE_WORDS, NodeSummary
 
 _ROLES = {"supervisor": pb.ROLE_SUPERVISOR, "worker": pb.ROLE_WORKER}
 _ROLE_WORDS = {role: word for word, role in _ROLES.items()}
@@ -34,20 +34,22 @@ _MEMBER_STATES = {
 
 
 class Prometheus(Collector):
-    def __init__(self, store: Store, presence: Presence, watches: Watches, census: Census) -> None:
+    def __init__(
+        self, store: Store, replica_lease: ReplicaLease, watches: Watches, census: NodeSummary
+    ) -> None:
         self._store = store
         self._state = store.state
-        self._presence = presence
+        self._replica_lease = replica_lease
         self._watches = watches
         self._census = census
         self._registry = CollectorRegistry()
         self._registry.register(self)
 
-    async def metrics(self, visit: Visit) -> Response:
+    async def metrics(self, visit: HttpCall) -> Response:
         encode, media_type = choose_encoder(visit.request.headers.get("accept", ""))
         return Response(encode(self._registry), media_type=media_type)
 
-    async def targets(self, visit: Visit) -> Response:
+    async def targets(self, visit: HttpCall) -> Response:
         """Prometheus keeps its last list on an error, and would drop every target on a `[]`."""
         state, app, role = self._state, visit.app(), visit.text("role").lower()
         if role and role not in _ROLES:
@@ -55,7 +57,7 @@ class Prometheus(Collector):
                 "role", f"{role[:100]!r} is none; {suggest(role[:100], _ROLES)}"
             )
         roles = [_ROLES[role]] if role else queries.ROLES
-        self._presence.require_healthy()
+        self._replica_lease.require_healthy()
         await self._store.sync()
         groups = (*state.members_by_group.groups, *state.sessions_by_group.groups)
         apps = {app} if app else {name for name, _ in groups}
@@ -65,7 +67,9 @@ class Prometheus(Collector):
                 "Members are on their way back from a replica that ended. Ask again shortly.",
             )
         rows = (row for name in apps for row in queries.member_rows(state, name, roles))
-        members = (queries.seated(state, seat) for seat in sorted({seat_of(r.value) for r in rows}))
+        members = (
+            queries.member_at(state, seat) for seat in sorted({member_key(r.value) for r in rows})
+        )
         return JSONResponse(
             [_target(one) for one in members if one and one.state == pb.MEMBER_STATE_READY]
         )
@@ -74,7 +78,7 @@ class Prometheus(Collector):
         yield GaugeMetricFamily(
             "watchbill_store_healthy",
             "1 while this replica is in touch with etcd.",
-            self._presence.healthy,
+            self._replica_lease.healthy,
         )
         yield GaugeMetricFamily(
             "watchbill_watches", "Watches open on this replica.", self._watches.count

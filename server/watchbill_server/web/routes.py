@@ -12,11 +12,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from watchbill_server.api.services import Services
 from watchbill_server.errors import ServiceError
-from watchbill_server.store.replica_lease import Presence, out_of_touch
+from watchbill_server.store.replica_lease import ReplicaLease, out_of_touch
 from watchbill_server.store.store import Store
 from watchbill_server.web.auth import Endpoint, guarded, refusal
 from watchbill_server.web.dashboard import Dashboard
-from watchbill_server.web.node_summary import Census
+from watchbill_server.web.node_summary import NodeSummary
 from watchbill_server.web.port import Port
 from watchbill_server.web.prometheus import Prometheus
 
@@ -40,17 +40,21 @@ _HEADERS = {
 
 
 def make_site(
-    store: Store, presence: Presence, services: Services, port: Port, *, insecure: bool
+    store: Store, replica_lease: ReplicaLease, services: Services, port: Port, *, insecure: bool
 ) -> ASGIApp:
-    census = Census(store.state)
-    prometheus = Prometheus(store, presence, services.watches, census)
-    dashboard = Dashboard(store, presence, census)
+    census = NodeSummary(store.state)
+    prometheus = Prometheus(store, replica_lease, services.watches, census)
+    dashboard = Dashboard(store, replica_lease, census)
 
     async def health(_: Request) -> Response:
         return PlainTextResponse("ok\n")
 
     async def readiness(request: Request) -> Response:
-        return await health(request) if presence.healthy else refusal(request, out_of_touch(store))
+        return (
+            await health(request)
+            if replica_lease.healthy
+            else refusal(request, out_of_touch(store))
+        )
 
     public = [
         Route("/", _file(_STATIC / "index.html")),

@@ -16,7 +16,7 @@ from watchbill_server.model import node_state
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Row
-from watchbill_server.web.node_summary import Census, Condition
+from watchbill_server.web.node_summary import Condition, NodeSummary
 
 Groups = Mapping[Condition, Mapping[str, Row[NodeRecord]]]
 Json = dict[str, Any]
@@ -39,7 +39,7 @@ def plain(message: Message) -> Json:
     return MessageToDict(message, preserving_proto_field_name=True)
 
 
-def apps(state: State, census: Census, confined_to: str, chosen: str) -> Json:
+def apps(state: State, census: NodeSummary, confined_to: str, chosen: str) -> Json:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for condition, rows in census.groups(confined_to).items():
         counts[condition.app][condition.state] += len(rows)
@@ -124,7 +124,7 @@ def node(state: State, record: NodeRecord) -> Json:
         for event in unpack(state, batch)
         if event.node_id == row.id and event.kind.startswith("node_")
     ]
-    return {"node": plain(node_state.shown(record)), "events": events}
+    return {"node": plain(node_state.to_public(record)), "events": events}
 
 
 def latest_events(state: State, app: str) -> list[Json]:
@@ -148,6 +148,6 @@ def _matching(rows: Iterable[Row[NodeRecord]], text: str) -> Iterable[Row[NodeRe
 
 
 def _listed(row: Row[NodeRecord]) -> Json:
-    shown = node_state.shown(row.value)
+    shown = node_state.to_public(row.value)
     shown.log_tail = shown.log_tail.rstrip().rpartition("\n")[2][-200:]
     return plain(shown)

@@ -3,7 +3,7 @@ import pytest
 from watchbill.v1.app_pb2 import Template
 from watchbill.v1.node_pb2 import Node
 from watchbill_server.model import crash_loops
-from watchbill_server.model.template_groups import Group
+from watchbill_server.model.template_groups import TemplateGroup
 from watchbill_server.records.records_pb2 import Keeping, NodeRecord, TrackRecord
 
 NOW = 1000
@@ -23,7 +23,9 @@ def test_backoff_doubles_until_the_template_is_given_up():
         track = after(track, "exited", ready_for=1)
         waits.append(track.retry_at - NOW)
     assert waits == [0, 1, 2, 4, 8, 16, 32]
-    assert crash_loops.allowance(Group("default", Template(), "", track), 5, NOW + 10**6) == 0
+    assert (
+        crash_loops.allowance(TemplateGroup("default", Template(), "", track), 5, NOW + 10**6) == 0
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,13 @@ from watchbill.v1.app_pb2 import Template
 from watchbill.v1.node_pb2 import Node
 from watchbill_server.controllers.apps import reconcile, rollout
 from watchbill_server.model import node_state
-from watchbill_server.model.template_groups import SUPERVISOR, Group, successors_lead
+from watchbill_server.model.template_groups import SUPERVISOR, TemplateGroup, successors_lead
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, TrackRecord
 
 
 def releases_the_old_node(new, now, strikes=0):
     old = NodeRecord(node=Node(state=node_state.READY, queue="a/one"))
-    group = Group("", Template(count=1), "", TrackRecord(strikes=strikes), [new], [], [old])
+    group = TemplateGroup("", Template(count=1), "", TrackRecord(strikes=strikes), [new], [], [old])
     return [record for record, _ in rollout.to_release(group, now)] == [old]
 
 
@@ -62,8 +62,8 @@ def test_a_successors_lead_follows_the_start_within_bounds(walltime, took, lead)
 )
 def test_new_workers_wait_for_an_expiring_supervisors_successor(command, successor, waits):
     new, old = (NodeRecord(node=Node(state=one)) for one in (successor, node_state.READY))
-    leader = Group(SUPERVISOR, Template(count=1), "", TrackRecord(), [new], [old])
-    workers = Group("default", Template(count=1, command=[command]), "", TrackRecord())
+    leader = TemplateGroup(SUPERVISOR, Template(count=1), "", TrackRecord(), [new], [old])
+    workers = TemplateGroup("default", Template(count=1, command=[command]), "", TrackRecord())
     assert reconcile.waits_for_supervisor({SUPERVISOR: leader}, workers) == waits
 
 

@@ -1,15 +1,19 @@
-import io
-import re
-import zipfile
+import subprocess
+import sys
 
 from watchbill_server.drivers.kubernetes.archive import runner_archive
 
+_IMPORT_ALL = """
+import importlib, pkgutil, sys
+sys.path.insert(0, sys.argv[1])
+import watchbill.runner as runner
+assert runner.__file__.startswith(sys.argv[1])
+for module in pkgutil.walk_packages(runner.__path__, "watchbill.runner."):
+    if not module.name.endswith("__main__"):
+        importlib.import_module(module.name)
+"""
 
-def test_the_archive_has_every_private_module_that_the_runner_imports():
-    with zipfile.ZipFile(io.BytesIO(runner_archive())) as archive:
-        # The package's own imports are lazy, and the runner uses none of them.
-        names = set(archive.namelist()) - {"watchbill/__init__.py"}
-        source = b"\n".join(map(archive.read, names)).decode()
-    imported = re.findall(r"from watchbill(?:\.| import )(_\w+)", source)
-    assert imported
-    assert {f"watchbill/{module}.py" for module in imported} <= names
+
+def test_the_archive_has_every_module_that_the_runner_imports(tmp_path):
+    (archive := tmp_path / "runner.zip").write_bytes(runner_archive())
+    subprocess.run([sys.executable, "-c", _IMPORT_ALL, archive], check=True)

@@ -8,19 +8,19 @@ from watchbill_server.drivers import NEVER_STARTED, JobState
 from watchbill_server.drivers.kubernetes import pods
 from watchbill_server.drivers.kubernetes.decisions import decide
 from watchbill_server.drivers.kubernetes.options import Options
-from watchbill_server.util.tasks import Stopwatch
+from watchbill_server.util.tasks import ConditionTimers
 
 RUNNING = {"running": {}}
 NO_ROOM = {"host": "", "conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]}
 
 
 def after(seconds, *manifests):
-    jobs, stopwatch = {}, Stopwatch()
+    jobs, timers = {}, ConditionTimers()
     for one in map(pods.read, manifests):
         jobs.setdefault(one.tag, []).append(one)
     for now in (0, seconds):
-        stopwatch.start_pass(now, 0)
-        decisions = decide(jobs, {}, Options(), stopwatch)
+        timers.start_pass(now, 0)
+        decisions = decide(jobs, {}, Options(), timers)
     return decisions
 
 

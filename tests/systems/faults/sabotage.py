@@ -8,24 +8,24 @@ import signal
 from watchbill_server.access.credentials import ANYONE
 from watchbill_server.api.calls import Calls
 from watchbill_server.api.watches import Watches
-from watchbill_server.controllers.cluster.controller import Reconciler
+from watchbill_server.controllers.cluster.controller import ClusterController
 from watchbill_server.drivers.local import processes
 from watchbill_server.drivers.local.driver import LocalDriver
 from watchbill_server.errors import ServiceError
 from watchbill_server.events import reading
 from watchbill_server.membership import queries
 from watchbill_server.model import node_state, queues
-from watchbill_server.operations.nodes import Allocator
+from watchbill_server.operations.nodes import NodeOperations
 from watchbill_server.runners import reports
 from watchbill_server.store.store import Store
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 
 def unknown_reads_as_empty():
     addresses, share, watched = queries.supervisor_addresses, Watches.share, []
 
     def remembering(watches, *args):
-        watched[:] = [watches._presence]
+        watched[:] = [watches._replica_lease]
         return share(watches, *args)
 
     def while_known(*args, **options):
@@ -45,9 +45,9 @@ def reads_trust_the_mirror():
 
 
 def request_ids_are_ignored():
-    request = Allocator.request
-    Allocator.request = lambda allocator, ask: request(
-        allocator, dataclasses.replace(ask, request_id=secrets.token_hex(8))
+    request = NodeOperations.request
+    NodeOperations.request = lambda operations, ask: request(
+        operations, dataclasses.replace(ask, request_id=secrets.token_hex(8))
     )
 
 
@@ -57,20 +57,18 @@ def claims_bind_nothing():
 
     def anyone(state, tag, hello, now):
         taken = reports.node_of_rank(state, tag, hello.rank).runner_id
-        return Change() if taken else claim(state, tag, hello, now)
+        return Txn() if taken else claim(state, tag, hello, now)
 
     async def never_cancel(*_):
         pass
 
-    reports.claim, Reconciler._cancel = anyone, never_cancel
-    reports.absorb = _first_report_only(reports.absorb)
+    reports.claim, ClusterController._cancel = anyone, never_cancel
+    reports.apply_report = _first_report_only(reports.apply_report)
     LocalDriver._launch = lambda driver, job: launch(driver, job) and launch(driver, job)
 
 
 def _first_report_only(absorb):
-    return lambda state, record, *rest: (
-        Change() if record.was_ready else absorb(state, record, *rest)
-    )
+    return lambda state, record, *rest: Txn() if record.was_ready else absorb(state, record, *rest)
 
 
 def successors_forget_jobs():
@@ -125,12 +123,12 @@ def last_words_are_dropped():
 
 
 def waits_go_unexplained():
-    explain = node_state.explain
+    explain = node_state.set_cause
 
     def unless_waiting(node, cause):
         explain(node, type(cause)() if cause.reason.startswith("waiting") else cause)
 
-    node_state.explain = unless_waiting
+    node_state.set_cause = unless_waiting
 
 
 def any_token_will_do():

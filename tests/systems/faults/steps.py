@@ -9,7 +9,7 @@ import subprocess
 from tests.systems.faults.traps import Traps
 from watchbill.runner.v1.runner_pb2 import AttachResponse
 from watchbill_server.api.calls import Call
-from watchbill_server.controllers.cluster.controller import Reconciler
+from watchbill_server.controllers.cluster.controller import ClusterController
 from watchbill_server.drivers import DriverError
 from watchbill_server.errors import Reason, StoreError
 from watchbill_server.model import node_state
@@ -23,7 +23,7 @@ _late_writes = set()
 
 def watch_for_traps(folder, replica):
     traps = Traps(folder)
-    commit, send, begin_term = Store.commit, Call.send, Reconciler.__init__
+    commit, send, begin_term = Store.commit, Call.send, ClusterController.__init__
 
     async def trapped_commit(store, change):
         step = _step_of(store.state, change)
@@ -55,7 +55,7 @@ def watch_for_traps(folder, replica):
                 _strike_after(traps.take("spawn", replica))
 
     subprocess.Popen = TrappedProcess
-    Store.commit, Call.send, Reconciler.__init__ = trapped_commit, trapped_send, trapped_term
+    Store.commit, Call.send, ClusterController.__init__ = trapped_commit, trapped_send, trapped_term
 
 
 async def _spring(action, do, no_answer):

@@ -16,7 +16,7 @@ from watchbill.cli import options
 from watchbill.cli.exits import Misuse
 from watchbill.cli.group import GIVEN_ENVIRONMENT
 from watchbill.cli.run_session import attend, say, start_error
-from watchbill.cli.run_shim import Guard
+from watchbill.cli.run_shim import RunShim
 from watchbill.runner import network
 from watchbill.runner.process.spawn import StartError
 
@@ -72,7 +72,7 @@ def run(
     """
     check = ready or default_ready_check(command)
     _validate(command, check, ttl)
-    with contextlib.closing(Guard()) as guard:
+    with contextlib.closing(RunShim()) as guard:
         status = asyncio.run(_run(guard, app, command, role, address, check, ttl, server))
     raise click.exceptions.Exit(status)
 
@@ -93,7 +93,7 @@ def _validate(command: list[str], check: str, ttl: float | None) -> None:
 
 
 async def _run(
-    guard: Guard,
+    guard: RunShim,
     app: str,
     command: list[str],
     role: str,

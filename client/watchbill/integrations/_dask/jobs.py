@@ -12,7 +12,7 @@ from watchbill._convert.template_fields import NodeOptions
 from watchbill._errors import NodeFailedError, WatchbillError
 from watchbill._handles.base import Changes
 from watchbill._results import Node, NodeState
-from watchbill._runtime.background import stop, within
+from watchbill._runtime.background import stop, wait_for
 from watchbill._transport.connection import log
 
 _CALL_SECONDS = 10
@@ -82,7 +82,7 @@ class Jobs:
             return b"".join([chunk.data async for chunk in self._client.stream_logs(None, node.id)])
 
         try:
-            return (await within(_CALL_SECONDS, read())).decode(errors="replace")
+            return (await wait_for(_CALL_SECONDS, read())).decode(errors="replace")
         except (WatchbillError, asyncio.TimeoutError) as error:
             return f"The log cannot be read: {str(error) or 'the service does not answer'}"
 

@@ -38,7 +38,7 @@ class Pipes(NamedTuple):
         os.close(self.verdict)
 
 
-def fork_minder(launch: Launch, pipes: Pipes, cgroup_doors: Iterable[str]) -> int:
+def fork_exec_shim(launch: Launch, pipes: Pipes, cgroup_doors: Iterable[str]) -> int:
     """Returns the pid of the minder, which exits as its command did."""
     # Until it has a signal pipe of its own, a signal to it would read as one to the keeper.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())

@@ -13,7 +13,7 @@ _INT_BYTES = 4
 _MOST_FILES = 2
 
 
-class Line:
+class IpcSocket:
     """One process's end. A message may bring open files with it."""
 
     def __init__(self, end: _socket.socket) -> None:
@@ -22,7 +22,7 @@ class Line:
         """Those that came with the last message. They are the receiver's to close."""
 
     @classmethod
-    def pair(cls) -> tuple["Line", "Line"]:
+    def pair(cls) -> tuple["IpcSocket", "IpcSocket"]:
         near, far = _socket.socketpair()
         return cls(near), cls(far)
 

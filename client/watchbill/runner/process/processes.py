@@ -130,7 +130,7 @@ def _prctl(option: int, value: int) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def job_mark(tag: str, job_id: str) -> int:
+def job_marker(tag: str, job_id: str) -> int:
     """A 63-bit number that stands for one job. It is FNV-1a, which spares importing hashlib."""
     digest = 0xCBF29CE484222325
     for byte in os.fsencode(f"{tag} {job_id}"):
@@ -138,7 +138,7 @@ def job_mark(tag: str, job_id: str) -> int:
     return 2**62 | digest >> 2
 
 
-def wear_mark(mark: int) -> None:
+def set_job_marker(mark: int) -> None:
     """Marks this process and all that descend from it, so that they are found if we are killed.
 
     The mark is the soft limit on file locks, which Linux keeps but has not enforced since 2.4.

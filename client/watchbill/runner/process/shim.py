@@ -13,18 +13,18 @@ import sys
 from typing import Any
 
 from watchbill.runner.process import cgroups, processes, signals
-from watchbill.runner.process.exec_shim import NOT_RUNNING, Pipes, fork_minder
-from watchbill.runner.process.ipc import Line
+from watchbill.runner.process.exec_shim import NOT_RUNNING, Pipes, fork_exec_shim
+from watchbill.runner.process.ipc import IpcSocket
 from watchbill.runner.process.spawn import Launch, StartError, spawn
 from watchbill.runner.process.trees import Tree
 
 
-class Keeper:
+class ShimClient:
     """The runner's side. Making one forks the keeper."""
 
     def __init__(self, cgroup: str, ca_file: str) -> None:
         self._cgroup, self._ca_file = cgroup, ca_file
-        self.line, far_end = Line.pair()
+        self.line, far_end = IpcSocket.pair()
         self.output, command_output = os.pipe()
         processes.become_subreaper()
         self._pid = os.fork()
@@ -32,7 +32,7 @@ class Keeper:
             try:
                 self.line.close()
                 os.close(self.output)
-                _Keeping(far_end, command_output, cgroup).run()
+                _Shim(far_end, command_output, cgroup).run()
             except BaseException:
                 sys.excepthook(*sys.exc_info())
             finally:
@@ -73,10 +73,10 @@ class Keeper:
             os.unlink(self._ca_file)
 
 
-class _Keeping:
+class _Shim:
     """The keeper's side."""
 
-    def __init__(self, line: Line, output: int, cgroup: str) -> None:
+    def __init__(self, line: IpcSocket, output: int, cgroup: str) -> None:
         self._line, self._output, self._cgroup = line, output, cgroup
         self._runner = processes.find(os.getppid())
         # Out of the runner's group, so that it outlives a KILL sent to that group.
@@ -157,7 +157,7 @@ class _Keeping:
         """Returns the minder's pid, or 0."""
         pipes = Pipes(*self._line.files)
         try:
-            pid = fork_minder(launch, pipes, doors)
+            pid = fork_exec_shim(launch, pipes, doors)
         except OSError as error:
             self._refuse(str(StartError.of_fork(error)))
             return 0

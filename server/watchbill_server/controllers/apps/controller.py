@@ -6,7 +6,7 @@ import time
 from watchbill_server.controllers.apps import reconcile
 from watchbill_server.model import node_sets
 from watchbill_server.model.tags import random_id
-from watchbill_server.store.election import Term
+from watchbill_server.store.election import Leadership
 from watchbill_server.store.state import State, request_key_of
 from watchbill_server.util.tasks import forever
 
@@ -15,12 +15,12 @@ _REST_FACTOR = 40
 """A look at everything is followed by at least this many times its own length in rest."""
 
 
-class Steward:
+class AppController:
     """It looks at once at what has changed, and now and then at everything, for what is due."""
 
-    def __init__(self, state: State, term: Term, default_queue: str) -> None:
+    def __init__(self, state: State, leader: Leadership, default_queue: str) -> None:
         self._state = state
-        self._term = term
+        self._leader = leader
         self._default_queue = default_queue
         self._apps: set[str] = set()
         self._sets: set[str] = set()
@@ -33,7 +33,7 @@ class Steward:
             await self._look()
             self._note(await changes.next(_TICK))
 
-        with state.notices.subscribe(state.nodes, state.apps, state.app_progress) as changes:
+        with state.notifier.subscribe(state.nodes, state.apps, state.app_progress) as changes:
             await forever("apps", step)
 
     def _note(self, changed: set[str]) -> None:
@@ -47,11 +47,11 @@ class Steward:
                 self._apps.add(row_id)
 
     async def _look(self) -> None:
-        if not self._term.active:
+        if not self._leader.active:
             return
         state, started, now = self._state, time.monotonic(), time.time()
         if is_round := started >= self._next_round:
-            self._apps.update(state.apps.rows, state.kept_nodes_by_app.groups)
+            self._apps.update(state.apps.rows, state.managed_nodes_by_app.groups)
             self._sets.update(state.open_sets[True])
         changes = [
             change
@@ -69,7 +69,7 @@ class Steward:
         took = time.monotonic() - started
         if is_round:
             self._next_round = started + max(_TICK, _REST_FACTOR * took)
-        if await self._term.commit(change for change in changes if change.writes):
+        if await self._leader.commit(change for change in changes if change.writes):
             self._apps, self._sets = set(), busy_sets
         # However large an app, planning leaves half the time to callers.
         if took > 0.005:

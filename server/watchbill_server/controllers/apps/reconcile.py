@@ -11,26 +11,26 @@ from watchbill_server.model import app_accounting, crash_loops, node_state, requ
 from watchbill_server.model.nodes import write_node
 from watchbill_server.model.template_groups import (
     SUPERVISOR,
-    Group,
+    TemplateGroup,
     groups_of,
     is_ready,
-    is_told_supervisor,
+    needs_supervisor,
 )
 from watchbill_server.records.records_pb2 import AppProgress, AppRecord, Keeping, NodeRecord
 from watchbill_server.store.state import State
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 
 def step(
     state: State, name: str, default_queue: str, new_seed: Callable[[], str], now: float
-) -> list[Change]:
+) -> list[Txn]:
     """Each change rests on the app's record. Whatever it changes calls for another step."""
-    if (change := app_accounting.take_releases(state, name)).writes:
+    if (change := app_accounting.apply_releases(state, name)).writes:
         return [change]
     app = state.apps.get(name) or AppRecord()
     progress = copy.copy(state.app_progress.get(name) or AppProgress())
     groups = groups_of(state, name, app, progress, now)
-    if not (change := app_accounting.take_failures(state, name, groups, progress, now)).writes:
+    if not (change := app_accounting.apply_failures(state, name, groups, progress, now)).writes:
         if releases := list(_releases(state, name, groups, now)):
             return releases
         for group in groups.values():
@@ -47,19 +47,21 @@ def step(
     return [change.expect(state.apps, name).expect(state.app_progress, name)]
 
 
-def waits_for_supervisor(groups: Mapping[str, Group], group: Group) -> bool:
+def waits_for_supervisor(groups: Mapping[str, TemplateGroup], group: TemplateGroup) -> bool:
     """So that no worker burns allocation with no supervisor, or is given one that is leaving."""
     leader = groups.get(SUPERVISOR)
     if not leader or leader is group or not leader.count:
         return False
     successors = sum(map(is_ready, leader.current))
     is_handing_over = (
-        leader.expiring and successors < leader.count and is_told_supervisor(group.template)
+        leader.expiring and successors < leader.count and needs_supervisor(group.template)
     )
     return not leader.track.given_up if leader.outdated or is_handing_over else not leader.ready
 
 
-def _releases(state: State, name: str, groups: Mapping[str, Group], now: float) -> Iterator[Change]:
+def _releases(
+    state: State, name: str, groups: Mapping[str, TemplateGroup], now: float
+) -> Iterator[Txn]:
     due = [one for group in groups.values() for one in rollout.to_release(group, now)]
     for record, cause in due or rollout.in_the_way(state, list(groups.values()), now):
         stopped = copy.copy(node_state.stop(record, cause, now))
@@ -70,17 +72,17 @@ def _releases(state: State, name: str, groups: Mapping[str, Group], now: float) 
 def _start_some(
     state: State,
     name: str,
-    groups: Mapping[str, Group],
+    groups: Mapping[str, TemplateGroup],
     progress: AppProgress,
     default_queue: str,
     new_seed: Callable[[], str],
     now: float,
-) -> Change:
+) -> Txn:
     """For one group at most, so that it fits a transaction."""
     leader = groups.get(SUPERVISOR)
     for group in groups.values():
         may_replace = not leader or leader is group or not leader.outdated
-        wanted = rollout.shortfall(group, may_replace=may_replace)
+        wanted = rollout.nodes_to_start(group, may_replace=may_replace)
         count = min(crash_loops.allowance(group, wanted, now), requests.NODES_A_TRANSACTION)
         group.track = copy.copy(group.track)
         group.track.refusal = ""
@@ -92,18 +94,24 @@ def _start_some(
             group.track.refusal = f"No node of the {group.title} can be started. {refusal}"
             continue
         group.track.address = ""
-        change = Change()
+        change = Txn()
         if progress.up == AppProgress.UP_ACCEPTED:
             progress.up = AppProgress.UP_BOOTING
             change.report(Event(kind=EventKind.BOOTING_STARTED, app=name))
         return change.include(started)
-    return Change()
+    return Txn()
 
 
 def _request(
-    state: State, name: str, group: Group, count: int, default_queue: str, seed: str, now: float
-) -> Change:
-    request = requests.placed(state, group.template, default_queue)
+    state: State,
+    name: str,
+    group: TemplateGroup,
+    count: int,
+    default_queue: str,
+    seed: str,
+    now: float,
+) -> Txn:
+    request = requests.resolve_queue(state, group.template, default_queue)
     request.count, request.fingerprint = count, "kept"
     node = request.prototype
     node.id, node.request_id, node.app = f"n-{seed}", f"kept-{seed}", name
@@ -112,10 +120,12 @@ def _request(
         keeping=Keeping(app_id=state.apps[name].id, version=group.version, round=group.track.round),
         given_address=group.track.address if count == 1 else "",
     )
-    return requests.enter(state, request, extras, now)
+    return requests.create(state, request, extras, now)
 
 
-def _conclude(name: str, groups: Mapping[str, Group], progress: AppProgress) -> Iterator[Event]:
+def _conclude(
+    name: str, groups: Mapping[str, TemplateGroup], progress: AppProgress
+) -> Iterator[Event]:
     progress.settled = all(group.is_settled for group in groups.values())
     failed = failed_group(groups)
     if progress.up and (progress.settled or failed):
@@ -126,5 +136,5 @@ def _conclude(name: str, groups: Mapping[str, Group], progress: AppProgress) -> 
             yield Event(kind=EventKind.BOOTING_COMPLETED, app=name)
 
 
-def failed_group(groups: Mapping[str, Group]) -> Group | None:
+def failed_group(groups: Mapping[str, TemplateGroup]) -> TemplateGroup | None:
     return next((one for one in groups.values() if one.track.given_up and not one.is_settled), None)

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 
 from watchbill_server.model import node_state, queues
-from watchbill_server.model.crash_loops import STEADY
-from watchbill_server.model.template_groups import Group, is_ready
+from watchbill_server.model.crash_loops import STABLE_AFTER
+from watchbill_server.model.template_groups import TemplateGroup, is_ready
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 from watchbill_server.store.state import State, cluster_of
 
 _SHARE_AT_A_TIME = 4
-_PROVING = 2.0
+_MIN_READY = 2.0
 """Seconds that a new node must stay ready before an outdated one gives way to it."""
 _QUEUE_PATIENCE = 30.0
 
@@ -20,7 +20,7 @@ _GIVEN_UP = Cause(reason="released", message="It was not started, since its temp
 _QUEUED = (node_state.PENDING, node_state.SUBMITTED)
 
 
-def to_release(group: Group, now: float) -> Iterator[tuple[NodeRecord, Cause]]:
+def to_release(group: TemplateGroup, now: float) -> Iterator[tuple[NodeRecord, Cause]]:
     if group.track.given_up:
         yield from ((one, _GIVEN_UP) for one in group.current if one.node.state in _QUEUED)
     staying = [
@@ -28,7 +28,7 @@ def to_release(group: Group, now: float) -> Iterator[tuple[NodeRecord, Cause]]:
     ]
     for surplus in (_beyond(staying, group.count), _beyond(group.expiring, group.count)):
         yield from ((one, _SCALED) for one in surplus)
-    proven = sum(_is_proven(group, one, now) for one in group.ready)
+    proven = sum(_is_past_min_ready(group, one, now) for one in group.ready)
     # The outdated nodes may hold the very room that the new ones wait for.
     needed = group.count - proven - any(_is_held_up(group, one, now) for one in group.current)
     serving = [one for one in group.outdated if one.node.state not in _QUEUED]
@@ -38,14 +38,14 @@ def to_release(group: Group, now: float) -> Iterator[tuple[NodeRecord, Cause]]:
 
 
 def in_the_way(
-    state: State, groups: Sequence[Group], now: float
+    state: State, groups: Sequence[TemplateGroup], now: float
 ) -> Iterator[tuple[NodeRecord, Cause]]:
     """One outdated node of any template, where the app itself leaves no room for its next node."""
     outdated = [one for group in groups for one in group.outdated]
     current = [(group, one) for group in groups for one in group.current] if outdated else []
     waiting = [one.node for _, one in current if one.concern.reason == "waiting_for_quota"]
     is_steady = all(
-        one.node.state == node_state.PENDING or _is_proven(group, one, now)
+        one.node.state == node_state.PENDING or _is_past_min_ready(group, one, now)
         for group, one in current
     )
     if not (waiting and is_steady):
@@ -60,7 +60,7 @@ def in_the_way(
         yield from ((one, _REPLACED) for one in _beyond(there, len(there) - 1)[:1])
 
 
-def shortfall(group: Group, *, may_replace: bool) -> int:
+def nodes_to_start(group: TemplateGroup, *, may_replace: bool) -> int:
     missing = group.count - len(group.current)
     at_a_time = math.ceil(group.count / _SHARE_AT_A_TIME) if may_replace else 0
     return max(0, min(missing, missing - len(group.outdated) + at_a_time))
@@ -78,13 +78,13 @@ def _beyond(records: Sequence[NodeRecord], count: int) -> list[NodeRecord]:
     return sorted(records, key=worth)[: len(records) - count]
 
 
-def _is_proven(group: Group, record: NodeRecord, now: float) -> bool:
+def _is_past_min_ready(group: TemplateGroup, record: NodeRecord, now: float) -> bool:
     """Once one has failed, being ready for a moment shows nothing."""
-    span = STEADY if group.track.strikes else _PROVING
+    span = STABLE_AFTER if group.track.strikes else _MIN_READY
     return is_ready(record) and now - record.ready_at >= span
 
 
-def _is_held_up(group: Group, record: NodeRecord, now: float) -> bool:
+def _is_held_up(group: TemplateGroup, record: NodeRecord, now: float) -> bool:
     """Whether it waits for room that an outdated node could give."""
     node, theirs = record.node, (one.node.queue for one in group.outdated)
     if record.concern.reason == "waiting_for_scheduler":

@@ -9,22 +9,22 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from watchbill_server.controllers.cluster import warm_pool
-from watchbill_server.controllers.cluster.dirty_jobs import Agenda
-from watchbill_server.controllers.cluster.job_outcomes import Fate
-from watchbill_server.controllers.cluster.observed import Evidence, KnownJobs, take_poll
-from watchbill_server.controllers.cluster.plan import Cancel, Rules, is_wanted, nodes_in, plan
+from watchbill_server.controllers.cluster.dirty_jobs import DirtyJobs
+from watchbill_server.controllers.cluster.job_outcomes import JobOutcome
+from watchbill_server.controllers.cluster.observed import KnownJobs, ObservedState, take_poll
+from watchbill_server.controllers.cluster.plan import Cancel, PlanConfig, is_wanted, nodes_in, plan
 from watchbill_server.drivers import Driver, DriverError, Handle, Job
 from watchbill_server.errors import StoreError
 from watchbill_server.model import tags
 from watchbill_server.model.nodes import request_of
 from watchbill_server.model.requests import job_of
 from watchbill_server.records.records_pb2 import JobRecord
-from watchbill_server.scheduling.feasibility import Scout
-from watchbill_server.store.election import Term
+from watchbill_server.scheduling.feasibility import FeasibilityChecker
+from watchbill_server.store.election import Leadership
 from watchbill_server.store.state import is_slot
 from watchbill_server.store.store import Store
 from watchbill_server.telemetry import problems
-from watchbill_server.util.tasks import Start, Stopwatch, forever, running
+from watchbill_server.util.tasks import ConditionTimers, Start, forever, running
 
 log = logging.getLogger(__name__)
 
@@ -41,26 +41,26 @@ _OVERDUE_AFTER = 10.0
 _HOSTS_INTERVAL = 300.0
 
 
-class Reconciler:
+class ClusterController:
     """Lives for one term. The reconciler itself is the topic for new evidence."""
 
     def __init__(
         self,
         store: Store,
-        term: Term,
+        leader: Leadership,
         driver: Driver,
-        rules: Rules,
+        rules: PlanConfig,
         ticket: Callable[[str], str],
-        scout: Scout,
+        feasibility: FeasibilityChecker,
     ) -> None:
         self._store = store
         self._state = store.state
-        self._term = term
+        self._leader = leader
         self._driver = driver
         self._rules = rules
         self._ticket = ticket
-        self._evidence = Evidence()
-        self._stopwatch = Stopwatch()
+        self._observed = ObservedState()
+        self._timers = ConditionTimers()
         self._cancelling: set[Handle] = set()
         self._cancel_slots = asyncio.Semaphore(_MOST_CANCELLING)
         self._submit_slots = asyncio.Semaphore(driver.parallel_submits)
@@ -68,7 +68,7 @@ class Reconciler:
             lambda: asyncio.Semaphore(driver.parallel_submits)
         )
         """Each queue has only so many submits in line for the driver, so queues take turns."""
-        self._scout = scout
+        self._feasibility = feasibility
         self._failed_polls = 0
         self._unanswered_since = math.inf
 
@@ -77,14 +77,14 @@ class Reconciler:
         topics = (state.live_nodes_by_cluster.topic(cluster), state.jobs_by_cluster.topic(cluster))
 
         async def step() -> None:
-            await self._reconcile(agenda, start)
+            await self._reconcile(dirty, start)
             await changes.next(_TICK)
 
-        agenda, known = Agenda(state, cluster), KnownJobs(state, cluster)
+        dirty, known = DirtyJobs(state, cluster), KnownJobs(state, cluster)
         with (
-            state.notices.subscribe(self, state.replicas, *topics) as changes,
-            agenda.following(),
-            state.jobs.followed_by(known),
+            state.notifier.subscribe(self, state.replicas, *topics) as changes,
+            dirty.following(),
+            state.jobs.observed_by(known),
         ):
             async with running(
                 forever(f"poll of {cluster}", lambda: self._poll(known)),
@@ -92,48 +92,48 @@ class Reconciler:
             ) as start:
                 await forever(f"cluster {cluster}", step)
 
-    async def _reconcile(self, agenda: Agenda, start: Start) -> None:
-        state, evidence = self._state, self._evidence
+    async def _reconcile(self, dirty: DirtyJobs, start: Start) -> None:
+        state, observed = self._state, self._observed
         started = time.monotonic()
-        if not self._term.active:
+        if not self._leader.active:
             return
-        self._stopwatch.start_pass(started, self._term.healthy_since())
-        for memory in (evidence.submitted, evidence.cancel_errors):
-            for tag in agenda.tags:
+        self._timers.start_pass(started, self._leader.healthy_since())
+        for memory in (observed.submitted, observed.cancel_errors):
+            for tag in dirty.tags:
                 if tag not in state.jobs.rows:
                     memory.pop(tag, None)
         self._report_scheduler(started)
-        agenda.hear_poll(evidence.poll, evidence.poll_error)
+        dirty.on_poll(observed.poll, observed.poll_error)
         decided = plan(
-            state, self._rules, evidence, agenda, self._stopwatch, self._new_tag, time.time()
+            state, self._rules, observed, dirty, self._timers, self._new_tag, time.time()
         )
-        agenda.tags = decided.unsettled
-        for job, fate in decided.lost_slots.values():
-            self._note_lost_slot(job, fate)
+        dirty.tags = decided.requeue
+        for job, outcome in decided.lost_slots.values():
+            self._note_lost_slot(job, outcome)
         planning_time = time.monotonic() - started
         for cancel in decided.cancels:
             if cancel.handle not in self._cancelling:
                 self._cancelling.add(cancel.handle)
                 start(self._cancel(cancel))
         try:
-            await self._term.commit(decided.changes)
+            await self._leader.commit(decided.changes)
         finally:
             # A record that turns up later is never submitted, and times out as unconfirmed.
             for tag in decided.submits:
                 if tag in state.jobs.rows:
-                    evidence.submitting[tag] = state.jobs[tag].queue
+                    observed.submitting[tag] = state.jobs[tag].queue
                     start(self._submit(tag))
         # However large the cluster, planning leaves half the time to callers.
         if planning_time > 0.005:
             await asyncio.sleep(planning_time)
 
-    def _note_lost_slot(self, job: JobRecord, fate: Fate) -> None:
-        count, due = self._evidence.lost_slots.get(job.queue, (0, 0))
+    def _note_lost_slot(self, job: JobRecord, outcome: JobOutcome) -> None:
+        count, due = self._observed.lost_slots.get(job.queue, (0, 0))
         if job.slot.started_at or time.time() > due + _LONGEST_SLOT_BACKOFF:
             count = 0
         pause = min(2 ** min(count, 10), _LONGEST_SLOT_BACKOFF)
-        self._evidence.lost_slots[job.queue] = count + 1, time.time() + pause
-        why = f"{fate.cause.message} {fate.output}".strip()
+        self._observed.lost_slots[job.queue] = count + 1, time.time() + pause
+        why = f"{outcome.cause.message} {outcome.output}".strip()
         log.warning(
             "A warm slot of %s has ended; the next comes in %d s. %r", job.queue, pause, why
         )
@@ -141,16 +141,16 @@ class Reconciler:
     async def _submit(self, tag: str) -> None:
         answer: Handle | DriverError | None = None
         try:
-            async with self._queue_turns[self._evidence.submitting[tag]], self._submit_slots:
-                if self._term.active and is_wanted(self._state, tag):
+            async with self._queue_turns[self._observed.submitting[tag]], self._submit_slots:
+                if self._leader.active and is_wanted(self._state, tag):
                     answer = await self._driver.submit(self._job(tag))
                     log.info("Submitted %s as job %s", tag, answer.job_id)
         except Exception as error:
             answer = _as_driver_error(error)
             log.warning("Submitting %s failed: %r", tag, str(answer))
-        del self._evidence.submitting[tag]
-        self._evidence.submitted[tag] = answer
-        self._state.notices.publish(self)
+        del self._observed.submitting[tag]
+        self._observed.submitted[tag] = answer
+        self._state.notifier.publish(self)
 
     async def _cancel(self, cancel: Cancel) -> None:
         handle = cancel.handle
@@ -158,15 +158,15 @@ class Reconciler:
             async with self._cancel_slots:
                 log.info("Cancelling job %s (%s): %s", handle.job_id, handle.tag, cancel.why)
                 await self._driver.cancel(handle)
-            self._evidence.cancel_errors.pop(handle.tag, None)
+            self._observed.cancel_errors.pop(handle.tag, None)
         except Exception as error:
-            words = self._evidence.cancel_errors[handle.tag] = str(_as_driver_error(error))
+            words = self._observed.cancel_errors[handle.tag] = str(_as_driver_error(error))
             log.warning("Cancelling job %s failed: %r", handle.job_id, words)
         await asyncio.sleep(max(_CANCEL_INTERVAL, 2 * self._driver.poll_interval))
         self._cancelling.discard(handle)
 
     async def _poll(self, known: KnownJobs) -> None:
-        state, evidence = self._state, self._evidence
+        state, observed = self._state, self._observed
         self._unanswered_since = min(self._unanswered_since, time.monotonic())
         try:
             poll = await take_poll(known, self._driver)
@@ -175,22 +175,22 @@ class Reconciler:
             if not self._failed_polls:
                 log.warning("The cluster %s does not answer: %r", self._rules.cluster, words)
             elif time.monotonic() > self._unanswered_since + _UNREACHABLE_AFTER:
-                evidence.poll_error = evidence.poll_error or words
+                observed.poll_error = observed.poll_error or words
             self._failed_polls += 1
         else:
-            evidence.poll_error, self._failed_polls, self._unanswered_since = "", 0, math.inf
+            observed.poll_error, self._failed_polls, self._unanswered_since = "", 0, math.inf
             with contextlib.suppress(StoreError):
                 # A job is recorded before it is submitted. So after this, one that was observed
                 # and has no record really has none, even if we were deposed meanwhile.
                 if not poll.live_tags <= state.jobs.rows.keys():
                     await self._store.sync()
-                evidence.poll = poll
-        state.notices.publish(self)
-        await self._until_next_poll(busy=bool(evidence.poll and evidence.poll.live_tags))
+                observed.poll = poll
+        state.notifier.publish(self)
+        await self._until_next_poll(busy=bool(observed.poll and observed.poll.live_tags))
 
     def _report_scheduler(self, now: float) -> None:
         """Warns of a scheduler that keeps failing, or that hangs in a query."""
-        cluster, error = self._rules.cluster, self._evidence.poll_error
+        cluster, error = self._rules.cluster, self._observed.poll_error
         if error or now > self._unanswered_since + _OVERDUE_AFTER:
             problems.report(
                 f"scheduler of {cluster}",
@@ -204,21 +204,21 @@ class Reconciler:
         """Finds which queues share hosts. Only warm slots beside other queues need to know."""
         state, cluster = self._state, self._rules.cluster
         slots = state.slots_by_cluster
-        await state.notices.until(
+        await state.notifier.until(
             lambda: slots[cluster] and len(state.clusters[cluster].queues) > 1, slots.topic(cluster)
         )
         pause = _LONGEST_BACKOFF
         with contextlib.suppress(DriverError):
-            hosts = (await self._scout.survey(cluster, _HOSTS_INTERVAL)).hosts
+            hosts = (await self._feasibility.capacity(cluster, _HOSTS_INTERVAL)).hosts
             groups = {host.queues for host in hosts}
-            self._evidence.queues_by_host = [{f"{cluster}/{q}" for q in one} for one in groups]
+            self._observed.queues_by_host = [{f"{cluster}/{q}" for q in one} for one in groups]
             pause = _HOSTS_INTERVAL
         await asyncio.sleep(pause)
 
     async def _until_next_poll(self, *, busy: bool) -> None:
         interval, jobs = self._driver.poll_interval, self._state.jobs_by_cluster
         if not busy:
-            await self._state.notices.until(
+            await self._state.notifier.until(
                 lambda: jobs[self._rules.cluster],
                 jobs.topic(self._rules.cluster),
                 timeout=_IDLE_POLL_INTERVAL,

@@ -22,7 +22,7 @@ class _Hook:
             self.hear(row)
 
 
-class Agenda:
+class DirtyJobs:
     """A job comes on it when anything that its plan rests on changes. Only a plan takes it off."""
 
     def __init__(self, state: State, cluster: str) -> None:
@@ -37,16 +37,16 @@ class Agenda:
         self._error = ""
 
     @contextlib.contextmanager
-    def following(self) -> Iterator["Agenda"]:
+    def following(self) -> Iterator["DirtyJobs"]:
         state = self._state
         with (
-            state.jobs.followed_by(_Hook(self._hear_job)),
-            state.nodes.followed_by(_Hook(self._hear_node)),
-            state.holders.followed_by(_Hook(self._hear_holder)),
+            state.jobs.observed_by(_Hook(self._hear_job)),
+            state.nodes.observed_by(_Hook(self._hear_node)),
+            state.holders.observed_by(_Hook(self._hear_holder)),
         ):
             yield self
 
-    def hear_poll(self, poll: Poll | None, error: str) -> None:
+    def on_poll(self, poll: Poll | None, error: str) -> None:
         if error != self._error:
             self.tags.update(self._state.jobs_by_cluster[self._cluster])
             self._error = error

@@ -25,7 +25,7 @@ _ENDINGS = {
 
 
 @dataclass(frozen=True)
-class Fate:
+class JobOutcome:
     """A job of which nothing is left in the scheduler."""
 
     cause: Cause
@@ -37,74 +37,74 @@ class Fate:
     output: str = ""
 
 
-def refused(refusal: DriverError) -> Fate:
+def refused(refusal: DriverError) -> JobOutcome:
     words = str(refusal)
     if isinstance(refusal, QuotaError):
         message = f"A quota in the scheduler has no room. Ask for less, or later: {words}"
-        return Fate(Cause(reason="over_quota", message=message, scheduler_reason=words))
+        return JobOutcome(Cause(reason="over_quota", message=message, scheduler_reason=words))
     message = f"The scheduler refused its job: {words}"
-    return Fate(Cause(reason="submit_refused", message=message, scheduler_reason=words))
+    return JobOutcome(Cause(reason="submit_refused", message=message, scheduler_reason=words))
 
 
-def never_arrived(error: DriverError | None) -> Fate:
+def never_arrived(error: DriverError | None) -> JobOutcome:
     words = str(error or "")
     message = f"Its job never showed up in the scheduler after being submitted. {words}".strip()
     cause = Cause(reason="submit_refused", message=message, scheduler_reason=words)
-    return Fate(cause, never_existed=True, submit_failed=error is not None)
+    return JobOutcome(cause, never_existed=True, submit_failed=error is not None)
 
 
-def after_slots() -> Fate:
+def after_slots() -> JobOutcome:
     message = "Warm slots have given way, and its job is about to be submitted again."
-    return Fate(Cause(reason="over_quota", message=message), never_existed=True)
+    return JobOutcome(Cause(reason="over_quota", message=message), never_existed=True)
 
 
-def restored() -> Fate:
+def restored() -> JobOutcome:
     message = "The store was restored from before its job started, so it may have run already."
-    return Fate(Cause(reason="restored", message=message))
+    return JobOutcome(Cause(reason="restored", message=message))
 
 
-def ended(last_seen: Observation | None, *, claimed: bool) -> Fate:
+def ended(last_seen: Observation | None, *, claimed: bool) -> JobOutcome:
     message = (
         "Its job ended without its runner reporting why, as when the runner is killed."
         if claimed
         else "Its job ended before its runner called. Check that the runner starts there."
     )
     if last_seen is None:
-        return Fate(Cause(reason=node_state.JOB_ENDED, message=message))
+        return JobOutcome(Cause(reason=node_state.JOB_ENDED, message=message))
     if last_seen.reason == NEVER_STARTED:
         if not claimed:
             message = "Its job never started, and another is about to be submitted."
         words = last_seen.scheduler_reason
         cause = Cause(reason=node_state.JOB_ENDED, message=message, scheduler_reason=words)
-        return Fate(cause, never_existed=not claimed)
+        return JobOutcome(cause, never_existed=not claimed)
     cause = Cause(
         reason=last_seen.reason or node_state.JOB_ENDED,
         message=_ENDINGS.get(last_seen.reason, message),
         scheduler_reason=last_seen.scheduler_reason,
     )
-    return Fate(cause, exit_code=last_seen.exit_code, output=last_seen.output)
+    return JobOutcome(cause, exit_code=last_seen.exit_code, output=last_seen.output)
 
 
-def after_job(record: NodeRecord, fate: Fate, now: float) -> NodeRecord:
+def after_job(record: NodeRecord, outcome: JobOutcome, now: float) -> NodeRecord:
     node = record.node
-    lost_submits = record.lost_submits + fate.submit_failed
-    may_retry = fate.never_existed and lost_submits < _MOST_LOST_SUBMITS
+    lost_submits = record.lost_submits + outcome.submit_failed
+    may_retry = outcome.never_existed and lost_submits < _MOST_LOST_SUBMITS
     if node.state == node_state.SUBMITTED and may_retry:
-        waiting = Cause(reason="waiting_for_driver", message=fate.cause.message)
-        again = node_state.move(record, node_state.PENDING, waiting, now)
+        waiting = Cause(reason="waiting_for_driver", message=outcome.cause.message)
+        again = node_state.transition(record, node_state.PENDING, waiting, now)
         again.lost_submits = lost_submits
         return again
     if node.state == node_state.STARTING and node.reason == "restarting" and not node.node_set:
         # The restart was asked of a runner that was already dying. A new job gives what was asked.
         return node_state.restart(record, now, in_place=False)
-    cause = fate.cause
+    cause = outcome.cause
     scheduler_knows_more = node.reason == node_state.JOB_ENDED != cause.reason
     if node.state == node_state.STOPPING and not scheduler_knows_more:
         cause = node_state.cause_of(node)
-        cause.scheduler_reason = fate.cause.scheduler_reason
+        cause.scheduler_reason = outcome.cause.scheduler_reason
     known = node.HasField("exit_code") or cause.reason in node_state.RELEASES
-    result = node_state.end(record, cause, now, None if known else fate.exit_code)
-    result.node.log_tail = node.log_tail or fate.output[-limits.LOG_TAIL_BYTES :]
+    result = node_state.end(record, cause, now, None if known else outcome.exit_code)
+    result.node.log_tail = node.log_tail or outcome.output[-limits.LOG_TAIL_BYTES :]
     return result
 
 
@@ -113,4 +113,4 @@ def without_job(record: NodeRecord, now: float) -> NodeRecord:
     if record.node.state == node_state.STOPPING:
         return node_state.end(record, node_state.cause_of(record.node), now)
     waiting = Cause(reason="waiting_for_driver", message="Waiting for its set to be submitted.")
-    return node_state.move(record, node_state.PENDING, waiting, now)
+    return node_state.transition(record, node_state.PENDING, waiting, now)

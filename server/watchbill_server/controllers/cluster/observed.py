@@ -58,7 +58,7 @@ async def take_poll(known: KnownJobs, driver: Driver) -> Poll:
 
 
 @dataclass
-class Evidence:
+class ObservedState:
     """Lost when the duty moves. The successor finds it all again by tag."""
 
     poll: Poll | None = None

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.controllers.cluster import job_outcomes, silent_runners, warm_pool
-from watchbill_server.controllers.cluster.dirty_jobs import Agenda
-from watchbill_server.controllers.cluster.observed import Evidence
+from watchbill_server.controllers.cluster.dirty_jobs import DirtyJobs
+from watchbill_server.controllers.cluster.observed import ObservedState
 from watchbill_server.controllers.cluster.simulated import simulate
 from watchbill_server.drivers import (
     NEVER_STARTED,
@@ -23,15 +23,15 @@ from watchbill_server.drivers import (
     RefusedError,
 )
 from watchbill_server.model import node_state, tags
-from watchbill_server.model.clusters import Place
+from watchbill_server.model.clusters import HostAffinity
 from watchbill_server.model.nodes import write_node
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
 from watchbill_server.scheduling import warm_slots
 from watchbill_server.scheduling.admission import Admission, admit
 from watchbill_server.store.state import State, cluster_of, is_slot
 from watchbill_server.store.stream_owners import runner_subject
-from watchbill_server.store.tables import Change
-from watchbill_server.util.tasks import Stopwatch
+from watchbill_server.store.tables import Txn
+from watchbill_server.util.tasks import ConditionTimers
 
 _FEW_SUBMITTING = 32
 _SHARE_SUBMITTING = 8
@@ -43,9 +43,9 @@ _WAITS = "waiting_for_scheduler"
 
 
 @dataclass(frozen=True)
-class Rules:
+class PlanConfig:
     cluster: str
-    place: Place
+    place: HostAffinity
     simulated: bool
     settle_time: float
     lost_after: float
@@ -60,37 +60,37 @@ class Cancel(NamedTuple):
 
 @dataclass
 class Plan:
-    changes: list[Change] = field(default_factory=list)
+    changes: list[Txn] = field(default_factory=list)
     submits: list[str] = field(default_factory=list)
     """Tags to submit, each only if its record is committed."""
     cancels: list[Cancel] = field(default_factory=list)
-    unsettled: set[str] = field(default_factory=set)
+    requeue: set[str] = field(default_factory=set)
     """Jobs that the next pass must look at, even if nothing changes."""
-    lost_slots: dict[str, tuple[JobRecord, job_outcomes.Fate]] = field(default_factory=dict)
+    lost_slots: dict[str, tuple[JobRecord, job_outcomes.JobOutcome]] = field(default_factory=dict)
     """By queue, a warm slot that ended unasked."""
 
 
 def plan(
     state: State,
-    rules: Rules,
-    evidence: Evidence,
-    agenda: Agenda,
-    stopwatch: Stopwatch,
+    rules: PlanConfig,
+    observed: ObservedState,
+    dirty: DirtyJobs,
+    timers: ConditionTimers,
     new_tag: Callable[[], str],
     now: float,
 ) -> Plan:
     """The stopwatch has run only while the service was healthy. `now` is the date."""
-    planner = _Planner(state, rules, evidence, stopwatch, agenda.tags, now)
-    for tag in sorted(agenda.tags):
+    planner = _Planner(state, rules, observed, timers, dirty.tags, now)
+    for tag in sorted(dirty.tags):
         planner.consider(tag)
 
     def unused_for(queue: str) -> float:
-        return stopwatch.elapsed("unused", queue, agenda.arrivals[queue])
+        return timers.elapsed("unused", queue, dirty.arrivals[queue])
 
     # A queue with pending nodes gets no new slot, so the two never count against one total.
     for admission in (
-        *_admit_in_turn(state, rules, evidence, new_tag, now),
-        *warm_pool.tend(state, rules.cluster, rules.place, evidence, unused_for, new_tag, now),
+        *_admit_in_turn(state, rules, observed, new_tag, now),
+        *warm_pool.reconcile(state, rules.cluster, rules.place, observed, unused_for, new_tag, now),
     ):
         for change in admission.changes:
             planner.write(change)
@@ -100,7 +100,7 @@ def plan(
 
 
 def _admit_in_turn(
-    state: State, rules: Rules, evidence: Evidence, new_tag: Callable[[], str], now: float
+    state: State, rules: PlanConfig, observed: ObservedState, new_tag: Callable[[], str], now: float
 ) -> Iterator[Admission]:
     """Takes one admission from each queue in turn, so that a long line delays no other queue."""
     # Limit each queue's jobs that are recorded but not submitted: after a failover they wait
@@ -108,7 +108,7 @@ def _admit_in_turn(
     # a fixed limit would cost quadratic time.
     live = len(state.live_nodes_by_cluster[rules.cluster])
     most = max(_FEW_SUBMITTING, live // _SHARE_SUBMITTING)
-    submitting = Counter(evidence.submitting.values())
+    submitting = Counter(observed.submitting.values())
     lines = [
         admit(state, queue, rules.place, most - submitting[queue], new_tag, now)
         for queue, waits_as in sorted(state.waiting_nodes.groups)
@@ -133,24 +133,24 @@ class _Planner:
     def __init__(
         self,
         state: State,
-        rules: Rules,
-        evidence: Evidence,
-        stopwatch: Stopwatch,
+        rules: PlanConfig,
+        observed: ObservedState,
+        timers: ConditionTimers,
         on_agenda: Collection[str],
         now: float,
     ) -> None:
         self.plan = Plan()
         self._state = state
         self._rules = rules
-        self._evidence = evidence
-        self._stopwatch = stopwatch
+        self._observed = observed
+        self._timers = timers
         self._on_agenda = on_agenda
         self._now = now
         replicas = frozenset(row.created for row in state.replicas.rows.values())
-        self._is_failover = stopwatch.elapsed("replicas", replicas) < silent_runners.FAILOVER_GRACE
+        self._is_failover = timers.elapsed("replicas", replicas) < silent_runners.FAILOVER_GRACE
 
     def consider(self, tag: str) -> None:
-        state, poll, plan = self._state, self._evidence.poll, self.plan
+        state, poll, plan = self._state, self._observed.poll, self.plan
         seen = poll.observed.get(tag, ()) if poll else ()
         actions = len(plan.changes) + len(plan.cancels)
         if job := state.jobs.get(tag):
@@ -161,18 +161,18 @@ class _Planner:
             self._consider_stray(tag, seen)
         is_unseen = job and all(one.handle.job_id != job.job_id for one in seen)
         has_acted = len(plan.changes) + len(plan.cancels) > actions
-        if is_unseen or has_acted or tag in self._evidence.submitting:
-            plan.unsettled.add(tag)
+        if is_unseen or has_acted or tag in self._observed.submitting:
+            plan.requeue.add(tag)
 
     def _elapsed(self, condition: str, tag: str, rank: int = 0, *, paused: bool = False) -> float:
-        self.plan.unsettled.add(tag)
-        return self._stopwatch.elapsed(condition, tag, rank, paused=paused)
+        self.plan.requeue.add(tag)
+        return self._timers.elapsed(condition, tag, rank, paused=paused)
 
     def _silence(self, tag: str, rank: int, *, has_called: bool) -> silent_runners.Silence | None:
         if self._rules.simulated or not self._is_silent(tag, rank):
             return None
         # Only the scheduler says that a job with no runner is running.
-        paused = bool(self._evidence.poll_error) and not has_called
+        paused = bool(self._observed.poll_error) and not has_called
         return silent_runners.Silence(
             seconds=self._elapsed("silent", tag, rank, paused=paused),
             seconds_alone=self._elapsed("alone", tag, rank, paused=paused or self._is_outage),
@@ -190,20 +190,20 @@ class _Planner:
         live = state.live_nodes_by_cluster[self._rules.cluster].values()
         return silent_runners.is_outage(silent, sum(bool(row.value.runner_id) for row in live))
 
-    def write(self, change: Change) -> None:
+    def write(self, change: Txn) -> None:
         if change.writes:
             self.plan.changes.append(change)
 
     def _consider_job(self, tag: str, job: JobRecord, seen: Sequence[Observation]) -> None:
         nodes = nodes_in(self._state, tag)
         if confirmed := self._confirm(tag, job, seen):
-            self.write(Change().put(self._state.jobs, tag, confirmed))
+            self.write(Txn().put(self._state.jobs, tag, confirmed))
             return
         own = next((one for one in seen if one.handle.job_id == job.job_id), None)
-        if fate := self._fate(tag, job, own):
-            self._close(tag, nodes, fate)
+        if outcome := self._outcome(tag, job, own):
+            self._close(tag, nodes, outcome)
             if is_slot(job) and warm_slots.is_staying(job):
-                self.plan.lost_slots[job.queue] = job, fate
+                self.plan.lost_slots[job.queue] = job, outcome
             return
         if why := self._why_cancel(tag, job, nodes):
             self.plan.cancels.append(Cancel(Handle(tag, job.job_id, job.detail), why))
@@ -223,11 +223,11 @@ class _Planner:
             if quiet and quiet.seconds > self._rules.lost_after:
                 self.write(warm_pool.retire(self._state, tag))
                 cause = silent_runners.lost(job.claimed, self._rules.lost_after)
-                self.plan.lost_slots[job.queue] = job, job_outcomes.Fate(cause)
+                self.plan.lost_slots[job.queue] = job, job_outcomes.JobOutcome(cause)
         elif not job.slot.started_at:
             job = copy.copy(job)
             job.slot.host, job.slot.started_at = own.hosts[0], self._now
-            self.write(Change().put(self._state.jobs, tag, job))
+            self.write(Txn().put(self._state.jobs, tag, job))
 
     def _consider_stray(self, tag: str, seen: Sequence[Observation]) -> None:
         """A job with our tag and no record. One that may be doing someone's work is only listed."""
@@ -245,11 +245,11 @@ class _Planner:
                 process_space=self._rules.place.process_space,
                 unrecorded=True,
             )
-            self.write(Change().put(self._state.jobs, tag, job))
+            self.write(Txn().put(self._state.jobs, tag, job))
 
     def _confirm(self, tag: str, job: JobRecord, seen: Sequence[Observation]) -> JobRecord | None:
         """The job with its handle, if that is news. A claim's job id is final."""
-        answer = self._evidence.submitted.get(tag)
+        answer = self._observed.submitted.get(tag)
         handles = [*([answer] if isinstance(answer, Handle) else []), *(one.handle for one in seen)]
         for handle in handles:
             if not job.job_id or (handle.job_id == job.job_id and handle.detail and not job.detail):
@@ -258,9 +258,11 @@ class _Planner:
                 return confirmed
         return None
 
-    def _fate(self, tag: str, job: JobRecord, own: Observation | None) -> job_outcomes.Fate | None:
+    def _outcome(
+        self, tag: str, job: JobRecord, own: Observation | None
+    ) -> job_outcomes.JobOutcome | None:
         """None for as long as the job may exist."""
-        evidence, poll = self._evidence, self._evidence.poll
+        observed, poll = self._observed, self._observed.poll
         if job.job_id:
             if own and own.reason == NEVER_STARTED and not self._is_silent(tag, 0):
                 return None  # Its runner is in touch, so the scheduler's view is behind.
@@ -268,9 +270,9 @@ class _Planner:
             if missing or (own and own.state is JobState.ENDED):
                 return job_outcomes.ended(own, claimed=job.claimed)
             return None
-        if tag in evidence.submitting or job.claimed:
+        if tag in observed.submitting or job.claimed:
             return None
-        answer = evidence.submitted.get(tag)
+        answer = observed.submitted.get(tag)
         if isinstance(answer, QuotaError) and not is_slot(job) and is_wanted(self._state, tag):
             # Warm slots may hold that quota. They give way to a node that waits for the scheduler.
             if self._state.slots_by_cluster[self._rules.cluster]:
@@ -279,24 +281,26 @@ class _Planner:
                 return job_outcomes.after_slots()
         if isinstance(answer, RefusedError):
             return job_outcomes.refused(answer)
-        called_off = tag in evidence.submitted and answer is None
-        settled_at = self._stopwatch.since("unconfirmed", tag) + self._rules.settle_time
+        called_off = tag in observed.submitted and answer is None
+        settled_at = self._timers.since("unconfirmed", tag) + self._rules.settle_time
         if not (called_off or (poll and poll.started_at > settled_at)):
             return None
         if not tags.is_of_this_epoch(self._state.installation, tag):
             return job_outcomes.restored()
         return job_outcomes.never_arrived(answer if isinstance(answer, DriverError) else None)
 
-    def _close(self, tag: str, nodes: Sequence[NodeRecord], fate: job_outcomes.Fate) -> None:
+    def _close(
+        self, tag: str, nodes: Sequence[NodeRecord], outcome: job_outcomes.JobOutcome
+    ) -> None:
         """The job's record goes last, and with it its share of the queue's totals."""
         state = self._state
         changes = [
-            write_node(state, job_outcomes.after_job(record, fate, self._now)).expect(
+            write_node(state, job_outcomes.after_job(record, outcome, self._now)).expect(
                 state.jobs, tag
             )
             for record in nodes
-        ] or [Change()]
-        if fate.never_existed:
+        ] or [Txn()]
+        if outcome.never_existed:
             # A late claim must find all ranks or none, so here the record goes first.
             self.write(changes[0].delete(state.jobs, tag))
         else:
@@ -361,10 +365,10 @@ class _Planner:
         quiet: silent_runners.Silence | None,
     ) -> Cause:
         """What stands in the node's way, beyond what its own state says."""
-        evidence, state = self._evidence, record.node.state
+        observed, state = self._observed, record.node.state
         is_revoked = record.runner_id == node_state.REVOKED
         if (state == node_state.STOPPING or is_revoked) and (
-            error := evidence.cancel_errors.get(tag)
+            error := observed.cancel_errors.get(tag)
         ):
             message = f"It is stuck: cancelling its job failed, and is being retried. {error}"
             return Cause(reason="cancel_failed", message=message, scheduler_reason=error)
@@ -375,12 +379,12 @@ class _Planner:
                 message=message,
                 scheduler_reason=own.scheduler_reason,
             )
-        if state in (node_state.SUBMITTED, node_state.STOPPING) and evidence.poll_error:
-            message = f"The scheduler does not answer, and is being retried. {evidence.poll_error}"
+        if state in (node_state.SUBMITTED, node_state.STOPPING) and observed.poll_error:
+            message = f"The scheduler does not answer, and is being retried. {observed.poll_error}"
             return Cause(reason="scheduler_unreachable", message=message)
         if state == node_state.STOPPING or is_revoked:
             return Cause()
-        if isinstance(answer := evidence.submitted.get(tag), QuotaError) and not job.job_id:
+        if isinstance(answer := observed.submitted.get(tag), QuotaError) and not job.job_id:
             message = f"A quota in the scheduler is full, so warm slots are giving way. {answer}"
             return Cause(reason=_WAITS, message=message, scheduler_reason=str(answer))
         if isinstance(answer, DriverError) and not job.job_id:
@@ -391,7 +395,7 @@ class _Planner:
                 return Cause(reason="runner_silent", message="Its runner is not in touch.")
             message = "Its job is running, and its runner has not called the service yet."
             return Cause(reason="waiting_for_runner", message=message)
-        if state == node_state.SUBMITTED and not evidence.poll:
+        if state == node_state.SUBMITTED and not observed.poll:
             return record.concern  # What the last leader saw stands until the first poll.
         if own and own.state is JobState.QUEUED and state == node_state.SUBMITTED:
             why = own.scheduler_reason

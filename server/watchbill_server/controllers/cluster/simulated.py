@@ -12,7 +12,7 @@ _SIMULATED = Cause(reason="simulated", message="It is simulated: no process runs
 
 def simulate(record: NodeRecord, job: Observation, now: float) -> NodeRecord:
     if record.node.state == node_state.STARTING:
-        return node_state.move(record, node_state.READY, _SIMULATED, now)
+        return node_state.transition(record, node_state.READY, _SIMULATED, now)
     if record.node.state != node_state.SUBMITTED:
         return record
     started = copy.copy(record)
@@ -20,4 +20,4 @@ def simulate(record: NodeRecord, job: Observation, now: float) -> NodeRecord:
     node.host = job.hosts[node.rank % len(job.hosts)]
     # The name is unique, and nothing under .invalid can be dialled by mistake.
     node.address = f"{node.id}.invalid:{1024 + zlib.crc32(node.id.encode()) % 64000}"
-    return node_state.move(started, node_state.STARTING, _SIMULATED, now)
+    return node_state.transition(started, node_state.STARTING, _SIMULATED, now)

@@ -4,10 +4,10 @@ import copy
 from collections.abc import Callable, Iterator
 
 from watchbill.v1.node_pb2 import Node
-from watchbill_server.controllers.cluster.observed import Evidence
+from watchbill_server.controllers.cluster.observed import ObservedState
 from watchbill_server.drivers import JobState, QuotaError, Wait
 from watchbill_server.model import node_state, queues, requests
-from watchbill_server.model.clusters import Place
+from watchbill_server.model.clusters import HostAffinity
 from watchbill_server.records.records_pb2 import (
     JobRecord,
     NodeRecord,
@@ -18,7 +18,7 @@ from watchbill_server.records.records_pb2 import (
 from watchbill_server.scheduling import warm_slots
 from watchbill_server.scheduling.admission import Admission
 from watchbill_server.store.state import State
-from watchbill_server.store.tables import Change
+from watchbill_server.store.tables import Txn
 
 _QUEUE_PATIENCE = 5.0
 """Seconds that a node waits in the scheduler before slots give way to it."""
@@ -29,11 +29,11 @@ _HEAD_START = 2.0
 _SHORTEST_LIFE = 10.0
 
 
-def tend(
+def reconcile(
     state: State,
     cluster: str,
-    place: Place,
-    evidence: Evidence,
+    place: HostAffinity,
+    observed: ObservedState,
     unused_for: Callable[[str], float],
     new_tag: Callable[[], str],
     now: float,
@@ -44,7 +44,7 @@ def tend(
         name = f"{cluster}/{short_name}"
         if queue.warm.count and not 0 < queue.warm.idle < unused_for(name):
             wanted[name] = queue
-    in_the_way, busy = _contention(state, cluster, evidence, now) if wanted else ((), ())
+    in_the_way, busy = _contention(state, cluster, observed, now) if wanted else ((), ())
     if wanted and is_closing(state, cluster):
         wanted = {}
     missing = {name: queue.warm.count for name, queue in wanted.items() if name not in in_the_way}
@@ -57,20 +57,20 @@ def tend(
             missing[job.queue] -= 1
         else:
             yield Admission([retire(state, slot.id)])
-    held_back = {queue for queue, (_, due) in evidence.lost_slots.items() if now < due}
+    held_back = {queue for queue, (_, due) in observed.lost_slots.items() if now < due}
     for name in sorted(missing.keys() - held_back - {*busy}):
         job = _new_slot(name, wanted[name].warm, settings.fingerprint, place, now)
         used = state.usage[name]
         for _ in range(missing[name]):
             if not queues.over_total(used := queues.add([used, job.amounts]), wanted[name]):
                 tag = new_tag()
-                yield Admission([Change().put(state.jobs, tag, job)], tag)
+                yield Admission([Txn().put(state.jobs, tag, job)], tag)
 
 
-def retire(state: State, tag: str) -> Change:
+def retire(state: State, tag: str) -> Txn:
     job = copy.copy(state.jobs[tag])
     job.slot.retiring = True
-    return Change().put(state.jobs, tag, job)
+    return Txn().put(state.jobs, tag, job)
 
 
 def is_closing(state: State, cluster: str) -> bool:
@@ -86,7 +86,7 @@ def as_request(queue: str, slot: Slot | WarmRecord) -> RequestRecord:
 
 
 def _new_slot(
-    queue: str, warm: WarmRecord, fingerprint: str, place: Place, now: float
+    queue: str, warm: WarmRecord, fingerprint: str, place: HostAffinity, now: float
 ) -> JobRecord:
     return JobRecord(
         cluster=queue.partition("/")[0],
@@ -108,7 +108,7 @@ def _is_old(job: JobRecord, warm: WarmRecord, now: float) -> bool:
 
 
 def _contention(
-    state: State, cluster: str, evidence: Evidence, now: float
+    state: State, cluster: str, observed: ObservedState, now: float
 ) -> tuple[set[str], set[str]]:
     """The queues whose slots must give way to a node, and those that must get no new slot yet."""
     names = {f"{cluster}/{name}" for name in state.clusters[cluster].queues}
@@ -124,24 +124,24 @@ def _contention(
             in_the_way.add(name)
         rivals = {
             Wait.HOLD: set(),
-            Wait.RESOURCES: _sharing_hosts(name, names, evidence),
+            Wait.RESOURCES: _sharing_hosts(name, names, observed),
             Wait.QUOTA: names,
         }
         if any(_age(record, now) < _HEAD_START for record in starting):
             busy |= rivals[Wait.RESOURCES]
         for record in submitted:
-            wait = _wait_of(record, evidence, now)
+            wait = _wait_of(record, observed, now)
             busy |= rivals[wait or Wait.RESOURCES]
             if wait and _age(record, now) > _QUEUE_PATIENCE:
                 in_the_way |= rivals[wait]
     return in_the_way, busy
 
 
-def _wait_of(record: NodeRecord, evidence: Evidence, now: float) -> Wait | None:
+def _wait_of(record: NodeRecord, observed: ObservedState, now: float) -> Wait | None:
     """What its job waits for, or None unless the scheduler has said that it waits."""
-    if isinstance(evidence.submitted.get(record.job), QuotaError):
+    if isinstance(observed.submitted.get(record.job), QuotaError):
         return Wait.QUOTA
-    for seen in evidence.poll.observed.get(record.job, ()) if evidence.poll else ():
+    for seen in observed.poll.observed.get(record.job, ()) if observed.poll else ():
         if seen.state is JobState.QUEUED:
             is_late = _age(record, now) > _UNEXPLAINED_PATIENCE
             guess = Wait.QUOTA if is_late else Wait.RESOURCES
@@ -149,10 +149,10 @@ def _wait_of(record: NodeRecord, evidence: Evidence, now: float) -> Wait | None:
     return None
 
 
-def _sharing_hosts(queue: str, names: set[str], evidence: Evidence) -> set[str]:
+def _sharing_hosts(queue: str, names: set[str], observed: ObservedState) -> set[str]:
     """A queue whose hosts are not known may share them with any other."""
-    known = {name for group in evidence.queues_by_host for name in group}
-    near = {name for group in evidence.queues_by_host if queue in group for name in group}
+    known = {name for group in observed.queues_by_host for name in group}
+    near = {name for group in observed.queues_by_host if queue in group for name in group}
     return near | (names - known) if near else names
 
 

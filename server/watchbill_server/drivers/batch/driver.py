@@ -13,7 +13,13 @@ from watchbill.runner.environment import inheritable
 from watchbill_server.drivers.batch.files import JobFiles
 from watchbill_server.drivers.batch.options import BatchOptions
 from watchbill_server.drivers.batch.scripts import Places, Shape
-from watchbill_server.drivers.batch.shell import AT_ONCE, Answer, Commands, NotStartedError, Pace
+from watchbill_server.drivers.batch.shell import (
+    AT_ONCE,
+    CommandResult,
+    NotStartedError,
+    RateLimiter,
+    Shell,
+)
 from watchbill_server.drivers.interface import (
     Driver,
     DriverError,
@@ -62,10 +68,10 @@ class BatchDriver(Driver):
             if not (_OF_THIS_PLACE.fullmatch(name) or self.unwanted_variables.fullmatch(name))
         }
         folder = options.folder / "watchbill-jobs" if options.folder else site.folder
-        self._commands = Commands({**env, **options.env}, options.command_timeout)
+        self._commands = Shell({**env, **options.env}, options.command_timeout)
         self._places = Places(folder.absolute(), os.getcwd())
         self._files = JobFiles(self._places.folder, site.tag_prefix)
-        self._pace = Pace(options.submit_rate, options.submit_burst)
+        self._pace = RateLimiter(options.submit_rate, options.submit_burst)
         self._submitting: set[str] = set()
         self._live: dict[Key, Handle] = {}
         self._ended: dict[Key, Observation] = {}
@@ -167,7 +173,7 @@ class BatchDriver(Driver):
         await asyncio.to_thread(self._files.remove, job.tag, files)
         raise RefusedError(words)
 
-    def _is_verdict(self, answer: Answer) -> bool:
+    def _is_verdict(self, answer: CommandResult) -> bool:
         said = (answer.err + answer.out).strip()
         return 0 < answer.status < 124 and bool(said) and not self.no_answer.search(said)
 

@@ -20,7 +20,7 @@ class NotStartedError(DriverError):
     """The command did not run at all."""
 
 
-class Answer(NamedTuple):
+class CommandResult(NamedTuple):
     program: str
     status: int
     out: str
@@ -33,7 +33,7 @@ class Answer(NamedTuple):
         return said or f"{self.program} exited with status {self.status}, and said nothing."
 
 
-class Commands:
+class Shell:
     def __init__(self, env: Mapping[str, str], timeout: float) -> None:
         self.env = env
         self._timeout = timeout
@@ -45,7 +45,7 @@ class Commands:
             raise DriverError(answer.words)
         return answer.out
 
-    async def run(self, *command: str, stdin: str = "") -> Answer:
+    async def run(self, *command: str, stdin: str = "") -> CommandResult:
         if command[0] not in self._threads:
             self._threads[command[0]] = ThreadPoolExecutor(AT_ONCE, command[0])
         started: list[subprocess.Popen[bytes]] = []
@@ -60,7 +60,7 @@ class Commands:
 
     def _run(
         self, command: tuple[str, ...], stdin: str, started: list[subprocess.Popen[bytes]]
-    ) -> Answer:
+    ) -> CommandResult:
         program, pipe = command[0], subprocess.PIPE
         try:
             child = subprocess.Popen(
@@ -86,10 +86,10 @@ class Commands:
                     f"{program} gave no answer within {self._timeout:g} s (command_timeout)."
                 ) from None
         text = (stream.decode(errors="replace") for stream in (out, err))
-        return Answer(program, child.returncode, *text)
+        return CommandResult(program, child.returncode, *text)
 
 
-class Pace:
+class RateLimiter:
     """Lets a burst through at once, and what follows at a steady rate, in order."""
 
     def __init__(self, rate: float, burst: int) -> None:

@@ -12,7 +12,7 @@ from watchbill._shared.values import format_duration
 from watchbill_server.drivers.interface import NEVER_STARTED, JobState
 from watchbill_server.drivers.kubernetes.options import Options
 from watchbill_server.drivers.kubernetes.pods import DELETED, Ending, Pod
-from watchbill_server.util.tasks import Stopwatch
+from watchbill_server.util.tasks import ConditionTimers
 
 _HOPELESS_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
 _FAILED_PULL = ("ErrImagePull", "ImagePullBackOff")
@@ -38,15 +38,15 @@ def decide(
     jobs: Mapping[str, Sequence[Pod]],
     endings: Mapping[str, Ending],
     options: Options,
-    stopwatch: Stopwatch,
+    timers: ConditionTimers,
 ) -> dict[str, Decision]:
     """`endings` are those of earlier decisions. They stand, since deleting a pod hides them."""
     decisions = {}
     is_turn_taken = any(_is_being_placed(jobs[tag]) for tag in jobs.keys() - endings.keys())
     for tag, pods in sorted(jobs.items(), key=lambda job: (job[1][0].created, job[0])):
         if ending := endings.get(tag) or _ending(pods):
-            decisions[tag] = _pause(tag, pods, ending, stopwatch) or _end(pods, ending)
-        elif ending := _overdue(tag, pods, options, stopwatch):
+            decisions[tag] = _pause(tag, pods, ending, timers) or _end(pods, ending)
+        elif ending := _overdue(tag, pods, options, timers):
             decisions[tag] = _end(pods, ending, is_impatient=True)
         elif _is_half_made(pods):
             decisions[tag] = Decision(JobState.QUEUED, "Its pods are being made")
@@ -95,18 +95,18 @@ def _ending(pods: Sequence[Pod]) -> Ending | None:
 
 
 def _overdue(
-    tag: str, pods: Sequence[Pod], options: Options, stopwatch: Stopwatch
+    tag: str, pods: Sequence[Pod], options: Options, timers: ConditionTimers
 ) -> Ending | None:
-    if _is_half_made(pods) and stopwatch.elapsed("made", tag, len(pods)) > options.settle_time:
+    if _is_half_made(pods) and timers.elapsed("made", tag, len(pods)) > options.settle_time:
         return Ending(NEVER_STARTED, "Its submit was cut short")
-    if _is_being_placed(pods) and stopwatch.elapsed("placed", tag) > options.gather_timeout:
+    if _is_being_placed(pods) and timers.elapsed("placed", tag) > options.gather_timeout:
         span = format_duration(options.gather_timeout)
         return Ending(NEVER_STARTED, f"After {span} (gather_timeout): {_obstacle(pods)}")
     for pod in pods:
         if pod.is_placed and not pod.has_started:
-            is_late = stopwatch.elapsed("started", pod.name) > options.start_timeout
+            is_late = timers.elapsed("started", pod.name) > options.start_timeout
             if pod.obstacle.startswith(_FAILED_PULL) and (
-                is_late or stopwatch.elapsed("pulled", pod.name) > _PULL_PATIENCE
+                is_late or timers.elapsed("pulled", pod.name) > _PULL_PATIENCE
             ):
                 return Ending("image_missing", pod.obstacle)
             if is_late:
@@ -114,12 +114,14 @@ def _overdue(
     return None
 
 
-def _pause(tag: str, pods: Sequence[Pod], ending: Ending, stopwatch: Stopwatch) -> Decision | None:
+def _pause(
+    tag: str, pods: Sequence[Pod], ending: Ending, timers: ConditionTimers
+) -> Decision | None:
     """A job that a kubelet has rejected stays queued for a while, and shows why."""
     is_rejected = ending.reason == NEVER_STARTED and any(
         pod.failure == ending and not (pod.is_deleted or pod.is_gone) for pod in pods
     )
-    if not is_rejected or stopwatch.elapsed("rejected", tag) > _REJECTION_PAUSE:
+    if not is_rejected or timers.elapsed("rejected", tag) > _REJECTION_PAUSE:
         return None
     words = (
         f"{ending.words}. It is submitted again after {format_duration(_REJECTION_PAUSE)}. "

@@ -30,7 +30,7 @@ from watchbill_server.drivers.kubernetes.api import AT_ONCE, Api, ForbiddenError
 from watchbill_server.drivers.kubernetes.archive import runner_archive
 from watchbill_server.drivers.kubernetes.decisions import Decision, decide
 from watchbill_server.drivers.kubernetes.mirror import Mirror
-from watchbill_server.util.tasks import Stopwatch
+from watchbill_server.util.tasks import ConditionTimers
 
 _UNGATE = {"spec": {"schedulingGates": [{"$patch": "delete", "name": manifests.GATE}]}}
 _GATHER = {"metadata": {"annotations": {manifests.GATHERED: "yes"}}}
@@ -52,7 +52,7 @@ class KubernetesDriver(Driver):
         self._api = Api(site.options)
         self._labels = manifests.cluster_labels(site)
         self._mirrors: dict[str, Mirror] = {}
-        self._stopwatch = Stopwatch()
+        self._timers = ConditionTimers()
         self._endings: dict[str, pods.Ending] = {}
         self._submitting: set[str] = set()
         self._unseen: dict[Handle, float] = {}
@@ -176,8 +176,8 @@ class KubernetesDriver(Driver):
             for handle, at in self._unseen.items()
             if handle.tag not in jobs and not self._is_listed_since(handle.detail, at)
         }
-        self._stopwatch.start_pass(time.monotonic(), 0)
-        return decide(jobs, self._endings, self.site.options, self._stopwatch)
+        self._timers.start_pass(time.monotonic(), 0)
+        return decide(jobs, self._endings, self.site.options, self._timers)
 
     async def _refresh(self, known: Collection[Handle], newer_than: float) -> None:
         """One queue's forbidden namespace holds up no other, unless a job may be in it."""

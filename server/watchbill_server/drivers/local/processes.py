@@ -47,7 +47,7 @@ def clear_up_after(jobs: Collection[Handle]) -> set[Handle]:
     """Kills what jobs whose runners are gone have left. Returns those that still had processes."""
     if not jobs:
         return set()
-    by_mark = {processes.job_mark(job.tag, job.job_id): job for job in jobs}
+    by_mark = {processes.job_marker(job.tag, job.job_id): job for job in jobs}
     # Twice, since one pass misses a process that forks and exits while the pass is under way.
     left = {found for _ in range(2) for found in processes.marked(set(by_mark))}
     has_runner = {mark for mark, process in left if str(process.pid) == by_mark[mark].job_id}

@@ -4,11 +4,11 @@ from typing import Any
 
 from watchbill.v1.member_pb2 import Member
 from watchbill_server.records.records_pb2 import SessionRecord
-from watchbill_server.store.member_keys import group_of_seat, seat_of
+from watchbill_server.store.member_keys import group_of_key, member_key
 from watchbill_server.store.tables import Index, Row, Table
 
 
-class Absences:
+class DetachedSessions:
     """A session and its key are written together, so they have one revision while both last."""
 
     def __init__(
@@ -18,16 +18,16 @@ class Absences:
         """By app and role, then by seat."""
         self._sessions = sessions
         self._by_seat = by_seat
-        sessions.followers.append(self)
-        members.followers.append(self)
+        sessions.observers.append(self)
+        members.observers.append(self)
 
     def replace(self, old: Row[Any] | None, new: Row[Any] | None) -> None:
         for row in (old, new):
             if row:
-                self._review(seat_of(row.value) if isinstance(row.value, Member) else row.id)
+                self._review(member_key(row.value) if isinstance(row.value, Member) else row.id)
 
     def _review(self, seat: str) -> None:
-        row, group = self._sessions.rows.get(seat), group_of_seat(seat)
+        row, group = self._sessions.rows.get(seat), group_of_key(seat)
         if row and all(key.revision != row.revision for key in self._by_seat[seat].values()):
             self.groups.setdefault(group, {})[seat] = row
         elif self.groups.get(group, {}).pop(seat, None) and not self.groups[group]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from watchbill_server.records.records_pb2 import EventBatch
-from watchbill_server.store.notifier import Notices
+from watchbill_server.store.notifier import ChangeNotifier
 from watchbill_server.store.tables import Row, Table
 
 
@@ -34,12 +34,12 @@ def new_batch_id(now: float) -> str:
 class EventLog:
     """The log itself is the topic for a new event."""
 
-    def __init__(self, table: Table[PackedEvents], notices: Notices) -> None:
+    def __init__(self, table: Table[PackedEvents], notifier: ChangeNotifier) -> None:
         self.event_count = 0
         self.byte_count = 0
         self._rows: list[Row[PackedEvents]] = []
-        self._notices = notices
-        table.followers.append(self)
+        self._notifier = notifier
+        table.observers.append(self)
 
     @property
     def newest(self) -> Row[PackedEvents] | None:
@@ -64,7 +64,7 @@ class EventLog:
             self._rows.insert(self._place(new.revision), new)
             self.event_count += new.value.size
             self.byte_count += len(new.value.data)
-            self._notices.publish(self)
+            self._notifier.publish(self)
 
     def _place(self, revision: int) -> int:
         return bisect.bisect_left(self._rows, revision, key=lambda row: row.revision)

@@ -9,7 +9,7 @@ from watchbill_server.store.tables import Row, Table
 T = TypeVar("T")
 
 
-class Ordering(Generic[T]):
+class SortedIndex(Generic[T]):
     """Each row is in the lists that `lists_of` names, at its `key_of`."""
 
     def __init__(
@@ -22,7 +22,7 @@ class Ordering(Generic[T]):
         self._lists_of = lists_of
         self._key_of = key_of
         self._lists: dict[Hashable, list[tuple[str, str]]] = {}
-        table.followers.append(self)
+        table.observers.append(self)
 
     def count(self, name: Hashable) -> int:
         return len(self._lists.get(name, ()))

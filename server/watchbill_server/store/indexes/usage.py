@@ -14,7 +14,7 @@ class Usage:
 
     def __init__(self, jobs: Table[JobRecord]) -> None:
         self._sums: dict[str, Counter[str]] = defaultdict(Counter)
-        jobs.followers.append(self)
+        jobs.observers.append(self)
 
     def __getitem__(self, queue: str) -> Amounts:
         sums = self._sums[queue]
