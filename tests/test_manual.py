@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from watchbill_server.config import QueueSettings, Settings
+from watchbill_server.reasons import NodeReason
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text()
@@ -49,10 +50,9 @@ def test_every_config_key_is_described():
 
 
 def test_every_reason_that_the_service_gives_a_node_is_described():
+    assert [reason for reason in NodeReason if f"`{reason}`" not in SERVICE] == []
     sources = (ROOT / "server/watchbill_server").rglob("*.py")
-    reasons = {one for path in sources for one in re.findall(r'reason="(\w+)"', path.read_text())}
-    assert len(reasons) > 15
-    assert [reason for reason in sorted(reasons) if f"`{reason}`" not in SERVICE] == []
+    assert not [path for path in sources if 'Cause(reason="' in path.read_text()]
 
 
 def test_the_readme_lists_every_page_and_no_link_is_dead():

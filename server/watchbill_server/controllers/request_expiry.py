@@ -8,6 +8,7 @@ from watchbill._shared.values import format_duration
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.model import node_sets, node_state, requests
 from watchbill_server.model.nodes import write_node
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
 from watchbill_server.store.state import ONLY, State, request_key_of
 from watchbill_server.store.stream_owners import owner_subject
@@ -51,7 +52,7 @@ def tend_requests(
 def begin_epoch(state: State, epoch: str, now: float) -> Iterator[Txn]:
     """After a restore, a node that the snapshot shows as pending may have run since."""
     cause = Cause(
-        reason="restored",
+        reason=NodeReason.RESTORED,
         message="The store was restored from before it started, so it may have run already. "
         "See `watchbill jobs --unrecorded`, then reconstruct it or request another.",
     )
@@ -90,7 +91,7 @@ def _timeout(request: RequestRecord, nodes: Sequence[NodeRecord], now: float) ->
             allowed = request.deadline - request.prototype.created_at.ToMilliseconds() / 1000
             late = node_state.to_public(record)
             return Cause(
-                reason="timeout",
+                reason=NodeReason.TIMEOUT,
                 message=f"The request was released at its timeout of {format_duration(allowed)}, "
                 f"when {late.id} was not ready: {late.message.rstrip('.')}. "
                 "Mend that, or allow more time.",
@@ -110,7 +111,7 @@ def _orphaning(state: State, key: str, timers: ConditionTimers, grace: float) ->
     for what, is_missing in missing.items():
         if is_missing and timers.elapsed(what, key) > grace:
             message = f"{what} for {format_duration(grace)} (orphan_grace)."
-            return Cause(reason="orphaned", message=message)
+            return Cause(reason=NodeReason.ORPHANED, message=message)
     return None
 
 

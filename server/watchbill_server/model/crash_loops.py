@@ -6,6 +6,7 @@ from watchbill._event_kinds import EventKind
 from watchbill.v1.event_pb2 import Event
 from watchbill_server.model import node_events
 from watchbill_server.model.template_groups import TemplateGroup, is_ready
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import NodeRecord, TrackRecord
 
 STABLE_AFTER = 60.0
@@ -17,7 +18,12 @@ _MOST_STRIKES = {
 }
 """The better that a template has done, the likelier it is that the trouble is elsewhere."""
 _LONGEST_BACKOFF = 300.0
-_NOT_ITS_FAULT = ("preempted", "evicted", "host_failed", "restored")
+_NOT_ITS_FAULT = (
+    NodeReason.PREEMPTED,
+    NodeReason.EVICTED,
+    NodeReason.HOST_FAILED,
+    NodeReason.RESTORED,
+)
 _TAIL_IN_MESSAGE = 600
 
 
@@ -27,7 +33,7 @@ def after_end(track: TrackRecord, record: NodeRecord, now: float) -> TrackRecord
         node.state_since.ToMilliseconds() / 1000 - record.ready_at if record.was_ready else 0
     )
     # One that reaches its walltime without ever being ready would burn allocation for good.
-    served = ready_for >= STABLE_AFTER or (node.reason == "walltime" and record.was_ready)
+    served = ready_for >= STABLE_AFTER or (node.reason == NodeReason.WALLTIME and record.was_ready)
     track = _credited(track, record, is_steady=served)
     if served or node.reason in _NOT_ITS_FAULT or record.keeping.round != track.round:
         return track

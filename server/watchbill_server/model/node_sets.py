@@ -8,11 +8,10 @@ from watchbill.v1 import node_set_pb2 as pb
 from watchbill.v1.event_pb2 import Event
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import node_state
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
 from watchbill_server.store.state import State, has_ended
 from watchbill_server.store.tables import Row, Txn
-
-SET_FAILED = "set_failed"
 
 
 def ranks_per_job(request: RequestRecord) -> int:
@@ -45,13 +44,13 @@ def root_cause_rank(nodes: Sequence[NodeRecord]) -> NodeRecord | None:
         node = record.node
         if node.state == node_state.STOPPING:
             # Until the job has gone, it is not known why a runner was told to end.
-            return node.reason not in (*node_state.RELEASES, node_state.JOB_ENDED)
+            return node.reason not in (*node_state.RELEASES, NodeReason.JOB_ENDED)
         return node.state == node_state.FAILED
 
     def innocence(record: NodeRecord) -> tuple[bool, bool, int]:
         node = record.node
         bystander = node.message.startswith(node_state.TERMINATED)
-        return node.reason == SET_FAILED, bystander, node.state_since.ToMilliseconds()
+        return node.reason == NodeReason.SET_FAILED, bystander, node.state_since.ToMilliseconds()
 
     return min(filter(is_broken, nodes), key=innocence, default=None)
 
@@ -60,7 +59,9 @@ def failure(nodes: Sequence[NodeRecord]) -> Cause | None:
     """The cause for which the other ranks must go."""
     if not (record := root_cause_rank(nodes)):
         return None
-    return Cause(reason=SET_FAILED, message=f"Its set was freed. {_about(record).message}")
+    return Cause(
+        reason=NodeReason.SET_FAILED, message=f"Its set was freed. {_about(record).message}"
+    )
 
 
 def report_state(state: State, key: str) -> Txn:
@@ -119,7 +120,8 @@ def _about(record: NodeRecord) -> Cause:
     node = node_state.to_public(record)
     cause = node_state.cause_of(node)
     of_its_own = node.state == node_state.STARTING or (
-        node.state in (node_state.STOPPING, node_state.FAILED) and node.reason != SET_FAILED
+        node.state in (node_state.STOPPING, node_state.FAILED)
+        and node.reason != NodeReason.SET_FAILED
     )
     if of_its_own:
         cause.message = f"Rank {node.rank} ({node.id}): {node.message}"

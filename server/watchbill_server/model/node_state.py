@@ -3,6 +3,7 @@
 import copy
 
 from watchbill.v1 import node_pb2 as pb
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 from watchbill_server.store.state import has_ended
 
@@ -32,13 +33,11 @@ RESTARTS = {
 }
 """The moves that begin a new incarnation."""
 
-RELEASES = ("released", "orphaned")
+RELEASES = (NodeReason.RELEASED, NodeReason.ORPHANED)
 """The reasons for stopping a node that are no failure of its own."""
-RELEASED = Cause(reason="released", message="It was released.")
+RELEASED = Cause(reason=NodeReason.RELEASED, message="It was released.")
 REVOKED = "revoked"
 """In place of a runner's id, so that the runner is dismissed if it calls again."""
-JOB_ENDED = "job_ended"
-"""A reason that the scheduler may improve on."""
 TERMINATED = "Its job was ended from outside"
 """Starts the message of a node whose runner lived to report that."""
 
@@ -56,14 +55,16 @@ def transition(
 
 
 def submit(record: NodeRecord, tag: str, now: float) -> NodeRecord:
-    waiting = Cause(reason="waiting_for_scheduler", message="Waiting for its job to start.")
+    waiting = Cause(
+        reason=NodeReason.WAITING_FOR_SCHEDULER, message="Waiting for its job to start."
+    )
     submitted = transition(record, SUBMITTED, waiting, now)
     submitted.job = tag
     return submitted
 
 
 def claim(record: NodeRecord, runner_id: str, host: str, job_id: str, now: float) -> NodeRecord:
-    waiting = Cause(reason="waiting_for_ready", message="Its command is about to start.")
+    waiting = Cause(reason=NodeReason.WAITING_FOR_READY, message="Its command is about to start.")
     claimed = transition(record, STARTING, waiting, now)
     claimed.runner_id, claimed.node.host, claimed.node.job_id = runner_id, host, job_id
     claimed.node.address = ""
@@ -81,7 +82,7 @@ def stop(record: NodeRecord, cause: Cause, now: float) -> NodeRecord:
 
 def end(record: NodeRecord, cause: Cause, now: float, exit_code: int | None = None) -> NodeRecord:
     """Only for a node of which nothing runs any more."""
-    success = cause.reason in RELEASES or (cause.reason == "exited" and exit_code == 0)
+    success = cause.reason in RELEASES or (cause.reason == NodeReason.EXITED and exit_code == 0)
     ended = transition(record, FINISHED if success else FAILED, cause, now)
     if exit_code is not None:
         ended.node.exit_code = exit_code
@@ -93,7 +94,7 @@ def restart(record: NodeRecord, now: float, *, in_place: bool) -> NodeRecord:
     state = STARTING if in_place else PENDING
     if state not in RESTARTS.get(record.node.state, ()):
         raise _illegal(record, state)
-    cause = Cause(reason="restarting", message="Waiting for its fresh process to start.")
+    cause = Cause(reason=NodeReason.RESTARTING, message="Waiting for its fresh process to start.")
     fresh = _enter(record, state, cause, now)
     fresh.node.incarnation += 1
     fresh.node.pid = fresh.lost_submits = fresh.steps = 0
@@ -110,14 +111,14 @@ def revoke_claim(record: NodeRecord) -> NodeRecord:
     revoked.runner_id = REVOKED
     revoked.silent_slots += 1
     message = "Its warm slot did not answer. Once that job is gone, it gets another."
-    set_cause(revoked.node, Cause(reason="restarting", message=message))
+    set_cause(revoked.node, Cause(reason=NodeReason.RESTARTING, message=message))
     return revoked
 
 
 def is_ready_or_succeeded(record: NodeRecord) -> bool:
     """Whether it is what its requester waited for: ready, or finished by itself since."""
     node = record.node
-    return node.state == READY or (node.state == FINISHED and node.reason == "exited")
+    return node.state == READY or (node.state == FINISHED and node.reason == NodeReason.EXITED)
 
 
 def cause_of(node: pb.Node) -> Cause:

@@ -25,6 +25,7 @@ from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import node_events, node_state, queues
 from watchbill_server.model.node_sets import ranks_per_job
 from watchbill_server.model.nodes import write_node
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
 from watchbill_server.scheduling import node_limits, warm_slots
 from watchbill_server.store import feature_gates
@@ -141,7 +142,7 @@ def resolve_queue(state: State, template: Template, default_queue: str) -> Reque
         state=node_state.PENDING,
         incarnation=1,
         queue=name,
-        reason="waiting_for_driver",
+        reason=NodeReason.WAITING_FOR_DRIVER,
         message=f"Waiting for the replica that drives {cluster_of(name)} to submit it.",
         simulated=cluster.simulated,
         warnings=queues.unenforced(template, cluster),

@@ -10,6 +10,7 @@ from watchbill.v1 import app_pb2 as pb
 from watchbill.v1.event_pb2 import Event
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import app_accounting, crash_loops, queues, requests, template_groups
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Amounts, AppProgress, AppRecord, TrackRecord
 from watchbill_server.store import feature_gates
 from watchbill_server.store.state import State
@@ -73,7 +74,9 @@ def delete(state: State, name: str) -> Txn | None:
     change = Txn().delete(state.apps, name).delete(state.app_progress, name)
     if state.app_progress[name].up:
         message = "The app was taken down before it was up."
-        change.report(Event(kind=EventKind.UP_FAILED, app=name, reason="released", message=message))
+        change.report(
+            Event(kind=EventKind.UP_FAILED, app=name, reason=NodeReason.RELEASED, message=message)
+        )
     return change.report(Event(kind=EventKind.APP_DELETED, app=name))
 
 

@@ -17,6 +17,7 @@ from watchbill_server.model import (
 from watchbill_server.model.nodes import find_node, request_of, write_node
 from watchbill_server.model.tags import random_id
 from watchbill_server.operations import app_updates
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 from watchbill_server.scheduling import leaderless
 from watchbill_server.scheduling.feasibility import FeasibilityChecker
@@ -152,7 +153,7 @@ class NodeOperations:
     async def delete_app(self, app: str) -> int:
         """Gives how many nodes it released, once their jobs are gone too."""
         state = self._state
-        cause = Cause(reason="released", message="Its app was taken down.")
+        cause = Cause(reason=NodeReason.RELEASED, message="Its app was taken down.")
         ids = {row.id for row in state.live_nodes_by_app[app].values() if _is_staying(row.value)}
         await self._store.transact(lambda: app_updates.delete(state, app))
         live = [row.value.node for row in state.live_nodes_by_app[app].values()]
@@ -262,5 +263,5 @@ def _failure(record: NodeRecord) -> ServiceError:
     message = f"The node {node.id}{rank} failed ({node.reason}). {node.message[:600]}"
     if node.log_tail.strip():
         message += f"\nThe end of its log:\n{node.log_tail[-_TAIL_IN_ERROR:].strip()}"
-    reason = Reason.REQUEST_TIMED_OUT if node.reason == "timeout" else Reason.NODE_FAILED
+    reason = Reason.REQUEST_TIMED_OUT if node.reason == NodeReason.TIMEOUT else Reason.NODE_FAILED
     return ServiceError(reason, message, node.id)

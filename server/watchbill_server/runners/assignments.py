@@ -11,6 +11,7 @@ from watchbill_server.membership.queries import supervisor_addresses
 from watchbill_server.model import node_state, queues, set_restarts
 from watchbill_server.model.nodes import template_of
 from watchbill_server.model.template_groups import needs_supervisor
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 from watchbill_server.store.notifier import Topic
 from watchbill_server.store.state import State, request_key_of
@@ -28,10 +29,10 @@ def start_blocker(state: State, record: NodeRecord) -> Cause | None:
             if record.set_restarts
             else "the other ranks of its set"
         )
-        return Cause(reason="waiting_for_ranks", message=f"Waiting for {awaited}.")
+        return Cause(reason=NodeReason.WAITING_FOR_RANKS, message=f"Waiting for {awaited}.")
     if _needs_supervisor(state, record) and not supervisor_addresses(state, node.app):
         message = f"Its command needs {{supervisor}}, and the app {node.app} has none ready."
-        return Cause(reason="waiting_for_supervisor", message=message)
+        return Cause(reason=NodeReason.WAITING_FOR_SUPERVISOR, message=message)
     return None
 
 

@@ -11,6 +11,7 @@ from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server import limits
 from watchbill_server.model import node_state
 from watchbill_server.model.nodes import template_of, write_node
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import ArchivedLog, Cause, JobRecord, NodeRecord, Slot
 from watchbill_server.store import feature_gates
 from watchbill_server.store.state import ARCHIVE_PREFIX, State, is_slot
@@ -77,7 +78,7 @@ def too_old(hello: pb.Hello, assignment: pb.Assignment) -> Cause | None:
         f"The runner on {hello.host[:255]} is too old for {missing}, so the command was not "
         "started. Upgrade the watchbill that the queue's jobs run, or leave that out."
     )
-    return Cause(reason="runner_too_old", message=message) if missing else None
+    return Cause(reason=NodeReason.RUNNER_TOO_OLD, message=message) if missing else None
 
 
 def apply_report(
@@ -105,7 +106,7 @@ def apply_report(
             heard = node_state.transition(heard, node_state.READY, Cause(), now)
         else:
             message = _sentence(report.message or "waiting for its readiness check to pass")
-            node_state.set_cause(node, Cause(reason="waiting_for_ready", message=message))
+            node_state.set_cause(node, Cause(reason=NodeReason.WAITING_FOR_READY, message=message))
     if report.phase != pb.PHASE_ENDED:
         return write_node(state, heard)
     return _with_log(state, _ended(heard, report, now), report)
@@ -130,16 +131,16 @@ def _ended(record: NodeRecord, report: pb.Report, now: float) -> NodeRecord:
     if record.node.state == node_state.STOPPING:
         cause = node_state.cause_of(record.node)
     elif report.reason == "terminated":
-        cause = Cause(reason=node_state.JOB_ENDED, message=f"{node_state.TERMINATED}. {message}")
-    elif report.reason == "exited" and not record.was_ready:
+        cause = Cause(reason=NodeReason.JOB_ENDED, message=f"{node_state.TERMINATED}. {message}")
+    elif report.reason == NodeReason.EXITED and not record.was_ready:
         message = (
             f"Its command exited with status {exit_code} before it was ready. "
             "See its log, and check that the readiness check suits the command."
         )
-        cause = Cause(reason="exited_before_ready", message=message)
+        cause = Cause(reason=NodeReason.EXITED_BEFORE_READY, message=message)
     else:
         cause = Cause(reason=report.reason, message=message)
-    if cause.reason != node_state.JOB_ENDED:
+    if cause.reason != NodeReason.JOB_ENDED:
         return node_state.end(record, cause, now, exit_code)
     # Only the scheduler knows whether this is a walltime, a preemption or someone's cancel.
     stopping = copy.copy(node_state.stop(record, cause, now))

@@ -11,6 +11,7 @@ from watchbill.v1.member_pb2 import MEMBER_STATE_READY, ROLE_SUPERVISOR, Member
 from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.model import node_state, set_restarts
 from watchbill_server.model.nodes import template_of, write_node
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.runners import assignments, probes, reports
 from watchbill_server.runners.log_readers import LogReaders
@@ -185,7 +186,7 @@ class RunnerSessions:
     async def _assign(self, stream: RunnerStream) -> None:
         state, record = self._state, self._record(stream)
         node = record.node
-        if stream.report.phase == pb.PHASE_ENDED and node.reason == node_state.JOB_ENDED:
+        if stream.report.phase == pb.PHASE_ENDED and node.reason == NodeReason.JOB_ENDED:
             raise reports.DismissedError("Its report is stored.")
         incarnation, stop = assignments.due(record)
         has_it = stream.report.incarnation >= incarnation and not stop

@@ -9,6 +9,7 @@ from watchbill_server.model import node_state, queues
 from watchbill_server.model.clusters import HostAffinity
 from watchbill_server.model.node_sets import ranks_per_job
 from watchbill_server.model.nodes import write_node
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import (
     Cause,
     JobRecord,
@@ -52,7 +53,7 @@ def admit(
             if room <= 0 or len(nodes) < ranks_per_job(request):
                 return
             if (never := node_limits.infeasible_reason(state, request)) or not settings:
-                refusal = Cause(reason="submit_refused", message=never)
+                refusal = Cause(reason=NodeReason.SUBMIT_REFUSED, message=never)
                 yield Admission([write_node(state, node_state.end(n, refusal, now)) for n in nodes])
                 continue
             used = queues.add([used, queues.amounts_of(nodes[0].node, len(nodes))])
@@ -82,7 +83,7 @@ def _wait_for_quota(state: State, record: NodeRecord, limit: str) -> Txn:
     if record.concern.message == message:
         return Txn()
     waiting = copy.copy(record)
-    waiting.concern.CopyFrom(Cause(reason="waiting_for_quota", message=message))
+    waiting.concern.CopyFrom(Cause(reason=NodeReason.WAITING_FOR_QUOTA, message=message))
     return write_node(state, waiting)
 
 

@@ -7,6 +7,7 @@ from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import leadership, node_state
 from watchbill_server.model.nodes import write_node
 from watchbill_server.model.template_groups import TemplateGroup
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 from watchbill_server.store.state import State, cluster_of
 from watchbill_server.store.stream_owners import runner_subject
@@ -18,7 +19,6 @@ RESTART_PATIENCE = 60.0
 _WORTH_MENTIONING = 3.0
 _RUNNER_PATIENCE = 10.0
 """Seconds that a runner is given to reconnect, before its node counts as unable to stop."""
-_STUCK = "no_driver"
 _RUNNING = (node_state.STARTING, node_state.READY)
 
 
@@ -46,7 +46,9 @@ def reconcile(state: State, timers: ConditionTimers) -> Iterator[Txn]:
 def is_stuck(state: State, record: NodeRecord) -> bool:
     """Whether it was told to stop, and only its cluster's missing leader could end it."""
     cluster = cluster_of(record.node.queue)
-    return record.concern.reason == _STUCK and leadership.is_leaderless(state, cluster)
+    return record.concern.reason == NodeReason.NO_DRIVER and leadership.is_leaderless(
+        state, cluster
+    )
 
 
 def require_stoppable(state: State, records: Iterable[NodeRecord]) -> None:
@@ -94,7 +96,9 @@ def forget(state: State, name: str, sees: Callable[[str], bool], now: float) -> 
             f"Nothing was forgotten, since nodes may still run in the cluster {name}. Stop them "
             f"first, with `watchbill release` or `watchbill down`. Apps: {', '.join(apps[:20])}.",
         )
-    forgotten = Cause(reason="cancelled", message="An operator had its cluster's jobs forgotten.")
+    forgotten = Cause(
+        reason=NodeReason.CANCELLED, message="An operator had its cluster's jobs forgotten."
+    )
     changes = []
     for record in nodes:
         is_stopping = record.node.state == node_state.STOPPING
@@ -119,6 +123,9 @@ def _explain_to_nodes(state: State, name: str, timers: ConditionTimers) -> Itera
         stuck = is_leaderless and node.state == node_state.STOPPING and has_no_runner
         record = copy.copy(row.value)
         record.concern.CopyFrom(
-            Cause(reason=_STUCK if stuck else "waiting_for_driver", message=message)
+            Cause(
+                reason=NodeReason.NO_DRIVER if stuck else NodeReason.WAITING_FOR_DRIVER,
+                message=message,
+            )
         )
         yield write_node(state, record)

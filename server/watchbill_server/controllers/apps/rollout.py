@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from watchbill_server.model import node_state, queues
 from watchbill_server.model.crash_loops import STABLE_AFTER
 from watchbill_server.model.template_groups import TemplateGroup, is_ready
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 from watchbill_server.store.state import State, cluster_of
 
@@ -14,9 +15,13 @@ _MIN_READY = 2.0
 """Seconds that a new node must stay ready before an outdated one gives way to it."""
 _QUEUE_PATIENCE = 30.0
 
-_SCALED = Cause(reason="released", message="Its template's count was lowered.")
-_REPLACED = Cause(reason="released", message="It was replaced, since its template has changed.")
-_GIVEN_UP = Cause(reason="released", message="It was not started, since its template has failed.")
+_SCALED = Cause(reason=NodeReason.RELEASED, message="Its template's count was lowered.")
+_REPLACED = Cause(
+    reason=NodeReason.RELEASED, message="It was replaced, since its template has changed."
+)
+_GIVEN_UP = Cause(
+    reason=NodeReason.RELEASED, message="It was not started, since its template has failed."
+)
 _QUEUED = (node_state.PENDING, node_state.SUBMITTED)
 
 
@@ -43,7 +48,7 @@ def in_the_way(
     """One outdated node of any template, where the app itself leaves no room for its next node."""
     outdated = [one for group in groups for one in group.outdated]
     current = [(group, one) for group in groups for one in group.current] if outdated else []
-    waiting = [one.node for _, one in current if one.concern.reason == "waiting_for_quota"]
+    waiting = [one.node for _, one in current if one.concern.reason == NodeReason.WAITING_FOR_QUOTA]
     is_steady = all(
         one.node.state == node_state.PENDING or _is_past_min_ready(group, one, now)
         for group, one in current
@@ -87,7 +92,7 @@ def _is_past_min_ready(group: TemplateGroup, record: NodeRecord, now: float) -> 
 def _is_held_up(group: TemplateGroup, record: NodeRecord, now: float) -> bool:
     """Whether it waits for room that an outdated node could give."""
     node, theirs = record.node, (one.node.queue for one in group.outdated)
-    if record.concern.reason == "waiting_for_scheduler":
+    if record.concern.reason == NodeReason.WAITING_FOR_SCHEDULER:
         is_late = now - node.state_since.ToMilliseconds() / 1000 > _QUEUE_PATIENCE
         return is_late and cluster_of(node.queue) in map(cluster_of, theirs)
-    return record.concern.reason == "waiting_for_quota" and node.queue in theirs
+    return record.concern.reason == NodeReason.WAITING_FOR_QUOTA and node.queue in theirs

@@ -5,22 +5,23 @@ from dataclasses import dataclass
 from watchbill_server import limits
 from watchbill_server.drivers import NEVER_STARTED, DriverError, Observation, QuotaError
 from watchbill_server.model import node_state
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 
 _MOST_LOST_SUBMITS = 3
-_ENDINGS = {
-    "walltime": "Its job reached its walltime. Ask for a longer one.",
-    "out_of_memory": "Its job ran out of memory. Ask for more.",
-    "preempted": "Its job was preempted. Request or reconstruct it again.",
-    "evicted": "Its pod was evicted. Request or reconstruct it again.",
-    "image_missing": "Its image could not be pulled. Check its name and the pull secret.",
-    "image_unusable": "Its runner cannot start in its image. Use one with Python 3.10 or newer, "
+_ENDINGS: dict[str, str] = {
+    NodeReason.WALLTIME: "Its job reached its walltime. Ask for a longer one.",
+    NodeReason.OUT_OF_MEMORY: "Its job ran out of memory. Ask for more.",
+    NodeReason.PREEMPTED: "Its job was preempted. Request or reconstruct it again.",
+    NodeReason.EVICTED: "Its pod was evicted. Request or reconstruct it again.",
+    NodeReason.IMAGE_MISSING: "Its image could not be pulled. Check its name and the pull secret.",
+    NodeReason.IMAGE_UNUSABLE: "Its runner cannot start in its image. Use one with Python 3.10 or newer, "
     "grpcio and protobuf.",
-    "pod_stuck": "Its pod had a host, and did not start within start_timeout. "
+    NodeReason.POD_STUCK: "Its pod had a host, and did not start within start_timeout. "
     "See `kubectl events`.",
-    "cancelled": "Its job was cancelled from outside watchbill.",
-    "host_failed": "Its host failed. Request or reconstruct it again.",
-    "master_failed": "The YARN application master of its queue failed, and was not restarted.",
+    NodeReason.CANCELLED: "Its job was cancelled from outside watchbill.",
+    NodeReason.HOST_FAILED: "Its host failed. Request or reconstruct it again.",
+    NodeReason.MASTER_FAILED: "The YARN application master of its queue failed, and was not restarted.",
 }
 
 
@@ -41,26 +42,30 @@ def refused(refusal: DriverError) -> JobOutcome:
     words = str(refusal)
     if isinstance(refusal, QuotaError):
         message = f"A quota in the scheduler has no room. Ask for less, or later: {words}"
-        return JobOutcome(Cause(reason="over_quota", message=message, scheduler_reason=words))
+        return JobOutcome(
+            Cause(reason=NodeReason.OVER_QUOTA, message=message, scheduler_reason=words)
+        )
     message = f"The scheduler refused its job: {words}"
-    return JobOutcome(Cause(reason="submit_refused", message=message, scheduler_reason=words))
+    return JobOutcome(
+        Cause(reason=NodeReason.SUBMIT_REFUSED, message=message, scheduler_reason=words)
+    )
 
 
 def never_arrived(error: DriverError | None) -> JobOutcome:
     words = str(error or "")
     message = f"Its job never showed up in the scheduler after being submitted. {words}".strip()
-    cause = Cause(reason="submit_refused", message=message, scheduler_reason=words)
+    cause = Cause(reason=NodeReason.SUBMIT_REFUSED, message=message, scheduler_reason=words)
     return JobOutcome(cause, never_existed=True, submit_failed=error is not None)
 
 
 def after_slots() -> JobOutcome:
     message = "Warm slots have given way, and its job is about to be submitted again."
-    return JobOutcome(Cause(reason="over_quota", message=message), never_existed=True)
+    return JobOutcome(Cause(reason=NodeReason.OVER_QUOTA, message=message), never_existed=True)
 
 
 def restored() -> JobOutcome:
     message = "The store was restored from before its job started, so it may have run already."
-    return JobOutcome(Cause(reason="restored", message=message))
+    return JobOutcome(Cause(reason=NodeReason.RESTORED, message=message))
 
 
 def ended(last_seen: Observation | None, *, claimed: bool) -> JobOutcome:
@@ -70,15 +75,15 @@ def ended(last_seen: Observation | None, *, claimed: bool) -> JobOutcome:
         else "Its job ended before its runner called. Check that the runner starts there."
     )
     if last_seen is None:
-        return JobOutcome(Cause(reason=node_state.JOB_ENDED, message=message))
+        return JobOutcome(Cause(reason=NodeReason.JOB_ENDED, message=message))
     if last_seen.reason == NEVER_STARTED:
         if not claimed:
             message = "Its job never started, and another is about to be submitted."
         words = last_seen.scheduler_reason
-        cause = Cause(reason=node_state.JOB_ENDED, message=message, scheduler_reason=words)
+        cause = Cause(reason=NodeReason.JOB_ENDED, message=message, scheduler_reason=words)
         return JobOutcome(cause, never_existed=not claimed)
     cause = Cause(
-        reason=last_seen.reason or node_state.JOB_ENDED,
+        reason=last_seen.reason or NodeReason.JOB_ENDED,
         message=_ENDINGS.get(last_seen.reason, message),
         scheduler_reason=last_seen.scheduler_reason,
     )
@@ -90,15 +95,19 @@ def after_job(record: NodeRecord, outcome: JobOutcome, now: float) -> NodeRecord
     lost_submits = record.lost_submits + outcome.submit_failed
     may_retry = outcome.never_existed and lost_submits < _MOST_LOST_SUBMITS
     if node.state == node_state.SUBMITTED and may_retry:
-        waiting = Cause(reason="waiting_for_driver", message=outcome.cause.message)
+        waiting = Cause(reason=NodeReason.WAITING_FOR_DRIVER, message=outcome.cause.message)
         again = node_state.transition(record, node_state.PENDING, waiting, now)
         again.lost_submits = lost_submits
         return again
-    if node.state == node_state.STARTING and node.reason == "restarting" and not node.node_set:
+    if (
+        node.state == node_state.STARTING
+        and node.reason == NodeReason.RESTARTING
+        and not node.node_set
+    ):
         # The restart was asked of a runner that was already dying. A new job gives what was asked.
         return node_state.restart(record, now, in_place=False)
     cause = outcome.cause
-    scheduler_knows_more = node.reason == node_state.JOB_ENDED != cause.reason
+    scheduler_knows_more = node.reason == NodeReason.JOB_ENDED != cause.reason
     if node.state == node_state.STOPPING and not scheduler_knows_more:
         cause = node_state.cause_of(node)
         cause.scheduler_reason = outcome.cause.scheduler_reason
@@ -112,5 +121,7 @@ def without_job(record: NodeRecord, now: float) -> NodeRecord:
     """For a rank of a set whose job was never recorded, or was given up before any claim."""
     if record.node.state == node_state.STOPPING:
         return node_state.end(record, node_state.cause_of(record.node), now)
-    waiting = Cause(reason="waiting_for_driver", message="Waiting for its set to be submitted.")
+    waiting = Cause(
+        reason=NodeReason.WAITING_FOR_DRIVER, message="Waiting for its set to be submitted."
+    )
     return node_state.transition(record, node_state.PENDING, waiting, now)

@@ -25,6 +25,7 @@ from watchbill_server.drivers import (
 from watchbill_server.model import node_state, tags
 from watchbill_server.model.clusters import HostAffinity
 from watchbill_server.model.nodes import write_node
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
 from watchbill_server.scheduling import warm_slots
 from watchbill_server.scheduling.admission import Admission, admit
@@ -38,8 +39,7 @@ _SHARE_SUBMITTING = 8
 _STOP_MARGIN = 5.0
 _WORTH_MENTIONING = 3.0
 """Seconds that a passing trouble must last before it is written into its nodes."""
-_SILENCES = ("runner_silent", "waiting_for_runner")
-_WAITS = "waiting_for_scheduler"
+_SILENCES = (NodeReason.RUNNER_SILENT, NodeReason.WAITING_FOR_RUNNER)
 
 
 @dataclass(frozen=True)
@@ -277,7 +277,10 @@ class _Planner:
             # Warm slots may hold that quota. They give way to a node that waits for the scheduler.
             if self._state.slots_by_cluster[self._rules.cluster]:
                 return None
-            if any(one.concern.reason == _WAITS for one in nodes_in(self._state, tag)):
+            if any(
+                one.concern.reason == NodeReason.WAITING_FOR_SCHEDULER
+                for one in nodes_in(self._state, tag)
+            ):
                 return job_outcomes.after_slots()
         if isinstance(answer, RefusedError):
             return job_outcomes.refused(answer)
@@ -326,7 +329,7 @@ class _Planner:
             return "it is no longer wanted"
         # A runner that can hear us stops its command and exits by itself.
         overdue = self._elapsed("unwanted", tag) > self._rules.stop_grace + _STOP_MARGIN
-        if overdue or any(record.node.reason == "lost" for record in nodes):
+        if overdue or any(record.node.reason == NodeReason.LOST for record in nodes):
             return "its runner has not stopped"
         return ""
 
@@ -341,7 +344,7 @@ class _Planner:
             record = copy.copy(record)
             record.started_at = self._now
         if job.cancelling:
-            cause = Cause(reason="cancelled", message="An operator cancelled its job.")
+            cause = Cause(reason=NodeReason.CANCELLED, message="An operator cancelled its job.")
             record = node_state.stop(record, cause, self._now)
         quiet, rules = None, self._rules
         if running or record.runner_id:
@@ -371,36 +374,42 @@ class _Planner:
             error := observed.cancel_errors.get(tag)
         ):
             message = f"It is stuck: cancelling its job failed, and is being retried. {error}"
-            return Cause(reason="cancel_failed", message=message, scheduler_reason=error)
+            return Cause(reason=NodeReason.CANCEL_FAILED, message=message, scheduler_reason=error)
         if own and own.state is JobState.UNKNOWN:
             message = f"Its job is left alone in the unknown state {own.scheduler_reason!r}."
             return Cause(
-                reason="scheduler_state_unknown",
+                reason=NodeReason.SCHEDULER_STATE_UNKNOWN,
                 message=message,
                 scheduler_reason=own.scheduler_reason,
             )
         if state in (node_state.SUBMITTED, node_state.STOPPING) and observed.poll_error:
             message = f"The scheduler does not answer, and is being retried. {observed.poll_error}"
-            return Cause(reason="scheduler_unreachable", message=message)
+            return Cause(reason=NodeReason.SCHEDULER_UNREACHABLE, message=message)
         if state == node_state.STOPPING or is_revoked:
             return Cause()
         if isinstance(answer := observed.submitted.get(tag), QuotaError) and not job.job_id:
             message = f"A quota in the scheduler is full, so warm slots are giving way. {answer}"
-            return Cause(reason=_WAITS, message=message, scheduler_reason=str(answer))
+            return Cause(
+                reason=NodeReason.WAITING_FOR_SCHEDULER,
+                message=message,
+                scheduler_reason=str(answer),
+            )
         if isinstance(answer, DriverError) and not job.job_id:
             message = f"Its job may or may not have been taken, and is being looked for. {answer}"
-            return Cause(reason="submit_unconfirmed", message=message)
+            return Cause(reason=NodeReason.SUBMIT_UNCONFIRMED, message=message)
         if quiet and (quiet.seconds > _WORTH_MENTIONING or record.concern.reason in _SILENCES):
             if record.runner_id:
-                return Cause(reason="runner_silent", message="Its runner is not in touch.")
+                return Cause(reason=NodeReason.RUNNER_SILENT, message="Its runner is not in touch.")
             message = "Its job is running, and its runner has not called the service yet."
-            return Cause(reason="waiting_for_runner", message=message)
+            return Cause(reason=NodeReason.WAITING_FOR_RUNNER, message=message)
         if state == node_state.SUBMITTED and not observed.poll:
             return record.concern  # What the last leader saw stands until the first poll.
         if own and own.state is JobState.QUEUED and state == node_state.SUBMITTED:
             why = own.scheduler_reason
             message = f"Its job waits in the scheduler{f' ({why})' if why else ''}."
-            return Cause(reason=_WAITS, message=message, scheduler_reason=why)
+            return Cause(
+                reason=NodeReason.WAITING_FOR_SCHEDULER, message=message, scheduler_reason=why
+            )
         return Cause()
 
     def _is_silent(self, tag: str, rank: int) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from watchbill._shared.values import format_duration
 from watchbill_server.model import node_state
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
 from watchbill_server.store.state import State, cluster_of
 
@@ -64,9 +65,11 @@ def after_silence(
 def lost(has_called: bool, seconds: float, setting: str = "lost_after") -> Cause:
     span = f"{format_duration(seconds)} ({setting})"
     if has_called:
-        return Cause(reason="lost", message=f"Its runner was silent for {span}. Check its host.")
+        return Cause(
+            reason=NodeReason.LOST, message=f"Its runner was silent for {span}. Check its host."
+        )
     return Cause(
-        reason="lost",
+        reason=NodeReason.LOST,
         message=f"Its job ran for {span} and its runner never called. "
         "Check that its host can reach the address that the service advertises.",
     )
@@ -86,7 +89,7 @@ def _took_silent_slot(record: NodeRecord, job: JobRecord) -> bool:
     """Whether it was given a warm slot, and has heard nothing from that slot's runner since."""
     node = record.node
     is_unreported = node.state == node_state.STARTING and not node.pid
-    is_first = node.reason != "restarting" and record.silent_slots < _MOST_SILENT_SLOTS
+    is_first = node.reason != NodeReason.RESTARTING and record.silent_slots < _MOST_SILENT_SLOTS
     return job.HasField("slot") and is_unreported and is_first
 
 

@@ -5,9 +5,10 @@ import zlib
 
 from watchbill_server.drivers import Observation
 from watchbill_server.model import node_state
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 
-_SIMULATED = Cause(reason="simulated", message="It is simulated: no process runs.")
+_SIMULATED = Cause(reason=NodeReason.SIMULATED, message="It is simulated: no process runs.")
 
 
 def simulate(record: NodeRecord, job: Observation, now: float) -> NodeRecord:

@@ -8,6 +8,7 @@ from watchbill_server.controllers.cluster.observed import ObservedState
 from watchbill_server.drivers import JobState, QuotaError, Wait
 from watchbill_server.model import node_state, queues, requests
 from watchbill_server.model.clusters import HostAffinity
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import (
     JobRecord,
     NodeRecord,
@@ -120,7 +121,7 @@ def _contention(
         )
         if pending:
             busy.add(name)
-        if any(record.concern.reason == "waiting_for_quota" for record in pending):
+        if any(record.concern.reason == NodeReason.WAITING_FOR_QUOTA for record in pending):
             in_the_way.add(name)
         rivals = {
             Wait.HOLD: set(),

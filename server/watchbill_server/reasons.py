@@ -1,0 +1,51 @@
+"""The reasons that a node gives for its state. They are public; docs/service.md explains each."""
+
+import enum
+
+
+class NodeReason(str, enum.Enum):
+    """Why a node waits, or ended. Records hold plain text: outside drivers may add reasons."""
+
+    __str__ = str.__str__
+
+    WAITING_FOR_DRIVER = "waiting_for_driver"
+    WAITING_FOR_QUOTA = "waiting_for_quota"
+    WAITING_FOR_SCHEDULER = "waiting_for_scheduler"
+    WAITING_FOR_RUNNER = "waiting_for_runner"
+    WAITING_FOR_RANKS = "waiting_for_ranks"
+    WAITING_FOR_SUPERVISOR = "waiting_for_supervisor"
+    WAITING_FOR_READY = "waiting_for_ready"
+    RESTARTING = "restarting"
+    SUBMIT_UNCONFIRMED = "submit_unconfirmed"
+    SCHEDULER_UNREACHABLE = "scheduler_unreachable"
+    SCHEDULER_STATE_UNKNOWN = "scheduler_state_unknown"
+    RUNNER_SILENT = "runner_silent"
+    CANCEL_FAILED = "cancel_failed"
+    NO_DRIVER = "no_driver"
+    SIMULATED = "simulated"
+
+    RELEASED = "released"
+    ORPHANED = "orphaned"
+    EXITED = "exited"
+    EXITED_BEFORE_READY = "exited_before_ready"
+    SIGNALED = "signaled"
+    START_FAILED = "start_failed"
+    SETUP_FAILED = "setup_failed"
+    OUT_OF_MEMORY = "out_of_memory"
+    WALLTIME = "walltime"
+    PREEMPTED = "preempted"
+    HOST_FAILED = "host_failed"
+    CANCELLED = "cancelled"
+    MASTER_FAILED = "master_failed"
+    EVICTED = "evicted"
+    IMAGE_MISSING = "image_missing"
+    IMAGE_UNUSABLE = "image_unusable"
+    POD_STUCK = "pod_stuck"
+    OVER_QUOTA = "over_quota"
+    SET_FAILED = "set_failed"
+    TIMEOUT = "timeout"
+    LOST = "lost"
+    SUBMIT_REFUSED = "submit_refused"
+    RUNNER_TOO_OLD = "runner_too_old"
+    JOB_ENDED = "job_ended"
+    RESTORED = "restored"
