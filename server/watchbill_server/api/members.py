@@ -13,7 +13,7 @@ from watchbill_server.api.calls import Call
 from watchbill_server.api.routing import needs
 from watchbill_server.api.watches import Reading, Watches
 from watchbill_server.membership import queries
-from watchbill_server.membership.sessions import Sessions, Terms
+from watchbill_server.membership.sessions import SessionOptions, Sessions
 from watchbill_server.store.member_keys import member_key
 from watchbill_server.store.store import Store
 
@@ -42,15 +42,15 @@ class MemberHandlers:
                 raise validation.invalid(
                     "join", "it is missing; send it as the stream's first message"
                 )
-            member, terms = _checked_join(first.join, call)
-            async with self._sessions.join(member, terms, call.end) as session:
+            member, options = _checked_join(first.join, call)
+            async with self._sessions.join(member, options, call.end) as session:
                 answer = pb.RegisterResponse(
                     session_id=session.claim.session.session_id, state=member.state
                 )
-                answer.heartbeat_interval.FromMilliseconds(int(terms.heartbeat_interval * 1000))
+                answer.heartbeat_interval.FromMilliseconds(int(options.heartbeat_interval * 1000))
                 await call.send(answer)
                 async for message in messages:
-                    in_touch = self._sessions.hear(session)
+                    connected = self._sessions.on_heartbeat(session)
                     match message.WhichOneof("action"):
                         case "join":
                             raise validation.invalid("join", "it came twice; send it once a stream")
@@ -63,7 +63,7 @@ class MemberHandlers:
                             answer.ClearField("state")
                             await call.send(answer)
                             return
-                        case _ if in_touch:
+                        case _ if connected:
                             await call.post(answer.SerializeToString())
 
     @needs(SCOPE_READ)
@@ -151,7 +151,7 @@ def _roles(role: member_pb2.Role.ValueType) -> tuple[member_pb2.Role.ValueType, 
     return (validation.one_of("role", role, queries.ROLES),) if role else queries.ROLES
 
 
-def _checked_join(join: pb.Join, call: Call[pb.RegisterRequest]) -> tuple[Member, Terms]:
+def _checked_join(join: pb.Join, call: Call[pb.RegisterRequest]) -> tuple[Member, SessionOptions]:
     member = Member(
         app=validation.app(join.app, call.caller),
         role=validation.one_of("role", join.role or member_pb2.ROLE_SUPERVISOR, queries.ROLES),
@@ -161,11 +161,11 @@ def _checked_join(join: pb.Join, call: Call[pb.RegisterRequest]) -> tuple[Member
         node_id=call.caller.node_id,
     )
     grace = validation.duration(join, "reconnect_grace", least=0, most=3600)
-    terms = Terms(
+    options = SessionOptions(
         ttl=validation.duration(join, "ttl", least=0.5, most=3600) or _DEFAULT_TTL,
         reconnect_grace=_DEFAULT_GRACE if grace is None else grace,
         session_id=validation.identifier("session_id", join.session_id),
         request_id=validation.identifier("request_id", join.request_id),
         attempt=join.attempt,
     )
-    return member, terms
+    return member, options

@@ -1,4 +1,4 @@
-"""Decides who holds a seat, which is an address in one role of one app. Nothing here does I/O."""
+"""Decides which session holds a member key (app, role and address). Does no I/O."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ RETURN_WINDOW = 10.0
 
 @dataclass
 class Claim:
-    """One stream's claim to a seat."""
+    """One Register stream's claim to a member key."""
 
     member: Member
     session: SessionRecord
@@ -25,13 +25,13 @@ class Claim:
     resuming: bool
 
     @property
-    def seat(self) -> str:
+    def key(self) -> str:
         return member_key(self.member)
 
 
-def take(state: State, claim: Claim) -> Txn | None:
-    """A new session displaces the seat's holder. One that resumes gives way to it."""
-    holder = state.sessions.get(claim.seat)
+def register(state: State, claim: Claim) -> Txn | None:
+    """Stores a claim. A new session displaces the key's holder; a resumed one is refused."""
+    holder = state.sessions.get(claim.key)
     if holder and holder.session_id == claim.session.session_id:
         if holder.attempt > claim.session.attempt:
             raise _moved()
@@ -47,27 +47,27 @@ def update(state: State, claim: Claim) -> Txn | None:
 
 
 def lost(state: State, claim: Claim) -> ServiceError | None:
-    """Why a claim that was stored no longer holds."""
-    holder = state.sessions.get(claim.seat)
+    """Returns the error that says why a stored claim no longer holds, or None if it does."""
+    holder = state.sessions.get(claim.key)
     if holder and holder.session_id != claim.session.session_id:
         return _displaced(claim)
-    leases = {row.lease for row in state.members_by_key[claim.seat].values()}
+    leases = {row.lease for row in state.members_by_key[claim.key].values()}
     if holder != claim.session or not leases:
         return _moved()
     return None if claim.lease in leases else _displaced(claim)
 
 
-def remove(state: State, seat: str, lease: int) -> Txn:
-    """Removes a session, and those of the seat's keys that are on our lease."""
-    change = Txn().delete(state.sessions, seat)
-    for row in state.members_by_key[seat].values():
+def remove(state: State, key: str, lease: int) -> Txn:
+    """Removes a session, and those of the member's public keys that are on `lease`."""
+    change = Txn().delete(state.sessions, key)
+    for row in state.members_by_key[key].values():
         if row.lease == lease:
             change.delete(state.members, row.id)
     return change
 
 
 def expire_detached(state: State, timers: ConditionTimers) -> Iterator[Txn]:
-    """Forgets the sessions that have not come back, so that their lists stop being stale."""
+    """Deletes sessions that did not resume in time, so that their lists stop being stale."""
     for absent in state.detached_sessions.groups.values():
         for row in absent.values():
             if timers.elapsed("missing", row.id, row.revision) > RETURN_WINDOW:
@@ -75,22 +75,22 @@ def expire_detached(state: State, timers: ConditionTimers) -> Iterator[Txn]:
 
 
 def void_sessions(state: State) -> Iterator[Txn]:
-    """After a restore, any seat may have been left or have passed to another session.
+    """Blanks every session after a restore, since its member may have left or been replaced.
 
     A session with no id gives way to whoever resumes, and keeps the list stale until then.
     """
     for row in state.sessions.rows.values():
         if row.value.session_id:
             change = Txn().put(state.sessions, row.id, SessionRecord())
-            for key in state.members_by_key[row.id].values():
-                if key.revision == row.revision:
-                    change.delete(state.members, key.id)
+            for public in state.members_by_key[row.id].values():
+                if public.revision == row.revision:
+                    change.delete(state.members, public.id)
             yield change
 
 
 def _write(state: State, claim: Claim) -> Txn:
-    change = Txn().put(state.sessions, claim.seat, claim.session)
-    for row_id in state.members_by_key[claim.seat]:
+    change = Txn().put(state.sessions, claim.key, claim.session)
+    for row_id in state.members_by_key[claim.key]:
         change.delete(state.members, row_id)
     return change.put(state.members, member_id(claim.member), claim.member, claim.lease)
 

@@ -1,6 +1,6 @@
-"""The members whose streams this replica holds.
+"""Tracks the heartbeats of the members whose Register streams this replica serves.
 
-Heartbeats stay in memory. Keys hang on the replica's own lease, so idle members cost no writes.
+Heartbeats stay in memory. Keys use the replica's own lease, so idle members cost no writes.
 """
 
 import asyncio
@@ -23,8 +23,8 @@ from watchbill_server.util.tasks import forever
 
 
 @dataclass(frozen=True)
-class Terms:
-    """What a member asks of its session."""
+class SessionOptions:
+    """The timeouts and ids that a member sent when it joined."""
 
     ttl: float
     reconnect_grace: float
@@ -41,9 +41,9 @@ class Terms:
 @dataclass(eq=False)
 class Session:
     claim: registrations.Claim
-    terms: Terms
+    options: SessionOptions
     end_stream: Callable[[ServiceError], None]
-    heard_at: float
+    last_heartbeat: float
     stored: bool = False
     leaves_at: float | None = None
     """Set once its stream has ended."""
@@ -55,45 +55,45 @@ class Sessions:
         self._store = store
         self._state = store.state
         self._replica_lease = replica_lease
-        self._by_seat: dict[str, list[Session]] = {}
+        self._by_key: dict[str, list[Session]] = {}
 
     @contextlib.asynccontextmanager
     async def join(
-        self, member: Member, terms: Terms, end_stream: Callable[[ServiceError], None]
+        self, member: Member, options: SessionOptions, end_stream: Callable[[ServiceError], None]
     ) -> AsyncIterator[Session]:
         """Keeps the member registered for the block, and for its grace after that."""
         self._replica_lease.require_healthy()
         # A repeated first join gives the same id, and so is not taken for a rival.
-        seed = (terms.request_id or secrets.token_hex(16)).encode()
+        seed = (options.request_id or secrets.token_hex(16)).encode()
         record = SessionRecord(
-            session_id=terms.session_id or hashlib.sha256(seed).hexdigest()[:32],
+            session_id=options.session_id or hashlib.sha256(seed).hexdigest()[:32],
             attachment=secrets.token_hex(8),
-            attempt=terms.attempt,
+            attempt=options.attempt,
         )
         claim = registrations.Claim(
-            member, record, self._replica_lease.lease, resuming=bool(terms.session_id)
+            member, record, self._replica_lease.lease, resuming=bool(options.session_id)
         )
-        session = Session(claim, terms, end_stream, time.monotonic())
-        self._by_seat.setdefault(claim.seat, []).append(session)
-        grace = terms.reconnect_grace
+        session = Session(claim, options, end_stream, time.monotonic())
+        self._by_key.setdefault(claim.key, []).append(session)
+        grace = options.reconnect_grace
         try:
-            await self._take(claim)
-            session.stored, session.heard_at = True, time.monotonic()
-            self._state.notifier.publish(self, claim.seat)
-            self._check_time(session)
+            await self._register(claim)
+            session.stored, session.last_heartbeat = True, time.monotonic()
+            self._state.notifier.publish(self, claim.key)
+            self._check_expiry(session)
             yield session
         except StoreError:
             # The fault is ours, and sends the member looking for another replica.
             grace = max(grace, registrations.RETURN_WINDOW)
             raise
         finally:
-            if session in self._by_seat.get(claim.seat, ()):
+            if session in self._by_key.get(claim.key, ()):
                 session.leaves_at = time.monotonic() + grace
-                self._check_time(session)
+                self._check_expiry(session)
 
-    def hear(self, session: Session) -> bool:
-        """Notes a heartbeat. False if it must go unanswered, which makes the member move."""
-        session.heard_at = time.monotonic()
+    def on_heartbeat(self, session: Session) -> bool:
+        """Records a heartbeat. Returns False if unhealthy: no reply makes the member move."""
+        session.last_heartbeat = time.monotonic()
         return self._replica_lease.healthy
 
     async def set_state(self, session: Session, state: MemberState.ValueType) -> None:
@@ -106,14 +106,14 @@ class Sessions:
         self._forget(session)
         await self._write(
             lambda: (
-                registrations.remove(self._state, claim.seat, claim.lease)
-                if self._state.sessions.get(claim.seat) == claim.session
+                registrations.remove(self._state, claim.key, claim.lease)
+                if self._state.sessions.get(claim.key) == claim.session
                 else None
             )
         )
 
     async def tidy(self) -> None:
-        """Ends streams that have lost their seat, and removes our keys that have no session."""
+        """Ends streams that lost their member key, and removes our keys that have no session."""
         state = self._state
         suspects: set[str] = set()
 
@@ -121,33 +121,33 @@ class Sessions:
             await self._store.transact_all(lambda: self._abandoned(suspects))
             suspects.clear()
             for row_id in await changes.next():
-                suspects.update(self._seats_touched(row_id))
-            for seat in suspects:
-                for session in self._by_seat.get(seat, ()):
+                suspects.update(self._keys_touched(row_id))
+            for key in suspects:
+                for session in self._by_key.get(key, ()):
                     if session.stored and (loss := registrations.lost(state, session.claim)):
                         session.end_stream(loss)
 
         with state.notifier.subscribe(self, state.sessions, state.members) as changes:
             await forever("sessions", step)
 
-    async def _take(self, claim: registrations.Claim) -> None:
-        for key in self._state.members_by_key[claim.seat].values():
-            if claim.resuming and key.revision == self._state.sessions.revision(claim.seat):
-                self._replica_lease.note_arrival(key.lease)
+    async def _register(self, claim: registrations.Claim) -> None:
+        for row in self._state.members_by_key[claim.key].values():
+            if claim.resuming and row.revision == self._state.sessions.revision(claim.key):
+                self._replica_lease.note_arrival(row.lease)
         try:
-            await self._write(lambda: registrations.take(self._state, claim))
+            await self._write(lambda: registrations.register(self._state, claim))
         except ServiceError as refusal:
             if refusal.reason is not Reason.DISPLACED:
                 raise
-            # That verdict is final, so it must not rest on an old view.
+            # That refusal is final, so it must not rest on a stale cache.
             await self._store.sync()
-            await self._write(lambda: registrations.take(self._state, claim))
+            await self._write(lambda: registrations.register(self._state, claim))
 
     async def _write(self, decide: Callable[[], Txn | None]) -> None:
         await self._store.transact(decide, shared=True)
 
-    def _seats_touched(self, row_id: str) -> Iterator[str]:
-        """`row_id` is a seat, or a public key's id, which has a state before its address."""
+    def _keys_touched(self, row_id: str) -> Iterator[str]:
+        """Yields the member keys behind a changed row of `sessions` or of `members`."""
         parts = row_id.split("/", 3)
         yield "/".join(parts[:2] + parts[-1:])
         if member := self._state.members.get(row_id):
@@ -155,39 +155,39 @@ class Sessions:
 
     def _abandoned(self, suspects: set[str]) -> Iterator[Txn]:
         lease = self._replica_lease.lease
-        for seat in suspects:
-            holder = self._state.sessions.get(seat)
-            ours = any(row.lease == lease for row in self._state.members_by_key[seat].values())
-            if ours and all(one.claim.session != holder for one in self._by_seat.get(seat, ())):
-                yield registrations.remove(self._state, seat, lease)
+        for key in suspects:
+            holder = self._state.sessions.get(key)
+            ours = any(row.lease == lease for row in self._state.members_by_key[key].values())
+            if ours and all(one.claim.session != holder for one in self._by_key.get(key, ())):
+                yield registrations.remove(self._state, key, lease)
 
-    def _check_time(self, session: Session) -> None:
-        """Drops the session if its time is up, or else looks again when it could be."""
+    def _check_expiry(self, session: Session) -> None:
+        """Drops the session if it has expired, or else sets a timer for when it could."""
         if session.timer:
             session.timer.cancel()
-        terms = session.terms
-        due = session.leaves_at or session.heard_at + terms.ttl
-        # While we were out of touch, the member was right to go looking for another replica.
+        options = session.options
+        due = session.leaves_at or session.last_heartbeat + options.ttl
+        # While we were disconnected from etcd, the member was right to try another replica.
         due = max(due, self._replica_lease.recovered_at + registrations.RETURN_WINDOW)
         remaining = due - time.monotonic() if self._replica_lease.healthy else 1.0
         if remaining > 0:
             loop = asyncio.get_running_loop()
-            session.timer = loop.call_later(remaining + 0.001, self._check_time, session)
+            session.timer = loop.call_later(remaining + 0.001, self._check_expiry, session)
             return
         self._forget(session)
         session.end_stream(
             ServiceError(
                 Reason.SESSION_EXPIRED,
-                f"No heartbeat came for {terms.ttl:g} s, so the member was removed. "
+                f"No heartbeat came for {options.ttl:g} s, so the member was removed. "
                 "Join again, and send heartbeats at the interval given.",
             )
         )
 
     def _forget(self, session: Session) -> None:
-        seat = session.claim.seat
+        key = session.claim.key
         session.stored = False
         if session.timer:
             session.timer.cancel()
-        if others := [one for one in self._by_seat.pop(seat, ()) if one is not session]:
-            self._by_seat[seat] = others
-        self._state.notifier.publish(self, seat)
+        if others := [one for one in self._by_key.pop(key, ()) if one is not session]:
+            self._by_key[key] = others
+        self._state.notifier.publish(self, key)

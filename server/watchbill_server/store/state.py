@@ -1,4 +1,4 @@
-"""Everything that the store holds, as one replica last saw it. This is the layout of format 1."""
+"""Defines a replica's cache of etcd: a table for each key prefix of format 1, and the indexes."""
 
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -19,12 +19,12 @@ M = TypeVar("M", bound=Message)
 
 FORMAT = 1
 FORMAT_WITH_FEATURES = f"{FORMAT}+features"
-"""In place of the format, once a record has used a feature. Release 0.1.0 refuses it."""
+"""Stored as the format once a record has used a feature gate. Release 0.1.0 refuses it."""
 FORMAT_KEY = "format"
 BARRIER_KEY = "private/barrier"
-# Logs are large and seldom read, so they sort before the keys that replicas mirror.
+# Logs are large and seldom read, so they sort before the keys that replicas cache.
 ARCHIVE_PREFIX = "archive/"
-FIRST_MIRRORED_KEY = FORMAT_KEY
+FIRST_CACHED_KEY = FORMAT_KEY
 ONLY = "only"
 
 
@@ -49,7 +49,7 @@ def is_slot(job: records.JobRecord) -> bool:
 
 
 def age_of(row: Row[records.NodeRecord]) -> str:
-    """Sorts nodes in the order asked."""
+    """Returns a sort key that orders nodes as they were requested."""
     return f"{row.created:020}/{row.value.index:06}/{row.id}"
 
 
@@ -128,10 +128,10 @@ class State:
             lambda row: row.value.prototype.app if row.value.expanded < row.value.count else None
         )
         self.whole_requests = self.requests.index(lambda row: not row.value.emptied_at or None)
-        """Under True, all but tombstones, which keep only an id and a fingerprint."""
+        """Under True, all requests but tombstones, which keep only an id and a fingerprint."""
         self.requests_by_set = self.requests.index(lambda row: row.value.prototype.node_set or None)
         self.open_sets = self.requests.index(lambda row: _is_open_set(row.value) or None)
-        """Under True, those whose end has not been reported."""
+        """Under True, the requests of node sets whose end has not been reported."""
         self.annotations_by_set = self.annotations.index(lambda row: row.id.partition("/")[0])
         self.nodes_by_app = self.nodes.index(lambda row: row.value.node.app)
         self.nodes_by_request = self.nodes.index(lambda row: request_key_of(row.value.node))
@@ -152,7 +152,7 @@ class State:
             lambda row: None if has_ended(row.value.node) else cluster_of(row.value.node.queue)
         )
         self.waiting_nodes = self.nodes.index(lambda row: _waiting_as(row.value.node))
-        """By queue and state, those that are pending, submitted or starting."""
+        """By queue and state, the nodes that are pending, submitted or starting."""
         self.nodes_by_job = self.nodes.index(lambda row: row.value.job or None)
         self.stale_nodes_by_group = self.nodes.index(lambda row: _group_if_stale(row.value))
 
@@ -166,9 +166,9 @@ class State:
             lambda row: _kinds_of_tombstone(row.value),
             lambda row: f"{row.value.emptied_at:020.3f}{row.id}",
         )
-        """Listed under "ended", or "forestalled" if they were released before they arrived."""
+        """Tombstones, under "ended", or "forestalled" if released before they arrived."""
         self.ordered_nodes = SortedIndex(self.nodes, _lists_of_node, age_of)
-        """Listed under "", their app and their request's key, and whether ended ones count."""
+        """Nodes by age, under (scope, include_ended). A scope is "", an app or a request key."""
         self.ordered_jobs = SortedIndex(
             self.jobs,
             lambda row: {
@@ -176,7 +176,7 @@ class State:
             },
             lambda row: f"{row.created:020}{row.id}",
         )
-        """Listed under "" and their app, and whether only unrecorded ones count."""
+        """Jobs by age, under (app or "", only_unrecorded)."""
         self.ordered_members = SortedIndex(
             self.members,
             lambda row: {(row.value.app, row.value.role), (row.value.app, 0)},
@@ -191,7 +191,7 @@ class State:
         return sorted({row.value.replica.address for row in self.replicas.rows.values()})
 
     def locate(self, key: str) -> tuple[Table[Any] | None, str]:
-        """The table that a key belongs to, if any, and its id there."""
+        """Returns the table that an etcd key belongs to, if any, and the row's id."""
         *folders, row_id = key.split("/", 2 if key.startswith("private/") else 1)
         return self.tables.get("/".join(folders) + "/"), row_id
 

@@ -15,7 +15,7 @@ from watchbill_server.store.consistency import ConsistencyCheck, Summary
 from watchbill_server.store.etcd.client import AccessDeniedError, Etcd
 from watchbill_server.store.group_commit import GroupCommit
 from watchbill_server.store.indexes.event_log import new_batch_id
-from watchbill_server.store.state import BARRIER_KEY, FIRST_MIRRORED_KEY, State
+from watchbill_server.store.state import BARRIER_KEY, FIRST_CACHED_KEY, State
 from watchbill_server.store.tables import Put, Txn, batches
 from watchbill_server.util.tasks import first_of, forever, ignore_outcome
 
@@ -40,7 +40,7 @@ class Store:
         self.watching = False
         self._prefix = prefix.encode()
         self._mirrored = {
-            "key": self._key(FIRST_MIRRORED_KEY),
+            "key": self._key(FIRST_CACHED_KEY),
             "range_end": self._prefix[:-1] + bytes([self._prefix[-1] + 1]),
         }
         self._ledger = ConsistencyCheck(self.state)
@@ -76,7 +76,7 @@ class Store:
             if error.reason is Reason.STORE_FULL:
                 await self.sync()
             raise
-        is_watched = any(put and key >= FIRST_MIRRORED_KEY for key, put in change.writes.items())
+        is_watched = any(put and key >= FIRST_CACHED_KEY for key, put in change.writes.items())
         await self._catch_up(reply.header.revision, on_its_way=reply.succeeded and is_watched)
         expected = change.expected.items()
         if not reply.succeeded and all(self._ledger.revision(key) == at for key, at in expected):

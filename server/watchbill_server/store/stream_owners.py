@@ -1,4 +1,4 @@
-"""Keys that say which replica holds a runner's or an owner's stream."""
+"""Records in etcd which replica serves each runner's or owner's open stream."""
 
 import contextlib
 import secrets
@@ -32,7 +32,7 @@ class StreamRegistry:
 
     @contextlib.contextmanager
     def hold(self, subject: str) -> Iterator[Txn]:
-        """Gives the change that records the hold. `tidy` removes it after the block."""
+        """Yields the Txn that records a stream. The key is removed after the block."""
         holders = self._store.state.holders
         row_id = f"{subject}/{secrets.token_hex(6)}"
         self._open.add(row_id)
