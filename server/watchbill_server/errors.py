@@ -1,4 +1,5 @@
 """The errors that the service reports."""
+# ruff: noqa: PIE796
 
 import enum
 
@@ -8,51 +9,59 @@ class StartupError(Exception):
 
 
 class Reason(enum.Enum):
-    """The machine-readable part of an error. Names are public; `api.status` gives each its code."""
+    """The machine-readable part of an error, with its gRPC status code. Names are public."""
 
-    INVALID_ARGUMENT = enum.auto()
-    LIMIT_EXCEEDED = enum.auto()
-    EXCEEDS_QUEUE = enum.auto()
-    UNKNOWN_QUEUE = enum.auto()
-    TOKEN_MISSING = enum.auto()
-    TOKEN_INVALID = enum.auto()
-    TOKEN_EXPIRED = enum.auto()
-    SCOPE_TOO_LOW = enum.auto()
-    WRONG_APP = enum.auto()
-    NODE_NOT_FOUND = enum.auto()
-    APP_NOT_FOUND = enum.auto()
-    TOKEN_NOT_FOUND = enum.auto()
-    JOB_NOT_FOUND = enum.auto()
-    NODE_SET_NOT_FOUND = enum.auto()
-    CLUSTER_NOT_FOUND = enum.auto()
-    SERVICE_NOT_FOUND = enum.auto()
-    REQUEST_ID_REUSED = enum.auto()
-    TOKEN_EXISTS = enum.auto()
-    NO_TEMPLATE = enum.auto()
-    NO_DASHBOARD = enum.auto()
-    NODE_FAILED = enum.auto()
-    NODE_RELEASED = enum.auto()
-    TEMPLATE_FAILED = enum.auto()
-    CURSOR_EXPIRED = enum.auto()
-    REQUEST_ENDED = enum.auto()
-    NODE_SET_NOT_RUNNING = enum.auto()
-    SCHEDULER_FAILED = enum.auto()
-    VERSION_TOO_OLD = enum.auto()
-    REQUEST_TIMED_OUT = enum.auto()
-    SESSION_EXPIRED = enum.auto()
-    DISPLACED = enum.auto()
-    RATE_LIMITED = enum.auto()
-    TOO_MANY_STREAMS = enum.auto()
-    STORE_FULL = enum.auto()
-    STORE_UNAVAILABLE = enum.auto()
-    REPLICA_STOPPING = enum.auto()
-    SESSION_MOVED = enum.auto()
-    RUNNER_UNREACHABLE = enum.auto()
-    DRIVER_UNAVAILABLE = enum.auto()
-    NO_DRIVER = enum.auto()
-    CLUSTER_IN_USE = enum.auto()
-    WATCH_BEHIND = enum.auto()
-    INTERNAL = enum.auto()
+    code: str
+
+    def __new__(cls, code: str) -> "Reason":
+        reason = object.__new__(cls)
+        # Distinct values, or reasons that share a code would be aliases of each other.
+        reason._value_, reason.code = len(cls.__members__), code
+        return reason
+
+    INVALID_ARGUMENT = "INVALID_ARGUMENT"
+    LIMIT_EXCEEDED = "INVALID_ARGUMENT"
+    EXCEEDS_QUEUE = "INVALID_ARGUMENT"
+    UNKNOWN_QUEUE = "INVALID_ARGUMENT"
+    TOKEN_MISSING = "UNAUTHENTICATED"
+    TOKEN_INVALID = "UNAUTHENTICATED"
+    TOKEN_EXPIRED = "UNAUTHENTICATED"
+    SCOPE_TOO_LOW = "PERMISSION_DENIED"
+    WRONG_APP = "PERMISSION_DENIED"
+    NODE_NOT_FOUND = "NOT_FOUND"
+    APP_NOT_FOUND = "NOT_FOUND"
+    TOKEN_NOT_FOUND = "NOT_FOUND"
+    JOB_NOT_FOUND = "NOT_FOUND"
+    NODE_SET_NOT_FOUND = "NOT_FOUND"
+    CLUSTER_NOT_FOUND = "NOT_FOUND"
+    SERVICE_NOT_FOUND = "NOT_FOUND"
+    REQUEST_ID_REUSED = "ALREADY_EXISTS"
+    TOKEN_EXISTS = "ALREADY_EXISTS"
+    NO_TEMPLATE = "FAILED_PRECONDITION"
+    NO_DASHBOARD = "FAILED_PRECONDITION"
+    NODE_FAILED = "FAILED_PRECONDITION"
+    NODE_RELEASED = "FAILED_PRECONDITION"
+    TEMPLATE_FAILED = "FAILED_PRECONDITION"
+    REQUEST_ENDED = "FAILED_PRECONDITION"
+    NODE_SET_NOT_RUNNING = "FAILED_PRECONDITION"
+    SCHEDULER_FAILED = "FAILED_PRECONDITION"
+    NO_DRIVER = "FAILED_PRECONDITION"
+    CLUSTER_IN_USE = "FAILED_PRECONDITION"
+    VERSION_TOO_OLD = "FAILED_PRECONDITION"
+    REQUEST_TIMED_OUT = "DEADLINE_EXCEEDED"
+    SESSION_EXPIRED = "DEADLINE_EXCEEDED"
+    CURSOR_EXPIRED = "OUT_OF_RANGE"
+    DISPLACED = "ABORTED"
+    RATE_LIMITED = "RESOURCE_EXHAUSTED"
+    TOO_MANY_STREAMS = "RESOURCE_EXHAUSTED"
+    STORE_FULL = "RESOURCE_EXHAUSTED"
+    STORE_UNAVAILABLE = "UNAVAILABLE"
+    REPLICA_STOPPING = "UNAVAILABLE"
+    SESSION_MOVED = "UNAVAILABLE"
+    RUNNER_UNREACHABLE = "UNAVAILABLE"
+    DRIVER_UNAVAILABLE = "UNAVAILABLE"
+    WATCH_BEHIND = "UNAVAILABLE"
+    INTERNAL = "INTERNAL"
 
 
 class ServiceError(Exception):

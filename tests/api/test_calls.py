@@ -6,7 +6,7 @@ import contextlib
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from watchbill_server.api.routing import needs, route
+from watchbill_server.api.routing import route
 from watchbill_server.errors import Reason, ServiceError
 
 FIRST = health_pb2.HealthCheckResponse(status="SERVING")
@@ -15,17 +15,11 @@ SECOND = health_pb2.HealthCheckResponse(status="NOT_SERVING")
 
 @contextlib.asynccontextmanager
 async def stream_from(handler):
-    class Handlers:
-        @needs(None)
-        async def watch(self, _, call):
-            async for message in handler(call):
-                yield message
-
-        check = list = watch
-
+    row = None, lambda _, call: handler(call)
+    rpcs = dict.fromkeys(["Check", "List", "Watch"], row)
     server = grpc.aio.server()
     service = health_pb2.DESCRIPTOR.services_by_name["Health"]
-    server.add_generic_rpc_handlers([route(service, [Handlers()], None)])
+    server.add_generic_rpc_handlers([route(service, rpcs, None)])
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()
     try:

@@ -31,7 +31,7 @@ def before_each_page(monkeypatch, fault):
 
 
 async def test_a_replica_starts_however_long_its_records_take_to_load(connection, monkeypatch):
-    monkeypatch.setattr(store_module, "_PATIENCE", 1)
+    monkeypatch.setattr(store_module, "_RETRY_TIMEOUT", 1)
     before_each_page(monkeypatch, lambda: asyncio.sleep(1.5))
     async with open_store(connection, "watchbill/") as store:
         assert "kept" in store.state.tokens.rows
@@ -41,7 +41,7 @@ async def test_records_that_cannot_be_loaded_fail_the_start_with_the_cause(conne
     async def refuse():
         raise StoreError(Reason.STORE_UNAVAILABLE, "the cause")
 
-    monkeypatch.setattr(store_module, "_PATIENCE", 0.1)
+    monkeypatch.setattr(store_module, "_RETRY_TIMEOUT", 0.1)
     before_each_page(monkeypatch, refuse)
     with pytest.raises(StoreError, match="the cause"):
         async with open_store(connection, "watchbill/"):

@@ -99,7 +99,7 @@ async def test_a_write_that_rests_on_a_stale_row_mends_it_at_once(etcd, monkeypa
 async def test_a_conflict_that_cannot_be_mended_ends_in_an_error(etcd, monkeypatch):
     async with lossy_store(etcd, monkeypatch, 600) as store:
         leaders = store.state.leaders
-        monkeypatch.setattr(store_module, "_PATIENCE", 0.3)
+        monkeypatch.setattr(store_module, "_RETRY_TIMEOUT", 0.3)
         monkeypatch.setattr(leaders, "store", lambda *_: None)
         put(etcd, "lost", "new")
         with pytest.raises(StoreError, match="behind etcd"):

@@ -9,12 +9,10 @@ from typing import Any
 from watchbill._shared.placeholders import placeholders_in
 from watchbill._shared.values import suggest
 from watchbill.v1 import app_pb2 as pb
-from watchbill.v1.admin_pb2 import SCOPE_ALLOCATE, SCOPE_LAUNCH, SCOPE_READ
 from watchbill_server import limits
 from watchbill_server.access.credentials import Caller
 from watchbill_server.api import paging, request_specs, validation
 from watchbill_server.api.calls import Call
-from watchbill_server.api.routing import needs
 from watchbill_server.controllers.apps import reconcile
 from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.membership import queries
@@ -44,7 +42,6 @@ class AppHandlers:
         self._feasibility = feasibility
         self._default_queue = default_queue
 
-    @needs(SCOPE_LAUNCH)
     async def apply_app(self, request: pb.ApplyAppRequest, call: Call[Any]) -> pb.ApplyAppResponse:
         state, name = self._state, validation.app(request.app.name, call.caller, field="app.name")
         request_id = validation.identifier("request_id", request.request_id) or uuid.uuid4().hex
@@ -60,7 +57,6 @@ class AppHandlers:
             app=self._shown(name, call.caller, app), changed=changed, plans=plans
         )
 
-    @needs(SCOPE_ALLOCATE)
     async def scale_app(self, request: pb.ScaleAppRequest, call: Call[Any]) -> pb.ScaleAppResponse:
         state, name = self._state, validation.app(request.app, call.caller)
         template = validation.name("template", request.template, optional=True)
@@ -75,7 +71,6 @@ class AppHandlers:
         await self._store.transact(lambda: app_updates.scale(state, name, template, count))
         return pb.ScaleAppResponse(app=self._shown(name, call.caller))
 
-    @needs(SCOPE_READ)
     async def wait_app(self, request: pb.WaitAppRequest, call: Call[Any]) -> pb.WaitAppResponse:
         state, name = self._state, validation.app(request.app, call.caller)
         await self._store.sync()
@@ -101,7 +96,6 @@ class AppHandlers:
         await self._operations.until_dropped_are_gone(name)
         return pb.WaitAppResponse(app=self._shown(name, call.caller))
 
-    @needs(SCOPE_READ)
     async def get_app(self, request: pb.GetAppRequest, call: Call[Any]) -> pb.GetAppResponse:
         app = validation.app(request.app, call.caller)
         await self._store.sync()
@@ -112,7 +106,6 @@ class AppHandlers:
             )
         return pb.GetAppResponse(app=self._shown(app, call.caller))
 
-    @needs(SCOPE_READ)
     async def list_apps(self, request: pb.ListAppsRequest, call: Call[Any]) -> pb.ListAppsResponse:
         await self._store.sync()
         apps, token = paging.page(
@@ -120,7 +113,6 @@ class AppHandlers:
         )
         return pb.ListAppsResponse(apps=apps, next_page_token=token)
 
-    @needs(SCOPE_LAUNCH)
     async def delete_app(
         self, request: pb.DeleteAppRequest, call: Call[Any]
     ) -> pb.DeleteAppResponse:

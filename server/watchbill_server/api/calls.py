@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import grpc
+from aiolimiter import AsyncLimiter
 from google.protobuf.message import DecodeError, Message
 
 from watchbill_server.access.credentials import ANYONE, Caller, identify
@@ -111,8 +112,7 @@ class Call(Generic[RequestT]):
 class _Account:
     """What one credential is using."""
 
-    allowance: float
-    refilled_at: float = field(default_factory=time.monotonic)
+    limiter: AsyncLimiter
     calls: set[Call[Any]] = field(default_factory=set)
 
 
@@ -126,8 +126,10 @@ class Calls:
         self._replica_lease = replica_lease
         self._limits = limits
         self._insecure = insecure
-        self._burst = limits.calls_per_second * BURST_SECONDS
-        self._accounts: dict[str, _Account] = defaultdict(lambda: _Account(self._burst))
+        burst = limits.calls_per_second * BURST_SECONDS
+        self._accounts = defaultdict[str, _Account](
+            lambda: _Account(AsyncLimiter(burst, BURST_SECONDS))
+        )
         self._refusal: ServiceError | None = None
 
     async def authenticate(self, call: Call[Any], *, job: bool) -> None:
@@ -153,10 +155,12 @@ class Calls:
     def check_features(self, request: Message) -> None:
         feature_gates.require_everywhere(self._store.state, request)
 
-    @contextlib.contextmanager
-    def open(self, call: Call[Any]) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def open(self, call: Call[Any]) -> AsyncIterator[None]:
+        """Counts the call against its credential's limits, or refuses it at once."""
         account = self._accounts[call.token]
-        self._charge(account, call.caller)
+        self._check_limits(account, call.caller)
+        await account.limiter.acquire()
         account.calls.add(call)
         try:
             yield
@@ -177,11 +181,9 @@ class Calls:
                     await changes.next(timeout=0.5)
                     self._review_accounts()
 
-    def _charge(self, account: _Account, caller: Caller) -> None:
-        rate, now = self._limits.calls_per_second, time.monotonic()
-        refill = (now - account.refilled_at) * rate
-        account.allowance, account.refilled_at = min(self._burst, account.allowance + refill), now
-        if account.allowance < 1:
+    def _check_limits(self, account: _Account, caller: Caller) -> None:
+        if not account.limiter.has_capacity():
+            rate = self._limits.calls_per_second
             raise ServiceError(
                 Reason.RATE_LIMITED,
                 f"Calls by {caller.name} are over the limit of {rate} a second. Slow down, "
@@ -193,13 +195,12 @@ class Calls:
                 f"Open streams and calls of {caller.name} are at the limit of "
                 f"{self._limits.streams}. Close some, or raise streams under [limits].",
             )
-        account.allowance -= 1
 
     def _review_accounts(self) -> None:
         now = time.time()
         for token, account in list(self._accounts.items()):
             if not account.calls:
-                if time.monotonic() - account.refilled_at > BURST_SECONDS:
+                if account.limiter.has_capacity(account.limiter.max_rate):
                     del self._accounts[token]
             elif token and not next(iter(account.calls)).caller.job_tag:
                 try:

@@ -8,11 +8,9 @@ from typing import Any
 
 from watchbill._event_kinds import KINDS, RESERVED_PREFIXES
 from watchbill.v1 import event_pb2 as pb
-from watchbill.v1.admin_pb2 import SCOPE_MEMBER, SCOPE_READ
 from watchbill_server import limits
 from watchbill_server.api import validation
 from watchbill_server.api.calls import Call
-from watchbill_server.api.routing import needs
 from watchbill_server.api.watches import Watches
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.events import reading
@@ -33,7 +31,6 @@ class EventHandlers:
         self._state = store.state
         self._watches = watches
 
-    @needs(SCOPE_READ)
     async def watch_events(
         self, request: pb.WatchEventsRequest, call: Call[Any]
     ) -> AsyncIterator[pb.WatchEventsResponse]:
@@ -63,7 +60,6 @@ class EventHandlers:
                 if request.no_follow:
                     return
 
-    @needs(SCOPE_MEMBER)
     async def publish_event(
         self, request: pb.PublishEventRequest, call: Call[Any]
     ) -> pb.PublishEventResponse:

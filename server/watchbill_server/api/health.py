@@ -11,12 +11,10 @@ from grpc_health.v1 import health_pb2 as pb
 from watchbill_server import limits
 from watchbill_server.api import validation
 from watchbill_server.api.calls import Call
-from watchbill_server.api.routing import NO_CREDENTIAL, needs
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.store.notifier import ChangeNotifier
 from watchbill_server.store.replica_lease import ReplicaLease
 
-SERVICE: Any = pb.DESCRIPTOR.services_by_name["Health"]
 _Answer = pb.HealthCheckResponse
 
 
@@ -34,7 +32,6 @@ class HealthHandlers:
         self._most_watches = most_watches
         self._watches = 0
 
-    @needs(NO_CREDENTIAL)
     async def check(self, request: pb.HealthCheckRequest, call: Call[Any]) -> _Answer:
         if request.service not in self._services:
             raise ServiceError(
@@ -43,13 +40,11 @@ class HealthHandlers:
             )
         return self._answer(request.service)
 
-    @needs(NO_CREDENTIAL)
     async def list(self, _: Any, call: Call[Any]) -> Any:
         """Routed only where grpcio's protos have it."""
         statuses = {name: self._answer(name) for name in self._services}
         return pb.HealthListResponse(statuses=statuses)  # type: ignore[attr-defined]
 
-    @needs(NO_CREDENTIAL)
     async def watch(
         self, request: pb.HealthCheckRequest, call: Call[Any]
     ) -> AsyncIterator[_Answer]:

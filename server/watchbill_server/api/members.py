@@ -6,11 +6,9 @@ from itertools import zip_longest
 
 from watchbill.v1 import cluster_pb2 as pb
 from watchbill.v1 import member_pb2
-from watchbill.v1.admin_pb2 import SCOPE_MEMBER, SCOPE_READ
 from watchbill.v1.member_pb2 import Member
 from watchbill_server.api import paging, validation
 from watchbill_server.api.calls import Call
-from watchbill_server.api.routing import needs
 from watchbill_server.api.watches import Reading, Watches
 from watchbill_server.membership import queries
 from watchbill_server.membership.sessions import SessionOptions, Sessions
@@ -34,7 +32,6 @@ class MemberHandlers:
         self._sessions = sessions
         self._watches = watches
 
-    @needs(SCOPE_MEMBER)
     async def register(self, call: Call[pb.RegisterRequest]) -> None:
         async with contextlib.aclosing(call.messages()) as messages:
             first = await anext(messages, None)
@@ -66,7 +63,6 @@ class MemberHandlers:
                         case _ if connected:
                             await call.post(answer.SerializeToString())
 
-    @needs(SCOPE_READ)
     async def get_supervisors(
         self, request: pb.GetSupervisorsRequest, call: Call[pb.GetSupervisorsRequest]
     ) -> pb.GetSupervisorsResponse:
@@ -80,7 +76,6 @@ class MemberHandlers:
             stale=queries.is_stale(self._state, app, _SUPERVISORS),
         )
 
-    @needs(SCOPE_READ)
     def watch_supervisors(
         self, request: pb.WatchSupervisorsRequest, call: Call[pb.WatchSupervisorsRequest]
     ) -> AsyncIterator[bytes]:
@@ -99,7 +94,6 @@ class MemberHandlers:
         topics = queries.topics(state, app, _SUPERVISORS)
         return self._watches.share((app, request.include_starting), topics, read)
 
-    @needs(SCOPE_READ)
     async def list_members(
         self, request: pb.ListMembersRequest, call: Call[pb.ListMembersRequest]
     ) -> pb.ListMembersResponse:
@@ -118,7 +112,6 @@ class MemberHandlers:
             stale=queries.is_stale(state, app, roles),
         )
 
-    @needs(SCOPE_READ)
     async def watch_members(
         self, request: pb.WatchMembersRequest, call: Call[pb.WatchMembersRequest]
     ) -> AsyncIterator[pb.WatchMembersResponse]:

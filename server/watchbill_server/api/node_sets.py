@@ -5,14 +5,12 @@ from collections.abc import AsyncIterator
 from typing import Any, Protocol
 
 from watchbill.v1 import node_set_pb2 as pb
-from watchbill.v1.admin_pb2 import SCOPE_ALLOCATE, SCOPE_LAUNCH, SCOPE_READ
 from watchbill.v1.app_pb2 import Template
 from watchbill_server import limits
 from watchbill_server.access.credentials import Caller
 from watchbill_server.api import paging, request_specs, validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.relay import Relay, may_relay
-from watchbill_server.api.routing import needs
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import node_sets, requests
 from watchbill_server.model.annotations import annotate, annotations_of
@@ -36,7 +34,6 @@ class NodeSetHandlers:
         self._commands = further
         self._relay = relay
 
-    @needs(SCOPE_ALLOCATE)
     async def create_node_set(
         self, request: pb.CreateNodeSetRequest, call: Call[Any]
     ) -> pb.CreateNodeSetResponse:
@@ -44,14 +41,12 @@ class NodeSetHandlers:
         await self._operations.request(spec)
         return pb.CreateNodeSetResponse(node_set=self._shown(spec.key, call.caller))
 
-    @needs(SCOPE_READ)
     async def get_node_set(
         self, request: pb.GetNodeSetRequest, call: Call[Any]
     ) -> pb.GetNodeSetResponse:
         key = await self._key(request, call.caller)
         return pb.GetNodeSetResponse(node_set=self._shown(key, call.caller))
 
-    @needs(SCOPE_READ)
     async def list_node_sets(
         self, request: pb.ListNodeSetsRequest, call: Call[Any]
     ) -> pb.ListNodeSetsResponse:
@@ -65,7 +60,6 @@ class NodeSetHandlers:
         )
         return pb.ListNodeSetsResponse(node_sets=shown, next_page_token=token)
 
-    @needs(SCOPE_READ)
     async def wait_node_set(
         self, request: pb.WaitNodeSetRequest, call: Call[Any]
     ) -> pb.WaitNodeSetResponse:
@@ -73,7 +67,6 @@ class NodeSetHandlers:
         await self._operations.until_set(key, complete=request.until_complete)
         return pb.WaitNodeSetResponse(node_set=self._shown(key, call.caller))
 
-    @needs(SCOPE_LAUNCH)
     async def run_command(
         self, request: pb.RunCommandRequest, call: Call[Any]
     ) -> AsyncIterator[pb.RunCommandResponse]:
@@ -106,7 +99,6 @@ class NodeSetHandlers:
             async for piece in output:
                 yield piece
 
-    @needs(SCOPE_ALLOCATE)
     async def annotate_node_set(
         self, request: pb.AnnotateNodeSetRequest, call: Call[Any]
     ) -> pb.AnnotateNodeSetResponse:
@@ -119,7 +111,6 @@ class NodeSetHandlers:
         await self._store.transact_all(lambda: annotate(state, set_id, request.annotations))
         return pb.AnnotateNodeSetResponse(node_set=self._shown(key, call.caller, with_nodes=False))
 
-    @needs(SCOPE_ALLOCATE)
     async def free_node_set(
         self, request: pb.FreeNodeSetRequest, call: Call[Any]
     ) -> pb.FreeNodeSetResponse:

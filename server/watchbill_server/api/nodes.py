@@ -5,12 +5,10 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from typing import Any, Protocol
 
 from watchbill.v1 import cluster_pb2 as pb
-from watchbill.v1.admin_pb2 import SCOPE_READ
 from watchbill_server.access.credentials import Caller
 from watchbill_server.api import paging, validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.relay import Relay, may_relay
-from watchbill_server.api.routing import needs
 from watchbill_server.api.watches import Watches
 from watchbill_server.model import node_state
 from watchbill_server.model.nodes import find_node
@@ -48,12 +46,10 @@ class NodeHandlers:
         self._logs = node_logs
         self._relay = relay
 
-    @needs(SCOPE_READ)
     async def get_node(self, request: pb.GetNodeRequest, call: Call[Any]) -> pb.GetNodeResponse:
         record = await named_node(self._store, request, call.caller)
         return pb.GetNodeResponse(node=node_state.to_public(record))
 
-    @needs(SCOPE_READ)
     async def list_nodes(
         self, request: pb.ListNodesRequest, call: Call[Any]
     ) -> pb.ListNodesResponse:
@@ -66,7 +62,6 @@ class NodeHandlers:
         )
         return pb.ListNodesResponse(nodes=nodes, next_page_token=token)
 
-    @needs(SCOPE_READ)
     async def watch_nodes(
         self, request: pb.WatchNodesRequest, call: Call[Any]
     ) -> AsyncIterator[pb.WatchNodesResponse]:
@@ -103,7 +98,6 @@ class NodeHandlers:
                         stale=stale,
                     )
 
-    @needs(SCOPE_READ)
     async def stream_logs(
         self, request: pb.StreamLogsRequest, call: Call[Any]
     ) -> AsyncIterator[pb.StreamLogsResponse]:

@@ -8,11 +8,10 @@ from google.protobuf.message import Message
 
 from watchbill._shared.values import suggest
 from watchbill.v1 import resource_pb2 as pb
-from watchbill.v1.admin_pb2 import SCOPE_ALLOCATE, SCOPE_LAUNCH, SCOPE_READ
+from watchbill.v1.admin_pb2 import SCOPE_LAUNCH
 from watchbill_server.api import paging, request_specs, validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.relay import Relay, may_relay
-from watchbill_server.api.routing import needs
 from watchbill_server.drivers import DriverError, Host
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import leadership, node_state, queues, requests
@@ -40,7 +39,6 @@ class ResourceHandlers:
         self._replica = replica
         self._default_queue = default_queue
 
-    @needs(SCOPE_READ)
     async def list_clusters(
         self, request: pb.ListClustersRequest, _: Call[Any]
     ) -> pb.ListClustersResponse:
@@ -49,13 +47,11 @@ class ResourceHandlers:
         clusters, token = paging.page(request, names, str, self._cluster)
         return pb.ListClustersResponse(clusters=clusters, next_page_token=token)
 
-    @needs(SCOPE_READ)
     async def get_cluster(
         self, request: pb.GetClusterRequest, _: Call[Any]
     ) -> pb.GetClusterResponse:
         return pb.GetClusterResponse(cluster=self._cluster(await self._named(request.cluster)))
 
-    @needs(SCOPE_READ)
     async def list_queues(
         self, request: pb.ListQueuesRequest, _: Call[Any]
     ) -> pb.ListQueuesResponse:
@@ -66,14 +62,12 @@ class ResourceHandlers:
         shown, token = paging.page(request, every, lambda queue: queue.name, lambda queue: queue)
         return pb.ListQueuesResponse(queues=shown, next_page_token=token)
 
-    @needs(SCOPE_READ)
     async def get_queue(self, request: pb.GetQueueRequest, _: Call[Any]) -> pb.GetQueueResponse:
         await self._store.sync()
         name = queues.choose_queue(self._state, request.queue.strip(), self._default_queue)
         [queue] = [one for one in self._cluster(cluster_of(name)).queues if one.name == name]
         return pb.GetQueueResponse(queue=queue)
 
-    @needs(SCOPE_READ)
     async def list_hosts(
         self, request: pb.ListHostsRequest, call: Call[Any]
     ) -> pb.ListHostsResponse:
@@ -93,7 +87,6 @@ class ResourceHandlers:
         )
         return pb.ListHostsResponse(hosts=hosts, next_page_token=token)
 
-    @needs(SCOPE_ALLOCATE)
     async def check_request(
         self, request: pb.CheckRequestRequest, call: Call[Any]
     ) -> pb.CheckRequestResponse:

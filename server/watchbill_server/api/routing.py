@@ -1,11 +1,10 @@
-"""Binds handlers to the RPCs in a service's descriptor, behind one gate that none can skip."""
+"""Binds each RPC to its handler, behind one interceptor that checks credentials and limits."""
 
 import asyncio
 import contextlib
 import logging
-import re
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
 
 import grpc
 from google.protobuf import message_factory
@@ -19,32 +18,22 @@ from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.telemetry import metrics
 
 log = logging.getLogger(__name__)
-HandlerT = TypeVar("HandlerT", bound=Callable[..., Any])
 
 A_JOB = SCOPE_UNSPECIFIED
 """In place of a scope: the caller must be a job."""
 NO_CREDENTIAL = None
 """In place of a scope: for health checks alone. Such calls count against no token."""
-_SCOPES: dict[Callable[..., Any], Scope.ValueType | None] = {}
+RpcTable = Mapping[str, tuple[Scope.ValueType | None, Callable[..., Any]]]
+"""The scope that each RPC needs, and its handler, by the RPC's name.
 
-
-def needs(scope: Scope.ValueType | None) -> Callable[[HandlerT], HandlerT]:
-    """Every handler has this.
-
-    One with a single request takes it and the Call, and returns or yields its responses.
-    It may yield one that many callers share as bytes.
-    One with a stream of requests takes the Call alone, and reads and sends through that.
-    """
-
-    def mark(handler: HandlerT) -> HandlerT:
-        _SCOPES[handler] = scope
-        return handler
-
-    return mark
+A handler of a single request takes it and the Call, and returns or yields its responses.
+It may yield bytes, for a response that many callers share.
+A handler of a request stream takes the Call alone, and reads and sends through that.
+"""
 
 
 def route(
-    service: ServiceDescriptor, handlers: Sequence[object], calls: Calls, name: str = ""
+    service: ServiceDescriptor, rpcs: RpcTable, calls: Calls, name: str = ""
 ) -> grpc.GenericRpcHandler:
     methods = {}
     for method in service.methods:
@@ -54,51 +43,46 @@ def route(
             kind = grpc.unary_stream_rpc_method_handler
         else:
             kind = grpc.unary_unary_rpc_method_handler
-        methods[method.name] = kind(_gated(method, _handler_of(method, handlers), calls))
+        methods[method.name] = kind(_intercepted(method, rpcs, calls))
     return grpc.method_handlers_generic_handler(name or service.full_name, methods)
 
 
-def answer_directly(request: Message, handlers: Sequence[object], call: Call[Any]) -> Any:
-    """What the request's handler returns, for a call that came over HTTP and has been admitted."""
+def call_handler(request: Message, rpcs: RpcTable, call: Call[Any]) -> Any:
+    """Checks the scope and calls a request's handler, for an authenticated HTTP call."""
     name = request.DESCRIPTOR.name.removesuffix("Request")
     services: Any = request.DESCRIPTOR.file.services_by_name.values()
     [method] = [one.methods_by_name[name] for one in services if name in one.methods_by_name]
-    handler = _handler_of(method, handlers)
-    call.caller.require(_SCOPES[handler.__func__] or SCOPE_ADMIN, name)
+    scope, handler = rpcs[name]
+    call.caller.require(scope or SCOPE_ADMIN, name)
     call.path = _path_of(method)
     return handler(request, call)
-
-
-def _handler_of(method: MethodDescriptor, handlers: Sequence[object]) -> Any:
-    attribute = re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower()
-    [handler] = [getattr(one, attribute) for one in handlers if hasattr(one, attribute)]
-    return handler
 
 
 def _path_of(method: MethodDescriptor) -> str:
     return f"/{method.containing_service.full_name}/{method.name}"
 
 
-def _gated(
-    method: MethodDescriptor, handler: Any, calls: Calls
+def _intercepted(
+    method: MethodDescriptor, rpcs: RpcTable, calls: Calls
 ) -> Callable[[Any, Any], Awaitable[bytes | None]]:
+    """Wraps a handler with authentication, limits, metrics and the translation of errors."""
     request_type = message_factory.GetMessageClass(method.input_type)
     path = _path_of(method)
-    scope = _SCOPES[handler.__func__]
+    scope, handler = rpcs[method.name]
     # A newer runner may say more than is known here, and so may health checks and reflection.
     check = calls.check_features if path.startswith("/watchbill.v1.") else None
 
     async def run(call: Call[Any], data: bytes) -> bytes | None:
         if scope is None:
-            return await answer(call, data)
+            return await handle(call, data)
         await calls.authenticate(call, job=scope == A_JOB)
         if scope == A_JOB and not call.caller.job_tag:
             raise ServiceError(Reason.SCOPE_TOO_LOW, "Only a job's own runner may call this.")
         call.caller.require(scope, method.name)
-        with calls.open(call):
-            return await answer(call, data)
+        async with calls.open(call):
+            return await handle(call, data)
 
-    async def answer(call: Call[Any], data: bytes) -> bytes | None:
+    async def handle(call: Call[Any], data: bytes) -> bytes | None:
         if method.client_streaming:
             await handler(call)
         elif method.server_streaming:
@@ -110,7 +94,7 @@ def _gated(
             return bytes((await handler(call.parse(data), call)).SerializeToString())
         return None
 
-    async def gate(data: Any, context: Any) -> bytes | None:
+    async def interceptor(data: Any, context: Any) -> bytes | None:
         call = Call(context, path, request_type, check)
         metrics.CALLS.labels(method.name).inc()
         try:
@@ -136,4 +120,4 @@ def _gated(
             await abort(context, error)
         return None
 
-    return gate
+    return interceptor

@@ -3,7 +3,6 @@
 from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill_server.api import validation
 from watchbill_server.api.calls import Call
-from watchbill_server.api.routing import A_JOB, needs
 from watchbill_server.runners.sessions import RunnerSessions
 from watchbill_server.store.replica_lease import ReplicaLease
 
@@ -13,7 +12,6 @@ class RunnerHandlers:
         self._runners = runners
         self._replica_lease = replica_lease
 
-    @needs(A_JOB)
     async def attach(self, call: Call[pb.AttachRequest]) -> None:
         self._replica_lease.require_healthy()
         messages = call.messages()

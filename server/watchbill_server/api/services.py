@@ -1,23 +1,27 @@
 """Every gRPC service of a replica, with the parts that stand behind them."""
 
 import asyncio
+from typing import Any
 
 import grpc
+from grpc_health.v1 import health_pb2
+from grpc_reflection.v1alpha import reflection_pb2
 
 from watchbill.runner.v1 import runner_pb2
 from watchbill.v1 import admin_pb2, app_pb2, cluster_pb2, event_pb2, node_set_pb2, resource_pb2
-from watchbill_server.api import health
 from watchbill_server.api.admin import AdminHandlers, Identity
 from watchbill_server.api.apps import AppHandlers
 from watchbill_server.api.calls import Calls
 from watchbill_server.api.events import EventHandlers
+from watchbill_server.api.health import HealthHandlers
+from watchbill_server.api.jobs import JobHandlers
 from watchbill_server.api.members import MemberHandlers
 from watchbill_server.api.node_sets import NodeSetHandlers
 from watchbill_server.api.nodes import NodeHandlers
-from watchbill_server.api.reflection import reflection_routes
+from watchbill_server.api.reflection import ReflectionHandlers
 from watchbill_server.api.relay import Relay
 from watchbill_server.api.resources import ResourceHandlers
-from watchbill_server.api.routing import route
+from watchbill_server.api.routing import A_JOB, NO_CREDENTIAL, RpcTable, route
 from watchbill_server.api.runners import RunnerHandlers
 from watchbill_server.api.watches import Watches
 from watchbill_server.api.workers import WorkerHandlers
@@ -41,6 +45,8 @@ _PUBLIC = [
 ]
 _NAMES = [service.full_name for service in _PUBLIC]
 _RUNNER = runner_pb2.DESCRIPTOR.services_by_name["RunnerService"]
+_HEALTH: Any = health_pb2.DESCRIPTOR.services_by_name["Health"]
+_REFLECTION: Any = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
 
 
 class Services:
@@ -57,35 +63,84 @@ class Services:
         self.calls = Calls(store, replica_lease, settings.limits, insecure=not security.credentials)
         self._sessions = Sessions(store, replica_lease)
         self._registry = StreamRegistry(store, replica_lease)
-        self._health = health.HealthHandlers(
-            _NAMES, replica_lease, store.state.notifier, settings.limits.streams
-        )
         self.watches = watches = Watches(store, replica_lease)
         default_queue, relay = settings.default_queue.strip(), Relay(security.dial)
         operations = NodeOperations(store, feasibility, default_queue)
-        runners = RunnerSessions(
+        streams = RunnerSessions(
             store, self._registry, start, replica_lease.id, settings.stop_grace
         )
-        self.handlers = (
-            MemberHandlers(store, self._sessions, watches),
-            WorkerHandlers(store, operations, self._registry),
-            NodeHandlers(store, watches, Logs(store, runners), relay),
-            NodeSetHandlers(store, operations, Execs(store.state, runners), relay),
-            ResourceHandlers(store, feasibility, relay, replica_lease.id, default_queue),
-            AppHandlers(store, operations, feasibility, default_queue),
-            EventHandlers(store, watches),
-            AdminHandlers(store, watches, identity),
-            RunnerHandlers(runners, replica_lease),
+        members = MemberHandlers(store, self._sessions, watches)
+        workers = WorkerHandlers(store, operations, self._registry)
+        nodes = NodeHandlers(store, watches, Logs(store, streams), relay)
+        sets = NodeSetHandlers(store, operations, Execs(store.state, streams), relay)
+        resources = ResourceHandlers(store, feasibility, relay, replica_lease.id, default_queue)
+        apps = AppHandlers(store, operations, feasibility, default_queue)
+        events = EventHandlers(store, watches)
+        admin, jobs = AdminHandlers(store, watches, identity), JobHandlers(store)
+        runners = RunnerHandlers(streams, replica_lease)
+        health = HealthHandlers(
+            _NAMES, replica_lease, store.state.notifier, settings.limits.streams
         )
+        reflection = ReflectionHandlers([*_NAMES, _HEALTH.full_name, _REFLECTION.full_name])
+        self.rpcs: RpcTable = {
+            "Register": (admin_pb2.SCOPE_MEMBER, members.register),
+            "GetSupervisors": (admin_pb2.SCOPE_READ, members.get_supervisors),
+            "WatchSupervisors": (admin_pb2.SCOPE_READ, members.watch_supervisors),
+            "ListMembers": (admin_pb2.SCOPE_READ, members.list_members),
+            "WatchMembers": (admin_pb2.SCOPE_READ, members.watch_members),
+            "RequestWorker": (admin_pb2.SCOPE_ALLOCATE, workers.request_worker),
+            "RequestWorkers": (admin_pb2.SCOPE_ALLOCATE, workers.request_workers),
+            "ReleaseWorker": (admin_pb2.SCOPE_ALLOCATE, workers.release_worker),
+            "ReconstructWorker": (admin_pb2.SCOPE_ALLOCATE, workers.reconstruct_worker),
+            "HoldNodes": (admin_pb2.SCOPE_ALLOCATE, workers.hold_nodes),
+            "GetNode": (admin_pb2.SCOPE_READ, nodes.get_node),
+            "ListNodes": (admin_pb2.SCOPE_READ, nodes.list_nodes),
+            "WatchNodes": (admin_pb2.SCOPE_READ, nodes.watch_nodes),
+            "StreamLogs": (admin_pb2.SCOPE_READ, nodes.stream_logs),
+            "CreateNodeSet": (admin_pb2.SCOPE_ALLOCATE, sets.create_node_set),
+            "GetNodeSet": (admin_pb2.SCOPE_READ, sets.get_node_set),
+            "ListNodeSets": (admin_pb2.SCOPE_READ, sets.list_node_sets),
+            "WaitNodeSet": (admin_pb2.SCOPE_READ, sets.wait_node_set),
+            "RunCommand": (admin_pb2.SCOPE_LAUNCH, sets.run_command),
+            "AnnotateNodeSet": (admin_pb2.SCOPE_ALLOCATE, sets.annotate_node_set),
+            "FreeNodeSet": (admin_pb2.SCOPE_ALLOCATE, sets.free_node_set),
+            "ListClusters": (admin_pb2.SCOPE_READ, resources.list_clusters),
+            "GetCluster": (admin_pb2.SCOPE_READ, resources.get_cluster),
+            "ListQueues": (admin_pb2.SCOPE_READ, resources.list_queues),
+            "GetQueue": (admin_pb2.SCOPE_READ, resources.get_queue),
+            "ListHosts": (admin_pb2.SCOPE_READ, resources.list_hosts),
+            "CheckRequest": (admin_pb2.SCOPE_ALLOCATE, resources.check_request),
+            "ApplyApp": (admin_pb2.SCOPE_LAUNCH, apps.apply_app),
+            "ScaleApp": (admin_pb2.SCOPE_ALLOCATE, apps.scale_app),
+            "WaitApp": (admin_pb2.SCOPE_READ, apps.wait_app),
+            "GetApp": (admin_pb2.SCOPE_READ, apps.get_app),
+            "ListApps": (admin_pb2.SCOPE_READ, apps.list_apps),
+            "DeleteApp": (admin_pb2.SCOPE_LAUNCH, apps.delete_app),
+            "WatchEvents": (admin_pb2.SCOPE_READ, events.watch_events),
+            "PublishEvent": (admin_pb2.SCOPE_MEMBER, events.publish_event),
+            "GetStatus": (admin_pb2.SCOPE_READ, admin.get_status),
+            "CreateToken": (admin_pb2.SCOPE_ADMIN, admin.create_token),
+            "ListTokens": (admin_pb2.SCOPE_ADMIN, admin.list_tokens),
+            "RevokeToken": (admin_pb2.SCOPE_ADMIN, admin.revoke_token),
+            "CreateDashboardLink": (admin_pb2.SCOPE_READ, admin.create_dashboard_link),
+            "ListJobs": (admin_pb2.SCOPE_ADMIN, jobs.list_jobs),
+            "CancelJob": (admin_pb2.SCOPE_ADMIN, jobs.cancel_job),
+            "ForgetJobs": (admin_pb2.SCOPE_ADMIN, jobs.forget_jobs),
+            "Attach": (A_JOB, runners.attach),
+            "Check": (NO_CREDENTIAL, health.check),
+            "List": (NO_CREDENTIAL, health.list),
+            "Watch": (NO_CREDENTIAL, health.watch),
+            "ServerReflectionInfo": (admin_pb2.SCOPE_READ, reflection.server_reflection_info),
+        }
 
     def attach_to(self, server: grpc.aio.Server) -> None:
-        server.add_generic_rpc_handlers(
-            [
-                *(route(service, self.handlers, self.calls) for service in (*_PUBLIC, _RUNNER)),
-                *reflection_routes([*_NAMES, health.SERVICE.full_name], self.calls),
-                route(health.SERVICE, [self._health], self.calls),
-            ]
-        )
+        """Raises KeyError for an RPC that has no row in the table."""
+        routes = [
+            route(one, self.rpcs, self.calls) for one in (*_PUBLIC, _RUNNER, _HEALTH, _REFLECTION)
+        ]
+        # The two versions of the reflection protocol differ in name alone.
+        v1 = route(_REFLECTION, self.rpcs, self.calls, "grpc.reflection.v1.ServerReflection")
+        server.add_generic_rpc_handlers([*routes, v1])
 
     async def run(self) -> None:
         async with running(self.calls.supervise(), self._sessions.tidy(), self._registry.tidy()):

@@ -5,12 +5,10 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from watchbill.v1 import cluster_pb2 as pb
-from watchbill.v1.admin_pb2 import SCOPE_ALLOCATE
 from watchbill_server.api import validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.nodes import named_node
 from watchbill_server.api.request_specs import checked_spec, in_brief
-from watchbill_server.api.routing import needs
 from watchbill_server.model import node_state
 from watchbill_server.operations.nodes import NodeOperations
 from watchbill_server.store.state import request_key
@@ -24,7 +22,6 @@ class WorkerHandlers:
         self._operations = operations
         self._registry = registry
 
-    @needs(SCOPE_ALLOCATE)
     async def request_worker(
         self, request: pb.RequestWorkerRequest, call: Call[Any]
     ) -> pb.RequestWorkerResponse:
@@ -32,7 +29,6 @@ class WorkerHandlers:
         ready = await self._operations.until_ready(record.node.id)
         return pb.RequestWorkerResponse(node=node_state.to_public(ready))
 
-    @needs(SCOPE_ALLOCATE)
     async def request_workers(
         self, request: pb.RequestWorkersRequest, call: Call[Any]
     ) -> pb.RequestWorkersResponse:
@@ -40,7 +36,6 @@ class WorkerHandlers:
         records = await self._operations.request(spec)
         return pb.RequestWorkersResponse(request_id=spec.request_id, nodes=in_brief(records))
 
-    @needs(SCOPE_ALLOCATE)
     async def release_worker(
         self, request: pb.ReleaseWorkerRequest, call: Call[Any]
     ) -> pb.ReleaseWorkerResponse:
@@ -60,7 +55,6 @@ class WorkerHandlers:
             await self._operations.until_ended(ids)
         return pb.ReleaseWorkerResponse(nodes=in_brief(filter(None, map(state.nodes.get, ids))))
 
-    @needs(SCOPE_ALLOCATE)
     async def reconstruct_worker(
         self, request: pb.ReconstructWorkerRequest, call: Call[Any]
     ) -> pb.ReconstructWorkerResponse:
@@ -72,7 +66,6 @@ class WorkerHandlers:
         ready = await self._operations.reconstruct(record, request.incarnation, request.whole_set)
         return pb.ReconstructWorkerResponse(node=node_state.to_public(ready))
 
-    @needs(SCOPE_ALLOCATE)
     async def hold_nodes(
         self, request: pb.HoldNodesRequest, call: Call[Any]
     ) -> AsyncIterator[pb.HoldNodesResponse]:

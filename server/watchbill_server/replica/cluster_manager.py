@@ -1,34 +1,35 @@
 """The clusters in a replica's config: their drivers, published settings and reconcilers."""
 
 import asyncio
-import base64
 import contextlib
 import logging
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from typing import cast
 
 from watchbill._shared.addresses import parse_address
 from watchbill.runner.v1.runner_pb2 import Ticket
-from watchbill_server.access.credentials import cluster_secret, job_token
+from watchbill_server.access.credentials import cluster_secret
 from watchbill_server.config import Config
 from watchbill_server.controllers.cluster import warm_pool
 from watchbill_server.controllers.cluster.controller import ClusterController
 from watchbill_server.controllers.cluster.plan import PlanConfig
-from watchbill_server.drivers import DriverError, RefusedError, Site
+from watchbill_server.drivers import Driver, DriverError, RefusedError, Site
 from watchbill_server.errors import StartupError
 from watchbill_server.model import clusters, leadership, tags
 from watchbill_server.model.requests import job_of
 from watchbill_server.records.records_pb2 import Ability
 from watchbill_server.replica.candidacy import Candidacy
+from watchbill_server.replica.timed_driver import TimedDriver
+from watchbill_server.runners import tickets
 from watchbill_server.scheduling import leaderless
 from watchbill_server.scheduling.feasibility import FeasibilityChecker
 from watchbill_server.store.election import Leadership, run_as_leader
 from watchbill_server.store.replica_lease import ReplicaLease, process_space
-from watchbill_server.store.state import is_slot
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Txn
-from watchbill_server.telemetry import metrics
 from watchbill_server.util.files import private_folder
 from watchbill_server.util.tasks import forever, running
 
@@ -38,9 +39,6 @@ _SLOTS_END_WITHIN = 10.0
 _CHECK_MACHINE_EVERY = 2.0
 _FOREIGN_JOBS_A_SECOND = 10
 """Another installation's jobs may change all the time, so a long list is stored less often."""
-
-_SLOT_PATIENCE = 600
-"""Seconds that an unused warm slot outlasts the service."""
 
 
 class ClusterManager:
@@ -74,8 +72,6 @@ class ClusterManager:
             )
             for name, cluster in config.clusters.items()
         }
-        for name, driver in self._drivers.items():
-            metrics.time_scheduler(name, driver)
         self.feasibility = FeasibilityChecker(store.state, self._drivers)
         self.records = {
             name: clusters.describe(
@@ -160,7 +156,7 @@ class ClusterManager:
                 await forever("cluster settings", step)
 
     async def _drive(self, name: str, replica_lease: ReplicaLease) -> None:
-        driver, settings = self._drivers[name], self._config.settings
+        driver, settings = cast(Driver, TimedDriver(self._drivers[name])), self._config.settings
         candidacy = self._candidacies[name]
         rules = PlanConfig(
             cluster=name,
@@ -174,7 +170,7 @@ class ClusterManager:
 
         async def reconcile(term: Leadership) -> None:
             log.info("This replica drives the cluster %s.", name)
-            ticket = self._ticket_maker(host_bound=driver.host_bound)
+            ticket = partial(tickets.issue, self._store.state, self._ticket, driver.host_bound)
             listing = forever(f"foreign jobs of {name}", lambda: self._list_foreign(name))
             async with running(listing):
                 await ClusterController(
@@ -207,17 +203,3 @@ class ClusterManager:
             clusters.set_foreign_jobs(record, self._store.state.installation, seen)
         rest = len(record.foreign_jobs) / _FOREIGN_JOBS_A_SECOND
         await asyncio.sleep(max(driver.foreign_poll_interval, rest))
-
-    def _ticket_maker(self, *, host_bound: bool) -> Callable[[str], str]:
-        def make(tag: str) -> str:
-            state = self._store.state
-            ticket = Ticket(credential=job_token(state, tag))
-            ticket.MergeFrom(self._ticket)
-            ticket.servers.extend(set(state.replica_addresses()) - set(ticket.servers))
-            if not host_bound:
-                ticket.ClearField("client_file")
-            if is_slot(state.jobs[tag]):
-                ticket.give_up_unassigned.FromSeconds(_SLOT_PATIENCE)
-            return base64.b64encode(ticket.SerializeToString()).decode()
-
-        return make

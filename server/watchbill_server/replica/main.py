@@ -6,9 +6,7 @@ import functools
 import gc
 import logging
 import os
-import secrets
 import socket
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -19,18 +17,17 @@ import grpc
 from watchbill._shared.addresses import Address
 from watchbill.runner.v1.runner_pb2 import Ticket
 from watchbill.v1.admin_pb2 import Replica
-from watchbill_server.access.certificates import KeyPair, new_authority
+from watchbill_server.access.certificates import KeyPair
 from watchbill_server.api.admin import Identity
 from watchbill_server.api.services import Services
 from watchbill_server.config import Config
 from watchbill_server.controllers.manager import run_controllers
-from watchbill_server.controllers.request_expiry import begin_epoch
-from watchbill_server.membership.registrations import void_sessions
 from watchbill_server.model.tags import random_id
-from watchbill_server.records.records_pb2 import Installation, ReplicaRecord
+from watchbill_server.records.records_pb2 import ReplicaRecord
 from watchbill_server.replica import listener
 from watchbill_server.replica.client_file import ClientFile
 from watchbill_server.replica.cluster_manager import ClusterManager
+from watchbill_server.replica.installation import prepare_installation
 from watchbill_server.replica.node_log import NodeTransitionLogger
 from watchbill_server.store import feature_gates
 from watchbill_server.store.connect import admits_anyone, open_store
@@ -39,10 +36,8 @@ from watchbill_server.store.etcd.compaction import keep_room, make_room
 from watchbill_server.store.etcd.embedded import embedded_etcd
 from watchbill_server.store.etcd.external import outside_connection
 from watchbill_server.store.replica_lease import ReplicaLease
-from watchbill_server.store.state import ONLY, State
+from watchbill_server.store.state import State
 from watchbill_server.store.state_folder.takeover import own_state_folder
-from watchbill_server.store.store import Store
-from watchbill_server.store.tables import Txn
 from watchbill_server.util.files import exposures, keep_state_folder
 from watchbill_server.util.tasks import running
 from watchbill_server.web.port import open_port
@@ -105,7 +100,7 @@ async def run_replica(options: Options) -> None:
             await stack.enter_async_context(running(keep_room(store.etcd, embedded.quota)))
         elif await admits_anyone(connection, settings.etcd.prefix):
             warnings.append(_OPEN_ETCD)
-        await _prepare_installation(store, after_restore=options.after_restore)
+        await prepare_installation(store, after_restore=options.after_restore)
 
         installation = store.state.installation
         security = security or listener.own_security(
@@ -184,34 +179,6 @@ async def run_replica(options: Options) -> None:
                 await asyncio.Future()
             finally:
                 await cluster_manager.end_warm_slots(replica_lease)
-
-
-async def _prepare_installation(store: Store, *, after_restore: bool) -> None:
-    state = store.state
-
-    def first_installation() -> Txn | None:
-        if ONLY in state.installations.rows:
-            return None
-        installation_id = random_id(10)
-        authority = new_authority(installation_id)
-        installation = Installation(
-            id=installation_id,
-            epoch=random_id(4),
-            ca_certificate=authority.certificate,
-            ca_key=authority.key,
-            signing_key=secrets.token_bytes(32),
-        )
-        return Txn().put(state.installations, ONLY, installation)
-
-    await store.transact(first_installation)
-    if after_restore:
-        epoch = random_id(4)
-        await store.transact_all(lambda: void_sessions(state))
-        await store.transact_all(lambda: begin_epoch(state, epoch, time.time()))
-        log.warning(
-            "A new epoch has begun. Jobs that the snapshot does not know are left running: "
-            "see `watchbill jobs --unrecorded`."
-        )
 
 
 def _bind(server: grpc.aio.Server, listen: Address, security: listener.Security) -> int:

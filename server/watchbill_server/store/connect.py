@@ -25,7 +25,7 @@ async def open_store(connection: Connection, prefix: str) -> AsyncIterator[Store
         if stored is not None:
             _check_format(stored, prefix)
         await store.load()
-        async with running(store.mirror()):
+        async with running(store.run_watch()):
             if stored is None:
                 mark = Txn({FORMAT_KEY: 0}, {FORMAT_KEY: Put(str(FORMAT).encode())})
                 if not await store.commit(mark):

@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from watchbill.runner.process import processes
 from watchbill_server.errors import Reason, StoreError
 from watchbill_server.records.records_pb2 import Ability, ReplicaRecord
 from watchbill_server.store.store import Store
@@ -38,7 +39,8 @@ class ReplicaLease:
         self._confirmed_at = -math.inf
         self._arrivals: Counter[int] = Counter()
         record.process_space = process_space()
-        record.process_start = _process_start(os.getpid())
+        if process := processes.find(os.getpid()):
+            record.process_start = process.started
 
     @property
     def healthy(self) -> bool:
@@ -136,9 +138,10 @@ class ReplicaLease:
         replicas = self._store.state.replicas
         change = Txn()
         for row in replicas.rows.values():
-            visible = row.value.process_space == self._record.process_space
-            if visible and _process_start(row.value.replica.pid) != row.value.process_start:
-                change.include(self._removal(row.id))
+            if row.value.process_space == self._record.process_space:
+                found = processes.find(row.value.replica.pid)
+                if not found or found.is_dead or found.started != row.value.process_start:
+                    change.include(self._removal(row.id))
         if self.id not in replicas.rows:
             change.put(replicas, self.id, self._record, self.lease)
         return change
@@ -163,12 +166,3 @@ def process_space() -> str:
     """Equal for processes that can see and signal the same processes."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return f"{boot}/{os.readlink('/proc/self/ns/pid')}/{os.getuid()}"
-
-
-def _process_start(pid: int) -> int:
-    """In clock ticks since boot, which no change of the date moves. 0 if it is not running."""
-    try:
-        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except (FileNotFoundError, ProcessLookupError):
-        return 0
-    return 0 if state == b"Z" else int(fields[18])

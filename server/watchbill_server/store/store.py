@@ -1,4 +1,4 @@
-"""Keeps a State current from one etcd watch, and commits changes to it."""
+"""Commits transactions to etcd, and keeps the cache (State) in step with them."""
 
 import asyncio
 import contextlib
@@ -11,10 +11,10 @@ from aetcd import rpc
 
 from watchbill_server.errors import Reason, StoreError
 from watchbill_server.records.records_pb2 import EventBatch
-from watchbill_server.store.consistency import ConsistencyCheck, Summary
 from watchbill_server.store.etcd.client import AccessDeniedError, Etcd
 from watchbill_server.store.group_commit import GroupCommit
 from watchbill_server.store.indexes.event_log import new_batch_id
+from watchbill_server.store.reflector import PROGRESS, Reflector
 from watchbill_server.store.state import BARRIER_KEY, FIRST_CACHED_KEY, State
 from watchbill_server.store.tables import Put, Txn, batches
 from watchbill_server.util.tasks import first_of, forever, ignore_outcome
@@ -22,53 +22,48 @@ from watchbill_server.util.tasks import first_of, forever, ignore_outcome
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_PATIENCE = 4.0
+_RETRY_TIMEOUT = 4.0
 """Seconds of retrying, which is enough for etcd to elect a new leader."""
-_LIST_PAGE = 2000
-_LIST_TIMEOUT = 30.0
 _CHECK_EVERY = 5.0
 _CHECK_SHARE = 0.01
 """The most of etcd's time that a replica's checks take, however large the store."""
-_PROGRESS = "progress"
-_DOUBT = "doubt"
+_CHECK_NOW = "check now"
 
 
 class Store:
     def __init__(self, etcd: Etcd, prefix: str) -> None:
         self.etcd = etcd
         self.state = State()
-        self.watching = False
-        self._prefix = prefix.encode()
-        self._mirrored = {
-            "key": self._key(FIRST_CACHED_KEY),
-            "range_end": self._prefix[:-1] + bytes([self._prefix[-1] + 1]),
-        }
-        self._ledger = ConsistencyCheck(self.state)
+        self._reflector = Reflector(etcd, self.state, prefix)
         self._just_loaded = False
         self._next_sync: asyncio.Task[None] | None = None
         self._syncing = asyncio.Lock()
         self._shared = GroupCommit(self.commit)
 
+    @property
+    def watching(self) -> bool:
+        return self._reflector.watching
+
     async def load(self) -> None:
-        """The first list. Only failures are timed, since many records take long to read."""
-        await _with_retries(self._list, time.monotonic() + _PATIENCE)
+        """Fills the cache for the first time. A slow list does not time out; a failing one does."""
+        await _with_retries(self._reflector.list_all)
         self._just_loaded = True
 
-    async def mirror(self) -> None:
-        """Watches what was loaded. Any break lists again, which covers compaction and a restore."""
+    async def run_watch(self) -> None:
+        """Keeps the cache current. Lists again after any break, such as compaction or a restore."""
         await forever(
             "etcd watch", lambda: first_of(self._list_and_watch(), self.etcd.until_moved())
         )
 
     async def sync(self) -> None:
-        """Returns once the state shows every write that was acknowledged before this call."""
+        """Waits until the cache shows every write that was acknowledged before this call."""
         if self._next_sync is None:
-            self._next_sync = asyncio.create_task(self._sync(time.monotonic() + _PATIENCE))
+            self._next_sync = asyncio.create_task(self._sync(time.monotonic() + _RETRY_TIMEOUT))
             self._next_sync.add_done_callback(ignore_outcome)
         await asyncio.shield(self._next_sync)
 
     async def commit(self, change: Txn) -> bool:
-        """False if something that the change rests on has changed. The state then shows what."""
+        """Commits once. Returns False on a conflict; either way the cache then shows the result."""
         try:
             reply = await self.etcd.transact(self._transaction(change))
         except StoreError as error:
@@ -77,20 +72,22 @@ class Store:
                 await self.sync()
             raise
         is_watched = any(put and key >= FIRST_CACHED_KEY for key, put in change.writes.items())
-        await self._catch_up(reply.header.revision, on_its_way=reply.succeeded and is_watched)
+        await self._catch_up(reply.header.revision, is_own_write=reply.succeeded and is_watched)
         expected = change.expected.items()
-        if not reply.succeeded and all(self._ledger.revision(key) == at for key, at in expected):
+        if not reply.succeeded and all(
+            self._reflector.consistency.revision(key) == at for key, at in expected
+        ):
             # Deciding again would give the same change, unless a key came and went meanwhile.
-            self.state.notifier.publish(_DOUBT)
+            self.state.notifier.publish(_CHECK_NOW)
             raise _behind()
         return bool(reply.succeeded)
 
     async def transact(self, decide: Callable[[], Txn | None], *, shared: bool = False) -> None:
-        """Commits what `decide` makes of the state, deciding again after a conflict or a fault.
+        """Commits the Txn that `decide` builds, calling it again after a conflict or a fault.
 
         A write of unknown outcome may have happened, so `decide` must recognise its own work.
-        `shared` is for writes that come in crowds. Only the first try shares a transaction, so
-        that nobody is held up twice by another's conflict.
+        `shared` allows a group commit, for the first try only, so that no caller is held up twice
+        by another's conflict.
         """
 
         async def attempt() -> None:
@@ -100,7 +97,7 @@ class Store:
                 if await commit(change):
                     return
 
-        await _with_retries(attempt, time.monotonic() + _PATIENCE)
+        await _with_retries(attempt)
 
     async def transact_all(self, decide: Callable[[], Iterable[Txn]]) -> None:
         """Like `transact`, for more than fits one transaction. Ends once nothing is left to do."""
@@ -111,113 +108,44 @@ class Store:
                     if not await self.commit(batch):
                         break
 
-        await _with_retries(attempt, time.monotonic() + _PATIENCE)
+        await _with_retries(attempt)
 
     async def read(self, key: str) -> bytes | None:
         """Reads a key that no table holds."""
-        reply = await _with_retries(
-            lambda: self.etcd.range(key=self._key(key)), time.monotonic() + _PATIENCE
-        )
+        reply = await _with_retries(lambda: self.etcd.range(key=self._reflector.key(key)))
         return bytes(reply.kvs[0].value) if reply.kvs else None
 
     async def _list_and_watch(self) -> None:
         try:
             if not self._just_loaded:
-                await self._list()
+                await self._reflector.list_all()
             self._just_loaded = False
-            await first_of(self._watch(), self._until_it_differs())
+            await first_of(self._reflector.watch(), self._until_inconsistent())
         finally:
-            self.watching = False
+            self._reflector.watching = False
 
-    async def _watch(self) -> None:
-        watch = self.etcd.watch(**self._mirrored, start_revision=self.state.revision + 1)
-        async with contextlib.aclosing(watch) as replies:
-            async for reply in replies:
-                self.watching = True
-                # No await comes between a reply's events, so readers see whole transactions.
-                for event in reply.events:
-                    self._apply(event.kv, deleted=event.type == rpc.Event.DELETE)
-                    self.state.revision = event.kv.mod_revision
-                self.state.notifier.publish(_PROGRESS)
+    async def _until_inconsistent(self) -> None:
+        """Compares the cache with etcd now and then, and returns once they differ.
 
-    async def _until_it_differs(self) -> None:
-        """Some releases of etcd leave events out of a watch, with no sign of it."""
+        Some releases of etcd leave events out of a watch, with no sign of it.
+        """
         pause = _CHECK_EVERY
-        with self.state.notifier.subscribe(_DOUBT) as doubts:
+        with self.state.notifier.subscribe(_CHECK_NOW) as requests:
             while True:
-                await doubts.next(timeout=pause)
+                await requests.next(timeout=pause)
                 with contextlib.suppress(StoreError):
-                    if await self._latest_revision() == self._ledger.checked:
+                    if await self._latest_revision() == self._reflector.consistency.checked:
                         continue
                     await self.sync()
                     began = time.monotonic()
-                    if not await self._equals_etcd():
+                    if not await self._reflector.equals_etcd():
                         log.warning("etcd's watch has left out a change. Listing all keys again.")
                         return
                     pause = max(_CHECK_EVERY, (time.monotonic() - began) / _CHECK_SHARE)
 
-    async def _equals_etcd(self) -> bool:
-        revision, ours = self.state.revision, self._ledger.summary()
-        # The reply's count is of the whole range, before its filter.
-        reply = await self.etcd.range(
-            _LIST_TIMEOUT,
-            **self._mirrored,
-            revision=revision,
-            min_mod_revision=self._ledger.checked + 1,
-            keys_only=True,
-        )
-        written = {self._name(pair.key): pair.mod_revision for pair in reply.kvs}
-        if ours != Summary(reply.count, written):
-            return False
-        self._ledger.confirm(revision)
-        return True
-
     async def _latest_revision(self) -> int:
-        reply = await self.etcd.range(key=self._key(BARRIER_KEY), count_only=True)
+        reply = await self.etcd.range(key=self._reflector.key(BARRIER_KEY), count_only=True)
         return int(reply.header.revision)
-
-    async def _list(self) -> None:
-        found: list[Any] = []
-        request: dict[str, Any] = {**self._mirrored, "limit": _LIST_PAGE}
-        while True:
-            page = await self.etcd.range(_LIST_TIMEOUT, **request)
-            request.setdefault("revision", page.header.revision)
-            found += page.kvs
-            if not page.more:
-                break
-            request["key"] = found[-1].key + b"\0"
-        if rewound := request["revision"] < self.state.revision:
-            log.warning(
-                "etcd has gone back in time, as after a restore. "
-                "Stop every replica, and start the first with --after-restore."
-            )
-        present = {self._name(pair.key): pair.mod_revision for pair in found}
-        for table in self.state.tables.values():
-            for row_id in [*table.rows, *table.malformed]:
-                if table.prefix + row_id not in present:
-                    table.remove(row_id)
-        # Nothing else runs meanwhile, so applying every row again could outlast the lease.
-        for pair in found:
-            if rewound or not self._holds(pair):
-                self._apply(pair, deleted=False)
-        self.state.revision = request["revision"]
-        self._ledger.restart(self.state.revision, present.items())
-
-    def _holds(self, pair: Any) -> bool:
-        table, row_id = self.state.locate(self._name(pair.key))
-        return bool(table and table.revision(row_id) == pair.mod_revision)
-
-    def _apply(self, pair: Any, *, deleted: bool) -> None:
-        key = self._name(pair.key)
-        table, row_id = self.state.locate(key)
-        if deleted:
-            self._ledger.note_delete(key)
-            if table:
-                table.remove(row_id)
-        else:
-            self._ledger.note_put(key, pair.mod_revision)
-            if table:
-                table.store(row_id, pair.value, pair.create_revision, pair.mod_revision, pair.lease)
 
     async def _sync(self, deadline: float) -> None:
         async def attempt() -> None:
@@ -228,27 +156,31 @@ class Store:
             self._next_sync = None
             await _with_retries(attempt, deadline)
 
-    async def _catch_up(self, revision: int, *, on_its_way: bool = False) -> None:
-        """Prompting for a revision that is `on_its_way` would only add to a busy watch's load."""
+    async def _catch_up(self, revision: int, *, is_own_write: bool = False) -> None:
+        """Waits until the cache reaches `revision`.
+
+        If our own write made that revision, the watch will deliver it. Otherwise this writes the
+        barrier key to force an event.
+        """
 
         def arrived() -> bool:
             return self.watching and self.state.revision >= revision
 
-        if not on_its_way:
-            if await self.state.notifier.until(arrived, _PROGRESS, timeout=0.03):
+        if not is_own_write:
+            if await self.state.notifier.until(arrived, PROGRESS, timeout=0.03):
                 return
             if self.watching:
-                await self._prompt_watch()
-        if not await self.state.notifier.until(arrived, _PROGRESS, timeout=_PATIENCE):
+                await self._write_barrier()
+        if not await self.state.notifier.until(arrived, PROGRESS, timeout=_RETRY_TIMEOUT):
             if self.watching:
                 self.etcd.move_on()
             raise _behind()
 
-    async def _prompt_watch(self) -> None:
-        """On a shared etcd, the latest revision may belong to a key that we do not watch.
+    async def _write_barrier(self) -> None:
+        """Writes the barrier key, so that the watch has a later revision to deliver.
 
-        A write of our own gives the watch something later to deliver. Progress notices from etcd
-        before 3.5.13 can overtake events, so they would prove nothing.
+        On a shared etcd, the latest revision may belong to a key that we do not watch. Progress
+        notices from etcd before 3.5.13 can overtake events, so they would prove nothing.
         """
         try:
             await self.etcd.transact(self._transaction(Txn(writes={BARRIER_KEY: Put(b"")})))
@@ -262,7 +194,9 @@ class Store:
     def _transaction(self, change: Txn) -> Any:
         request = rpc.TxnRequest()
         for key, revision in change.expected.items():
-            request.compare.add(key=self._key(key), target=rpc.Compare.MOD, mod_revision=revision)
+            request.compare.add(
+                key=self._reflector.key(key), target=rpc.Compare.MOD, mod_revision=revision
+            )
         writes = change.writes
         if change.events:
             batch = EventBatch(time=time.time(), events=change.events)
@@ -271,18 +205,15 @@ class Store:
         for key, put in writes.items():
             if put:
                 request.success.add(
-                    request_put={"key": self._key(key), "value": put.data, "lease": put.lease}
+                    request_put={
+                        "key": self._reflector.key(key),
+                        "value": put.data,
+                        "lease": put.lease,
+                    }
                 )
             else:
-                request.success.add(request_delete_range={"key": self._key(key)})
+                request.success.add(request_delete_range={"key": self._reflector.key(key)})
         return request
-
-    # Outsiders' keys may hold any bytes, and Latin-1 maps each to one character and back.
-    def _key(self, name: str) -> bytes:
-        return self._prefix + name.encode("latin-1")
-
-    def _name(self, key: bytes) -> str:
-        return key[len(self._prefix) :].decode("latin-1")
 
 
 def _behind() -> StoreError:
@@ -291,7 +222,8 @@ def _behind() -> StoreError:
     )
 
 
-async def _with_retries(attempt: Callable[[], Awaitable[T]], deadline: float) -> T:
+async def _with_retries(attempt: Callable[[], Awaitable[T]], deadline: float = 0) -> T:
+    deadline = deadline or time.monotonic() + _RETRY_TIMEOUT
     refusals = 0
     while True:
         try:

@@ -1,9 +1,11 @@
 """The two forms of the service's log."""
 
-import json
 import logging
 import shlex
 from datetime import datetime, timezone
+from typing import Any
+
+from pythonjsonlogger.json import JsonFormatter
 
 _IDS = ("app", "node_id", "request_id", "job_id")
 """What a line may be about. Each is given to `logging` in `extra`."""
@@ -26,18 +28,13 @@ class _Text(logging.Formatter):
         return " ".join([super().formatMessage(record), *ids])
 
 
-class _Json(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
+class _Json(JsonFormatter):
+    def add_fields(self, line: dict[str, Any], record: logging.LogRecord, extra: Any) -> None:
         time = datetime.fromtimestamp(record.created, timezone.utc)
-        line = {
-            "time": time.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
-            "level": record.levelname.lower(),
-            "message": record.getMessage(),
-            **_ids(record),
-        }
+        line["time"] = time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        line.update(level=record.levelname.lower(), message=record.getMessage(), **_ids(record))
         if record.exc_info:
-            line["traceback"] = self.formatException(record.exc_info)
-        return json.dumps(line)
+            line["traceback"] = extra["exc_info"]
 
 
 def _ids(record: logging.LogRecord) -> dict[str, str]:

@@ -4,9 +4,6 @@ No label takes its value from a caller, so the number of series is bounded by th
 """
 
 import contextlib
-import functools
-import time
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 import prometheus_client
@@ -41,7 +38,7 @@ TIME_TO_READY = Histogram(
     buckets=(0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600, 14400),
     registry=REGISTRY,
 )
-_SCHEDULER = Histogram(
+SCHEDULER_DURATION = Histogram(
     "watchbill_scheduler_duration_seconds",
     "Calls to a cluster's scheduler.",
     ["cluster", "operation", "outcome"],
@@ -61,26 +58,3 @@ _ETCD_TIMERS = {"RangeRequest": _ETCD.labels("read"), "TxnRequest": _ETCD.labels
 def timing_etcd(request: object) -> contextlib.AbstractContextManager[Any]:
     timer = _ETCD_TIMERS.get(type(request).__name__)
     return timer.time() if timer else contextlib.nullcontext()
-
-
-def time_scheduler(cluster: str, driver: object) -> None:
-    """Wraps the driver's methods in place, so that neither it nor its callers know of metrics."""
-    for operation in ("submit", "observe", "cancel"):
-        setattr(driver, operation, _timed(getattr(driver, operation), cluster, operation))
-
-
-def _timed(call: Callable[..., Awaitable[Any]], *labels: str) -> Callable[..., Awaitable[Any]]:
-    succeeded, failed = (_SCHEDULER.labels(*labels, outcome) for outcome in ("ok", "error"))
-
-    @functools.wraps(call)
-    async def timed(*arguments: Any, **options: Any) -> Any:
-        began = time.monotonic()
-        try:
-            answer = await call(*arguments, **options)
-        except Exception:
-            failed.observe(time.monotonic() - began)
-            raise
-        succeeded.observe(time.monotonic() - began)
-        return answer
-
-    return timed

@@ -16,7 +16,7 @@ from watchbill_server.access.credentials import Caller
 from watchbill_server.api import validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.error_codes import CODES
-from watchbill_server.api.routing import answer_directly
+from watchbill_server.api.routing import call_handler
 from watchbill_server.api.services import Services
 from watchbill_server.errors import ServiceError
 
@@ -59,7 +59,7 @@ class HttpCall:
 
     def ask(self, request: Message) -> Any:
         """Has an RPC's handler answer, as it would for this caller over gRPC."""
-        return answer_directly(request, self.services.handlers, self.call)
+        return call_handler(request, self.services.rpcs, self.call)
 
 
 def guarded(
@@ -72,7 +72,7 @@ def guarded(
         try:
             await services.calls.authenticate(call, job=False)
             call.caller.require(SCOPE_READ, request.scope["path"])
-            with services.calls.open(call):
+            async with services.calls.open(call):
                 _check_names(request, parameters)
                 return await answer(HttpCall(request, call, services))
         except asyncio.CancelledError:

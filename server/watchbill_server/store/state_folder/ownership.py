@@ -20,8 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-import psutil
-
+from watchbill.runner.process import processes
 from watchbill_server.errors import StartupError
 from watchbill_server.store.replica_lease import process_space
 from watchbill_server.util.files import why_unwritable
@@ -157,10 +156,8 @@ class Ownership:
     def _may_run_here(self, last: Owner) -> bool:
         if last.process_space != self.owner.process_space or last.pid == self.owner.pid:
             return False
-        try:
-            return bool(psutil.Process(last.pid).status() != psutil.STATUS_ZOMBIE)
-        except psutil.NoSuchProcess:
-            return False
+        process = processes.find(last.pid)
+        return process is not None and not process.is_dead
 
     async def _wait_out(self, last: Owner) -> None:
         """Returns once `last` has renewed nothing for so long that it has stopped acting."""

@@ -1,0 +1,22 @@
+"""Issues each job's ticket, which tells its runner where the service is and proves who calls."""
+
+import base64
+
+from watchbill.runner.v1.runner_pb2 import Ticket
+from watchbill_server.access.credentials import job_token
+from watchbill_server.store.state import State, is_slot
+
+_UNUSED_SLOT_TIMEOUT = 600
+"""Seconds that an unused warm slot outlasts the service."""
+
+
+def issue(state: State, shared: Ticket, host_bound: bool, tag: str) -> str:
+    """Returns a job's ticket in base64: `shared`, the job's credential, and the other replicas."""
+    ticket = Ticket(credential=job_token(state, tag))
+    ticket.MergeFrom(shared)
+    ticket.servers.extend(set(state.replica_addresses()) - set(ticket.servers))
+    if not host_bound:
+        ticket.ClearField("client_file")
+    if is_slot(state.jobs[tag]):
+        ticket.give_up_unassigned.FromSeconds(_UNUSED_SLOT_TIMEOUT)
+    return base64.b64encode(ticket.SerializeToString()).decode()
