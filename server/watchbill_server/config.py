@@ -1,4 +1,4 @@
-"""The server's settings, from `serve --config`."""
+"""Defines and loads the server's settings, from `serve --config`."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -89,7 +89,7 @@ class WarmSettings(Table):
 
 
 class QueueSettings(Table):
-    """What every queue takes. Its driver adds keys of its own."""
+    """The settings that every queue takes. Its driver adds keys of its own."""
 
     max_cpu: Amount | None = None
     max_memory: Memory | None = None
@@ -156,7 +156,7 @@ class Config:
     folder: Path
 
     def path(self, written: Path) -> Path:
-        """A relative path in the file is relative to the file."""
+        """Resolves a path from the config file against that file's folder."""
         return self.folder / written.expanduser()
 
     def read(self, written: Path, key: str) -> bytes:
@@ -173,7 +173,7 @@ _DEFAULT_CLUSTERS = {"local": {"driver": "local", "queues": {"default": _DEFAULT
 
 
 def load_config(path: Path | None) -> Config:
-    """Raises ValueError that names each wrong key."""
+    """Reads and validates the config file. Raises ValueError that names each wrong key."""
     settings = check_table(Settings, read_toml(path) if path else {})
     is_named = "clusters" in settings.model_fields_set
     tables: Mapping[str, dict[str, Any]] = settings.clusters if is_named else _DEFAULT_CLUSTERS
@@ -198,7 +198,7 @@ def _usable_drivers() -> Iterator[type[Driver]]:
 def _refuse_misplaced_keys(
     name: str, table: dict[str, Any], driver_name: str, driver: type[Driver]
 ) -> None:
-    """For keys that exist, but not here, the nearest spelling would be no help."""
+    """Rejects keys that belong in another table, where a spelling hint would be no help."""
     queue_keys = {*QueueSettings.model_fields, *driver.QueueOptions.model_fields}
     places = [(f"clusters.{name}", table, {*driver.Options.model_fields, "driver", "queues"})]
     if isinstance(queues := table.get("queues"), dict):

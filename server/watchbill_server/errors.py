@@ -5,7 +5,7 @@ import enum
 
 
 class StartupError(Exception):
-    """Why `serve` cannot start, with the cure."""
+    """Stops `serve` from starting. The message gives the cause and a hint."""
 
 
 class Reason(enum.Enum):
@@ -65,7 +65,7 @@ class Reason(enum.Enum):
 
 
 class ServiceError(Exception):
-    """Ends a call. The message gives the cause and the cure, and holds no secret."""
+    """Ends a call. The message gives the cause and a hint, and holds no secret."""
 
     def __init__(self, reason: Reason, message: str, node_id: str = "") -> None:
         super().__init__(message)

@@ -102,7 +102,7 @@ def test_each_etcd_is_told_its_own_faults():
 )
 def test_what_became_of_the_job_gives_the_cause(state, reason, words, around, cause):
     node = decode(Node, node_pb2.Node(reason=reason, message=words, scheduler_reason=words))
-    usual = diagnosis.Surroundings("hpc/projects", ["login:7400"], has_hosts=True)
+    usual = diagnosis.QueueContext("hpc/projects", ["login:7400"], has_hosts=True)
     finding = diagnosis.of_job(
         dataclasses.replace(node, state=NodeState(state)), usual._replace(**around)
     )

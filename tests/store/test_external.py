@@ -11,7 +11,7 @@ from tests.store.starting import etcd_table, refusal
 from tests.support import SLEEP
 from watchbill_server.config import load_config
 from watchbill_server.errors import StartupError
-from watchbill_server.store.etcd.external import outside_connection
+from watchbill_server.store.etcd.external import external_connection
 
 
 def test_an_open_etcd_is_used_with_a_warning(own_etcd, own_service):
@@ -111,4 +111,4 @@ def test_bad_settings_are_refused_before_any_call(tmp_path, url, keys, message):
     trustme.CA().private_key_pem.write_to_path(tmp_path / "other-key.pem")
     (tmp_path / "config.toml").write_text(etcd_table(**keys))
     with pytest.raises(StartupError, match=message):
-        outside_connection([url], load_config(tmp_path / "config.toml"))
+        external_connection([url], load_config(tmp_path / "config.toml"))

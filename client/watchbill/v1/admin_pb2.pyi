@@ -149,7 +149,7 @@ class StoreStatus(google.protobuf.message.Message):
     SIZE_BYTES_FIELD_NUMBER: builtins.int
     FORMAT_FIELD_NUMBER: builtins.int
     healthy: builtins.bool
-    """Whether the replica is in touch with it."""
+    """Whether the replica is connected to it."""
     embedded: builtins.bool
     """Whether the replica runs it as its own child."""
     version: builtins.str
@@ -243,7 +243,7 @@ class ClusterStatus(google.protobuf.message.Message):
     driver: builtins.str
     """Its driver."""
     replica: builtins.str
-    """The replica that drives it. Empty while none does."""
+    """The replica that leads it. Empty while none does."""
     job_count: builtins.int
     """How many jobs it has."""
     enforces_cpu: builtins.bool

@@ -112,7 +112,7 @@ class AdminServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ForgetJobs(self, request, context):
-        """Drops the records of the jobs in a cluster that no replica drives any more. It cancels none.
+        """Drops the records of the jobs in a cluster that no replica leads any more. It cancels none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -69,7 +69,7 @@ class AdminServiceStub:
         watchbill.v1.admin_pb2.ForgetJobsRequest,
         watchbill.v1.admin_pb2.ForgetJobsResponse,
     ]
-    """Drops the records of the jobs in a cluster that no replica drives any more. It cancels none."""
+    """Drops the records of the jobs in a cluster that no replica leads any more. It cancels none."""
 
 class AdminServiceAsyncStub:
     """Looks after the service itself."""
@@ -122,7 +122,7 @@ class AdminServiceAsyncStub:
         watchbill.v1.admin_pb2.ForgetJobsRequest,
         watchbill.v1.admin_pb2.ForgetJobsResponse,
     ]
-    """Drops the records of the jobs in a cluster that no replica drives any more. It cancels none."""
+    """Drops the records of the jobs in a cluster that no replica leads any more. It cancels none."""
 
 class AdminServiceServicer(metaclass=abc.ABCMeta):
     """Looks after the service itself."""
@@ -191,6 +191,6 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         request: watchbill.v1.admin_pb2.ForgetJobsRequest,
         context: _ServicerContext,
     ) -> typing.Union[watchbill.v1.admin_pb2.ForgetJobsResponse, collections.abc.Awaitable[watchbill.v1.admin_pb2.ForgetJobsResponse]]:
-        """Drops the records of the jobs in a cluster that no replica drives any more. It cancels none."""
+        """Drops the records of the jobs in a cluster that no replica leads any more. It cancels none."""
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

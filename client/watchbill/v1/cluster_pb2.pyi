@@ -925,7 +925,7 @@ global___HoldNodesRequest = HoldNodesRequest
 
 @typing.final
 class HoldNodesResponse(google.protobuf.message.Message):
-    """Sent once, when the owner's presence is recorded."""
+    """Sent once, when the owner's stream is recorded."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

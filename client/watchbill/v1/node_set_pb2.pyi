@@ -401,7 +401,7 @@ class RunCommandResponse(google.protobuf.message.Message):
     exit_code: builtins.int
     """The exit status, or 128 plus the signal that ended it."""
     error: builtins.str
-    """Why there is no exit status, as when the rank's runner went out of touch."""
+    """Why there is no exit status, as when the rank's runner disconnected."""
     def __init__(
         self,
         *,

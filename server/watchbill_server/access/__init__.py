@@ -1,1 +1,1 @@
-"""Who may call: tokens, signed credentials and certificates."""
+"""Authenticates callers, with tokens, signed credentials and certificates."""

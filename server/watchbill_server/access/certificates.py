@@ -1,4 +1,4 @@
-"""The installation's certificate authority, and the server certificates that it signs."""
+"""Creates the installation's certificate authority, and signs server certificates with it."""
 
 import datetime
 import ipaddress
@@ -16,7 +16,7 @@ _CLOCK_SKEW = datetime.timedelta(days=1)
 
 
 class KeyPair(NamedTuple):
-    """Both parts are PEM."""
+    """A private key and its certificate, both in PEM."""
 
     key: bytes
     certificate: bytes

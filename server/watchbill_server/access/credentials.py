@@ -1,4 +1,4 @@
-"""What a bearer token opens.
+"""Resolves a bearer token to a caller and its scope, and signs jobs' and nodes' credentials.
 
 Users' tokens are random, and stored as hashes. Those of jobs and nodes are signed and not stored:
 a node's ends with its incarnation, or with its app's secret. A job's only ever opens that job,
@@ -100,7 +100,7 @@ def identify(state: State, token: str, now: float) -> Caller:
 
 
 def signed_in(state: State, secret: str, now: float) -> Caller | None:
-    """Who stands behind a dashboard link or a sign-in, while that is good."""
+    """Returns the caller behind a dashboard link or a sign-in, while that is valid."""
     record = state.sign_ins.get(token_hash(secret))
     if record is None or has_lapsed(state, record, now):
         return None

@@ -1,6 +1,6 @@
 """Makes links to the dashboard, and trades each for a sign-in, once.
 
-Another account can take a loopback port when its replica has stopped, and hear what a browser
+Another account can take a loopback port when its replica has stopped, and read what a browser
 sends there. So a secret that travels over plain HTTP ends with the replica that holds the port.
 """
 
@@ -13,7 +13,7 @@ from watchbill_server import limits
 from watchbill_server.access.credentials import SIGN_IN, has_lapsed, signed_in, token_hash
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.records.records_pb2 import ReplicaRecord, SignInRecord
-from watchbill_server.store.replica_lease import out_of_touch
+from watchbill_server.store.replica_lease import disconnected_error
 from watchbill_server.store.state import State
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Txn
@@ -22,7 +22,10 @@ _MOST_SWEPT = 50
 
 
 async def create_link(store: Store, replica: str, token: str | None) -> CreateDashboardLinkResponse:
-    """Leads to that replica, or to another if it has no HTTP. With no token, it has no secret."""
+    """Returns a dashboard link to `replica`, or to another if that one has no HTTP.
+
+    With no token, the link holds no secret.
+    """
     state = store.state
     await store.sync()
     server = _web_server(state, replica)
@@ -52,7 +55,7 @@ async def create_link(store: Store, replica: str, token: str | None) -> CreateDa
 
 
 async def redeem(store: Store, replica: str, code: str) -> str:
-    """Uses up a link's code, and gives the token for the browser that came to this replica."""
+    """Uses up a link's code, and returns a token for the browser that came to this replica."""
     state, token = store.state, f"{SIGN_IN}_{secrets.token_hex(24)}"
 
     def decide() -> Txn | None:
@@ -65,7 +68,7 @@ async def redeem(store: Store, replica: str, code: str) -> str:
                 "The link has been used, or has run out. Run `watchbill dashboard` for a new one.",
             )
         if (here := state.replicas.get(replica)) is None:
-            raise out_of_touch(store)
+            raise disconnected_error(store)
         link = state.sign_ins[token_hash(code)]
         record = _record(link.token_sha256, now + limits.SIGN_IN_SECONDS, here)
         change = Txn().delete(state.sign_ins, token_hash(code))

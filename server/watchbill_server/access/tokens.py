@@ -15,7 +15,7 @@ from watchbill_server.store.tables import Txn
 
 
 async def create_token(store: Store, info: TokenInfo, ttl: float | None = None) -> str:
-    """Fills in the times of `info`, and gives the secret."""
+    """Stores a token, fills in the times of `info`, and returns the secret."""
     tokens = store.state.tokens
     token = new_user_token()
     now = time.time()
@@ -45,7 +45,7 @@ async def create_token(store: Store, info: TokenInfo, ttl: float | None = None) 
 
 
 async def shared_admin_token(store: Store) -> str:
-    """The one token that every replica gives its own account. Once it is revoked, a new one."""
+    """Returns the admin token of every replica's client.json, making a new one if revoked."""
     state = store.state
 
     def decide() -> Txn | None:

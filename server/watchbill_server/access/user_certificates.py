@@ -16,7 +16,7 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\s\w+/=]+-----END CERTI
 
 
 def usable_pair(pair: KeyPair) -> KeyPair:
-    """The pair with nothing but PEM in it. Raises ValueError if a server could not use it."""
+    """Returns the pair stripped to its PEM. Raises ValueError if a server could not use it."""
     try:
         chain = certificates_in(pair.certificate)
         certificate = x509.load_pem_x509_certificate(chain)
@@ -33,7 +33,7 @@ def usable_pair(pair: KeyPair) -> KeyPair:
 
 
 def certificates_in(file: bytes) -> bytes:
-    """Leaves out all else, since a CA's file may hold its key too. Raises ValueError for none."""
+    """Extracts the certificates, since a CA's file may hold a key. Raises ValueError for none."""
     pem = b"".join(block + b"\n" for block in _CERTIFICATE.findall(file))
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem.decode())
@@ -43,7 +43,7 @@ def certificates_in(file: bytes) -> bytes:
 
 
 def why_untrusted(cert: Path, key: Path, ca: bytes, host: str) -> str:
-    """What a caller of `host` would object to, if anything, found by a handshake in memory."""
+    """Returns why a caller of `host` would reject the certificate, by a handshake in memory."""
     serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     calling = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if ca:

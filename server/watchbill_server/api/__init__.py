@@ -1,1 +1,1 @@
-"""The gRPC edge: check, authorize, translate."""
+"""Serves gRPC: authorizes, validates and translates calls. services.py lists every RPC."""

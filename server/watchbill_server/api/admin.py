@@ -1,9 +1,8 @@
-"""AdminService."""
+"""Handles AdminService's RPCs for status, tokens and dashboard links."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from watchbill.v1 import admin_pb2 as pb
 from watchbill_server.access import sign_ins, tokens
@@ -24,7 +23,7 @@ _SCOPES = (pb.SCOPE_READ, pb.SCOPE_MEMBER, pb.SCOPE_ALLOCATE, pb.SCOPE_LAUNCH, p
 
 @dataclass(frozen=True)
 class Identity:
-    """What a replica knows of itself from its start."""
+    """The facts about this replica that are fixed when it starts."""
 
     replica: pb.Replica
     embedded: bool
@@ -39,7 +38,7 @@ class AdminHandlers:
         self._watches = watches
         self._identity = identity
 
-    async def get_status(self, _: pb.GetStatusRequest, call: Call[Any]) -> pb.GetStatusResponse:
+    async def get_status(self, _: pb.GetStatusRequest, call: Call) -> pb.GetStatusResponse:
         state, identity = self._state, self._identity
         store = pb.StoreStatus(embedded=identity.embedded, format=FORMAT)
         warnings = list(identity.warnings)
@@ -76,7 +75,7 @@ class AdminHandlers:
         )
 
     async def create_token(
-        self, request: pb.CreateTokenRequest, call: Call[Any]
+        self, request: pb.CreateTokenRequest, call: Call
     ) -> pb.CreateTokenResponse:
         info = pb.TokenInfo(
             name=validation.name("name", request.name),
@@ -86,9 +85,7 @@ class AdminHandlers:
         token = await tokens.create_token(self._store, info, validation.duration(request, "ttl"))
         return pb.CreateTokenResponse(token=token, info=info)
 
-    async def list_tokens(
-        self, request: pb.ListTokensRequest, call: Call[Any]
-    ) -> pb.ListTokensResponse:
+    async def list_tokens(self, request: pb.ListTokensRequest, call: Call) -> pb.ListTokensResponse:
         await self._store.sync()
         infos = (row.value.info for row in self._state.tokens.rows.values())
         visible = (info for info in infos if call.caller.sees(info.app))
@@ -96,15 +93,15 @@ class AdminHandlers:
         return pb.ListTokensResponse(tokens=shown, next_page_token=token)
 
     async def revoke_token(
-        self, request: pb.RevokeTokenRequest, call: Call[Any]
+        self, request: pb.RevokeTokenRequest, call: Call
     ) -> pb.RevokeTokenResponse:
-        # A token that revokes itself should still hear that it worked.
+        # A token that revokes itself should still get its reply.
         call.finish()
         await tokens.revoke_token(self._store, validation.name("name", request.name), call.caller)
         return pb.RevokeTokenResponse()
 
     async def create_dashboard_link(
-        self, _: pb.CreateDashboardLinkRequest, call: Call[Any]
+        self, _: pb.CreateDashboardLinkRequest, call: Call
     ) -> pb.CreateDashboardLinkResponse:
         return await sign_ins.create_link(
             self._store, self._identity.replica.id, None if self._identity.insecure else call.token

@@ -1,10 +1,9 @@
-"""AppService."""
+"""Handles AppService's RPCs, which apply, scale, read and delete apps."""
 
 import secrets
 import time
 import uuid
 from collections.abc import Mapping
-from typing import Any
 
 from watchbill._shared.placeholders import placeholders_in
 from watchbill._shared.values import suggest
@@ -42,7 +41,7 @@ class AppHandlers:
         self._feasibility = feasibility
         self._default_queue = default_queue
 
-    async def apply_app(self, request: pb.ApplyAppRequest, call: Call[Any]) -> pb.ApplyAppResponse:
+    async def apply_app(self, request: pb.ApplyAppRequest, call: Call) -> pb.ApplyAppResponse:
         state, name = self._state, validation.app(request.app.name, call.caller, field="app.name")
         request_id = validation.identifier("request_id", request.request_id) or uuid.uuid4().hex
         given = _checked_app(request.app)
@@ -57,7 +56,7 @@ class AppHandlers:
             app=self._shown(name, call.caller, app), changed=changed, plans=plans
         )
 
-    async def scale_app(self, request: pb.ScaleAppRequest, call: Call[Any]) -> pb.ScaleAppResponse:
+    async def scale_app(self, request: pb.ScaleAppRequest, call: Call) -> pb.ScaleAppResponse:
         state, name = self._state, validation.app(request.app, call.caller)
         template = validation.name("template", request.template, optional=True)
         if not request.HasField("count"):
@@ -71,7 +70,7 @@ class AppHandlers:
         await self._store.transact(lambda: app_updates.scale(state, name, template, count))
         return pb.ScaleAppResponse(app=self._shown(name, call.caller))
 
-    async def wait_app(self, request: pb.WaitAppRequest, call: Call[Any]) -> pb.WaitAppResponse:
+    async def wait_app(self, request: pb.WaitAppRequest, call: Call) -> pb.WaitAppResponse:
         state, name = self._state, validation.app(request.app, call.caller)
         await self._store.sync()
 
@@ -81,7 +80,7 @@ class AppHandlers:
                     Reason.APP_NOT_FOUND,
                     f"The app {name!r} was taken down, or never up. Run `watchbill up`.",
                 )
-            # The steward ends an `up` with its event, and that comes before this answer.
+            # AppController ends an `up` with its event, which comes before this response.
             in_doubt = not progress.up and any(one.given_up for one in progress.templates.values())
             if failed := in_doubt and reconcile.failed_group(self._groups(name, state.apps[name])):
                 message = crash_loops.explain_with_log(failed)
@@ -96,7 +95,7 @@ class AppHandlers:
         await self._operations.until_dropped_are_gone(name)
         return pb.WaitAppResponse(app=self._shown(name, call.caller))
 
-    async def get_app(self, request: pb.GetAppRequest, call: Call[Any]) -> pb.GetAppResponse:
+    async def get_app(self, request: pb.GetAppRequest, call: Call) -> pb.GetAppResponse:
         app = validation.app(request.app, call.caller)
         await self._store.sync()
         if app not in self._state.apps.rows and app not in (known := self._names(call.caller)):
@@ -106,16 +105,14 @@ class AppHandlers:
             )
         return pb.GetAppResponse(app=self._shown(app, call.caller))
 
-    async def list_apps(self, request: pb.ListAppsRequest, call: Call[Any]) -> pb.ListAppsResponse:
+    async def list_apps(self, request: pb.ListAppsRequest, call: Call) -> pb.ListAppsResponse:
         await self._store.sync()
         apps, token = paging.page(
             request, self._names(call.caller), str, lambda app: self._shown(app, call.caller)
         )
         return pb.ListAppsResponse(apps=apps, next_page_token=token)
 
-    async def delete_app(
-        self, request: pb.DeleteAppRequest, call: Call[Any]
-    ) -> pb.DeleteAppResponse:
+    async def delete_app(self, request: pb.DeleteAppRequest, call: Call) -> pb.DeleteAppResponse:
         app = validation.app(request.app, call.caller)
         await self._store.sync()
         existed = app in self._state.apps.rows or app in self._state.live_nodes_by_app.groups

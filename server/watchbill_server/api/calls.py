@@ -1,4 +1,4 @@
-"""One call in progress, and the set of those that are open on this replica."""
+"""Wraps each gRPC call, and holds every credential's calls to its rate and stream limits."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import grpc
 from aiolimiter import AsyncLimiter
@@ -17,21 +17,21 @@ from watchbill_server.config import LimitSettings
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.limits import BURST_SECONDS, FIRST_MESSAGE_SECONDS
 from watchbill_server.store import feature_gates
-from watchbill_server.store.replica_lease import ReplicaLease, out_of_touch
+from watchbill_server.store.replica_lease import ReplicaLease, disconnected_error
 from watchbill_server.store.store import Store
 from watchbill_server.util.tasks import running
 
-RequestT = TypeVar("RequestT", bound=Message)
-
-_TIME_TO_SAY_STALE = 0.5
+_STALE_NOTICE_SECONDS = 0.5
 
 
-class Call(Generic[RequestT]):
+class Call:
+    """One call in progress: its caller, and its stream of messages in each direction."""
+
     def __init__(
         self,
         context: "grpc.aio.ServicerContext[bytes, bytes]",
         path: str,
-        request_type: type[RequestT],
+        request_type: type[Message],
         check: Callable[[Message], None] | None = None,
     ) -> None:
         """`check` is given each message that the caller sends, and raises to refuse it."""
@@ -57,7 +57,7 @@ class Call(Generic[RequestT]):
     def finish(self) -> None:
         self._task = None
 
-    def parse(self, data: bytes) -> RequestT:
+    def parse(self, data: bytes) -> Message:
         try:
             message = self._request_type.FromString(data)
         except DecodeError:
@@ -70,8 +70,8 @@ class Call(Generic[RequestT]):
             self._check(message)
         return message
 
-    async def messages(self) -> AsyncGenerator[RequestT, None]:
-        """The first must come promptly, since a stream that says nothing holds a place."""
+    async def messages(self) -> AsyncGenerator[Any, None]:
+        """Yields the caller's messages. The first must come promptly: an idle stream counts too."""
         silent = ServiceError(
             Reason.INVALID_ARGUMENT,
             f"The stream said nothing for {FIRST_MESSAGE_SECONDS} s. Start it with a message.",
@@ -85,13 +85,13 @@ class Call(Generic[RequestT]):
             timer.cancel()
 
     async def send(self, message: Message) -> None:
-        """Waits while the reader is behind. On a call that has ended, it sends nothing."""
+        """Writes a message, waiting while the reader is behind. Does nothing on an ended call."""
         async with self._writing:
             await self.post(message.SerializeToString())
             await self.flush()
 
     async def post(self, data: bytes) -> None:
-        """A cheaper `send`, for a call with one sender. It waits only for the write before."""
+        """Starts a write, waiting only for the one before. For a call with a single sender."""
         await self.flush()
         self._last_write = asyncio.create_task(self._write(data))
 
@@ -110,14 +110,14 @@ class Call(Generic[RequestT]):
 
 @dataclass
 class _Account:
-    """What one credential is using."""
+    """One credential's rate limiter and open calls."""
 
     limiter: AsyncLimiter
-    calls: set[Call[Any]] = field(default_factory=set)
+    calls: set[Call] = field(default_factory=set)
 
 
 class Calls:
-    """Admits calls, and ends them when their credential or this replica does."""
+    """Admits calls, and ends them when their token lapses or this replica cannot serve."""
 
     def __init__(
         self, store: Store, replica_lease: ReplicaLease, limits: LimitSettings, *, insecure: bool
@@ -132,8 +132,11 @@ class Calls:
         )
         self._refusal: ServiceError | None = None
 
-    async def authenticate(self, call: Call[Any], *, job: bool) -> None:
-        """A job proves who it is even to an insecure service, or it could claim any rank."""
+    async def authenticate(self, call: Call, *, job: bool) -> None:
+        """Sets `call.caller` from its token, or raises.
+
+        A job needs its token even on an insecure service, or it could claim any rank.
+        """
         if self._refusal:
             raise self._refusal.with_traceback(None)
         if not call.token and (job or not self._insecure):
@@ -156,7 +159,7 @@ class Calls:
         feature_gates.require_everywhere(self._store.state, request)
 
     @contextlib.asynccontextmanager
-    async def open(self, call: Call[Any]) -> AsyncIterator[None]:
+    async def open(self, call: Call) -> AsyncIterator[None]:
         """Counts the call against its credential's limits, or refuses it at once."""
         account = self._accounts[call.token]
         self._check_limits(account, call.caller)
@@ -175,7 +178,7 @@ class Calls:
 
     async def supervise(self) -> None:
         state = self._store.state
-        async with running(self._shed_when_cut_off()):
+        async with running(self._end_calls_when_disconnected()):
             with state.notifier.subscribe(state.tokens) as changes:
                 while True:
                     await changes.next(timeout=0.5)
@@ -209,20 +212,20 @@ class Calls:
                     for call in account.calls:
                         call.end(error)
 
-    async def _shed_when_cut_off(self) -> None:
-        """Sends callers to the other replicas. With none, they may as well wait here."""
+    async def _end_calls_when_disconnected(self) -> None:
+        """Ends all calls when the lease is lost, or etcd is away and there are other replicas."""
         replica_lease = self._replica_lease
         lease = replica_lease.lease
         with self._store.state.notifier.subscribe(replica_lease) as changes:
             while True:
                 await changes.next()
                 if not replica_lease.healthy and replica_lease.lease == lease:
-                    await asyncio.sleep(_TIME_TO_SAY_STALE)
+                    await asyncio.sleep(_STALE_NOTICE_SECONDS)
                 # Whatever was recorded for these streams has gone with the old lease.
                 if replica_lease.lease != lease or (
                     not replica_lease.healthy and replica_lease.has_peers()
                 ):
-                    self._end_all(out_of_touch(self._store))
+                    self._end_all(disconnected_error(self._store))
                 lease = replica_lease.lease
 
     def _end_all(self, error: ServiceError) -> None:

@@ -1,4 +1,4 @@
-"""Puts a ServiceError on the wire."""
+"""Translates a ServiceError into a gRPC status and trailers."""
 
 from typing import Any, NoReturn
 

@@ -1,10 +1,9 @@
-"""EventService."""
+"""Handles EventService's RPCs, which watch and publish events."""
 
 import asyncio
 import time
 import uuid
 from collections.abc import AsyncIterator
-from typing import Any
 
 from watchbill._event_kinds import KINDS, RESERVED_PREFIXES
 from watchbill.v1 import event_pb2 as pb
@@ -16,7 +15,7 @@ from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.events import reading
 from watchbill_server.records.records_pb2 import EventBatch
 from watchbill_server.store.indexes.event_log import PackedEvents
-from watchbill_server.store.replica_lease import out_of_touch
+from watchbill_server.store.replica_lease import disconnected_error
 from watchbill_server.store.state import request_key
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Txn
@@ -32,28 +31,28 @@ class EventHandlers:
         self._watches = watches
 
     async def watch_events(
-        self, request: pb.WatchEventsRequest, call: Call[Any]
+        self, request: pb.WatchEventsRequest, call: Call
     ) -> AsyncIterator[pb.WatchEventsResponse]:
         state = self._state
         app = validation.app(request.app, call.caller, optional=True)
         kinds = {validation.name("kinds", kind) for kind in request.kinds}
         if request.after and request.from_now:
             raise validation.invalid("after", "give either a cursor or from_now")
-        told_at = None
+        sent_at = None
         async with self._watches.follow([state.event_log]) as rounds:
             async for changed in rounds:
                 if changed is None:
                     place = self._start(request)
                 elif self._watches.stale:
                     # Silence would read as "nothing has happened".
-                    raise out_of_touch(self._store)
+                    raise disconnected_error(self._store)
                 goal = reading.newest(state)
-                while place < goal or told_at is None:
+                while place < goal or sent_at is None:
                     events, place = reading.page_after(state, place, app, kinds)
                     is_last = request.no_follow and place >= goal
-                    is_due = told_at is None or time.monotonic() > told_at + _BOOKMARK_EVERY
+                    is_due = sent_at is None or time.monotonic() > sent_at + _BOOKMARK_EVERY
                     if events or is_due or is_last:
-                        told_at = time.monotonic()
+                        sent_at = time.monotonic()
                         cursor = reading.cursor_of(state, place)
                         yield pb.WatchEventsResponse(events=events, cursor=cursor)
                     await asyncio.sleep(0)
@@ -61,7 +60,7 @@ class EventHandlers:
                     return
 
     async def publish_event(
-        self, request: pb.PublishEventRequest, call: Call[Any]
+        self, request: pb.PublishEventRequest, call: Call
     ) -> pb.PublishEventResponse:
         state, event = self._state, _checked_event(request, call)
         request_id = validation.identifier("request_id", request.request_id) or uuid.uuid4().hex
@@ -88,7 +87,7 @@ class EventHandlers:
         return (reading.newest if request.from_now else reading.floor)(self._state)
 
 
-def _checked_event(request: pb.PublishEventRequest, call: Call[Any]) -> pb.Event:
+def _checked_event(request: pb.PublishEventRequest, call: Call) -> pb.Event:
     app, kind = validation.app(request.app, call.caller), validation.name("kind", request.kind)
     if kind.lower() in KINDS or kind.lower().startswith(RESERVED_PREFIXES):
         raise validation.invalid(

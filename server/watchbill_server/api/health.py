@@ -1,4 +1,4 @@
-"""gRPC's health checking, the one service that needs no credential.
+"""Handles gRPC's health checks, the one service that needs no credential.
 
 grpcio's own servicer has no limit on watches, and one that is never read holds up all the others.
 """
@@ -32,7 +32,7 @@ class HealthHandlers:
         self._most_watches = most_watches
         self._watches = 0
 
-    async def check(self, request: pb.HealthCheckRequest, call: Call[Any]) -> _Answer:
+    async def check(self, request: pb.HealthCheckRequest, call: Call) -> _Answer:
         if request.service not in self._services:
             raise ServiceError(
                 Reason.SERVICE_NOT_FOUND,
@@ -40,14 +40,12 @@ class HealthHandlers:
             )
         return self._answer(request.service)
 
-    async def list(self, _: Any, call: Call[Any]) -> Any:
-        """Routed only where grpcio's protos have it."""
+    async def list(self, _: Any, call: Call) -> Any:
+        """Returns every service's status. Routed only if grpcio's protos have this RPC."""
         statuses = {name: self._answer(name) for name in self._services}
         return pb.HealthListResponse(statuses=statuses)  # type: ignore[attr-defined]
 
-    async def watch(
-        self, request: pb.HealthCheckRequest, call: Call[Any]
-    ) -> AsyncIterator[_Answer]:
+    async def watch(self, request: pb.HealthCheckRequest, call: Call) -> AsyncIterator[_Answer]:
         validation.within("service", request.ByteSize(), limits.HEALTH_WATCH_BYTES, "bytes")
         if self._watches >= self._most_watches:
             raise ServiceError(

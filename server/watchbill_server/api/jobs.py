@@ -4,7 +4,6 @@ import copy
 import itertools
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from watchbill.v1 import admin_pb2 as pb
 from watchbill_server.api import paging, validation
@@ -23,7 +22,7 @@ class JobHandlers:
         self._store = store
         self._state = store.state
 
-    async def list_jobs(self, request: pb.ListJobsRequest, call: Call[Any]) -> pb.ListJobsResponse:
+    async def list_jobs(self, request: pb.ListJobsRequest, call: Call) -> pb.ListJobsResponse:
         await self._store.sync()
         listing = call.caller.app, request.unrecorded
         foreign = self._foreign_jobs(call) if request.include_foreign else {}
@@ -35,20 +34,18 @@ class JobHandlers:
         jobs, token = paging.ordered_page(request, jobs_after, lambda job: job)
         return pb.ListJobsResponse(jobs=jobs, next_page_token=token)
 
-    async def cancel_job(
-        self, request: pb.CancelJobRequest, call: Call[Any]
-    ) -> pb.CancelJobResponse:
+    async def cancel_job(self, request: pb.CancelJobRequest, call: Call) -> pb.CancelJobResponse:
         name, jobs = validation.identifier("job", request.job.strip()), self._state.jobs
         await self._store.sync()
         matches = [row for row in self._jobs(call) if name and name in (row.id, row.value.job_id)]
         if not matches:
-            cure = "See `watchbill jobs`."
+            hint = "See `watchbill jobs`."
             if any(name in (one.id, one.job_id) for one in self._foreign_jobs(call).values()):
-                cure = (
+                hint = (
                     "It is another installation's, and is left alone. If that installation is "
                     "gone, cancel the job in the scheduler."
                 )
-            raise ServiceError(Reason.JOB_NOT_FOUND, f"This service has no job {name!r}. {cure}")
+            raise ServiceError(Reason.JOB_NOT_FOUND, f"This service has no job {name!r}. {hint}")
         if len(matches) > 1:
             raise validation.invalid(
                 "job", f"several clusters have a job {name!r}; give its own id"
@@ -74,9 +71,7 @@ class JobHandlers:
         shown.cancelling = True
         return pb.CancelJobResponse(job=shown)
 
-    async def forget_jobs(
-        self, request: pb.ForgetJobsRequest, call: Call[Any]
-    ) -> pb.ForgetJobsResponse:
+    async def forget_jobs(self, request: pb.ForgetJobsRequest, call: Call) -> pb.ForgetJobsResponse:
         name = validation.name("cluster", request.cluster)
         await self._store.sync()
         ids = [row.value.job_id for row in self._jobs(call) if row.value.cluster == name]
@@ -85,8 +80,8 @@ class JobHandlers:
         )
         return pb.ForgetJobsResponse(job_ids=sorted(filter(None, ids)))
 
-    def _foreign_jobs(self, call: Call[Any]) -> dict[str, pb.Job]:
-        """By a key that sorts after those of our own jobs. Two clusters may see the same job."""
+    def _foreign_jobs(self, call: Call) -> dict[str, pb.Job]:
+        """Returns other installations' jobs, each once, by keys that sort after our own jobs'."""
         jobs = {
             f"foreign/{one.tag}/{one.job_id}": pb.Job(
                 id=one.tag, cluster=name, job_id=one.job_id, unrecorded=True, foreign=True
@@ -97,7 +92,7 @@ class JobHandlers:
         }
         return dict(sorted(jobs.items()))
 
-    def _jobs(self, call: Call[Any]) -> list[Row[JobRecord]]:
+    def _jobs(self, call: Call) -> list[Row[JobRecord]]:
         return [row for row in self._state.jobs.rows.values() if call.caller.sees(row.value.app)]
 
 

@@ -1,4 +1,4 @@
-"""ClusterService's membership RPCs."""
+"""Handles ClusterService's RPCs that register, list and watch members."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -12,16 +12,12 @@ from watchbill_server.api.calls import Call
 from watchbill_server.api.watches import Reading, Watches
 from watchbill_server.membership import queries
 from watchbill_server.membership.sessions import SessionOptions, Sessions
-from watchbill_server.store.member_keys import member_key
+from watchbill_server.store.member_keys import STATES, member_key
 from watchbill_server.store.store import Store
 
 _DEFAULT_TTL = 10.0
 _DEFAULT_GRACE = 0.1
-_STATES = (
-    member_pb2.MEMBER_STATE_STARTING,
-    member_pb2.MEMBER_STATE_READY,
-    member_pb2.MEMBER_STATE_DRAINING,
-)
+_STATES = tuple(STATES.values())
 _SUPERVISORS = (member_pb2.ROLE_SUPERVISOR,)
 
 
@@ -32,9 +28,9 @@ class MemberHandlers:
         self._sessions = sessions
         self._watches = watches
 
-    async def register(self, call: Call[pb.RegisterRequest]) -> None:
+    async def register(self, call: Call) -> None:
         async with contextlib.aclosing(call.messages()) as messages:
-            first = await anext(messages, None)
+            first: pb.RegisterRequest | None = await anext(messages, None)
             if first is None or not first.HasField("join"):
                 raise validation.invalid(
                     "join", "it is missing; send it as the stream's first message"
@@ -64,7 +60,7 @@ class MemberHandlers:
                             await call.post(answer.SerializeToString())
 
     async def get_supervisors(
-        self, request: pb.GetSupervisorsRequest, call: Call[pb.GetSupervisorsRequest]
+        self, request: pb.GetSupervisorsRequest, call: Call
     ) -> pb.GetSupervisorsResponse:
         app = validation.app(request.app, call.caller)
         await self._store.sync()
@@ -77,7 +73,7 @@ class MemberHandlers:
         )
 
     def watch_supervisors(
-        self, request: pb.WatchSupervisorsRequest, call: Call[pb.WatchSupervisorsRequest]
+        self, request: pb.WatchSupervisorsRequest, call: Call
     ) -> AsyncIterator[bytes]:
         app, state = validation.app(request.app, call.caller), self._state
 
@@ -95,7 +91,7 @@ class MemberHandlers:
         return self._watches.share((app, request.include_starting), topics, read)
 
     async def list_members(
-        self, request: pb.ListMembersRequest, call: Call[pb.ListMembersRequest]
+        self, request: pb.ListMembersRequest, call: Call
     ) -> pb.ListMembersResponse:
         app, roles = validation.app(request.app, call.caller), _roles(request.role)
         state = self._state
@@ -113,7 +109,7 @@ class MemberHandlers:
         )
 
     async def watch_members(
-        self, request: pb.WatchMembersRequest, call: Call[pb.WatchMembersRequest]
+        self, request: pb.WatchMembersRequest, call: Call
     ) -> AsyncIterator[pb.WatchMembersResponse]:
         app, roles = validation.app(request.app, call.caller), _roles(request.role)
         state = self._state
@@ -144,7 +140,7 @@ def _roles(role: member_pb2.Role.ValueType) -> tuple[member_pb2.Role.ValueType, 
     return (validation.one_of("role", role, queries.ROLES),) if role else queries.ROLES
 
 
-def _checked_join(join: pb.Join, call: Call[pb.RegisterRequest]) -> tuple[Member, SessionOptions]:
+def _checked_join(join: pb.Join, call: Call) -> tuple[Member, SessionOptions]:
     member = Member(
         app=validation.app(join.app, call.caller),
         role=validation.one_of("role", join.role or member_pb2.ROLE_SUPERVISOR, queries.ROLES),

@@ -1,8 +1,8 @@
-"""NodeSetService."""
+"""Handles NodeSetService's RPCs, on groups of nodes that start together."""
 
 import contextlib
 from collections.abc import AsyncIterator
-from typing import Any, Protocol
+from typing import Protocol
 
 from watchbill.v1 import node_set_pb2 as pb
 from watchbill.v1.app_pb2 import Template
@@ -26,29 +26,29 @@ class _SetReference(Protocol):
 
 class NodeSetHandlers:
     def __init__(
-        self, store: Store, operations: NodeOperations, further: exec.Execs, relay: Relay
+        self, store: Store, operations: NodeOperations, execs: exec.Execs, relay: Relay
     ) -> None:
         self._store = store
         self._state = store.state
         self._operations = operations
-        self._commands = further
+        self._execs = execs
         self._relay = relay
 
     async def create_node_set(
-        self, request: pb.CreateNodeSetRequest, call: Call[Any]
+        self, request: pb.CreateNodeSetRequest, call: Call
     ) -> pb.CreateNodeSetResponse:
         spec = request_specs.checked_set_spec(request, call.caller)
         await self._operations.request(spec)
         return pb.CreateNodeSetResponse(node_set=self._shown(spec.key, call.caller))
 
     async def get_node_set(
-        self, request: pb.GetNodeSetRequest, call: Call[Any]
+        self, request: pb.GetNodeSetRequest, call: Call
     ) -> pb.GetNodeSetResponse:
         key = await self._key(request, call.caller)
         return pb.GetNodeSetResponse(node_set=self._shown(key, call.caller))
 
     async def list_node_sets(
-        self, request: pb.ListNodeSetsRequest, call: Call[Any]
+        self, request: pb.ListNodeSetsRequest, call: Call
     ) -> pb.ListNodeSetsResponse:
         app = validation.app(request.app, call.caller, optional=True)
         await self._store.sync()
@@ -61,14 +61,14 @@ class NodeSetHandlers:
         return pb.ListNodeSetsResponse(node_sets=shown, next_page_token=token)
 
     async def wait_node_set(
-        self, request: pb.WaitNodeSetRequest, call: Call[Any]
+        self, request: pb.WaitNodeSetRequest, call: Call
     ) -> pb.WaitNodeSetResponse:
         key = await self._key(request, call.caller)
         await self._operations.until_set(key, complete=request.until_complete)
         return pb.WaitNodeSetResponse(node_set=self._shown(key, call.caller))
 
     async def run_command(
-        self, request: pb.RunCommandRequest, call: Call[Any]
+        self, request: pb.RunCommandRequest, call: Call
     ) -> AsyncIterator[pb.RunCommandResponse]:
         if not validation.template(Template(command=request.command)).command:
             raise validation.invalid("command", "it is missing; give the program to run")
@@ -94,13 +94,13 @@ class NodeSetHandlers:
             return self._relay.forward(call, replica, onward, pb.RunCommandResponse, gone)
 
         ids = [one.node.id for one in requests.nodes_of(self._state, key) if one.node.rank in ranks]
-        output = self._commands.run(ids, request.command, relay if may_relay(call) else None)
+        output = self._execs.run(ids, request.command, relay if may_relay(call) else None)
         async with contextlib.aclosing(output):
             async for piece in output:
                 yield piece
 
     async def annotate_node_set(
-        self, request: pb.AnnotateNodeSetRequest, call: Call[Any]
+        self, request: pb.AnnotateNodeSetRequest, call: Call
     ) -> pb.AnnotateNodeSetResponse:
         key, state = await self._key(request, call.caller), self._state
         set_id = state.requests[key].prototype.node_set
@@ -112,7 +112,7 @@ class NodeSetHandlers:
         return pb.AnnotateNodeSetResponse(node_set=self._shown(key, call.caller, with_nodes=False))
 
     async def free_node_set(
-        self, request: pb.FreeNodeSetRequest, call: Call[Any]
+        self, request: pb.FreeNodeSetRequest, call: Call
     ) -> pb.FreeNodeSetResponse:
         if bool(request.node_set) == request.all:
             raise validation.invalid("node_set", "give either a set's id or all")

@@ -1,8 +1,8 @@
-"""ClusterService's RPCs that read nodes."""
+"""Handles ClusterService's RPCs that read nodes and their logs."""
 
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 from watchbill.v1 import cluster_pb2 as pb
 from watchbill_server.access.credentials import Caller
@@ -33,26 +33,18 @@ async def named_node(store: Store, request: NodeReference, caller: Caller) -> No
 
 
 class NodeHandlers:
-    def __init__(
-        self,
-        store: Store,
-        watches: Watches,
-        node_logs: logs.Logs,
-        relay: Relay,
-    ) -> None:
+    def __init__(self, store: Store, watches: Watches, node_logs: logs.Logs, relay: Relay) -> None:
         self._store = store
         self._state = store.state
         self._watches = watches
         self._logs = node_logs
         self._relay = relay
 
-    async def get_node(self, request: pb.GetNodeRequest, call: Call[Any]) -> pb.GetNodeResponse:
+    async def get_node(self, request: pb.GetNodeRequest, call: Call) -> pb.GetNodeResponse:
         record = await named_node(self._store, request, call.caller)
         return pb.GetNodeResponse(node=node_state.to_public(record))
 
-    async def list_nodes(
-        self, request: pb.ListNodesRequest, call: Call[Any]
-    ) -> pb.ListNodesResponse:
+    async def list_nodes(self, request: pb.ListNodesRequest, call: Call) -> pb.ListNodesResponse:
         listing = _scope(request, call.caller), request.include_ended
         await self._store.sync()
         nodes, token = paging.ordered_page(
@@ -63,7 +55,7 @@ class NodeHandlers:
         return pb.ListNodesResponse(nodes=nodes, next_page_token=token)
 
     async def watch_nodes(
-        self, request: pb.WatchNodesRequest, call: Call[Any]
+        self, request: pb.WatchNodesRequest, call: Call
     ) -> AsyncIterator[pb.WatchNodesResponse]:
         nodes = self._state.nodes
         rows, topic = self._selection(request, call.caller)
@@ -99,7 +91,7 @@ class NodeHandlers:
                     )
 
     async def stream_logs(
-        self, request: pb.StreamLogsRequest, call: Call[Any]
+        self, request: pb.StreamLogsRequest, call: Call
     ) -> AsyncIterator[pb.StreamLogsResponse]:
         if request.offset < 0:
             raise validation.invalid("offset", "it is negative; give 0 for the start")
@@ -120,7 +112,7 @@ class NodeHandlers:
     def _selection(
         self, request: pb.WatchNodesRequest, caller: Caller
     ) -> tuple[Callable[[], Mapping[str, Row[NodeRecord]]], Topic]:
-        """The nodes that a filter matches, whenever asked, and the topic for their changes."""
+        """Returns a function that lists the filter's nodes, and the topic for their changes."""
         state, scope = self._state, _scope(request, caller)
         if scope:
             index = state.nodes_by_request if request.request_id else state.nodes_by_app
@@ -129,7 +121,7 @@ class NodeHandlers:
 
 
 def _scope(request: pb.ListNodesRequest | pb.WatchNodesRequest, caller: Caller) -> str:
-    """A request's key, or an app, or nothing for all apps."""
+    """Returns what a filter selects: a request's key, an app, or "" for all apps."""
     app = validation.app(request.app, caller, optional=not request.request_id)
     if request.request_id:
         return request_key(app, validation.identifier("request_id", request.request_id))

@@ -25,7 +25,7 @@ class PagedRequest(Protocol):
 def page(
     request: PagedRequest, items: Iterable[T], key: Callable[[T], str], show: Callable[[T], M]
 ) -> tuple[list[M], str]:
-    """For a short list, in any order."""
+    """Sorts a short list by `key`, and returns one page of it and the next page's token."""
     keyed = sorted(((key(item), item) for item in items), key=lambda pair: pair[0])
     return ordered_page(request, lambda after: (one for one in keyed if one[0] > after), show)
 
@@ -35,7 +35,7 @@ def ordered_page(
     items_after: Callable[[str], Iterable[tuple[str, T]]],
     show: Callable[[T], M],
 ) -> tuple[list[M], str]:
-    """The token holds the last key given, so it is good on any replica, whatever changes."""
+    """Returns a page and the next token. A token is the last key, so any replica accepts it."""
     if request.page_size < 0:
         raise validation.invalid("page_size", "it is negative; give 0 for the default")
     size = min(request.page_size or _DEFAULT_PAGE_SIZE, limits.PAGE_SIZE)
@@ -53,7 +53,7 @@ def ordered_page(
 
 
 def parts(messages: Iterable[M]) -> Iterator[list[M]]:
-    """At least one part, which may be empty."""
+    """Splits messages into lists that each fit one response. Yields at least one, even empty."""
     part: list[M] = []
     size = 0
     for message in messages:

@@ -1,4 +1,4 @@
-"""Server reflection, behind the same gate as everything else."""
+"""Handles gRPC's server reflection, behind the same interceptor as every other RPC."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,6 +12,6 @@ class ReflectionHandlers:
     def __init__(self, services: Iterable[str]) -> None:
         self._servicer: Any = reflection.aio.ReflectionServicer(services)
 
-    async def server_reflection_info(self, call: Call[Any]) -> None:
+    async def server_reflection_info(self, call: Call) -> None:
         async for answer in self._servicer.ServerReflectionInfo(call.messages(), call.context):
             await call.send(answer)

@@ -14,8 +14,8 @@ ResponseT = TypeVar("ResponseT", bound=Message)
 _RELAYED = "watchbill-relayed"
 
 
-def may_relay(call: Call[Any]) -> bool:
-    """A call is passed on at most once, so two replicas never pass it back and forth."""
+def may_relay(call: Call) -> bool:
+    """Returns whether a call may be forwarded. Once at most, so that it cannot loop."""
     return _RELAYED not in call.headers
 
 
@@ -25,13 +25,13 @@ class Relay:
 
     async def forward(
         self,
-        call: Call[Any],
+        call: Call,
         replica: str,
         request: Message,
         response_type: type[ResponseT],
         unreachable: ServiceError,
     ) -> AsyncGenerator[ResponseT, None]:
-        """Serves for a unary call too, which on the wire is a stream of one."""
+        """Yields another replica's responses. A unary call is a stream of one on the wire."""
         headers = (("authorization", f"Bearer {call.token}"), (_RELAYED, "true"))
         try:
             async with self._dial(replica) as channel:

@@ -68,7 +68,10 @@ def require_scope(request: Message, caller: Caller) -> None:
 
 
 def shown_template(template: Template, caller: Caller) -> Template:
-    """Below the launch scope a secret field is cleared, except that a map keeps its keys."""
+    """Returns a template as the caller may see it.
+
+    Below the launch scope a secret field is cleared, except that a map keeps its keys.
+    """
     shown = copy.copy(template)
     if caller.scope >= SCOPE_LAUNCH:
         return shown
@@ -83,7 +86,7 @@ def shown_template(template: Template, caller: Caller) -> Template:
 
 
 def in_brief(records: Iterable[NodeRecord]) -> list[Node]:
-    """All of a request's nodes must fit in one message."""
+    """Returns nodes in a short form, since all of a request's must fit in one message."""
     nodes = [node_state.to_public(record) for record in records]
     for node in nodes:
         node.ClearField("log_tail")

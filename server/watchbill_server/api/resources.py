@@ -1,8 +1,8 @@
-"""ResourceService."""
+"""Handles ResourceService's RPCs, which describe clusters, queues and hosts, and check requests."""
 
 import contextlib
 import dataclasses
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from google.protobuf.message import Message
 
@@ -40,21 +40,17 @@ class ResourceHandlers:
         self._default_queue = default_queue
 
     async def list_clusters(
-        self, request: pb.ListClustersRequest, _: Call[Any]
+        self, request: pb.ListClustersRequest, _: Call
     ) -> pb.ListClustersResponse:
         await self._store.sync()
         names = queues.usable_clusters(self._state)
         clusters, token = paging.page(request, names, str, self._cluster)
         return pb.ListClustersResponse(clusters=clusters, next_page_token=token)
 
-    async def get_cluster(
-        self, request: pb.GetClusterRequest, _: Call[Any]
-    ) -> pb.GetClusterResponse:
+    async def get_cluster(self, request: pb.GetClusterRequest, _: Call) -> pb.GetClusterResponse:
         return pb.GetClusterResponse(cluster=self._cluster(await self._named(request.cluster)))
 
-    async def list_queues(
-        self, request: pb.ListQueuesRequest, _: Call[Any]
-    ) -> pb.ListQueuesResponse:
+    async def list_queues(self, request: pb.ListQueuesRequest, _: Call) -> pb.ListQueuesResponse:
         await self._store.sync()
         names = queues.usable_clusters(self._state)
         names = [await self._named(request.cluster)] if request.cluster else names
@@ -62,17 +58,15 @@ class ResourceHandlers:
         shown, token = paging.page(request, every, lambda queue: queue.name, lambda queue: queue)
         return pb.ListQueuesResponse(queues=shown, next_page_token=token)
 
-    async def get_queue(self, request: pb.GetQueueRequest, _: Call[Any]) -> pb.GetQueueResponse:
+    async def get_queue(self, request: pb.GetQueueRequest, _: Call) -> pb.GetQueueResponse:
         await self._store.sync()
         name = queues.choose_queue(self._state, request.queue.strip(), self._default_queue)
         [queue] = [one for one in self._cluster(cluster_of(name)).queues if one.name == name]
         return pb.GetQueueResponse(queue=queue)
 
-    async def list_hosts(
-        self, request: pb.ListHostsRequest, call: Call[Any]
-    ) -> pb.ListHostsResponse:
+    async def list_hosts(self, request: pb.ListHostsRequest, call: Call) -> pb.ListHostsResponse:
         cluster = await self._named(request.cluster)
-        if answer := await self._from_its_driver(cluster, call, request, pb.ListHostsResponse):
+        if answer := await self._from_leader(cluster, call, request, pb.ListHostsResponse):
             return answer
         try:
             capacity = await self._feasibility.capacity(cluster)
@@ -88,7 +82,7 @@ class ResourceHandlers:
         return pb.ListHostsResponse(hosts=hosts, next_page_token=token)
 
     async def check_request(
-        self, request: pb.CheckRequestRequest, call: Call[Any]
+        self, request: pb.CheckRequestRequest, call: Call
     ) -> pb.CheckRequestResponse:
         if request.together:
             spec = request_specs.checked_set_spec(request, call.caller)
@@ -102,7 +96,7 @@ class ResourceHandlers:
         # Another replica may have another default queue.
         request.workers.queue = draft.template.queue
         queue = draft.template.queue
-        if answer := await self._from_its_driver(queue, call, request, pb.CheckRequestResponse):
+        if answer := await self._from_leader(queue, call, request, pb.CheckRequestResponse):
             return answer
         answer = await self._feasibility.check(draft, coerce=request.coerce)
         answer.template.CopyFrom(request_specs.shown_template(answer.template, call.caller))
@@ -121,23 +115,25 @@ class ResourceHandlers:
             raise ServiceError(Reason.CLUSTER_NOT_FOUND, message)
         return name
 
-    async def _from_its_driver(
-        self, place: str, call: Call[Any], request: Message, response_type: type[ResponseT]
+    async def _from_leader(
+        self, place: str, call: Call, request: Message, response_type: type[ResponseT]
     ) -> ResponseT | None:
-        """The answer of the replica that drives the cluster, or None if this one should answer."""
+        """Forwards a request to the cluster's leader. Returns None if this replica is to serve."""
         cluster = cluster_of(place)
-        away = ServiceError(
+        unavailable = ServiceError(
             Reason.DRIVER_UNAVAILABLE,
             f"No replica that drives the cluster {cluster} can be reached. Try again shortly.",
         )
         holder = self._state.leaders.get(leadership.cluster_role(cluster))
         peer = holder and self._state.replicas.get(holder.replica)
         if peer and peer.replica.id != self._replica and may_relay(call):
-            answers = self._relay.forward(call, peer.replica.address, request, response_type, away)
+            answers = self._relay.forward(
+                call, peer.replica.address, request, response_type, unavailable
+            )
             [answer] = [answer async for answer in answers]
             return answer
         if not self._feasibility.knows(place):
-            raise away
+            raise unavailable
         return None
 
     def _cluster(self, name: str) -> pb.Cluster:

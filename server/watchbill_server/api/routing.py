@@ -47,7 +47,7 @@ def route(
     return grpc.method_handlers_generic_handler(name or service.full_name, methods)
 
 
-def call_handler(request: Message, rpcs: RpcTable, call: Call[Any]) -> Any:
+def call_handler(request: Message, rpcs: RpcTable, call: Call) -> Any:
     """Checks the scope and calls a request's handler, for an authenticated HTTP call."""
     name = request.DESCRIPTOR.name.removesuffix("Request")
     services: Any = request.DESCRIPTOR.file.services_by_name.values()
@@ -72,7 +72,7 @@ def _intercepted(
     # A newer runner may say more than is known here, and so may health checks and reflection.
     check = calls.check_features if path.startswith("/watchbill.v1.") else None
 
-    async def run(call: Call[Any], data: bytes) -> bytes | None:
+    async def run(call: Call, data: bytes) -> bytes | None:
         if scope is None:
             return await handle(call, data)
         await calls.authenticate(call, job=scope == A_JOB)
@@ -82,7 +82,7 @@ def _intercepted(
         async with calls.open(call):
             return await handle(call, data)
 
-    async def handle(call: Call[Any], data: bytes) -> bytes | None:
+    async def handle(call: Call, data: bytes) -> bytes | None:
         if method.client_streaming:
             await handler(call)
         elif method.server_streaming:

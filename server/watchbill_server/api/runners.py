@@ -1,4 +1,4 @@
-"""RunnerService."""
+"""Handles RunnerService's one RPC, the stream that each runner opens."""
 
 from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill_server.api import validation
@@ -12,10 +12,10 @@ class RunnerHandlers:
         self._runners = runners
         self._replica_lease = replica_lease
 
-    async def attach(self, call: Call[pb.AttachRequest]) -> None:
+    async def attach(self, call: Call) -> None:
         self._replica_lease.require_healthy()
         messages = call.messages()
-        hello = (await anext(messages, pb.AttachRequest())).hello
+        hello: pb.Hello = (await anext(messages, pb.AttachRequest())).hello
         if not (
             validation.identifier("runner_id", hello.runner_id)
             and validation.identifier("job_id", hello.job_id)

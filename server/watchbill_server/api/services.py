@@ -1,4 +1,4 @@
-"""Every gRPC service of a replica, with the parts that stand behind them."""
+"""Builds a replica's gRPC handlers, and holds the table of each RPC's scope and handler."""
 
 import asyncio
 from typing import Any
@@ -147,5 +147,5 @@ class Services:
             await asyncio.Future()
 
     def close(self) -> None:
-        """Sends every caller to another replica."""
+        """Ends every open call and refuses new ones, so that callers move to another replica."""
         self.calls.close()

@@ -1,4 +1,4 @@
-"""Checks callers' arguments. Each refusal names the field and the cure."""
+"""Validates callers' arguments. Each error names the field and gives a hint."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -44,7 +44,7 @@ def name(field: str, text: str, *, optional: bool = False) -> str:
 
 
 def app(text: str, caller: Caller, *, optional: bool = False, field: str = "app") -> str:
-    """Where the app is optional, a caller that is confined to one gets that one."""
+    """Validates an app's name. If it is optional and empty, returns the caller's own app."""
     checked = name(field, text, optional=optional) or caller.app
     caller.require_app(checked)
     return checked
@@ -66,7 +66,7 @@ def node_name(text: str, app_name: str) -> str:
 
 
 def identifier(field: str, text: str) -> str:
-    """A caller's own id for something. May be empty."""
+    """Validates an id that the caller chose. It may be empty."""
     within(field, len(text.encode()), limits.REQUEST_ID_BYTES, "bytes")
     if not text.isprintable():
         raise invalid(field, "it has control characters; use printable text, such as a UUID")
@@ -101,7 +101,7 @@ def labels(given: Mapping[str, str]) -> dict[str, str]:
 
 
 def template(source: Any, where: str = "") -> Template:
-    """`source` is any message with a Template's fields. Its count is left out."""
+    """Builds a validated Template, with no count, from any message that has its fields."""
     checked = Template(
         **{
             field.name: _template_field(source, field.name, where + field.name)
@@ -126,18 +126,18 @@ def _template_field(source: Any, name: str, label: str) -> Any:
         return value
     if isinstance(value, str | int | float):
         value = parsed(label, field.parse, value)
-        amount, words = value, [value] if isinstance(value, str) else []
+        amount, strings = value, [value] if isinstance(value, str) else []
     elif isinstance(value, Mapping):
-        amount, words = len(value), [*value, *value.values()]
+        amount, strings = len(value), [*value, *value.values()]
     else:
-        value = [word.strip() for word in value] if field.printable else value
-        amount, words = len(value), value
+        value = [string.strip() for string in value] if field.printable else value
+        amount, strings = len(value), value
     if field.limit:
         within(label, amount, *field.limit)
-    within(label, size_of(words), field.max_bytes, "bytes")
-    if any("\0" in word for word in words):
+    within(label, size_of(strings), field.max_bytes, "bytes")
+    if any("\0" in string for string in strings):
         raise invalid(label, "no program can be given a NUL character; remove it")
-    if field.printable and not all(word.isprintable() for word in words):
+    if field.printable and not all(string.isprintable() for string in strings):
         raise invalid(label, "it has a line break or a control character; remove it")
     return value
 
@@ -149,5 +149,5 @@ def kept_count(field: str, count: int) -> int:
     return count
 
 
-def size_of(words: Iterable[str]) -> int:
-    return sum(len(word.encode()) + 1 for word in words)
+def size_of(strings: Iterable[str]) -> int:
+    return sum(len(string.encode()) + 1 for string in strings)

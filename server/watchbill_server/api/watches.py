@@ -1,4 +1,4 @@
-"""The rhythm that every watch shares."""
+"""Paces every watch: a snapshot first, then changes coalesced into rounds."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ class Reading(NamedTuple):
 
 
 class _Feed:
-    """Reads once a round, however many watch."""
+    """Reads the cache once a round, for all watchers of one name."""
 
     def __init__(self, changes: Subscription, read: Callable[[], Reading]) -> None:
         self.watchers = 0
@@ -66,7 +66,7 @@ class Watches:
     async def share(
         self, name: Hashable, topics: Iterable[Topic], read: Callable[[], Reading]
     ) -> AsyncGenerator[bytes, None]:
-        """Yields whole messages, in the same rhythm. All watchers of one name share them."""
+        """Yields encoded responses, round by round, which all watchers of one name share."""
         await self._store.sync()
         if name not in self._feeds:
             changes = self._store.state.notifier.subscribe(self._replica_lease, *topics)

@@ -1,8 +1,7 @@
-"""ClusterService's RPCs that start and stop nodes."""
+"""Handles ClusterService's RPCs that request, release, restart and hold nodes."""
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import Any
 
 from watchbill.v1 import cluster_pb2 as pb
 from watchbill_server.api import validation
@@ -23,21 +22,21 @@ class WorkerHandlers:
         self._registry = registry
 
     async def request_worker(
-        self, request: pb.RequestWorkerRequest, call: Call[Any]
+        self, request: pb.RequestWorkerRequest, call: Call
     ) -> pb.RequestWorkerResponse:
         [record] = await self._operations.request(checked_spec(request, call.caller))
         ready = await self._operations.until_ready(record.node.id)
         return pb.RequestWorkerResponse(node=node_state.to_public(ready))
 
     async def request_workers(
-        self, request: pb.RequestWorkersRequest, call: Call[Any]
+        self, request: pb.RequestWorkersRequest, call: Call
     ) -> pb.RequestWorkersResponse:
         spec = checked_spec(request, call.caller)
         records = await self._operations.request(spec)
         return pb.RequestWorkersResponse(request_id=spec.request_id, nodes=in_brief(records))
 
     async def release_worker(
-        self, request: pb.ReleaseWorkerRequest, call: Call[Any]
+        self, request: pb.ReleaseWorkerRequest, call: Call
     ) -> pb.ReleaseWorkerResponse:
         state = self._store.state
         if bool(request.node) == bool(request.request_id):
@@ -56,7 +55,7 @@ class WorkerHandlers:
         return pb.ReleaseWorkerResponse(nodes=in_brief(filter(None, map(state.nodes.get, ids))))
 
     async def reconstruct_worker(
-        self, request: pb.ReconstructWorkerRequest, call: Call[Any]
+        self, request: pb.ReconstructWorkerRequest, call: Call
     ) -> pb.ReconstructWorkerResponse:
         record = await named_node(self._store, request, call.caller)
         if not 0 <= request.incarnation <= record.node.incarnation:
@@ -67,12 +66,10 @@ class WorkerHandlers:
         return pb.ReconstructWorkerResponse(node=node_state.to_public(ready))
 
     async def hold_nodes(
-        self, request: pb.HoldNodesRequest, call: Call[Any]
+        self, request: pb.HoldNodesRequest, call: Call
     ) -> AsyncIterator[pb.HoldNodesResponse]:
-        app, owner = (
-            validation.app(request.app, call.caller),
-            validation.name("owner", request.owner),
-        )
+        app = validation.app(request.app, call.caller)
+        owner = validation.name("owner", request.owner)
         with self._registry.hold(owner_subject(app, owner)) as hold:
             await self._store.commit(hold)
             yield pb.HoldNodesResponse()

@@ -1,4 +1,4 @@
-"""The part of `watchbill doctor` that needs a config and no service."""
+"""Runs the checks of `watchbill doctor` that need a config and no service."""
 
 import asyncio
 import tempfile
@@ -33,10 +33,10 @@ def queues(config: Config) -> list[str]:
 
 
 def ask_schedulers(config: Config, only: str | None) -> Iterator[Finding]:
-    """Each driver gets a folder and a tag of its own, so it sees no service's jobs."""
+    """Queries each cluster's scheduler, with a folder and tag that no service's jobs have."""
     if only and only not in config.clusters:
-        cure = suggest(only, config.clusters)
-        raise click.ClickException(f"the config has no cluster {only!r}; {cure}")
+        hint = suggest(only, config.clusters)
+        raise click.ClickException(f"the config has no cluster {only!r}; {hint}")
     for name in [only] if only else config.clusters:
         cluster = config.clusters[name]
         with tempfile.TemporaryDirectory() as folder:

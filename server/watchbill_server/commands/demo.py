@@ -13,7 +13,6 @@ import time
 from collections.abc import Callable, Iterator
 
 import click
-import psutil
 
 from watchbill import Client, Node, NodeState, Supervisors
 from watchbill.cli.exits import interrupt_on_sigterm
@@ -22,7 +21,7 @@ from watchbill.runner.process import processes
 from watchbill_server.testing import Service
 
 _APP = "demo"
-_PATIENCE = 60.0
+_TIMEOUT = 60.0
 _PID_SERVER = """
 import http.server, os, socketserver, sys
 
@@ -89,7 +88,7 @@ def _show_supervisors(client: Client, start: Callable[[], subprocess.Popen[bytes
 def _show_workers(client: Client) -> None:
     _step("Requesting three workers, and asking each for its process id over HTTP")
     with client.workers(_APP, count=3, command=_COMMAND) as workers:
-        nodes = workers.wait(timeout=_PATIENCE)
+        nodes = workers.wait(timeout=_TIMEOUT)
         _require(len({node.pid for node in nodes}) == 3, "there are not three processes")
         for node in nodes:
             _check_answer(node)
@@ -111,7 +110,7 @@ def _show_workers(client: Client) -> None:
 
 
 def _check_answer(node: Node) -> None:
-    with contextlib.closing(http.client.HTTPConnection(node.address, timeout=_PATIENCE)) as link:
+    with contextlib.closing(http.client.HTTPConnection(node.address, timeout=_TIMEOUT)) as link:
         link.request("GET", "/")
         answer = link.getresponse().read().decode(errors="replace")
     _require(answer == str(node.pid), f"{node.id} answered {answer!r}, not {node.pid}")
@@ -154,12 +153,12 @@ def _watched_lists(client: Client) -> Iterator[Callable[[int], tuple[str, ...]]]
 
     def await_list(length: int) -> tuple[str, ...]:
         with contextlib.suppress(queue.Empty):
-            while current := lists.get(timeout=_PATIENCE):
+            while current := lists.get(timeout=_TIMEOUT):
                 if not current.stale:
                     _note(f"supervisors: {', '.join(current.addresses) or 'none'}")
                     if len(current.addresses) == length:
                         return current.addresses
-        raise _failure(f"the list did not come to {length} supervisors within {_PATIENCE:g} s")
+        raise _failure(f"the list did not come to {length} supervisors within {_TIMEOUT:g} s")
 
     def forward() -> None:
         for current in watch:
@@ -172,7 +171,7 @@ def _watched_lists(client: Client) -> Iterator[Callable[[int], tuple[str, ...]]]
 
 @contextlib.contextmanager
 def _owning_descendants() -> Iterator[None]:
-    """Orphans become this process's children, so none escapes the last check, or a failure."""
+    """Adopts orphaned descendants during the block, and kills all that are left after it."""
     processes.become_subreaper()
     try:
         yield
@@ -183,15 +182,11 @@ def _owning_descendants() -> Iterator[None]:
 
 
 def _live_descendants() -> list[int]:
-    children = psutil.Process().children(recursive=True)
-    return [child.pid for child in children if _is_running(child.pid)]
+    return [child.pid for child in processes.descendants() if not child.is_dead]
 
 
 def _is_running(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    return (process := processes.find(pid)) is not None and not process.is_dead
 
 
 def _comes_true(condition: Callable[[], bool]) -> bool:

@@ -25,7 +25,7 @@ from watchbill.cli import options
 from watchbill.cli.exits import interrupt_on_sigterm
 from watchbill.cli.output.text import counted, remark, show, show_json
 from watchbill_server.commands import diagnosis
-from watchbill_server.commands.diagnosis import Finding, Surroundings
+from watchbill_server.commands.diagnosis import Finding, QueueContext
 
 if TYPE_CHECKING:
     from watchbill_server.config import Config
@@ -39,9 +39,9 @@ _TIMEOUT_MARGIN = 15
 
 @dataclass
 class _Probe:
-    """One queue's job."""
+    """The test job that is sent to one queue."""
 
-    around: Surroundings
+    context: QueueContext
     request_id: str
     deadline: float = 0.0
     node_id: str = ""
@@ -136,7 +136,7 @@ def _examine(
 def _examine_cluster(
     client: Client, cluster: Cluster, status: Status, probes: list[_Probe], timeout: float
 ) -> Iterator[Finding]:
-    """Adds each job to `probes` before sending it, so that an interrupt cannot lose one."""
+    """Checks a cluster and sends its test jobs, each added to `probes` before it is sent."""
     yield from diagnosis.of_cluster_warnings(cluster.name, cluster.warnings)
     try:
         hosts = client.list_hosts(cluster.name)
@@ -150,7 +150,7 @@ def _examine_cluster(
             if check.feasibility is Feasibility.NEVER:
                 yield diagnosis.of_refusal(queue.name, check.message)
                 continue
-            probe = _Probe(diagnosis.surroundings(queue, status, hosts), os.urandom(12).hex())
+            probe = _Probe(diagnosis.queue_context(queue, status, hosts), os.urandom(12).hex())
             probes.append(probe)
             fitted = check.template
             [node] = client.request_workers(
@@ -170,7 +170,7 @@ def _examine_cluster(
 
 
 def _tiny_job(queue: Queue) -> NodeOptions:
-    """It names no memory unless it must, since a small limit would test the limit instead."""
+    """Builds a test job's request. It omits memory if it can: a small limit could fail it."""
     memory = _MEMORY if queue.total_memory_bytes else None
     return NodeOptions(command=["true"], queue=queue.name, walltime=_WALLTIME, memory_bytes=memory)
 
@@ -182,15 +182,15 @@ def _await_calls(client: Client, waiting: list[_Probe], timeout: float) -> Itera
         time.sleep(_LOOK_EVERY)
         for probe in list(waiting):
             node = client.get_node(probe.node_id)
-            if diagnosis.is_running_unheard(node) and not probe.has_run:
+            if diagnosis.awaits_runner(node) and not probe.has_run:
                 probe.has_run, probe.deadline = True, time.monotonic() + timeout
             if diagnosis.is_settled(node) or time.monotonic() > probe.deadline:
                 waiting.remove(probe)
-                yield diagnosis.of_job(node, probe.around)
+                yield diagnosis.of_job(node, probe.context)
 
 
 def _release(client: Client, probes: Sequence[_Probe]) -> None:
-    """Records every release before it waits for any, in case of a second interrupt."""
+    """Releases the test jobs, all before waiting for any, in case of a second interrupt."""
     nodes: list[Node] = []
     for probe in probes:
         nodes += client.release_worker(_app(client), request_id=probe.request_id, no_wait=True)

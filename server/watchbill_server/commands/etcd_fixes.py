@@ -1,4 +1,4 @@
-"""Fixes in etcd that bear on the service's promises, from etcd's changelogs."""
+"""Lists the fixes in etcd's changelogs that bear on the service's promises."""
 
 import re
 from typing import NamedTuple
@@ -28,7 +28,7 @@ RECOMMENDED = "3.5.33, 3.6.14"
 
 
 def unfixed_faults(version: str) -> list[str] | None:
-    """None if the text is not the version of a release that the service supports."""
+    """Returns the known faults of an etcd version, or None if it is not a supported one."""
     match = re.match(r"v?(\d+)\.(\d+)\.(\d+)", version.strip())
     if not match:
         return None

@@ -127,7 +127,7 @@ def serve(
 
 
 def _quieten_grpc() -> None:
-    """Its lines would only repeat, less clearly, what we report. Nodes do not inherit this."""
+    """Turns off gRPC's own log, which repeats our errors. Nodes do not inherit this."""
     if "GRPC_VERBOSITY" not in os.environ:
         os.environ["GRPC_VERBOSITY"] = "NONE"
         import grpc

@@ -1,1 +1,1 @@
-"""Reads and forgets events. They are written with the changes that they tell of."""
+"""Reads and trims events. Each is written in the transaction of the change that it reports."""

@@ -1,4 +1,4 @@
-"""Cursors, and the events after one. Nothing here does I/O."""
+"""Encodes cursors, and reads the events after one. Does no I/O."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -18,7 +18,7 @@ _MOST_LOOKED_AT = 2000
 
 
 class Place(NamedTuple):
-    """Of an event: its transaction's revision, and its position in that."""
+    """An event's position: its transaction's revision, and its index in that transaction."""
 
     revision: int
     position: int
@@ -50,7 +50,7 @@ def place_of(state: State, cursor: str) -> Place:
 
 
 def floor(state: State) -> Place:
-    """Every event after this is kept."""
+    """Returns the position after which every event is still kept."""
     dropped = state.event_floors.get(ONLY) or EventFloor()
     return Place(dropped.revision, dropped.index)
 

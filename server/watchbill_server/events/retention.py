@@ -13,7 +13,7 @@ _LEAST_KEPT = 5
 
 
 def trim(state: State, keep_count: int, keep_seconds: float, now: float) -> Txn:
-    """The floor moves in the same transaction, so that no reader can pass over a gap."""
+    """Deletes old events, moving the floor in the same Txn so that no reader skips a gap."""
     log, change, floor = state.event_log, Txn(), None
     count, size = log.event_count, log.byte_count
     for row in itertools.islice(log.since(0), _KEYS_A_TRANSACTION):

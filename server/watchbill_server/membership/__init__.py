@@ -1,1 +1,1 @@
-"""Who is in each app."""
+"""Tracks which supervisors and workers are registered in each app."""

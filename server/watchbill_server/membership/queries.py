@@ -1,4 +1,4 @@
-"""Reads who is in an app. Nothing here does I/O."""
+"""Reads an app's members from the cache. Does no I/O."""
 
 from collections.abc import Iterable, Iterator
 
@@ -23,18 +23,18 @@ def member_rows(state: State, app: str, roles: Roles) -> Iterator[Row[pb.Member]
         yield from state.members_by_group[app, role].values()
 
 
-def member_at(state: State, seat: str) -> pb.Member | None:
-    """The member at a seat. Outside clients can write several keys for one, and the last counts."""
-    rows = state.members_by_key[seat].values()
+def member_at(state: State, key: str) -> pb.Member | None:
+    """Returns the member with a member key. If outside clients wrote several, the latest."""
+    rows = state.members_by_key[key].values()
     return max(rows, key=lambda row: (row.revision, row.id)).value if rows else None
 
 
 def is_incomplete(state: State, app: str, roles: Roles) -> bool:
     """Whether members were dropped with their replica's lease, and may be on their way back."""
     return any(
-        seat not in state.members_by_key.groups
+        key not in state.members_by_key.groups
         for role in roles
-        for seat in state.detached_sessions.groups.get((app, role), ())
+        for key in state.detached_sessions.groups.get((app, role), ())
     )
 
 
@@ -50,27 +50,27 @@ def topics(state: State, app: str, roles: Roles) -> list[Topic]:
 
 
 class View:
-    """What one watcher has been told, so that a change costs the same however many members stay."""
+    """Remembers what one watcher was sent, so that a change costs the same in any size of app."""
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._seat_of_key: dict[str, str] = {}
-        self._told: dict[str, pb.Member] = {}
+        self._key_of_row: dict[str, str] = {}
+        self._sent: dict[str, pb.Member] = {}
 
-    def refresh(self, key_ids: Iterable[str]) -> tuple[list[pb.Member], list[pb.Member]]:
+    def refresh(self, row_ids: Iterable[str]) -> tuple[list[pb.Member], list[pb.Member]]:
         """Gives the members that are new or different, and those that have left."""
-        seats = set()
-        for key_id in key_ids:
-            if key_id in self._seat_of_key:
-                seats.add(self._seat_of_key.pop(key_id))
-            if member := self._state.members.get(key_id):
-                self._seat_of_key[key_id] = member_key(member)
-                seats.add(member_key(member))
+        keys = set()
+        for row_id in row_ids:
+            if row_id in self._key_of_row:
+                keys.add(self._key_of_row.pop(row_id))
+            if member := self._state.members.get(row_id):
+                self._key_of_row[row_id] = member_key(member)
+                keys.add(member_key(member))
         changed, removed = [], []
-        for seat in sorted(seats):
-            before, now = self._told.pop(seat, None), member_at(self._state, seat)
+        for key in sorted(keys):
+            before, now = self._sent.pop(key, None), member_at(self._state, key)
             if now:
-                self._told[seat] = now
+                self._sent[key] = now
                 if now != before:
                     changed.append(now)
             elif before:

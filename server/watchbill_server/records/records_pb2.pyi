@@ -121,7 +121,7 @@ class ReplicaRecord(google.protobuf.message.Message):
     def replica(self) -> watchbill.v1.admin_pb2.Replica: ...
     @property
     def clusters(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
-        """The fingerprint of its settings for each cluster that it can drive."""
+        """The fingerprint of its settings for each cluster that it can lead."""
 
     @property
     def problems(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -150,7 +150,7 @@ global___ReplicaRecord = ReplicaRecord
 
 @typing.final
 class Ability(google.protobuf.message.Message):
-    """Whether a replica can drive a cluster."""
+    """Whether a replica can lead a cluster."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -159,7 +159,7 @@ class Ability(google.protobuf.message.Message):
     READY_FIELD_NUMBER: builtins.int
     driver: builtins.str
     missing: builtins.str
-    """What its machine lacks, with the cure."""
+    """What its machine lacks, with a hint."""
     ready: builtins.bool
     """It lacks nothing, and its config and host suit the cluster's jobs."""
     def __init__(
@@ -175,7 +175,7 @@ global___Ability = Ability
 
 @typing.final
 class Holder(google.protobuf.message.Message):
-    """Says which replica holds something: a duty, a runner's stream or an owner's. Held by its lease."""
+    """Says which replica holds something: a leader role, or a runner's or owner's stream. Leased."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -402,7 +402,7 @@ class TrackRecord(google.protobuf.message.Message):
     version: builtins.str
     best: global___TrackRecord.Best.ValueType
     round: builtins.int
-    """Moves on with each strike, so that nodes that were started together count once."""
+    """Raised with each counted failure, so that nodes that were started together count once."""
     strikes: builtins.int
     """Failed rounds in a row."""
     retry_at: builtins.float
@@ -499,7 +499,7 @@ global___EventFloor = EventFloor
 
 @typing.final
 class ClusterRecord(google.protobuf.message.Message):
-    """The settings that count for a cluster, whichever replica drives it."""
+    """The settings that count for a cluster, whichever replica leads it."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -923,7 +923,7 @@ class NodeRecord(google.protobuf.message.Message):
     def node(self) -> watchbill.v1.node_pb2.Node: ...
     @property
     def concern(self) -> global___Cause:
-        """What the reconciler sees standing in its way. Shown in place of the node's own reason."""
+        """What the cluster controller sees standing in its way. Shown in place of the node's own reason."""
 
     @property
     def keeping(self) -> global___Keeping:

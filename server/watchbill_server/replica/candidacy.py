@@ -1,4 +1,4 @@
-"""Whether this replica should lead one cluster, as its machine and its peers change."""
+"""Decides whether this replica should lead one cluster, as its machine and its peers change."""
 
 import asyncio
 import logging
@@ -12,7 +12,10 @@ log = logging.getLogger(__name__)
 
 
 class Candidacy:
-    """A replica that lacks a prerequisite leads only as a last resort, to fail jobs plainly."""
+    """This replica's eligibility to lead one cluster.
+
+    A replica that lacks a prerequisite leads only as a last resort, to fail jobs with a reason.
+    """
 
     def __init__(
         self,
@@ -37,7 +40,7 @@ class Candidacy:
         return Ability(driver=self._record.driver, missing=self._missing, ready=is_ready)
 
     async def check_machine(self, replica: str) -> bool:
-        """Returns whether what it lacks has changed."""
+        """Checks the driver's prerequisites again, and returns whether the result changed."""
         missing = await asyncio.to_thread(self._driver.missing_prerequisite)
         if has_changed := missing != self._missing:
             self._missing = missing
@@ -55,7 +58,7 @@ class Candidacy:
         return bool(self._missing) and self._has_able_peer(replica)
 
     def _has_able_peer(self, replica: str) -> bool:
-        """It remembers one, to wait for it when it restarts."""
+        """Returns whether another replica could lead, and remembers that for its restarts."""
         if self._name not in self._state.clusters.rows:
             return False
         has_peer = bool(leadership.candidates(self._state, self._name) - {replica})

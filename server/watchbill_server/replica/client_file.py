@@ -1,4 +1,4 @@
-"""client.json, through which programs of the same account find the service."""
+"""Writes client.json, through which programs of the same account find the service."""
 
 import contextlib
 import json

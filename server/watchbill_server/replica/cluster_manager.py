@@ -1,4 +1,4 @@
-"""The clusters in a replica's config: their drivers, published settings and reconcilers."""
+"""Builds each configured cluster's driver, publishes its settings, and runs its controller."""
 
 import asyncio
 import contextlib
@@ -99,7 +99,7 @@ class ClusterManager:
         return {name: candidacy.ability() for name, candidacy in self._candidacies.items()}
 
     async def end_warm_slots(self, replica_lease: ReplicaLease) -> None:
-        """If this is a cluster's last replica, waits while its reconciler ends them."""
+        """On a cluster's last replica, waits while the controller ends the warm slots."""
         state = self._store.state
 
         def are_gone() -> bool:
@@ -140,25 +140,26 @@ class ClusterManager:
 
     async def run(self, replica_lease: ReplicaLease) -> None:
         state = self._store.state
-        said: set[str] = set()
+        logged: set[str] = set()
 
         async def step() -> None:
             await self.publish(replica_lease.id)
             current = set(clusters.disagreements(state))
-            for warning in sorted(current - said):
+            for warning in sorted(current - logged):
                 log.warning(warning)
-            said.clear()
-            said.update(current)
+            logged.clear()
+            logged.update(current)
             await changes.next(timeout=1)
 
         with state.notifier.subscribe(state.replicas, state.clusters) as changes:
-            async with running(*(self._drive(name, replica_lease) for name in self._drivers)):
+            async with running(*(self._campaign(name, replica_lease) for name in self._drivers)):
                 await forever("cluster settings", step)
 
-    async def _drive(self, name: str, replica_lease: ReplicaLease) -> None:
+    async def _campaign(self, name: str, replica_lease: ReplicaLease) -> None:
+        """Stands for election as the cluster's leader, and runs its controller while leading."""
         driver, settings = cast(Driver, TimedDriver(self._drivers[name])), self._config.settings
         candidacy = self._candidacies[name]
-        rules = PlanConfig(
+        plan_config = PlanConfig(
             cluster=name,
             place=candidacy.place,
             simulated=driver.simulated,
@@ -168,13 +169,13 @@ class ClusterManager:
             stop_grace=settings.stop_grace,
         )
 
-        async def reconcile(term: Leadership) -> None:
+        async def reconcile(lead: Leadership) -> None:
             log.info("This replica drives the cluster %s.", name)
             ticket = partial(tickets.issue, self._store.state, self._ticket, driver.host_bound)
             listing = forever(f"foreign jobs of {name}", lambda: self._list_foreign(name))
             async with running(listing):
                 await ClusterController(
-                    self._store, term, driver, rules, ticket, self.feasibility
+                    self._store, lead, driver, plan_config, ticket, self.feasibility
                 ).run()
 
         async def check_machine() -> None:
@@ -197,7 +198,7 @@ class ClusterManager:
     async def _list_foreign(self, name: str) -> None:
         """Updates our record of the cluster, which `run` publishes."""
         driver, record = self._drivers[name], self.records[name]
-        # The reconciler reports a scheduler that does not answer.
+        # The controller reports a scheduler that does not answer.
         with contextlib.suppress(DriverError):
             seen = await driver.foreign_jobs()
             clusters.set_foreign_jobs(record, self._store.state.installation, seen)

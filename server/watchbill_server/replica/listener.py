@@ -1,4 +1,4 @@
-"""Where and how a replica listens: its addresses, its certificate and its gRPC options."""
+"""Chooses a replica's addresses, its certificate and its gRPC options."""
 
 import contextlib
 import errno
@@ -46,7 +46,7 @@ _REREAD_FILES_EVERY = 1.0
 
 @dataclass(frozen=True)
 class Security:
-    """With no credentials, the replica is insecure."""
+    """A replica's TLS settings. With no credentials, the replica is insecure."""
 
     credentials: grpc.ServerCredentials | None = None
     ca: bytes = b""
@@ -56,7 +56,7 @@ class Security:
     """Gives the certificate that is current."""
 
     def dial(self, address: str) -> grpc.aio.Channel:
-        """A channel to another replica."""
+        """Opens a channel to another replica."""
         if self.credentials is None:
             return grpc.aio.insecure_channel(address, _PEER_OPTIONS)
         credentials = grpc.ssl_channel_credentials(self.ca or None)
@@ -64,8 +64,10 @@ class Security:
 
 
 def free_address(asked: Address, last_port: int) -> Address:
-    """Checks the address before anything is started. For port 0, the last port is tried first,
-    so that programs that knew the service find it again."""
+    """Checks that the address can be bound, before anything is started.
+
+    For port 0 the last port is tried first, so that programs find the service again.
+    """
     if asked.port == 0 and last_port:
         with contextlib.suppress(StartupError):
             return free_address(Address(asked.host, last_port), 0)
@@ -117,17 +119,13 @@ def certified_hosts(listen: Address, advertised: str) -> set[str]:
 
 
 def own_security(authority: KeyPair, hosts: Iterable[str], lifetime: float) -> Security:
-    """A certificate from the installation's CA, replaced halfway through its life."""
-
-    def issue() -> KeyPair:
-        return new_server_certificate(authority, hosts, lifetime)
-
-    pair = _renewing(issue, lifetime / 2)
+    """Issues a certificate from the installation's CA, renewed halfway through its life."""
+    pair = _renewing(lambda: new_server_certificate(authority, hosts, lifetime), lifetime / 2)
     return Security(_following(pair), authority.certificate, pair=pair)
 
 
 def users_security(config: Config, host: str) -> Security | None:
-    """The certificate under [tls], if there is one. Its files are read again as they change."""
+    """Loads the certificate under [tls], if any. Its files are read again as they change."""
     tls = config.settings.tls
     key, cert = tls.key, tls.cert
     if not (key and cert):
@@ -145,14 +143,13 @@ def users_security(config: Config, host: str) -> Security | None:
         ca = user_certificates.certificates_in(config.read(tls.ca, "tls.ca")) if tls.ca else b""
     except ValueError as error:
         raise StartupError(f"tls.ca: {error}. Give the file of the CA's certificate.") from None
+    problem = user_certificates.why_untrusted(config.path(cert), config.path(key), ca, host)
     # Only a warning, since a proxy with a certificate of its own may stand at that address.
-    if problem := user_certificates.why_untrusted(config.path(cert), config.path(key), ca, host):
-        warning = (
-            f"Clients and jobs that dial {host} will refuse tls.cert ({problem}). "
-            "Give --advertise a name that is in the certificate, and tls.ca the CA that signed it."
-        )
-        return Security(_following(pair), ca, (warning,), pair)
-    return Security(_following(pair), ca, pair=pair)
+    warning = (
+        f"Clients and jobs that dial {host} will refuse tls.cert ({problem}). "
+        "Give --advertise a name that is in the certificate, and tls.ca the CA that signed it."
+    )
+    return Security(_following(pair), ca, (warning,) if problem else (), pair)
 
 
 def _renewing(obtain: Callable[[], KeyPair], interval: float) -> Callable[[], KeyPair]:
@@ -172,7 +169,7 @@ def _renewing(obtain: Callable[[], KeyPair], interval: float) -> Callable[[], Ke
 
 
 def _following(current: Callable[[], KeyPair]) -> grpc.ServerCredentials:
-    """gRPC asks before each handshake. Connections that are open are not touched."""
+    """Builds credentials that gRPC reloads before each handshake. Open connections stay."""
     pair = current()
 
     def fetch() -> grpc.ServerCertificateConfiguration | None:

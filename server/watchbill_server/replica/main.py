@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import gc
+import itertools
 import logging
 import os
 import socket
@@ -34,7 +35,7 @@ from watchbill_server.store.connect import admits_anyone, open_store
 from watchbill_server.store.election import run_as_leader
 from watchbill_server.store.etcd.compaction import keep_room, make_room
 from watchbill_server.store.etcd.embedded import embedded_etcd
-from watchbill_server.store.etcd.external import outside_connection
+from watchbill_server.store.etcd.external import external_connection
 from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.state import State
 from watchbill_server.store.state_folder.takeover import own_state_folder
@@ -90,7 +91,7 @@ async def run_replica(options: Options) -> None:
         warnings += [*exposures(options.state_dir), *(security.warnings if security else ())]
 
         if endpoints:
-            connection = outside_connection(endpoints, config)
+            connection = external_connection(endpoints, config)
         else:
             embedded = await stack.enter_async_context(embedded_etcd(ownership, config))
             connection = embedded.connection
@@ -122,25 +123,17 @@ async def run_replica(options: Options) -> None:
             store, config, options.state_dir, ticket, is_only_replica=not endpoints
         )
         identity = Identity(_describe(address), not endpoints, warnings, options.insecure)
-        for warning in (
-            *warnings,
-            *(one for record in cluster_manager.records.values() for one in record.warnings),
-        ):
+        clusters, http = cluster_manager.records, http_port.url
+        for warning in itertools.chain(warnings, *(one.warnings for one in clusters.values())):
             log.warning(warning)
 
-        fingerprints = {
-            name: record.fingerprint for name, record in cluster_manager.records.items()
-        }
-        http = http_port.url
-        replica_lease = ReplicaLease(
-            store,
-            ReplicaRecord(
-                replica=identity.replica,
-                clusters=fingerprints,
-                abilities=cluster_manager.abilities(),
-                http=http,
-            ),
+        record = ReplicaRecord(
+            replica=identity.replica,
+            clusters={name: cluster.fingerprint for name, cluster in clusters.items()},
+            abilities=cluster_manager.abilities(),
+            http=http,
         )
+        replica_lease = ReplicaLease(store, record)
         await replica_lease.enter()
         stack.push_async_callback(replica_lease.leave)
         # Once this replica is listed, the others record nothing that it is too old for.
@@ -160,11 +153,12 @@ async def run_replica(options: Options) -> None:
         store.state.nodes.observers.append(NodeTransitionLogger())
         stack.push_async_callback(_stop_serving, server, services, store.state)
         # These end before the streams do, so that nothing is concluded from everyone leaving.
-        housekeeping = functools.partial(run_controllers, store.state, settings)
+        controllers = functools.partial(run_controllers, store.state, settings)
         async with running(
             services.run(),
             cluster_manager.run(replica_lease),
-            run_as_leader(store, replica_lease, "janitor", housekeeping),
+            # "janitor" is the stored name of the role that runs these controllers.
+            run_as_leader(store, replica_lease, "janitor", controllers),
             client_file.keep_current(store),
             keep_state_folder(options.state_dir, config.clusters),
         ):

@@ -16,7 +16,7 @@ _NO_RECORD = NodeRecord()
 
 
 class NodeTransitionLogger:
-    """Follows the table of nodes. A row that is listed again unchanged says nothing."""
+    """Observes the table of nodes. A row that is listed again unchanged logs nothing."""
 
     def __init__(self) -> None:
         self._reasons: set[str] = set()
@@ -28,17 +28,17 @@ class NodeTransitionLogger:
         if before.node.incarnation != node.incarnation:
             before = _NO_RECORD
         if after.was_ready and not before.was_ready:
-            _say(logging.INFO, node, "is ready")
+            _log(logging.INFO, node, "is ready")
             if node.incarnation == 1:
                 waited = after.ready_at - node.created_at.ToMilliseconds() / 1000
                 metrics.TIME_TO_READY.labels(node.queue).observe(max(0, waited))
         if has_ended(node) and not has_ended(before.node):
             code = f", exit code {node.exit_code}" if node.HasField("exit_code") else ""
             if node.state == NODE_STATE_FAILED:
-                _say(logging.WARNING, node, f"has failed: {node.reason}{code}")
+                _log(logging.WARNING, node, f"has failed: {node.reason}{code}")
                 metrics.NODE_FAILURES.labels(node.queue, self._label(node.reason)).inc()
             else:
-                _say(logging.INFO, node, f"has finished: {node.reason}{code}")
+                _log(logging.INFO, node, f"has finished: {node.reason}{code}")
 
     def _label(self, reason: str) -> str:
         if len(self._reasons) < _MOST_REASONS:
@@ -46,7 +46,7 @@ class NodeTransitionLogger:
         return reason if reason in self._reasons else "other"
 
 
-def _say(level: int, node: Node, what: str) -> None:
+def _log(level: int, node: Node, what: str) -> None:
     ids = {
         "app": node.app,
         "node_id": node.id,

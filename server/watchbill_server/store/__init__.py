@@ -1,1 +1,1 @@
-"""The one package that knows etcd."""
+"""Stores records in etcd and caches them. No other package talks to etcd."""

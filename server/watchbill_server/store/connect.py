@@ -37,7 +37,7 @@ async def open_store(connection: Connection, prefix: str) -> AsyncIterator[Store
 
 
 async def stored_replicas(connection: Connection, prefix: str) -> list[ReplicaRecord]:
-    """Oldest first. It writes nothing."""
+    """Reads the replicas' records, oldest first, and writes nothing."""
     store = Store(Etcd(connection), prefix)
     try:
         await _first_answer(store)

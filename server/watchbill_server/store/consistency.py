@@ -1,4 +1,4 @@
-"""What the mirror has heard of etcd's keys, in a form that one short reply can confirm."""
+"""Tracks the keys that the watch delivered, so that one short read of etcd can verify the cache."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from watchbill_server.store.state import State
 
 
 class Summary(NamedTuple):
-    """With no put missed, an equal count shows that no delete was missed either."""
+    """A key count and recent puts. If no put was missed, an equal count shows no delete was."""
 
     key_count: int
     written: dict[str, int]
@@ -17,13 +17,13 @@ class Summary(NamedTuple):
 class ConsistencyCheck:
     def __init__(self, state: State) -> None:
         self.checked = 0
-        """The last revision at which the mirror is known to have equalled etcd."""
+        """The last revision at which the cache is known to have equalled etcd."""
         self._state = state
         self._written: dict[str, int] = {}
         self._in_no_table: dict[str, int] = {}
 
     def restart(self, revision: int, keys: Iterable[tuple[str, int]]) -> None:
-        """After a list of all keys, each with its revision."""
+        """Starts again from a full list of keys, each with its revision."""
         self.checked, self._written = revision, {}
         self._in_no_table = {key: at for key, at in keys if not self._state.locate(key)[0]}
 

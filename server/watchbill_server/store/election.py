@@ -1,4 +1,4 @@
-"""Work that one replica does at a time."""
+"""Elects one replica for each leader role, and fences the leader's writes."""
 
 import asyncio
 import logging
@@ -15,12 +15,12 @@ log = logging.getLogger(__name__)
 
 
 class Leadership:
-    """One replica's unbroken hold on a duty."""
+    """One replica's unbroken term in a leader role."""
 
-    def __init__(self, store: Store, replica_lease: ReplicaLease, duty: str) -> None:
+    def __init__(self, store: Store, replica_lease: ReplicaLease, role: str) -> None:
         self._store = store
         self._replica_lease = replica_lease
-        self._key = store.state.leaders.rows[duty]
+        self._key = store.state.leaders.rows[role]
         self._writing = asyncio.Lock()
 
     @property
@@ -33,16 +33,17 @@ class Leadership:
         return self.held and self._replica_lease.healthy
 
     def healthy_since(self) -> float:
-        """By the monotonic clock. No timer counts the time before it.
+        """Returns the monotonic time since which etcd has been reachable and had space.
 
-        While etcd is full, runners, owners and supervisors that come back cannot be recorded.
+        No timeout counts the time before it, when runners, owners and supervisors that came back
+        could not be recorded.
         """
         return max(self._replica_lease.recovered_at, self._store.etcd.full_at)
 
     async def commit(self, changes: Iterable[Txn]) -> bool:
         """Commits in order, and stops at the first conflict.
 
-        Each transaction rewrites the duty's key. So a deposed replica writes nothing, and a write
+        Each transaction rewrites the role's key. So a deposed replica writes nothing, and a write
         of unknown outcome cannot land after a later one that was decided without it.
         """
         leaders, key = self._store.state.leaders, self._key
@@ -57,37 +58,37 @@ class Leadership:
 async def run_as_leader(
     store: Store,
     replica_lease: ReplicaLease,
-    duty: str,
+    role: str,
     work: Callable[[Leadership], Coroutine[Any, Any, None]],
     eligible: Callable[[], bool] = lambda: True,
     should_resign: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Runs `work` whenever this replica holds the duty, and cancels it when it no longer does.
+    """Runs `work` whenever this replica holds the role, and cancels it when it no longer does.
 
-    It gives the duty up, after the work has stopped, within a second of `should_resign`.
+    It gives the role up, after the work has stopped, within a second of `should_resign`.
     """
     leaders, notifier = store.state.leaders, store.state.notifier
-    topic = leaders.topic(duty)
+    topic = leaders.topic(role)
 
     async def until_deposed(term: Leadership) -> None:
         while not await notifier.until(lambda: not term.held or should_resign(), topic, timeout=1):
             pass
 
     async def campaign() -> None:
-        holder = leaders.get(duty)
+        holder = leaders.get(role)
         is_ours = holder is not None and holder.replica == replica_lease.id
         if is_ours and should_resign():
-            log.info("Handing over the duty %s", duty)
-            await store.commit(Txn().delete(leaders, duty))
+            log.info("Handing over the duty %s", role)
+            await store.commit(Txn().delete(leaders, role))
         elif is_ours:
-            log.debug("Took up the duty %s", duty)
-            term = Leadership(store, replica_lease, duty)
+            log.debug("Took up the duty %s", role)
+            term = Leadership(store, replica_lease, role)
             await first_of(work(term), until_deposed(term))
         elif holder is None and replica_lease.healthy and eligible():
-            claim = Txn().put(leaders, duty, Holder(replica=replica_lease.id), replica_lease.lease)
+            claim = Txn().put(leaders, role, Holder(replica=replica_lease.id), replica_lease.lease)
             await store.commit(claim)
         else:
             with notifier.subscribe(topic) as changes:
                 await changes.next(timeout=1)
 
-    await forever(f"election of {duty}", campaign)
+    await forever(f"election of {role}", campaign)

@@ -70,7 +70,7 @@ def check_stored(state: State) -> None:
 
 
 def warnings(state: State) -> Iterator[str]:
-    """Says so if the live replicas are of different releases."""
+    """Warns if the live replicas are of different releases."""
     replicas = [row.value.replica for _, row in sorted(state.replicas.rows.items())]
     every = {feature for replica in replicas for feature in replica.features}
     if len({(replica.version, *replica.features) for replica in replicas}) > 1:

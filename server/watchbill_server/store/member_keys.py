@@ -1,4 +1,4 @@
-"""The public keys: members/<app>/<role>/<state>/<address> holds {"Addr": "host:port", ...}."""
+"""Encodes the public keys: members/<app>/<role>/<state>/<address> holds {"Addr": ...}."""
 
 import json
 
@@ -7,28 +7,28 @@ from watchbill._shared.values import parse_name
 from watchbill.v1 import member_pb2 as pb
 from watchbill_server import limits
 
-_ROLES = {"supervisor": pb.ROLE_SUPERVISOR, "worker": pb.ROLE_WORKER}
-_STATES = {
+ROLES = {"supervisor": pb.ROLE_SUPERVISOR, "worker": pb.ROLE_WORKER}
+STATES = {
     "starting": pb.MEMBER_STATE_STARTING,
     "ready": pb.MEMBER_STATE_READY,
     "draining": pb.MEMBER_STATE_DRAINING,
 }
-_ROLE_WORDS = {role: word for word, role in _ROLES.items()}
-_STATE_WORDS = {state: word for word, state in _STATES.items()}
+ROLE_NAMES = {role: name for name, role in ROLES.items()}
+_STATE_NAMES = {state: name for name, state in STATES.items()}
 
 
 def member_id(member: pb.Member) -> str:
-    return f"{member.app}/{_ROLE_WORDS[member.role]}/{_STATE_WORDS[member.state]}/{member.address}"
+    return f"{member.app}/{ROLE_NAMES[member.role]}/{_STATE_NAMES[member.state]}/{member.address}"
 
 
 def member_key(member: pb.Member) -> str:
-    """What identifies a member in all its states."""
-    return f"{member.app}/{_ROLE_WORDS[member.role]}/{member.address}"
+    """Returns app/role/address, which identifies a member in all its states."""
+    return f"{member.app}/{ROLE_NAMES[member.role]}/{member.address}"
 
 
-def group_of_key(seat: str) -> tuple[str, pb.Role.ValueType]:
-    app, role, _ = seat.split("/")
-    return app, _ROLES[role]
+def group_of_key(key: str) -> tuple[str, pb.Role.ValueType]:
+    app, role, _ = key.split("/")
+    return app, ROLES[role]
 
 
 def encode_member(member: pb.Member) -> bytes:
@@ -42,9 +42,9 @@ def encode_member(member: pb.Member) -> bytes:
 
 
 def decode_member(row_id: str, data: bytes) -> pb.Member:
-    """Anyone may have written the key. Raises ValueError, which quotes nothing but its address."""
+    """Parses a key that anyone may have written. A ValueError quotes only the address."""
     parts = row_id.split("/", 3)
-    if len(parts) < 4 or parts[1] not in _ROLES or parts[2] not in _STATES:
+    if len(parts) < 4 or parts[1] not in ROLES or parts[2] not in STATES:
         raise ValueError("it is not <app>/<supervisor|worker>/<starting|ready|draining>/<address>")
     if parse_name(parts[0]) != parts[0]:
         raise ValueError("the app's name has spaces around it")
@@ -54,8 +54,8 @@ def decode_member(row_id: str, data: bytes) -> pb.Member:
         value = json.loads(data)
         member = pb.Member(
             app=parts[0],
-            role=_ROLES[parts[1]],
-            state=_STATES[parts[2]],
+            role=ROLES[parts[1]],
+            state=STATES[parts[2]],
             address=value["Addr"],
             labels=value.get("Labels"),
             node_id=value.get("Node"),

@@ -26,7 +26,7 @@ class ChangeNotifier:
     async def until(
         self, outcome: Callable[[], T], *topics: Topic, timeout: float | None = None
     ) -> T:
-        """Waits for a truthy outcome, looking again on each notice. Gives the last one seen."""
+        """Waits until `outcome()` is truthy or time is up, and returns its last result."""
         clock = asyncio.get_running_loop().time
         deadline = None if timeout is None else clock() + timeout
         with self.subscribe(*topics) as changes:
@@ -36,7 +36,7 @@ class ChangeNotifier:
 
 
 class Subscription:
-    """Holds the set of changed ids and never a queue, so a slow reader costs bounded memory."""
+    """Collects changed ids in a set, not a queue, so that a slow reader costs bounded memory."""
 
     def __init__(self, notifier: ChangeNotifier) -> None:
         self._notifier = notifier

@@ -1,4 +1,4 @@
-"""A replica's place in the store: its lease, its record, and whether it is in touch."""
+"""Renews a replica's etcd lease, publishes its record, and tracks whether it is connected."""
 
 import asyncio
 import contextlib
@@ -22,18 +22,18 @@ log = logging.getLogger(__name__)
 LEASE_TTL = 10
 """Members must notice that their replica is gone, and move, within this many seconds."""
 _RENEW_EVERY = 1.0
-_CROWD = 100
+_MANY_ARRIVALS = 100
 _CONFIRMED_FOR = 3.5
 
 
 class ReplicaLease:
-    """The presence itself is the topic for a change of its health or lease."""
+    """One replica's lease. The object is also the topic for a change of its health or lease."""
 
     def __init__(self, store: Store, record: ReplicaRecord) -> None:
         self.id = record.replica.id
         self.lease = 0
         self.recovered_at = -math.inf
-        """When the last spell of being out of touch ended, by the monotonic clock."""
+        """When the replica last reconnected to etcd, by the monotonic clock."""
         self._store = store
         self._record = record
         self._confirmed_at = -math.inf
@@ -44,35 +44,35 @@ class ReplicaLease:
 
     @property
     def healthy(self) -> bool:
-        """Read from the clock, so that a process that was frozen knows it on waking."""
+        """Whether the lease was renewed lately, by the clock, so that a freeze is noticed."""
         return time.monotonic() - self._confirmed_at < _CONFIRMED_FOR
 
     def require_healthy(self) -> None:
         if not self.healthy:
-            raise out_of_touch(self._store)
+            raise disconnected_error(self._store)
 
     def has_peers(self) -> bool:
         return any(row_id != self.id for row_id in self._store.state.replicas.rows)
 
     def note_arrival(self, lease: int) -> None:
-        """A member is moving here from that lease."""
+        """Counts a member that is moving to this replica from another's lease."""
         self._arrivals[lease] += 1
 
     async def enter(self) -> None:
         self._confirmed_at = time.monotonic()
         self.lease = await self._store.etcd.grant_lease(LEASE_TTL)
-        await self._store.transact(self._roll_call)
+        await self._store.transact(self._register_and_prune)
 
     async def keep(self) -> None:
         async with running(
-            self._announce_lapses(),
-            forever("peer leases", self._prolong, _RENEW_EVERY),
+            self._publish_disconnects(),
+            forever("peer leases", self._renew_peer_leases, _RENEW_EVERY),
             forever("replica record", self._publish_problems, _RENEW_EVERY),
         ):
             await forever("lease", self._renew)
 
     def set_ability(self, cluster: str, ability: Ability) -> None:
-        """Other replicas see it within a second."""
+        """Sets whether this replica can lead a cluster. Others see it within a second."""
         self._record.abilities[cluster].CopyFrom(ability)
 
     async def announce_stop(self) -> None:
@@ -80,7 +80,7 @@ class ReplicaLease:
         await self._write_record()
 
     async def leave(self) -> None:
-        """Hands over its duties. The lease runs out by itself, so members have time to move."""
+        """Deletes our record and leader keys. The lease expires later, so members can move."""
         with contextlib.suppress(StoreError):
             await self._store.commit(self._removal(self.id))
 
@@ -93,7 +93,7 @@ class ReplicaLease:
             self._store.state.notifier.publish(self)
         if not self.healthy or not self._store.watching:
             await self._store.sync()
-        await self._store.transact(self._roll_call)
+        await self._store.transact(self._register_and_prune)
         lapsed, self._confirmed_at = not self.healthy, asked_at
         if lapsed and self.healthy:
             self.recovered_at = time.monotonic()
@@ -102,7 +102,7 @@ class ReplicaLease:
         await asyncio.sleep(_RENEW_EVERY)
 
     async def _publish_problems(self) -> None:
-        """Lets other replicas' `status` show them, if etcd takes the write."""
+        """Stores our failing loops in our record, for other replicas' `status` to show."""
         self._record.problems[:] = problems.current()
         if self.healthy and self._store.state.replicas.get(self.id) not in (None, self._record):
             await self._write_record()
@@ -112,16 +112,16 @@ class ReplicaLease:
         with contextlib.suppress(StoreError):
             await self._store.commit(Txn().put(replicas, self.id, self._record, self.lease))
 
-    async def _prolong(self) -> None:
-        """Renews a lease for as long as a crowd is moving off it, however large the crowd.
+    async def _renew_peer_leases(self) -> None:
+        """Renews another replica's lease for as long as many members are moving off it.
 
-        A few members do not, since they are quick, and a lost replica's duties wait for its lease.
+        A few members do not renew it: they are quick, and that replica's leader roles wait for it.
         """
-        for lease in [lease for lease, count in self._arrivals.items() if count >= _CROWD]:
+        for lease in [lease for lease, count in self._arrivals.items() if count >= _MANY_ARRIVALS]:
             del self._arrivals[lease]
             await self._store.etcd.renew_lease(lease)
 
-    async def _announce_lapses(self) -> None:
+    async def _publish_disconnects(self) -> None:
         notifier = self._store.state.notifier
         while True:
             await asyncio.sleep(self._confirmed_at + _CONFIRMED_FOR - time.monotonic())
@@ -130,10 +130,11 @@ class ReplicaLease:
                 notifier.publish(self)
                 await notifier.until(lambda: self.healthy, self)
 
-    def _roll_call(self) -> Txn:
-        """Lists this replica, and strikes off those whose process is seen to be gone.
+    def _register_and_prune(self) -> Txn:
+        """Stores our record, and deletes those of replicas whose process is seen to be gone.
 
-        That saves waiting for their leases. A wrong guess would be safe, since duties are fenced.
+        That saves waiting for their leases. A wrong guess is safe, since leaders' writes are
+        fenced.
         """
         replicas = self._store.state.replicas
         change = Txn()
@@ -149,20 +150,20 @@ class ReplicaLease:
     def _removal(self, replica: str) -> Txn:
         state = self._store.state
         change = Txn().delete(state.replicas, replica)
-        for duty in state.leaders.rows.values():
-            if duty.value.replica == replica:
-                change.delete(state.leaders, duty.id)
+        for role in state.leaders.rows.values():
+            if role.value.replica == replica:
+                change.delete(state.leaders, role.id)
         return change
 
 
-def out_of_touch(store: Store) -> StoreError:
-    cure = store.etcd.why_silent() or (
+def disconnected_error(store: Store) -> StoreError:
+    hint = store.etcd.why_silent() or (
         "Try another replica, or check that etcd is running and has a quorum."
     )
-    return StoreError(Reason.STORE_UNAVAILABLE, f"This replica is out of touch with etcd. {cure}")
+    return StoreError(Reason.STORE_UNAVAILABLE, f"This replica is out of touch with etcd. {hint}")
 
 
 def process_space() -> str:
-    """Equal for processes that can see and signal the same processes."""
+    """Returns an id that is equal for processes that can see and signal the same processes."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return f"{boot}/{os.readlink('/proc/self/ns/pid')}/{os.getuid()}"

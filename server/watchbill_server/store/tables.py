@@ -21,7 +21,7 @@ _MOST_BYTES = 2**20
 
 @dataclass(frozen=True, slots=True)
 class Row(Generic[T]):
-    """Its value is shared with every reader: copy it before changing it."""
+    """One key's decoded value and revisions. The value is shared: copy it before changing it."""
 
     id: str
     value: T
@@ -46,7 +46,7 @@ class Index(Generic[T]):
         return self.groups.get(key, {})
 
     def topic(self, key: Hashable) -> Topic:
-        """Hears of rows that enter, leave or change within one group."""
+        """Returns the topic for rows that enter, leave or change within one group."""
         return (self, key)
 
     def replace(self, old: Row[T] | None, new: Row[T] | None) -> None:
@@ -98,12 +98,12 @@ class Table(Generic[T]):
         return index
 
     @contextlib.contextmanager
-    def observed_by(self, follower: TableObserver[T]) -> Iterator[None]:
-        self.observers.append(follower)
+    def observed_by(self, observer: TableObserver[T]) -> Iterator[None]:
+        self.observers.append(observer)
         try:
             yield
         finally:
-            self.observers.remove(follower)
+            self.observers.remove(observer)
 
     def store(self, row_id: str, data: bytes, created: int, revision: int, lease: int) -> None:
         try:
@@ -124,8 +124,8 @@ class Table(Generic[T]):
         old = self.rows.pop(row_id, None)
         if new:
             self.rows[row_id] = new
-        for follower in self.observers:
-            follower.replace(old, new)
+        for observer in self.observers:
+            observer.replace(old, new)
         self._notifier.publish(self, row_id)
         self._notifier.publish(self.topic(row_id), row_id)
 

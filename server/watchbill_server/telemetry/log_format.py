@@ -1,4 +1,4 @@
-"""The two forms of the service's log."""
+"""Formats the service's log, as text or as JSON lines."""
 
 import logging
 import shlex

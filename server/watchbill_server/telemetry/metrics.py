@@ -1,4 +1,4 @@
-"""What a replica counts and times as it works. Names and labels are public.
+"""Defines a replica's Prometheus metrics. Their names and labels are public.
 
 No label takes its value from a caller, so the number of series is bounded by the config.
 """

@@ -1,4 +1,4 @@
-"""What is going wrong in this replica's background work, for its log, `status` and metrics."""
+"""Tracks this replica's failing background loops, for its log, `status` and metrics."""
 
 import logging
 import time
@@ -32,7 +32,7 @@ def report(loop: str, message: str) -> None:
         problem.expires_at = now + LIFETIME
         return
     message = message[:_LONGEST_MESSAGE]
-    # An outage of etcd stops every loop in the same words.
+    # An outage of etcd stops every loop with the same message.
     if problem or all(one.message != message for one in _standing().values()):
         log.warning("%s", _sentence([loop], message))
     _problems[loop] = _Problem(message, now, now + LIFETIME)
@@ -46,7 +46,7 @@ def clear(loop: str) -> None:
 
 
 def current() -> list[str]:
-    """One warning for each cause."""
+    """Returns one warning for each cause of failure."""
     loops: dict[str, list[str]] = {}
     for loop, problem in sorted(_standing().items()):
         loops.setdefault(problem.message, []).append(loop)

@@ -36,7 +36,7 @@ async def keep_state_folder(state_dir: Path, clusters: Collection[str]) -> None:
 
 
 def exposures(state_dir: Path) -> list[str]:
-    """Whoever can replace client.json can pose as the service."""
+    """Warns of folders where others could replace client.json, and so pose as the service."""
     status = state_dir.stat()
     if status.st_uid in (0, os.geteuid()) and not status.st_mode & stat.S_IWOTH:
         return []
@@ -47,7 +47,7 @@ def exposures(state_dir: Path) -> list[str]:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Readers see the old content or the new, never a part. The same content needs no room."""
+    """Writes a file atomically, for this account alone. Unchanged content needs no space."""
     with contextlib.suppress(OSError, UnicodeError):
         if path.read_text() == text and not path.stat().st_mode & 0o077:
             return
@@ -62,11 +62,11 @@ def write_private(path: Path, text: str) -> None:
         Path(name).unlink(missing_ok=True)
 
 
-def full_disk(folder: Path, words: str) -> str:
+def full_disk(folder: Path, message: str) -> str:
     mount = next(path for path in (folder / "any").resolve().parents if os.path.ismount(path))
     return (
         f"The disk that holds {folder}, mounted at {mount} on {os.uname().nodename}, is full "
-        f"({words.lower()}). Free 200 MB there."
+        f"({message.lower()}). Free 200 MB there."
     )
 
 

@@ -1,1 +1,1 @@
-"""The HTTP side: the dashboard, metrics, discovery and health. It admits calls as gRPC does."""
+"""Serves HTTP: the dashboard, metrics, discovery and health. Calls are admitted as in gRPC."""

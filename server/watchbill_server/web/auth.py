@@ -34,10 +34,10 @@ _STATUSES = {
 
 @dataclass(frozen=True)
 class HttpCall:
-    """A request whose caller may read."""
+    """An authenticated HTTP request whose caller has the read scope."""
 
     request: Request
-    call: Call[Any]
+    call: Call
     services: Services
 
     @property
@@ -54,11 +54,11 @@ class HttpCall:
         return int(text)
 
     def app(self) -> str:
-        """The one that it is about, or empty for all."""
+        """Returns the app that the request is about, or "" for all."""
         return validation.app(self.text("app"), self.caller, optional=True)
 
-    def ask(self, request: Message) -> Any:
-        """Has an RPC's handler answer, as it would for this caller over gRPC."""
+    def invoke(self, request: Message) -> Any:
+        """Calls an RPC's handler, as if this caller had sent the request over gRPC."""
         return call_handler(request, self.services.rpcs, self.call)
 
 
@@ -85,8 +85,8 @@ def guarded(
     return endpoint
 
 
-def call_of(request: Request) -> Call[Any]:
-    """Good for its credential. It has no stream to read or write."""
+def call_of(request: Request) -> Call:
+    """Builds a Call that carries the request's token. It has no stream to read or write."""
     return Call(cast(Any, _Context(request)), "", Message)
 
 
@@ -106,10 +106,10 @@ class _Context:
 
 
 def _check_names(request: Request, known: Collection[str]) -> None:
-    """A filter that is misspelt or repeated would otherwise give the wrong list, silently."""
+    """Rejects unknown and repeated parameters, which would silently give the wrong list."""
     for name in request.query_params:
         if name not in known:
-            cure = suggest(name[:100], known) if known else "this route takes none"
-            raise validation.invalid(repr(name[:100]), f"there is no such parameter; {cure}")
+            hint = suggest(name[:100], known) if known else "this route takes none"
+            raise validation.invalid(repr(name[:100]), f"there is no such parameter; {hint}")
         if len(request.query_params.getlist(name)) > 1:
             raise validation.invalid(name, "it is given twice; give it once")

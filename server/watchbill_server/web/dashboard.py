@@ -1,4 +1,4 @@
-"""The dashboard's own routes. They are internal, and may change in any release."""
+"""Handles the dashboard's own routes. They are internal, and may change in any release."""
 
 import contextlib
 import time
@@ -26,16 +26,16 @@ _SHOWN_LOG_BYTES = 64 * 2**10
 
 
 class Dashboard:
-    """Nodes and events come from the mirror as it is, so they still show while etcd is away."""
+    """Serves nodes and events straight from the cache, so they still show while etcd is away."""
 
-    def __init__(self, store: Store, replica_lease: ReplicaLease, census: NodeSummary) -> None:
+    def __init__(self, store: Store, replica_lease: ReplicaLease, summary: NodeSummary) -> None:
         self._store = store
         self._state = store.state
         self._replica_lease = replica_lease
-        self._census = census
+        self._summary = summary
 
     def reads(self) -> list[tuple[Callable[[HttpCall], Awaitable[Response]], tuple[str, ...]]]:
-        """Each with the parameters that it takes."""
+        """Returns each route's handler, with the query parameters that it takes."""
         return [
             (self.overview, ("app", "state", "reason", "find", "skip")),
             (self.node, ("id",)),
@@ -53,30 +53,30 @@ class Dashboard:
             {"token": await sign_ins.redeem(self._store, self._replica_lease.id, code)}
         )
 
-    async def overview(self, visit: HttpCall) -> Response:
-        state, app = self._state, visit.app()
-        groups = self._census.groups(app)
-        wanted = views.Filter(visit.text("state"), visit.text("reason"), visit.text("find"))
+    async def overview(self, call: HttpCall) -> Response:
+        state, app = self._state, call.app()
+        groups = self._summary.groups(app)
+        wanted = views.Filter(call.text("state"), call.text("reason"), call.text("find"))
         return JSONResponse(
             {
                 "stale": not self._replica_lease.healthy,
                 "now": time.time(),
-                "apps": views.apps(state, self._census, visit.caller.app, app),
+                "apps": views.apps(state, self._summary, call.caller.app, app),
                 "members": views.members(state, app),
-                "troubles": views.troubles(groups),
-                "nodes": views.nodes(groups, wanted, visit.number("skip")),
+                "problems": views.problems(groups),
+                "nodes": views.nodes(groups, wanted, call.number("skip")),
             }
         )
 
-    async def node(self, visit: HttpCall) -> Response:
-        name = validation.name("id", visit.text("id"))
-        return JSONResponse(views.node(self._state, find_node(self._state, visit.caller.app, name)))
+    async def node(self, call: HttpCall) -> Response:
+        name = validation.name("id", call.text("id"))
+        return JSONResponse(views.node(self._state, find_node(self._state, call.caller.app, name)))
 
-    async def log(self, visit: HttpCall) -> Response:
-        """The end of the output from an offset. Where that part starts and ends is in headers."""
-        request = StreamLogsRequest(node=visit.text("id"), offset=visit.number("offset"))
+    async def log(self, call: HttpCall) -> Response:
+        """Returns the end of a node's output from an offset, with its range in headers."""
+        request = StreamLogsRequest(node=call.text("id"), offset=call.number("offset"))
         data, end = b"", request.offset
-        async with contextlib.aclosing(visit.ask(request)) as pieces:
+        async with contextlib.aclosing(call.invoke(request)) as pieces:
             async for piece in pieces:
                 before = data if piece.offset == end else b""
                 data = (before + piece.data)[-_SHOWN_LOG_BYTES:]
@@ -84,28 +84,28 @@ class Dashboard:
         headers = {"Log-Start": str(end - len(data)), "Log-End": str(end)}
         return Response(data, headers=headers, media_type="application/octet-stream")
 
-    async def events(self, visit: HttpCall) -> Response:
-        return JSONResponse(views.latest_events(self._state, visit.app()))
+    async def events(self, call: HttpCall) -> Response:
+        return JSONResponse(views.latest_events(self._state, call.app()))
 
-    async def app(self, visit: HttpCall) -> Response:
-        app = visit.app()
+    async def app(self, call: HttpCall) -> Response:
+        app = call.app()
         if app not in self._state.apps.rows:
             return JSONResponse([])
-        answer = await visit.ask(GetAppRequest(app=app))
+        answer = await call.invoke(GetAppRequest(app=app))
         return JSONResponse([views.plain(status) for status in answer.app.statuses])
 
-    async def clusters(self, visit: HttpCall) -> Response:
-        return await _relayed(visit, ListClustersRequest(page_size=limits.PAGE_SIZE))
+    async def clusters(self, call: HttpCall) -> Response:
+        return await _relayed(call, ListClustersRequest(page_size=limits.PAGE_SIZE))
 
-    async def hosts(self, visit: HttpCall) -> Response:
-        cluster, page = visit.text("cluster"), visit.text("page")
+    async def hosts(self, call: HttpCall) -> Response:
+        cluster, page = call.text("cluster"), call.text("page")
         return await _relayed(
-            visit, ListHostsRequest(cluster=cluster, page_token=page, page_size=views.PAGE)
+            call, ListHostsRequest(cluster=cluster, page_token=page, page_size=views.PAGE)
         )
 
-    async def status(self, visit: HttpCall) -> Response:
-        return await _relayed(visit, GetStatusRequest())
+    async def status(self, call: HttpCall) -> Response:
+        return await _relayed(call, GetStatusRequest())
 
 
-async def _relayed(visit: HttpCall, request: Any) -> Response:
-    return JSONResponse(views.plain(await visit.ask(request)))
+async def _relayed(call: HttpCall, request: Any) -> Response:
+    return JSONResponse(views.plain(await call.invoke(request)))

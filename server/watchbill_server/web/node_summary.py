@@ -1,4 +1,4 @@
-"""Nodes grouped by how they are, so that a view costs little however many there are. No I/O."""
+"""Groups nodes by app, queue, state and reason, so that a view is cheap at any size. No I/O."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Row
 
-STATE_WORDS = {
+STATE_NAMES = {
     number: name.removeprefix("NODE_STATE_").lower() for name, number in NodeState.items() if number
 }
 
@@ -27,11 +27,11 @@ class NodeSummary:
             self._index.replace(None, row)
 
     def groups(self, app: str = "") -> dict[Condition, Mapping[str, Row[NodeRecord]]]:
-        """Within a group, the node that was written last comes last."""
+        """Returns the groups. Within each, the node that was written last comes last."""
         return {key: rows for key, rows in self._index.groups.items() if app in ("", key.app)}
 
 
 def _condition_of(row: Row[NodeRecord]) -> Condition:
     node = row.value.node
-    state = STATE_WORDS.get(node.state, "unspecified")
+    state = STATE_NAMES.get(node.state, "unspecified")
     return Condition(node.app, node.queue, state, row.value.concern.reason or node.reason)

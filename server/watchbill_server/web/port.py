@@ -1,4 +1,4 @@
-"""The socket on which a replica serves HTTP, and the URL that leads there."""
+"""Opens the socket on which a replica serves HTTP, and works out its URL."""
 
 import contextlib
 import logging
@@ -16,7 +16,7 @@ _USUAL = Address("127.0.0.1", 7480)
 
 @dataclass(frozen=True)
 class Port:
-    """With no socket, the replica serves no HTTP."""
+    """The HTTP socket and its host. With no socket, the replica serves no HTTP."""
 
     listening: socket.socket | None = None
     url: str = ""
@@ -29,7 +29,7 @@ class Port:
 def open_port(
     asked: Address | None, last_port: int, advertised_host: str, *, insecure: bool
 ) -> Iterator[Port]:
-    """Held until the replica has left the store, and so until its sign-ins have ended."""
+    """Binds the port. Hold it until the replica has left the store, and its sign-ins with it."""
     address = asked or _USUAL
     try:
         listening = _listen(address, last_port)

@@ -1,4 +1,4 @@
-"""/metrics and /discovery/prometheus."""
+"""Serves /metrics and /discovery/prometheus."""
 
 import re
 from collections import Counter
@@ -17,46 +17,41 @@ from watchbill_server.api import validation
 from watchbill_server.api.watches import Watches
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.membership import queries
-from watchbill_server.store.member_keys import member_key
+from watchbill_server.store.member_keys import ROLE_NAMES, ROLES, STATES, member_key
 from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.store import Store
 from watchbill_server.telemetry import metrics
 from watchbill_server.web.auth import HttpCall
-from watchbill_server.web.node_summary import STATE_WORDS, NodeSummary
-
-_ROLES = {"supervisor": pb.ROLE_SUPERVISOR, "worker": pb.ROLE_WORKER}
-_ROLE_WORDS = {role: word for word, role in _ROLES.items()}
-_MEMBER_STATES = {
-    "starting": pb.MEMBER_STATE_STARTING,
-    "ready": pb.MEMBER_STATE_READY,
-    "draining": pb.MEMBER_STATE_DRAINING,
-}
+from watchbill_server.web.node_summary import STATE_NAMES, NodeSummary
 
 
 class Prometheus(Collector):
     def __init__(
-        self, store: Store, replica_lease: ReplicaLease, watches: Watches, census: NodeSummary
+        self, store: Store, replica_lease: ReplicaLease, watches: Watches, summary: NodeSummary
     ) -> None:
         self._store = store
         self._state = store.state
         self._replica_lease = replica_lease
         self._watches = watches
-        self._census = census
+        self._summary = summary
         self._registry = CollectorRegistry()
         self._registry.register(self)
 
-    async def metrics(self, visit: HttpCall) -> Response:
-        encode, media_type = choose_encoder(visit.request.headers.get("accept", ""))
+    async def metrics(self, call: HttpCall) -> Response:
+        encode, media_type = choose_encoder(call.request.headers.get("accept", ""))
         return Response(encode(self._registry), media_type=media_type)
 
-    async def targets(self, visit: HttpCall) -> Response:
-        """Prometheus keeps its last list on an error, and would drop every target on a `[]`."""
-        state, app, role = self._state, visit.app(), visit.text("role").lower()
-        if role and role not in _ROLES:
+    async def targets(self, call: HttpCall) -> Response:
+        """Lists members as scrape targets, or fails while the list may be incomplete.
+
+        Prometheus keeps its last list on an error, and would drop every target on a `[]`.
+        """
+        state, app, role = self._state, call.app(), call.text("role").lower()
+        if role and role not in ROLES:
             raise validation.invalid(
-                "role", f"{role[:100]!r} is none; {suggest(role[:100], _ROLES)}"
+                "role", f"{role[:100]!r} is none; {suggest(role[:100], ROLES)}"
             )
-        roles = [_ROLES[role]] if role else queries.ROLES
+        roles = [ROLES[role]] if role else queries.ROLES
         self._replica_lease.require_healthy()
         await self._store.sync()
         groups = (*state.members_by_group.groups, *state.sessions_by_group.groups)
@@ -68,7 +63,7 @@ class Prometheus(Collector):
             )
         rows = (row for name in apps for row in queries.member_rows(state, name, roles))
         members = (
-            queries.member_at(state, seat) for seat in sorted({member_key(r.value) for r in rows})
+            queries.member_at(state, key) for key in sorted({member_key(r.value) for r in rows})
         )
         return JSONResponse(
             [_target(one) for one in members if one and one.state == pb.MEMBER_STATE_READY]
@@ -93,8 +88,8 @@ class Prometheus(Collector):
         )
         members = (row.value for row in self._state.members.rows.values())
         counts = Counter((member.role, member.state) for member in members)
-        for role, state in product(_ROLES, _MEMBER_STATES):
-            gauge.add_metric([role, state], counts[_ROLES[role], _MEMBER_STATES[state]])
+        for role, state in product(ROLES, STATES):
+            gauge.add_metric([role, state], counts[ROLES[role], STATES[state]])
         return gauge
 
     def _nodes(self) -> Metric:
@@ -104,8 +99,8 @@ class Prometheus(Collector):
             for row in self._state.clusters.rows.values()
             for queue in row.value.queues
         )
-        counts = Counter(dict.fromkeys(product(queues, STATE_WORDS.values()), 0))
-        for condition, rows in self._census.groups().items():
+        counts = Counter(dict.fromkeys(product(queues, STATE_NAMES.values()), 0))
+        for condition, rows in self._summary.groups().items():
             counts[condition.queue, condition.state] += len(rows)
         for labels, count in sorted(counts.items()):
             gauge.add_metric(labels, count)
@@ -113,8 +108,8 @@ class Prometheus(Collector):
 
 
 def _target(member: pb.Member) -> dict[str, object]:
-    """Under Prometheus's prefix for discovery, no member's label can change what is scraped."""
-    labels = {"app": member.app, "role": _ROLE_WORDS[member.role], "node_id": member.node_id}
+    """Builds a target. Labels get the discovery prefix, so none can change what is scraped."""
+    labels = {"app": member.app, "role": ROLE_NAMES[member.role], "node_id": member.node_id}
     for name, value in sorted(member.labels.items()):
         labels[f"label_{re.sub('[^A-Za-z0-9_]', '_', name)}"] = value
     return {

@@ -1,4 +1,4 @@
-"""Every HTTP route, and the headers that keep other origins out."""
+"""Lists every HTTP route, and adds the headers that keep other origins out."""
 
 import ipaddress
 from pathlib import Path
@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from watchbill_server.api.services import Services
 from watchbill_server.errors import ServiceError
-from watchbill_server.store.replica_lease import ReplicaLease, out_of_touch
+from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.store import Store
 from watchbill_server.web.auth import Endpoint, guarded, refusal
 from watchbill_server.web.dashboard import Dashboard
@@ -42,19 +42,16 @@ _HEADERS = {
 def make_site(
     store: Store, replica_lease: ReplicaLease, services: Services, port: Port, *, insecure: bool
 ) -> ASGIApp:
-    census = NodeSummary(store.state)
-    prometheus = Prometheus(store, replica_lease, services.watches, census)
-    dashboard = Dashboard(store, replica_lease, census)
+    summary = NodeSummary(store.state)
+    prometheus = Prometheus(store, replica_lease, services.watches, summary)
+    dashboard = Dashboard(store, replica_lease, summary)
 
     async def health(_: Request) -> Response:
         return PlainTextResponse("ok\n")
 
     async def readiness(request: Request) -> Response:
-        return (
-            await health(request)
-            if replica_lease.healthy
-            else refusal(request, out_of_touch(store))
-        )
+        replica_lease.require_healthy()
+        return await health(request)
 
     public = [
         Route("/", _file(_STATIC / "index.html")),
@@ -96,7 +93,7 @@ def _with_headers(site: ASGIApp) -> ASGIApp:
 
 
 def _only_for_host(site: ASGIApp, host: str) -> ASGIApp:
-    """Where no token is needed, any site could read all by pointing its own name at this port."""
+    """Rejects other Host headers, so that DNS rebinding cannot read an insecure service."""
     wrong_host = PlainTextResponse(f"An insecure service answers only to {host}.\n", 421)
 
     async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:

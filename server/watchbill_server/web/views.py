@@ -1,4 +1,4 @@
-"""What the dashboard shows, each part of bounded size. Nothing here does I/O."""
+"""Builds the dashboard's JSON, each part of bounded size. Does no I/O."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -13,6 +13,7 @@ from watchbill.v1 import member_pb2
 from watchbill_server.events.reading import unpack
 from watchbill_server.membership import queries
 from watchbill_server.model import node_state
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Row
@@ -35,13 +36,13 @@ class Filter(NamedTuple):
 
 
 def plain(message: Message) -> Json:
-    """Fields that have their default value are left out."""
+    """Converts a message to JSON, without the fields that have their default value."""
     return MessageToDict(message, preserving_proto_field_name=True)
 
 
-def apps(state: State, census: NodeSummary, confined_to: str, chosen: str) -> Json:
+def apps(state: State, summary: NodeSummary, confined_to: str, chosen: str) -> Json:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for condition, rows in census.groups(confined_to).items():
+    for condition, rows in summary.groups(confined_to).items():
         counts[condition.app][condition.state] += len(rows)
     live = {*state.apps.rows, *state.live_nodes_by_app.groups}
     live.update(app for app, _ in state.members_by_group.groups)
@@ -73,13 +74,13 @@ def members(state: State, app: str) -> Json:
     return {"count": len(rows), "shown": [plain(row.value) for row in first]}
 
 
-def troubles(groups: Groups) -> Json:
+def problems(groups: Groups) -> Json:
     """Why nodes are not running: one entry for each app, queue, state and reason."""
     found = [
         (condition, len(rows), next(reversed(rows.values())))  # type: ignore[call-overload]
         for condition, rows in groups.items()
         if condition.state != "finished"
-        and (condition.state != "ready" or condition.reason not in ("", "simulated"))
+        and (condition.state != "ready" or condition.reason not in ("", NodeReason.SIMULATED))
     ]
     # A node that has waited for an hour must not give its place to later failures.
     found.sort(key=lambda one: (one[0].state not in ("pending", "submitted"), -one[2].revision))
@@ -88,7 +89,7 @@ def troubles(groups: Groups) -> Json:
 
 
 def nodes(groups: Groups, wanted: Filter, skip: int) -> Json:
-    """One page, with those that wait first, and within a state the newest."""
+    """Returns one page of nodes: waiting ones first, and within a state the newest first."""
     by_state: dict[str, list[Row[NodeRecord]]] = {state: [] for state in _STATE_ORDER}
     for condition, rows in groups.items():
         if condition.state in by_state and wanted.reason in ("", condition.reason):
@@ -114,7 +115,7 @@ def nodes(groups: Groups, wanted: Filter, skip: int) -> Json:
 
 
 def node(state: State, record: NodeRecord) -> Json:
-    """With the events of its life that are still kept, of which a timeline is drawn."""
+    """Returns one node, with its retained events, from which the page draws a timeline."""
     row, mark = state.nodes.rows[record.node.id], record.node.id.encode()
     during = takewhile(lambda one: one.revision <= row.revision, state.event_log.since(row.created))
     batches = [batch for batch in during if mark in batch.value.data][-PAGE:]
@@ -139,12 +140,12 @@ def latest_events(state: State, app: str) -> list[Json]:
 
 
 def _matching(rows: Iterable[Row[NodeRecord]], text: str) -> Iterable[Row[NodeRecord]]:
-    def words(row: Row[NodeRecord]) -> str:
+    def searchable(row: Row[NodeRecord]) -> str:
         one = row.value.node
         fields = (one.id, one.address, one.host, one.queue, one.job_id, one.request_id)
         return "\n".join((*fields, one.node_set, one.template)).lower()
 
-    return (row for row in rows if text in words(row)) if text else rows
+    return (row for row in rows if text in searchable(row)) if text else rows
 
 
 def _listed(row: Row[NodeRecord]) -> Json:

@@ -34,7 +34,7 @@ asyncio.run(main(*sys.argv[1:]))
 
 
 def choose_etcd(record_file: Path, configured: Path | None) -> Path:
-    """Only a configured program may move the data to another minor version."""
+    """Picks the etcd to run. Only a configured one may move the data to another minor version."""
     recorded = json.loads(record_file.read_text()) if record_file.exists() else None
     if configured:
         program = configured
@@ -56,7 +56,7 @@ def choose_etcd(record_file: Path, configured: Path | None) -> Path:
 
 
 def installed_etcd() -> Path:
-    """conda-forge's etcd, installed into the user's cache on first use. etcdctl is beside it."""
+    """Returns conda-forge's etcd, installed in the user's cache on first use, with etcdctl."""
     prefix = platformdirs.user_cache_path("watchbill") / "etcd-{}.{}".format(*_INSTALLED_SERIES)
     complete = prefix / ".complete"
     prefix.parent.mkdir(parents=True, exist_ok=True)
@@ -76,7 +76,7 @@ def installed_etcd() -> Path:
 
 
 def _install(spec: str, prefix: Path) -> str:
-    """Gives what went wrong, or nothing."""
+    """Installs etcd, and returns what went wrong, or nothing."""
     command = [sys.executable, "-c", _INSTALL, spec, str(prefix)]
     try:
         done = subprocess.run(
@@ -118,7 +118,7 @@ def _check_upgrade(old: str, new: str) -> None:
 
 
 def _version(program: Path) -> str:
-    """0.0.0 for anything that does not run as etcd."""
+    """Returns a program's etcd version, or 0.0.0 if it does not run as etcd."""
     try:
         done = subprocess.run(
             [program, "--version"], capture_output=True, text=True, errors="replace", timeout=30

@@ -1,4 +1,4 @@
-"""etcd's RPCs on channels of our own: TLS, passwords, failover and one kind of error."""
+"""Calls etcd's RPCs, with TLS, passwords, failover between endpoints and one kind of error."""
 
 import asyncio
 import contextlib
@@ -81,7 +81,7 @@ class _Endpoint:
 
 
 class Etcd:
-    """Uses one endpoint until it fails, then the next. It repeats nothing that may have run."""
+    """An etcd client that uses one endpoint until it fails. Repeats nothing that may have run."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -111,7 +111,7 @@ class Etcd:
         return int((await self._call(lambda to: to.lease.LeaseGrant, request, WRITE_TIMEOUT)).ID)
 
     async def renew_lease(self, lease: int) -> bool:
-        """False if the lease has ended."""
+        """Renews a lease once. Returns False if it has expired."""
 
         def renewal(endpoint: _Endpoint) -> Any:
             async def call(request: Any, **options: Any) -> list[Any]:
@@ -129,7 +129,7 @@ class Etcd:
         return await self._call(lambda to: to.maintenance.Status, rpc.StatusRequest(), READ_TIMEOUT)
 
     async def shrink(self, revision: int) -> None:
-        """Drops the history before a revision, and gives its space back."""
+        """Compacts the history before a revision, and gives its space back."""
         compaction = rpc.CompactionRequest(revision=revision, physical=True)
         # It is refused if that history is gone already.
         with contextlib.suppress(StoreError):
@@ -238,14 +238,14 @@ class Etcd:
 def _translate(name: str, error: grpc.aio.AioRpcError, why_silent: Callable[[], str]) -> StoreError:
     details = (error.details() or error.code().name).rpartition("last error: ")[2]
     if "database space exceeded" in details:
-        cure = (
+        hint = (
             "It is compacted now; if this lasts, raise quota under [etcd] and restart the service."
             if name == _EMBEDDED
             else "Compact and defragment it, then run `etcdctl alarm disarm`."
         )
         return StoreError(
             Reason.STORE_FULL,
-            f"Nothing can be recorded, because {name} has reached its space quota. {cure}",
+            f"Nothing can be recorded, because {name} has reached its space quota. {hint}",
         )
     if "too many operations" in details or "request is too large" in details:
         return StoreError(
@@ -267,9 +267,9 @@ def _translate(name: str, error: grpc.aio.AioRpcError, why_silent: Callable[[], 
             f"The service is not admitted by {name} ({details}). Check user and password_file "
             "under [etcd], and that this user may read and write the whole prefix.",
         )
-    # gRPC's words about a socket of ours would only hide the cause.
-    said = "" if name == _EMBEDDED and error.code() in _NO_ANSWER else f" ({details})"
+    # gRPC's message about a socket of ours would only hide the cause.
+    suffix = "" if name == _EMBEDDED and error.code() in _NO_ANSWER else f" ({details})"
     return StoreError(
         Reason.STORE_UNAVAILABLE,
-        f"The service has no answer from {name}{said}. {why_silent()}",
+        f"The service has no answer from {name}{suffix}. {why_silent()}",
     )

@@ -18,7 +18,7 @@ _REST = 60.0
 
 
 async def make_room(etcd: Etcd, quota: int) -> bool:
-    """False if what must be kept fills the quota."""
+    """Frees space in etcd if needed. Returns False if what must be kept fills the quota."""
     status = await etcd.status()
     alarmed = any("NOSPACE" in error for error in status.errors)
     if not alarmed and status.dbSize <= _MOST_FILLED * quota:

@@ -29,7 +29,7 @@ _ETCDS_DEFAULT_QUOTA = 2 * 2**30
 
 
 def fitting_quota(wanted: int, limit: int | None) -> int:
-    """The quota under a limit on the address space.
+    """Returns a space quota for etcd that fits the limit on the address space.
 
     etcd maps 110% of its quota, rounded up to a power of two or to whole GiB, and 10 GiB for its
     default one. That may take a third of the limit: defragmenting maps the data again, and Go
@@ -67,7 +67,7 @@ class EmbeddedEtcd:
             raise StartupError(f"The embedded etcd has exited. {self._process.why_ended()}")
 
     async def supervise(self) -> None:
-        """Raises StartupError once the replica cannot go on."""
+        """Keeps etcd running. Raises StartupError once the replica cannot go on."""
         while True:
             await asyncio.sleep(_LOOK_EVERY)
             if reason := self._why_impossible():

@@ -12,7 +12,7 @@ from watchbill_server.store.etcd.client import Connection
 
 
 def parse_endpoints(urls: Sequence[str]) -> tuple[list[str], bool | None]:
-    """The addresses, and whether their schemes ask for TLS. Raises ValueError with the cure."""
+    """Returns the addresses, and whether their schemes ask for TLS. Raises ValueError."""
     targets, schemes = [], set()
     for url in filter(None, map(str.strip, urls)):
         if "@" in url:
@@ -29,7 +29,7 @@ def parse_endpoints(urls: Sequence[str]) -> tuple[list[str], bool | None]:
     return targets, None if schemes == {""} else "https" in schemes
 
 
-def outside_connection(urls: Sequence[str], config: Config) -> Connection:
+def external_connection(urls: Sequence[str], config: Config) -> Connection:
     settings = config.settings.etcd
     try:
         targets, tls = parse_endpoints(urls)
@@ -63,7 +63,7 @@ def _read_pem(config: Config, path: Path | None, key: str) -> bytes | None:
 
 
 def _check_tls_files(config: Config) -> None:
-    """gRPC would only fail each connection, without saying which file is at fault."""
+    """Validates the TLS files, since gRPC would fail without naming the one at fault."""
     settings, context = config.settings.etcd, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         if settings.ca:

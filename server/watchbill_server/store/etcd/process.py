@@ -1,4 +1,4 @@
-"""One run of the embedded etcd, on sockets that only this account can reach."""
+"""Starts and stops one embedded etcd process, on sockets that only this account can reach."""
 
 import asyncio
 import contextlib
@@ -43,7 +43,7 @@ _NO_ROOM = tuple(os.strerror(number).lower() for number in (errno.ENOSPC, errno.
 
 
 def remove_sockets(folder: Path) -> None:
-    """A killed etcd leaves them behind, and the next one will not bind over them."""
+    """Deletes the sockets that a killed etcd left, since the next will not bind over them."""
     for name in _SOCKETS:
         (folder / name).unlink(missing_ok=True)
 
@@ -69,7 +69,7 @@ class EtcdProcess:
             env=arch | libraries | address_space.thrifty_variables(),
             pass_fds=[data],
             stdin=subprocess.DEVNULL,
-            # Not straight into the log, where a full disk would lose the words that say so.
+            # Not straight into the log, where a full disk would lose the message that says so.
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
@@ -84,7 +84,7 @@ class EtcdProcess:
         return is_running
 
     async def listens(self) -> bool:
-        """Waits until it does, or has exited."""
+        """Waits until etcd listens, and returns False if it exits first."""
         with contextlib.ExitStack() as cleanup:
             path = short_socket_path(self._folder, cleanup)
             while self.is_running():
@@ -95,20 +95,20 @@ class EtcdProcess:
         return False
 
     def shortage(self) -> str:
-        """What it has said that it lacks, with the cure, or nothing."""
+        """Returns a hint if etcd's output shows a lack of disk or memory, or else ""."""
         self._read_output()
-        said = self._output.decode(errors="replace").lower()
-        if words := next((words for words in _NO_ROOM if words in said), None):
-            return full_disk(self._folder.parent, words)
-        return address_space.advice() if address_space.is_exhausted(said) else ""
+        output = self._output.decode(errors="replace").lower()
+        if found := next((phrase for phrase in _NO_ROOM if phrase in output), None):
+            return full_disk(self._folder.parent, found)
+        return address_space.advice() if address_space.is_exhausted(output) else ""
 
     def why_ended(self) -> str:
         lines = self._output.decode(errors="replace").strip().splitlines()
         # After a panic, the last lines are only a stack.
         telling = [line for line in lines if line.startswith(("panic:", "fatal error:"))][:1]
-        words = "".join(f" It said: {line[:400]}" for line in telling or lines[-1:])
+        quoted = "".join(f" It said: {line[:400]}" for line in telling or lines[-1:])
         return self.shortage() or (
-            f"Its exit status was {self._process.returncode}.{words} "
+            f"Its exit status was {self._process.returncode}.{quoted} "
             f"See {self._log}; if its data is damaged, restore a backup."
         )
 
@@ -119,7 +119,7 @@ class EtcdProcess:
         self.kill()
 
     def kill(self) -> None:
-        """Unlike `stop`, it leaves the sockets, which may be a successor's."""
+        """Kills etcd. Unlike `stop`, this leaves the sockets, which may be a successor's."""
         self._process.kill()
         self._process.wait()
         self._pipe.close()
@@ -133,7 +133,7 @@ class EtcdProcess:
 
 
 def short_socket_path(folder: Path, cleanup: contextlib.ExitStack) -> str:
-    """A socket's path ends at 107 bytes. Through a descriptor, the folder's may be any length."""
+    """Returns a path to the socket through a descriptor, within the limit of 107 bytes."""
     return f"/proc/self/fd/{open_folder(folder, cleanup)}/{SOCKET}"
 
 

@@ -1,4 +1,4 @@
-"""Which sessions have lost their public key, so that finding them takes no pass over the rest."""
+"""Indexes the sessions whose public key is gone, as when their replica's lease expired."""
 
 from typing import Any
 
@@ -9,26 +9,26 @@ from watchbill_server.store.tables import Index, Row, Table
 
 
 class DetachedSessions:
-    """A session and its key are written together, so they have one revision while both last."""
+    """Finds them by revision: a session and its public key are written in one transaction."""
 
     def __init__(
-        self, sessions: Table[SessionRecord], members: Table[Member], by_seat: Index[Member]
+        self, sessions: Table[SessionRecord], members: Table[Member], by_key: Index[Member]
     ) -> None:
         self.groups: dict[tuple[str, int], dict[str, Row[SessionRecord]]] = {}
-        """By app and role, then by seat."""
+        """By app and role, then by member key."""
         self._sessions = sessions
-        self._by_seat = by_seat
+        self._by_key = by_key
         sessions.observers.append(self)
         members.observers.append(self)
 
     def replace(self, old: Row[Any] | None, new: Row[Any] | None) -> None:
         for row in (old, new):
             if row:
-                self._review(member_key(row.value) if isinstance(row.value, Member) else row.id)
+                self._update(member_key(row.value) if isinstance(row.value, Member) else row.id)
 
-    def _review(self, seat: str) -> None:
-        row, group = self._sessions.rows.get(seat), group_of_key(seat)
-        if row and all(key.revision != row.revision for key in self._by_seat[seat].values()):
-            self.groups.setdefault(group, {})[seat] = row
-        elif self.groups.get(group, {}).pop(seat, None) and not self.groups[group]:
+    def _update(self, key: str) -> None:
+        row, group = self._sessions.rows.get(key), group_of_key(key)
+        if row and all(public.revision != row.revision for public in self._by_key[key].values()):
+            self.groups.setdefault(group, {})[key] = row
+        elif self.groups.get(group, {}).pop(key, None) and not self.groups[group]:
             del self.groups[group]

@@ -12,7 +12,7 @@ from watchbill_server.store.tables import Row, Table
 
 
 class PackedEvents(NamedTuple):
-    """Left as bytes, which take a fraction of the memory, since most are never read."""
+    """One transaction's events, left as bytes to save memory, since most are never read."""
 
     data: bytes
     time: float
@@ -27,12 +27,12 @@ class PackedEvents(NamedTuple):
 
 
 def new_batch_id(now: float) -> str:
-    """The time comes first only so that listing etcd gives them nearly in order."""
+    """Returns a key for a batch. Time comes first so that etcd lists them nearly in order."""
     return f"{int(now * 1000):012x}{secrets.token_hex(6)}"
 
 
 class EventLog:
-    """The log itself is the topic for a new event."""
+    """The event batches in order of revision. The object is also the topic for a new event."""
 
     def __init__(self, table: Table[PackedEvents], notifier: ChangeNotifier) -> None:
         self.event_count = 0
@@ -46,11 +46,11 @@ class EventLog:
         return self._rows[-1] if self._rows else None
 
     def since(self, revision: int) -> Iterator[Row[PackedEvents]]:
-        """Those of that revision and later. The log must not change meanwhile."""
+        """Iterates over the batches from a revision on. The log must not change meanwhile."""
         return map(self._rows.__getitem__, range(self._place(revision), len(self._rows)))
 
     def newest_first(self) -> Iterator[Row[PackedEvents]]:
-        """The log must not change meanwhile."""
+        """Iterates over the batches backwards. The log must not change meanwhile."""
         return reversed(self._rows)
 
     def replace(self, old: Row[PackedEvents] | None, new: Row[PackedEvents] | None) -> None:

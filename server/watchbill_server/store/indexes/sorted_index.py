@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class SortedIndex(Generic[T]):
-    """Each row is in the lists that `lists_of` names, at its `key_of`."""
+    """Puts each row in the lists that `lists_of` names, sorted by `key_of`."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class SortedIndex(Generic[T]):
         return len(self._lists.get(name, ()))
 
     def after(self, name: Hashable, key: str) -> Iterator[tuple[str, Row[T]]]:
-        """The rows with a greater key, and their keys. Of rows with one key, only the first."""
+        """Yields (key, row) for greater keys. Of rows with the same key, only the first."""
         entries = self._lists.get(name, [])
         for place in range(bisect.bisect_left(entries, (key, "")), len(entries)):
             its_key, row_id = entries[place]

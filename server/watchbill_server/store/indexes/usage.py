@@ -1,4 +1,4 @@
-"""What each queue's jobs take from its totals, kept up as their records change."""
+"""Sums the resources of each queue's jobs, as their records change."""
 
 from collections import Counter, defaultdict
 
@@ -10,7 +10,7 @@ _PARTS_OF_A_CPU = 10**9
 
 
 class Usage:
-    """Every job on record counts, whatever its state."""
+    """The resources in use, by queue. Every recorded job counts, whatever its state."""
 
     def __init__(self, jobs: Table[JobRecord]) -> None:
         self._sums: dict[str, Counter[str]] = defaultdict(Counter)

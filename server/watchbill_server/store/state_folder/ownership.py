@@ -30,11 +30,13 @@ log = logging.getLogger(__name__)
 RENEW_EVERY = 1.0
 HELD_FOR = 10.0
 TAKEN_AFTER = 15.0
-"""Longer than HELD_FOR by more than a replica counts as healthy after its last word from etcd."""
+"""Longer than HELD_FOR by more than a replica counts as healthy after its last reply from etcd."""
 
 
 @dataclass(frozen=True)
 class Owner:
+    """A service that owns or owned the state folder, as encoded in the owner file's name."""
+
     host: str
     pid: int
     process_space: str
@@ -59,7 +61,7 @@ class Owner:
 
 
 def last_owner(state_dir: Path) -> Owner | None:
-    """The service that uses the state folder, or was the last to. Release 0.1.0 records none."""
+    """Returns the state folder's current or last owner. Release 0.1.0 records none."""
     owners = []
     with contextlib.suppress(FileNotFoundError):
         for name in os.listdir(state_dir / "etcd" / "owner"):
@@ -94,10 +96,10 @@ class Ownership:
         self._failure = ""
         self._renaming = threading.Lock()
         self._ending = threading.Event()
-        self._renewer = threading.Thread(target=self._keep, name="ownership", daemon=True)
+        self._renewer = threading.Thread(target=self._renew_forever, name="ownership", daemon=True)
 
     def doubt(self) -> str:
-        """Why another service may own the folder by now, or nothing if none can."""
+        """Returns why another service may own the folder by now, or "" if none can."""
         if self.successor:
             return (
                 f"A service {self.successor} has taken over the state folder {self.state_dir}, "
@@ -110,12 +112,12 @@ class Ownership:
         )
 
     async def acquire(self, last: Owner | None, *, must_copy: bool = False) -> None:
-        """Succeeds `last`, or raises FolderInUseError if that one or a rival is alive."""
+        """Takes the folder over from `last`. Raises FolderInUseError if it or a rival is alive."""
         is_elsewhere = last and not last.released and not last.shares_host_with(self.owner)
         if not self.lock() and not is_elsewhere:
             raise FolderInUseError(self.state_dir, None if last and last.released else last)
         if last and not last.released and (is_elsewhere or self._may_run_here(last)):
-            await self._wait_out(last)
+            await self._wait_for_expiry(last)
             must_copy = True
         owner = dataclasses.replace(
             self.owner,
@@ -145,7 +147,7 @@ class Ownership:
         self._renew(has_copied=True)
 
     def release(self) -> None:
-        """The caller's etcd has ended."""
+        """Marks the folder as released. Call it only after etcd has exited."""
         if self._renewer.ident:
             self._ending.set()
             self._renewer.join()
@@ -159,19 +161,19 @@ class Ownership:
         process = processes.find(last.pid)
         return process is not None and not process.is_dead
 
-    async def _wait_out(self, last: Owner) -> None:
+    async def _wait_for_expiry(self, last: Owner) -> None:
         """Returns once `last` has renewed nothing for so long that it has stopped acting."""
         began = _now()
         has_rebooted = last.host == self.owner.host and not last.shares_host_with(self.owner)
         if has_rebooted and time.time() - self._folder.stat().st_mtime > TAKEN_AFTER:
             return
-        is_told = False
+        has_warned = False
         while _now() - began < TAKEN_AFTER:
             await asyncio.sleep(RENEW_EVERY / 10)
             if (current := last_owner(self.state_dir)) and current != last:
                 raise FolderInUseError(self.state_dir, current)
-            if not is_told and _now() - began > 2 * RENEW_EVERY:
-                is_told = True
+            if not has_warned and _now() - began > 2 * RENEW_EVERY:
+                has_warned = True
                 log.warning(
                     "The service %s gives no sign of life. After %g s of that, this one takes "
                     "over the state folder.",
@@ -179,7 +181,7 @@ class Ownership:
                     TAKEN_AFTER,
                 )
 
-    def _keep(self) -> None:
+    def _renew_forever(self) -> None:
         while not self.successor and not self._ending.wait(RENEW_EVERY):
             try:
                 self._renew()
@@ -201,7 +203,7 @@ class Ownership:
                 self.successor = last_owner(self.state_dir)
 
     def _swap(self, old: Owner | None, new: Owner) -> bool:
-        """False if the owner is not `old`."""
+        """Renames the owner file from `old` to `new`. Returns False if the owner is not `old`."""
         asked_at, target = _now(), self._folder / new.file_name
         try:
             if old:
@@ -226,5 +228,5 @@ class Ownership:
 
 
 def _now() -> float:
-    """Unlike the monotonic clock, this one runs while the host is suspended."""
+    """Reads a clock that, unlike the monotonic one, runs while the host is suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -36,7 +36,7 @@ _SMALL_QUOTA = 2**26
 
 @contextlib.asynccontextmanager
 async def own_state_folder(state_dir: Path, config: Config) -> AsyncIterator[Ownership]:
-    """Inside, no other etcd has `etcd/data` open. Raises FolderInUseError."""
+    """Owns the folder for the block: no other etcd has its data open. Or FolderInUseError."""
     folder = private_folder(state_dir / "etcd")
     ownership, last = Ownership(state_dir), last_owner(state_dir)
     try:
@@ -55,7 +55,10 @@ async def own_state_folder(state_dir: Path, config: Config) -> AsyncIterator[Own
 
 
 async def _refuse_unrecorded_owner(ownership: Ownership, config: Config) -> None:
-    """Release 0.1.0 gives no sign of life and cannot be deposed. Only its data names its host."""
+    """Raises if a service of release 0.1.0 may be using the folder.
+
+    That release renews nothing and cannot be deposed. Only its data names its host.
+    """
     state_dir = ownership.state_dir
     records = await _replicas_in_copy(state_dir / "etcd", config)
     owners = [Owner(one.replica.host, one.replica.pid, one.process_space) for one in records]
@@ -87,7 +90,10 @@ async def _replicas_in_copy(folder: Path, config: Config) -> list[ReplicaRecord]
 
 
 def _replace_data_with_copy(ownership: Ownership) -> None:
-    """A crash at any step leaves `data` or `data.copy` whole, and the next owner carries on."""
+    """Replaces `data` with a copy, which the last owner's etcd does not have open.
+
+    A crash at any step leaves `data` or `data.copy` whole, and the next owner carries on.
+    """
     folder = ownership.state_dir / "etcd"
     data, whole_copy = folder / "data", folder / "data.copy"
     for leftover in folder.glob(".takeover-*"):
@@ -132,7 +138,7 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _files(data: Path) -> list[str]:
-    """Leaves out what etcd has only reserved."""
+    """Lists the data's files, without those that etcd has only preallocated."""
     paths = (path for path in data.rglob("*") if path.is_file() and path.suffix != ".tmp")
     return sorted(str(path.relative_to(data)) for path in paths)
 

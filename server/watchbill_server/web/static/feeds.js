@@ -4,17 +4,17 @@ import { getJson } from "./service.js";
 
 const feeds = new Map();
 let used = new Set();
-let onNews = () => {};
+let onUpdate = () => {};
 
 /** Runs `draw` now and after each answer. Feeds that a drawing does not ask for are dropped. */
-export function drive(draw) {
-  onNews = () => {
+export function startDrawing(draw) {
+  onUpdate = () => {
     used = new Set();
     draw();
     for (const key of feeds.keys()) if (!used.has(key)) feeds.delete(key);
   };
-  onNews();
-  return onNews;
+  onUpdate();
+  return onUpdate;
 }
 
 /** Gives `{data, error, at}` as they are now. `load` is also given the last data. */
@@ -31,7 +31,7 @@ export function feed(route, parameters, seconds, load = getJson) {
 
 export function restartFeeds() {
   feeds.clear();
-  onNews();
+  onUpdate();
 }
 
 async function poll(state, isWanted, seconds, load) {
@@ -41,7 +41,7 @@ async function poll(state, isWanted, seconds, load) {
     } catch (error) {
       state.error = error;
     }
-    onNews();
+    onUpdate();
     await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
     // This waits for as long as the tab is hidden.
     await new Promise(requestAnimationFrame);

@@ -1,13 +1,13 @@
 // The frame of the page: signing in, the tabs, the list of apps, and whether the view is current.
 
 import { h, render } from "./dom.js";
-import { drive, feed, restartFeeds } from "./feeds.js";
+import { feed, restartFeeds, startDrawing } from "./feeds.js";
 import { nodeDetail } from "./node.js";
 import { nodesView } from "./nodes.js";
 import { link, place } from "./place.js";
 import { getJson, hasSignIn, signIn } from "./service.js";
 import { eventsView, queuesView, serviceView } from "./tables.js";
-import { counted, moment, number, setClock } from "./words.js";
+import { counted, moment, number, setClock } from "./format.js";
 
 const VIEWS = { nodes: nodesView, queues: queuesView, events: eventsView, service: serviceView };
 const STALE_AFTER_MS = 5000;
@@ -105,7 +105,7 @@ async function useLink() {
 }
 
 await useLink();
-const redraw = drive(draw);
+const redraw = startDrawing(draw);
 setInterval(() => document.hidden || redraw(), 1000);
 addEventListener("hashchange", async () => {
   if (await useLink()) restartFeeds();

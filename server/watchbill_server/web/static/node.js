@@ -5,7 +5,7 @@ import { feed } from "./feeds.js";
 import { explanation, notice } from "./nodes.js";
 import { link } from "./place.js";
 import { get } from "./service.js";
-import { duration, memory, moment, now, number, withoutColours, word } from "./words.js";
+import { duration, memory, moment, now, number, withoutColours, word } from "./format.js";
 
 const ENDED = ["finished", "failed"];
 const SHOWN_CHARACTERS = 65536;

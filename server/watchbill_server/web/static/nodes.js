@@ -3,9 +3,9 @@
 import { badge, h, table } from "./dom.js";
 import { feed } from "./feeds.js";
 import { link } from "./place.js";
-import { age, counted, number, withoutColours, word } from "./words.js";
+import { age, counted, number, withoutColours, word } from "./format.js";
 
-export function nodesView(here, { apps, members, troubles, nodes }) {
+export function nodesView(here, { apps, members, problems, nodes }) {
   const warnings = feed("status", {}, 5).data?.warnings ?? [];
   const templates = (here.app && feed("app", { app: here.app }, 3).data) || [];
   const isIncomplete = apps.shown.some((app) => app.name === here.app && app.stale);
@@ -13,7 +13,7 @@ export function nodesView(here, { apps, members, troubles, nodes }) {
   // Each part keeps its place when empty, so that the search field is never made anew.
   return [
     h("div", warnings.map(notice), templates.filter((one) => one.message).map(templateNotice)),
-    h("section", troubles.count > 0 && troubleList(troubles)),
+    h("section", problems.count > 0 && problemList(problems)),
     h("section", here.app && memberList(members, isIncomplete)),
     h("section", h("h2", "Nodes"), filters(here, nodes), nodeTable(here, nodes), pager(nodes)),
   ];
@@ -41,7 +41,7 @@ function nothingYet() {
   );
 }
 
-function troubleList({ shown, count }) {
+function problemList({ shown, count }) {
   const card = ({ node, count: alike }) => {
     const state = word(node.state);
     const href = link({ app: node.app, state, reason: node.reason, node: node.id }, {});

@@ -1,7 +1,7 @@
 // Talks to the replica. The sign-in is in this origin's storage: a cookie would go to every port.
 
 const STORED = "watchbill-sign-in";
-const PATIENCE_MS = 15000;
+const TIMEOUT_MS = 15000;
 
 export class Refusal extends Error {
   constructor(status, message) {
@@ -30,12 +30,12 @@ async function send(path, token, method) {
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
   let answer;
   try {
-    const signal = AbortSignal.timeout(PATIENCE_MS);
+    const signal = AbortSignal.timeout(TIMEOUT_MS);
     answer = await fetch(`internal/${path}`, { method, headers, signal });
   } catch {
     throw new Refusal(0, "The service does not answer.");
   }
   if (answer.ok) return answer;
-  const said = await answer.json().catch(() => ({}));
-  throw new Refusal(answer.status, said.message ?? `The service answered ${answer.status}.`);
+  const body = await answer.json().catch(() => ({}));
+  throw new Refusal(answer.status, body.message ?? `The service answered ${answer.status}.`);
 }

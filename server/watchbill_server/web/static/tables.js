@@ -4,9 +4,9 @@ import { badge, facts, h, table } from "./dom.js";
 import { feed } from "./feeds.js";
 import { notice } from "./nodes.js";
 import { link } from "./place.js";
-import { age, duration, memory, moment, number, word } from "./words.js";
+import { age, duration, memory, moment, number, word } from "./format.js";
 
-// Each asks a scheduler, which other people share.
+// Each poll queries a scheduler, which other people share.
 const HOSTS_EVERY = 30;
 
 /** A feed's last answer, under what is wrong with it now. */
