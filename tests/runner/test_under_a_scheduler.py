@@ -1,6 +1,7 @@
 """A scheduler puts limits and signals on the whole job, the runner included."""
 
 import os
+import resource
 import signal
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 
 from tests.runner.scripted import duration
 from tests.support import COUNTS_TERMS
+from watchbill.runner import loop
 from watchbill.runner.process import cgroups
 from watchbill.runner.v1 import runner_pb2 as pb
 
@@ -55,3 +57,33 @@ def test_a_kill_for_the_jobs_memory_is_told_from_another_where_there_are_cgroups
         runner.terminate()
         runner.wait()
         job.remove()
+
+
+@pytest.mark.parametrize(
+    ("fields", "has_scheduler"),
+    [
+        ({}, True),
+        ({"client_file": os.devnull}, False),
+        ({"client_file": os.devnull, "has_scheduler": True}, True),
+        ({"has_scheduler": False}, False),
+    ],
+)
+def test_the_ticket_tells_whether_there_is_a_scheduler(fields, has_scheduler):
+    assert loop.has_scheduler(pb.Ticket(**fields)) == has_scheduler
+
+
+def address_space_of(size):
+    return lambda: resource.setrlimit(resource.RLIMIT_AS, (size, size))
+
+
+def test_an_address_space_limit_that_is_too_low_is_named(scripted, run_runner):
+    runner = run_runner(scripted.ticket(), preexec_fn=address_space_of(128 * 2**20))
+    assert runner.wait(timeout=30) == 1
+    assert "`ulimit -v` limits each process to 128 MiB" in runner.stderr.read()
+
+
+def test_it_fits_an_address_space_limit_and_leaves_the_commands_malloc_alone(scripted, run_runner):
+    env = os.environ | {"MALLOC_ARENA_MAX": "1024"}  # As on 128 cores.
+    run_runner(scripted.ticket(), preexec_fn=address_space_of(420 * 2**20), env=env)
+    scripted.assign("sh", "-c", "echo $MALLOC_ARENA_MAX $(ulimit -v)")
+    assert scripted.report(pb.PHASE_ENDED).log == b"1024 430080\n"

@@ -1,4 +1,4 @@
-"""Fits the service and clients under `ulimit -v`, which login nodes set.
+"""Fits the service, runners and clients under `ulimit -v`, which login nodes set.
 
 That limit counts what is only reserved. glibc reserves 64 MiB for each thread that allocates, up
 to eight times a core, and Go and Rust start a thread for each core.
@@ -7,15 +7,13 @@ to eight times a core, and Go and Rust start a thread for each core.
 import os
 import sys
 
-from watchbill._shared.values import format_memory
-
 if sys.platform == "linux":
     import resource
 
 _ARENAS = 2
 _THREADS = "4"
 _M_ARENA_MAX = -8
-_SIGNS = (
+_ERRORS = (
     "cannot allocate memory",
     "out of memory",
     "failed to reserve",
@@ -27,6 +25,7 @@ _SIGNS = (
 
 
 def limit() -> int | None:
+    """Returns the limit in bytes, or None if there is none."""
     if sys.platform != "linux":
         return None
     soft, _ = resource.getrlimit(resource.RLIMIT_AS)
@@ -34,19 +33,22 @@ def limit() -> int | None:
 
 
 def _room_for_grpc() -> int:
-    """Its threads' stacks, and a little more. It hangs if it cannot start one."""
+    """Returns the bytes that gRPC's threads need. gRPC hangs if it cannot start one."""
     threads = min(16, max(4, os.cpu_count() or 1)) + 5
     stack, _ = resource.getrlimit(resource.RLIMIT_STACK)
     return threads * (2 * 2**20 if stack == resource.RLIM_INFINITY else stack) + 96 * 2**20
 
 
 def economize(spare: int = 0) -> bool:
-    """Call it before gRPC starts. False if the limit has no room for gRPC and `spare` bytes."""
+    """Caps malloc's arenas, and returns whether the limit has room for gRPC and `spare` bytes.
+
+    Call it before gRPC starts. Unlike MALLOC_ARENA_MAX, the cap does not outlast an exec.
+    """
     if (most := limit()) is None:
         return True
     import ctypes
 
-    # Unlike the variable, this does not reach nodes. Only glibc has it, and needs it.
+    # Only glibc has mallopt, and needs it.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, _ARENAS)
     with open("/proc/self/statm") as sizes:
@@ -55,7 +57,7 @@ def economize(spare: int = 0) -> bool:
 
 
 def thrifty_variables() -> dict[str, str]:
-    """For etcd and its installer."""
+    """Returns the variables that make etcd and its installer reserve less."""
     if limit() is None:
         return {}
     pools = dict.fromkeys(("GOMAXPROCS", "TOKIO_WORKER_THREADS", "RAYON_NUM_THREADS"), _THREADS)
@@ -64,12 +66,12 @@ def thrifty_variables() -> dict[str, str]:
 
 def is_exhausted(output: str) -> bool:
     """Whether a program's output shows that it ran into the limit."""
-    return limit() is not None and any(sign in output.lower() for sign in _SIGNS)
+    return limit() is not None and any(error in output.lower() for error in _ERRORS)
 
 
 def advice() -> str:
     most = limit() or 0
     return (
-        f"`ulimit -v` limits each process to {format_memory(most)} of address space, which is too "
-        f"little. Raise it to {format_memory(max(4 * 2**30, 2 * most))}, or use another host."
+        f"`ulimit -v` limits each process to {most // 2**20} MiB of address space, which is too "
+        f"little. Raise it to {max(4, 2 * most / 2**30):.3g} GiB, or use another host."
     )

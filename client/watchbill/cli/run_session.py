@@ -2,13 +2,8 @@
 
 import asyncio
 import contextlib
-import errno
-import os
 import signal
 import time
-from collections.abc import Mapping, Sequence
-
-import click
 
 from watchbill._errors import DisplacedError, WatchbillError
 from watchbill._handles.registration import AsyncRegistration
@@ -16,36 +11,12 @@ from watchbill._shared.addresses import parse_address
 from watchbill.cli.output.text import remark
 from watchbill.cli.run_shim import STOP_GRACE, RunShim, passed_on_signals
 from watchbill.runner import readiness
+from watchbill.runner.process.spawn import Launch
 
 # Many servers reload on SIGHUP or dump their stacks on SIGQUIT, and carry on.
 _DRAINING_SIGNALS = frozenset({signal.SIGTERM, signal.SIGINT})
 _DRAINING_HEAD_START = 0.5
 _QUIET_SECONDS = 3.0
-
-
-def start_error(program: str, number: int) -> click.ClickException:
-    """Says why a program cannot be run, with the exit status that a shell would give."""
-    if number != errno.ENOENT:
-        message = (
-            f"cannot be run: {os.strerror(number)}; "
-            "check that it is executable (chmod +x), and that a script starts with a #! line"
-        )
-    elif "/" in program and os.path.exists(program):
-        message = "names an interpreter that was not found; correct its #! line and its line ends"
-    elif " " in program:
-        message = "was not found; give the program and each argument separately, without quotes"
-    else:
-        message = "was not found; install it, or give its full path"
-    kind = _NotFound if number == errno.ENOENT else _NotExecutable
-    return kind(f"{program!r} {message}")
-
-
-class _NotFound(click.ClickException):
-    exit_code = 127
-
-
-class _NotExecutable(click.ClickException):
-    exit_code = 126
 
 
 def say(text: str) -> None:
@@ -55,21 +26,14 @@ def say(text: str) -> None:
 
 
 async def attend(
-    guard: RunShim,
-    command: Sequence[str],
-    env: Mapping[str, str],
-    registration: AsyncRegistration | None,
-    check: str,
+    guard: RunShim, launch: Launch, registration: AsyncRegistration | None, check: str
 ) -> int:
     """Runs the command, and returns the exit status for `run`."""
     loop = asyncio.get_running_loop()
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in passed_on_signals():
         loop.add_signal_handler(number, signals.put_nowait, number)
-    try:
-        guard.start(command, env)
-    except OSError as error:
-        raise start_error(command[0], error.errno or 0) from None
+    guard.start(launch)
     exited = asyncio.Event()
     loop.add_reader(guard.line.fileno(), exited.set)
     member = _Member(registration, check, guard) if registration else None

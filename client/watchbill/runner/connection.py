@@ -11,6 +11,7 @@ from typing import NamedTuple
 import grpc
 
 from watchbill._shared.addresses import parse_address
+from watchbill._shared.backoff import Backoff
 from watchbill.runner.v1 import runner_pb2 as pb
 
 _FIRST_ANSWER_SECONDS = 20.0
@@ -66,13 +67,12 @@ class ServiceConnection:
         return list(dict.fromkeys([self.server, *self._replicas]))
 
     def _keep_calling(self) -> None:
-        pause, servers = 0.05, list(self._ticket.servers)
+        backoff, servers = Backoff(0.05, 1.0), list(self._ticket.servers)
         while True:
             for server in servers:
                 if self._attach(server) > 1:
-                    pause = 0.05
-            time.sleep(pause * (0.5 + os.urandom(1)[0] / 510))
-            pause = min(pause * 2, 1.0)
+                    backoff.reset()
+            time.sleep(backoff.fail() * (0.5 + os.urandom(1)[0] / 510))
             known = [*self._replicas, *self._ticket.servers, *_listed_in(self._ticket.client_file)]
             # The replica that has just failed us goes last.
             servers = sorted(dict.fromkeys(known), key=lambda server: server == self.server)

@@ -32,6 +32,11 @@ class _Reader(NamedTuple):
     deadline: float
 
 
+def has_scheduler(ticket: pb.Ticket) -> bool:
+    """Whether a scheduler runs the job. Release 0.1.0 shows that only by naming no client file."""
+    return ticket.has_scheduler if ticket.HasField("has_scheduler") else not ticket.client_file
+
+
 class Loop:
     def __init__(
         self,
@@ -53,7 +58,7 @@ class Loop:
         self._tail_due = 0.0
         self._exit_code: int | None = None
         self._wants_dismissal = True
-        self._has_scheduler = not ticket.client_file
+        self._has_scheduler = has_scheduler(ticket)
         self._link = ServiceConnection(ticket, hello, self._deliver)
         self._incarnations = Incarnations(keeper, preparer, self._link, self._log, self._deliver)
         self._execs = Execs(keeper, self._incarnations.fill)

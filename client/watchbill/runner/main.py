@@ -1,7 +1,6 @@
-"""The runner's start: its arguments, its ticket, and the fork that comes before grpcio."""
+"""Starts the runner: reads its arguments and ticket, forks the shim, and then loads grpcio."""
 
 import binascii
-import contextlib
 import gc
 import importlib
 import os
@@ -12,6 +11,7 @@ import types
 from collections.abc import Callable
 from typing import NamedTuple
 
+from watchbill._shared import address_space
 from watchbill.runner.process import cgroups, processes, signals
 from watchbill.runner.process.shim import ShimClient
 
@@ -20,7 +20,9 @@ usage: python -m watchbill.runner TAG [--rank FIRST] [--ranks COUNT] [--job-id I
                                       [--ticket-file PATH] [--scratch FOLDER] [--chdir FOLDER]
                                       [--host NAME] [--wait-for FILE]
 The service starts this program in each job. To start a node, use `watchbill request`."""
-_OPTIONS = {word[1:] for word in _USAGE.split() if word.startswith("[--")}
+_OPTIONS = {"rank", "ranks", "job-id", "ticket-file", "scratch", "chdir", "host", "wait-for"}
+# The address space that grpcio's and protobuf's libraries and the runner's own threads take.
+_RUNNER_BYTES = 64 * 2**20
 _LARGEST_TICKET = 2**22
 _MOST_RANKS = 10_000
 
@@ -77,7 +79,10 @@ def _run(
 ) -> int:
     signal_pipe = signals.SignalPipe(*signals.ENDING)
     job_env = dict(os.environ)
-    _load_grpc()
+    if not address_space.economize(_RUNNER_BYTES):
+        print(f"watchbill runner: cannot start. {address_space.advice()}", file=sys.stderr)
+        return 1
+    _trim_grpc_imports()
 
     from google.protobuf.message import DecodeError
 
@@ -105,24 +110,30 @@ def _run(
     return Loop(ticket, hello, keeper, preparer, signal_pipe, why_signalled).run()
 
 
-def _load_grpc() -> None:
-    """Loads only what blocking calls need, since a host may hold hundreds of runners."""
+def _trim_grpc_imports() -> None:
+    """Keeps grpcio from loading what blocking calls do not need, to save memory in every job."""
     # Or else gRPC logs each failed handshake, for as long as the service is away.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # grpcio has its own TLS, but imports asyncio, which loads OpenSSL (4 MB) unless it cannot.
     sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
-    sys.modules.setdefault("grpc.aio", types.ModuleType("grpc.aio"))
-    # Its waits wake ten times a second to let signals in, which only a main thread needs.
-    with contextlib.suppress(ImportError):
-        vars(importlib.import_module("grpc._common"))["MAXIMUM_WAIT_TIMEOUT"] = 10.0
+
+    def from_real_aio(name: str) -> object:
+        if sys.modules["grpc.aio"] is lazy_aio:
+            del sys.modules["grpc.aio"]
+        return getattr(importlib.import_module("grpc.aio"), name)
+
+    # grpc.aio (1 MB) is loaded on first use, so a grpcio that needs it still works.
+    lazy_aio = types.ModuleType("grpc.aio")
+    vars(lazy_aio)["__getattr__"] = from_real_aio
+    sys.modules.setdefault("grpc.aio", lazy_aio)
 
 
 def _parse(words: list[str]) -> _Arguments:
-    """By hand, since what is imported before the fork takes memory in both processes."""
+    """Parses the arguments. Not with argparse, which would take memory in the shim as well."""
     if not words or words[0].startswith("-") or "/" in words[0]:
         raise ValueError("the first argument must be the job's tag")
     options = dict(zip(words[1::2], words[2::2], strict=False))
-    if len(words) % 2 == 0 or not options.keys() <= _OPTIONS:
+    if len(words) % 2 == 0 or options.keys() - {f"--{name}" for name in _OPTIONS}:
         raise ValueError(f"{' '.join(words[1:])!r} is not a list of options, each with its value")
     rank = options.get("--rank", "0")
     if not rank.isdecimal() or int(rank) >= 2**31 - _MOST_RANKS:

@@ -3,7 +3,6 @@
 import mmap
 import os
 import signal
-import sys
 import time
 from collections.abc import Callable
 
@@ -51,18 +50,12 @@ class Launcher:
         return self._exit_code
 
     def _fork(self, rank: int, run_rank: RunRank) -> int:
-        launcher = os.getpid()
-        if pid := os.fork():
-            return pid
-        exit_code = 1
-        try:
+        def main() -> int:
             processes.die_with_parent()
-            if os.getppid() == launcher:
-                exit_code = run_rank(rank, self._read_cause)
-        except BaseException:
-            sys.excepthook(*sys.exc_info())
-        finally:
-            os._exit(exit_code)
+            return run_rank(rank, self._read_cause) if os.getppid() == launcher else 1
+
+        launcher = os.getpid()
+        return processes.fork(main)
 
     def _reap(self) -> None:
         statuses, _ = processes.reap()

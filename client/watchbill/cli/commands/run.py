@@ -15,10 +15,10 @@ from watchbill._transport.settings import load_settings, read_choices
 from watchbill.cli import options
 from watchbill.cli.exits import Misuse
 from watchbill.cli.group import GIVEN_ENVIRONMENT
-from watchbill.cli.run_session import attend, say, start_error
+from watchbill.cli.run_session import attend, say
 from watchbill.cli.run_shim import RunShim
 from watchbill.runner import network
-from watchbill.runner.process.spawn import StartError
+from watchbill.runner.process.spawn import Launch, StartError
 
 _OWN_PLACEHOLDERS = frozenset({"host", "port", "address"})
 
@@ -71,9 +71,14 @@ def run(
       watchbill run demo --address 127.0.0.1:8786 --ready tcp -- dask scheduler
     """
     check = ready or default_ready_check(command)
-    _validate(command, check, ttl)
-    with contextlib.closing(RunShim()) as guard:
-        status = asyncio.run(_run(guard, app, command, role, address, check, ttl, server))
+    try:
+        _validate(command, check, ttl)
+        with contextlib.closing(RunShim()) as guard:
+            status = asyncio.run(_run(guard, app, command, role, address, check, ttl, server))
+    except StartError as error:
+        failure = click.ClickException(str(error).removesuffix(", or set cwd"))
+        vars(failure)["exit_code"] = error.exit_code
+        raise failure from None
     raise click.exceptions.Exit(status)
 
 
@@ -89,7 +94,7 @@ def _validate(command: list[str], check: str, ttl: float | None) -> None:
     # Registering displaces whoever holds the address, so it is not done for a mere typing error.
     if not shutil.which(program := command[0]):
         exists = "/" in program and os.path.exists(program)
-        raise start_error(program, errno.EACCES if exists else errno.ENOENT)
+        raise StartError.of_exec(errno.EACCES if exists else errno.ENOENT, program, os.environ)
 
 
 async def _run(
@@ -117,7 +122,8 @@ async def _run(
         registration = None
         if check != "self":
             registration = await client.register(app, str(address), role=role, ttl=ttl)
-        return await attend(guard, fill_placeholders(command, values), env, registration, check)
+        launch = Launch(fill_placeholders(command, values), env)
+        return await attend(guard, launch, registration, check)
 
 
 async def _ready_supervisor(client: AsyncClient, app: str) -> str:

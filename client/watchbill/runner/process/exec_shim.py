@@ -8,7 +8,6 @@ import contextlib
 import os
 import select
 import signal
-import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -43,15 +42,7 @@ def fork_exec_shim(launch: Launch, pipes: Pipes, cgroup_doors: Iterable[str]) ->
     # Until it has a signal pipe of its own, a signal to it would read as one to the keeper.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
-        if pid := os.fork():
-            return pid
-        exit_code = 1
-        try:
-            exit_code = _mind(launch, pipes, cgroup_doors)
-        except BaseException:
-            sys.excepthook(*sys.exc_info())
-        finally:
-            os._exit(exit_code)
+        return processes.fork(lambda: _mind(launch, pipes, cgroup_doors))
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 

@@ -38,7 +38,7 @@ class IpcSocket:
             self._end.sendall(data)
 
     def receive(self) -> Any:
-        """Returns None once the other process has gone."""
+        """Waits for the next message. Returns None once the other process has exited."""
         try:
             size, rights, _, _ = self._end.recvmsg(
                 _INT_BYTES, _socket.CMSG_SPACE(_MOST_FILES * _INT_BYTES), _socket.MSG_CMSG_CLOEXEC
@@ -47,6 +47,12 @@ class IpcSocket:
             return marshal.loads(self._read(int.from_bytes(size, "big")))
         except (EOFError, ConnectionError):
             return None
+
+    def expect(self) -> Any:
+        """Waits for the next message. Raises EOFError once the other process has exited."""
+        if (message := self.receive()) is None:
+            raise EOFError
+        return message
 
     def _read(self, size: int) -> bytes:
         data = b""

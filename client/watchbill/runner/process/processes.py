@@ -6,8 +6,9 @@ import errno
 import os
 import resource
 import signal
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 _PR_SET_PDEATHSIG = 1
@@ -84,6 +85,19 @@ def send(process: Process, *signals: int) -> None:
                     os.kill(process.pid, number)
         finally:
             os.close(folder)
+
+
+def fork(main: Callable[[], int]) -> int:
+    """Runs `main` in a child, which exits with its result, or with 1. Returns the child's pid."""
+    if pid := os.fork():
+        return pid
+    exit_code = 1
+    try:
+        exit_code = main()
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(exit_code)
 
 
 def reap() -> tuple[dict[int, int], bool]:

@@ -9,7 +9,6 @@ import contextlib
 import os
 import select
 import signal
-import sys
 from typing import Any
 
 from watchbill.runner.process import cgroups, processes, signals
@@ -27,19 +26,17 @@ class ShimClient:
         self.line, far_end = IpcSocket.pair()
         self.output, command_output = os.pipe()
         processes.become_subreaper()
-        self._pid = os.fork()
-        if self._pid == 0:
+
+        def main() -> int:
             try:
                 self.line.close()
                 os.close(self.output)
                 _Shim(far_end, command_output, cgroup).run()
-            except BaseException:
-                sys.excepthook(*sys.exc_info())
+                return 0
             finally:
-                try:
-                    self._clear_up()
-                finally:
-                    os._exit(0)
+                self._clear_up()
+
+        self._pid = processes.fork(main)
         far_end.close()
         os.close(command_output)
         os.set_blocking(self.output, False)
@@ -97,17 +94,11 @@ class _Shim:
 
     def _next_order(self, timeout: float | None) -> Any:
         """Returns None early on any signal, such as that of a child's end."""
-        readable, _, _ = select.select(
-            [self._line.fileno(), self._signals.fileno()], [], [], timeout
-        )
+        readable, _, _ = select.select([self._line, self._signals], [], [], timeout)
         if (ending := self._signals.take() & signals.ENDING) and self._runner:
             processes.send(self._runner, *ending)
         self._got_term |= signal.SIGTERM in ending
-        if self._line.fileno() not in readable:
-            return None
-        if (order := self._line.receive()) is None:
-            raise EOFError
-        return order
+        return self._line.expect() if self._line in readable else None
 
     def _keep(self, launch: Launch) -> None:
         is_limited, homes = launch.cpu_limit or launch.memory_limit_bytes, cgroups.own_homes()

@@ -3,7 +3,7 @@
 import errno
 import os
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from watchbill.runner.process import cgroups, processes
@@ -22,22 +22,29 @@ class StartError(Exception):
             f"no process could be made: {error.strerror}; check the host's memory and ulimit -u"
         )
 
+    @classmethod
+    def of_exec(cls, number: int, program: str, env: Mapping[str, str]) -> "StartError":
+        return cls(_explain(number, program, env), 127 if number == errno.ENOENT else 126)
+
 
 class Launch(NamedTuple):
     """A command, with nothing left to decide."""
 
     command: list[str]
     env: dict[str, str]
-    cwd: str
-    cpu_limit: float
-    memory_limit_bytes: int
-    stop_grace: float
+    cwd: str = ""
+    cpu_limit: float = 0
+    memory_limit_bytes: int = 0
+    stop_grace: float = 0
 
 
-def spawn(launch: Launch, output: int, cgroup_doors: Iterable[str], given: int = 0) -> int:
-    """Returns the pid of the command, which leads a process group of its own.
+def spawn(
+    launch: Launch, output: int | None = None, cgroup_doors: Iterable[str] = (), stdin: int = 0
+) -> int:
+    """Starts the command, and returns its pid. Raises StartError if it cannot be run.
 
-    It gets the file `given` in place of standard input.
+    With an `output`, the command writes there and leads a process group of its own. With none, it
+    keeps this process's group, folder, files and ignored signals, and so its terminal.
     """
     failure_reader, failure_writer = os.pipe()
     with open(failure_reader, "rb") as failures:
@@ -45,8 +52,11 @@ def spawn(launch: Launch, output: int, cgroup_doors: Iterable[str], given: int =
             pid = os.fork()
             if pid == 0:
                 try:
-                    os.dup2(given, 0)
-                    _become(launch, output, cgroup_doors)
+                    _reset_signals(keep_ignored=output is None)
+                    processes.die_with_parent()
+                    if output is not None:
+                        _isolate(launch, output, cgroup_doors, stdin)
+                    _exec(launch)
                 except Exception as error:
                     exit_code = error.exit_code if isinstance(error, StartError) else 126
                     message = str(error).encode(errors="replace")
@@ -64,15 +74,22 @@ def spawn(launch: Launch, output: int, cgroup_doors: Iterable[str], given: int =
     return pid
 
 
-def _become(launch: Launch, output: int, cgroup_doors: Iterable[str]) -> None:
+def _reset_signals(*, keep_ignored: bool) -> None:
     signal.set_wakeup_fd(-1)
     # Grid Engine warns every process with USR1 and USR2. Where the job's script has them ignored,
     # they stay so, or the command would die of the warning before its TERM.
     kept = {signal.SIGKILL, signal.SIGSTOP, signal.SIGUSR1, signal.SIGUSR2}
+    if keep_ignored:
+        kept |= {one for one in signal.valid_signals() if signal.getsignal(one) == signal.SIG_IGN}
+        kept -= {signal.SIGPIPE, signal.SIGXFSZ}  # Python itself ignores these.
     for number in signal.valid_signals() - kept:
         signal.signal(number, signal.SIG_DFL)
+
+
+def _isolate(launch: Launch, output: int, cgroup_doors: Iterable[str], stdin: int) -> None:
+    """Gives this process the command's own process group, files, folder and cgroups."""
     os.setpgid(0, 0)
-    processes.die_with_parent()
+    os.dup2(stdin, 0)
     os.set_blocking(output, True)  # The last incarnation may have changed that.
     os.dup2(output, 1)
     os.dup2(output, 2)
@@ -91,27 +108,27 @@ def _become(launch: Launch, output: int, cgroup_doors: Iterable[str]) -> None:
                 f"the command could not join its cgroup by {door}: {error.strerror}; "
                 "check how that cgroup is delegated, or ask for no cpu or memory"
             ) from None
+
+
+def _exec(launch: Launch) -> None:
     try:
         os.execvpe(launch.command[0], launch.command, launch.env)
     except OSError as error:
-        raise StartError(
-            _explain(error, launch), 127 if error.errno == errno.ENOENT else 126
-        ) from None
+        raise StartError.of_exec(error.errno or 0, launch.command[0], launch.env) from None
     except ValueError as error:
         raise StartError(f"the command cannot be run: {error}; correct command or env") from None
 
 
-def _explain(error: OSError, launch: Launch) -> str:
-    program, host = launch.command[0], os.uname().nodename
-    name = repr(program[:300])
-    if error.errno != errno.ENOENT:
-        cure = {
+def _explain(number: int, program: str, env: Mapping[str, str]) -> str:
+    name, host = repr(program[:300]), os.uname().nodename
+    if number != errno.ENOENT:
+        hint = {
             errno.EACCES: "check that it is a file, and make it executable (chmod +x)",
             errno.ENOEXEC: "start a script with a line such as #!/bin/sh, or name its interpreter",
             errno.E2BIG: "shorten the command or env",
-        }.get(error.errno or 0, "check the command")
-        return f"{name} cannot be run on {host}: {error.strerror}; {cure}"
-    folders = [""] if "/" in program else os.get_exec_path(launch.env)
+        }.get(number, "check the command")
+        return f"{name} cannot be run on {host}: {os.strerror(number)}; {hint}"
+    folders = [""] if "/" in program else os.get_exec_path(env)
     if any(os.path.isfile(os.path.join(folder, program)) for folder in folders):
         return (
             f"the interpreter of {name} was not found on {host}; "

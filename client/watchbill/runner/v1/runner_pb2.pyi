@@ -61,6 +61,7 @@ class Ticket(google.protobuf.message.Message):
     CLIENT_FILE_FIELD_NUMBER: builtins.int
     GIVE_UP_AFTER_FIELD_NUMBER: builtins.int
     GIVE_UP_UNASSIGNED_FIELD_NUMBER: builtins.int
+    HAS_SCHEDULER_FIELD_NUMBER: builtins.int
     ca: builtins.bytes
     """The certificates to trust, as PEM. Empty for the system's."""
     insecure: builtins.bool
@@ -69,6 +70,8 @@ class Ticket(google.protobuf.message.Message):
     """The bearer token, good for this job alone."""
     client_file: builtins.str
     """A client.json on the runner's host, if any, that says where a restarted service now listens."""
+    has_scheduler: builtins.bool
+    """True if a scheduler may signal the job's processes. If unset, true when client_file is empty."""
     @property
     def servers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Every replica's address."""
@@ -91,9 +94,11 @@ class Ticket(google.protobuf.message.Message):
         client_file: builtins.str = ...,
         give_up_after: google.protobuf.duration_pb2.Duration | None = ...,
         give_up_unassigned: google.protobuf.duration_pb2.Duration | None = ...,
+        has_scheduler: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["give_up_after", b"give_up_after", "give_up_unassigned", b"give_up_unassigned"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["ca", b"ca", "client_file", b"client_file", "credential", b"credential", "give_up_after", b"give_up_after", "give_up_unassigned", b"give_up_unassigned", "insecure", b"insecure", "servers", b"servers"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_has_scheduler", b"_has_scheduler", "give_up_after", b"give_up_after", "give_up_unassigned", b"give_up_unassigned", "has_scheduler", b"has_scheduler"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_has_scheduler", b"_has_scheduler", "ca", b"ca", "client_file", b"client_file", "credential", b"credential", "give_up_after", b"give_up_after", "give_up_unassigned", b"give_up_unassigned", "has_scheduler", b"has_scheduler", "insecure", b"insecure", "servers", b"servers"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_has_scheduler", b"_has_scheduler"]) -> typing.Literal["has_scheduler"] | None: ...
 
 global___Ticket = Ticket
 
@@ -273,7 +278,7 @@ class AttachResponse(google.protobuf.message.Message):
 
     @property
     def exec(self) -> global___Exec:
-        """Starts, reads or ends a further command."""
+        """Starts, reads or ends an exec."""
 
     def __init__(
         self,
@@ -526,7 +531,7 @@ global___LogChunk = LogChunk
 
 @typing.final
 class Exec(google.protobuf.message.Message):
-    """A further command, with the running incarnation's placeholders, environment, folder and limits.
+    """A command that runs beside the node's own, with its placeholders, environment, folder and limits.
     Its whole tree ends when it exits, when this stream ends and when the incarnation does.
     """
 
@@ -558,7 +563,7 @@ global___Exec = Exec
 
 @typing.final
 class ExecOutput(google.protobuf.message.Message):
-    """At most 64 KiB of a further command's output."""
+    """At most 64 KiB of a exec's output."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -9,7 +9,7 @@ class RunnerServiceStub(object):
     """Internal: how a job's runner talks to the service. An old runner keeps working with a newer server.
 
     Both sides send whole states and never steps, so a new stream needs no memory of the last one.
-    A runner treats every error as passing, and calls the next replica.
+    A runner treats every error as transient, and calls the next replica.
     """
 
     def __init__(self, channel):
@@ -29,7 +29,7 @@ class RunnerServiceServicer(object):
     """Internal: how a job's runner talks to the service. An old runner keeps working with a newer server.
 
     Both sides send whole states and never steps, so a new stream needs no memory of the last one.
-    A runner treats every error as passing, and calls the next replica.
+    A runner treats every error as transient, and calls the next replica.
     """
 
     def Attach(self, request_iterator, context):
@@ -58,7 +58,7 @@ class RunnerService(object):
     """Internal: how a job's runner talks to the service. An old runner keeps working with a newer server.
 
     Both sides send whole states and never steps, so a new stream needs no memory of the last one.
-    A runner treats every error as passing, and calls the next replica.
+    A runner treats every error as transient, and calls the next replica.
     """
 
     @staticmethod

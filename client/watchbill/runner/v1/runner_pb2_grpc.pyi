@@ -21,7 +21,7 @@ class RunnerServiceStub:
     """Internal: how a job's runner talks to the service. An old runner keeps working with a newer server.
 
     Both sides send whole states and never steps, so a new stream needs no memory of the last one.
-    A runner treats every error as passing, and calls the next replica.
+    A runner treats every error as transient, and calls the next replica.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -35,7 +35,7 @@ class RunnerServiceAsyncStub:
     """Internal: how a job's runner talks to the service. An old runner keeps working with a newer server.
 
     Both sides send whole states and never steps, so a new stream needs no memory of the last one.
-    A runner treats every error as passing, and calls the next replica.
+    A runner treats every error as transient, and calls the next replica.
     """
 
     Attach: grpc.aio.StreamStreamMultiCallable[
@@ -48,7 +48,7 @@ class RunnerServiceServicer(metaclass=abc.ABCMeta):
     """Internal: how a job's runner talks to the service. An old runner keeps working with a newer server.
 
     Both sides send whole states and never steps, so a new stream needs no memory of the last one.
-    A runner treats every error as passing, and calls the next replica.
+    A runner treats every error as transient, and calls the next replica.
     """
 
     @abc.abstractmethod
