@@ -158,18 +158,20 @@ async def test_a_job_is_gone_only_with_its_tree(make_driver, job, scripted, tmp_
     scripted.assign(*tree.command, memory_limit_bytes=2**28)
     tree.wait_until_grown()
     runner = psutil.Process(int(handle.job_id))
-    (keeper,) = runner.children()
-    keeper.suspend()
+    (shim,) = runner.children()
+    shim.suspend()
     runner.suspend()
-    eventually(lambda: keeper.status() == runner.status() == psutil.STATUS_STOPPED)
-    keeper.kill()
+    eventually(lambda: shim.status() == runner.status() == psutil.STATUS_STOPPED)
+    shim.kill()
     runner.kill()
-    eventually(lambda: not is_alive(runner) and not is_alive(keeper))
+    eventually(lambda: not is_alive(runner) and not is_alive(shim))
     assert tree.survivors()
     await last_observation(make_driver("after-restart"), handle)
     assert tree.survivors() == []
     name = cgroups.name_for(local.processes.job_marker(handle.tag, handle.job_id), 0)
-    assert not any(os.path.exists(f"{home.folder}/{name}") for home in cgroups.own_homes().values())
+    assert not any(
+        os.path.exists(f"{home.folder}/{name}") for home in cgroups.own_parents().values()
+    )
 
 
 async def test_a_runner_that_cannot_start_is_a_refusal(make_driver, job, monkeypatch, tmp_path):

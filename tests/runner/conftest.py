@@ -22,6 +22,6 @@ def run_runner(tmp_path):
     for runner in runners:
         runner.kill()
         runner.wait()
-        # The keeper holds this pipe open until it has cleared up.
+        # The shim holds this pipe open until it has cleared up.
         with runner.stderr:
             runner.stderr.read()

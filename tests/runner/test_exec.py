@@ -52,8 +52,8 @@ def test_it_runs_as_the_node_does_and_its_end_is_not_the_nodes(scripted, node, t
     assert run(scripted, 5, "cat", "/proc/self/cgroup") == (own_cgroups, 0)
     if "memory" in cgroups.enforceable():
         assert run(scripted, 6, sys.executable, "-c", "b'x' * 2**28") == ("", 137)
-    minders = psutil.Process(node.pid).parent().children
-    eventually(lambda: len(minders()) == 1)
+    exec_shims = psutil.Process(node.pid).parent().children
+    eventually(lambda: len(exec_shims()) == 1)
     os.kill(node.pid, signal.SIGUSR1)
     ended = scripted.report(pb.PHASE_ENDED)
     assert (ended.reason, ended.exit_code, ended.log) == ("signaled", 128 + signal.SIGUSR1, b"")
@@ -78,9 +78,9 @@ def test_output_waits_to_be_asked_for_and_delays_no_other(scripted, node):
 
 
 def test_only_so_many_run_at_once_and_none_leaves_a_file_open(scripted, node):
-    keeper = psutil.Process(node.pid).parent()
-    runner = keeper.parent()
-    before = keeper.num_fds(), runner.num_fds()
+    shim = psutil.Process(node.pid).parent()
+    runner = shim.parent()
+    before = shim.num_fds(), runner.num_fds()
     for number in range(64):
         scripted.say(exec=pb.Exec(id=number, command=["sleep", "600"]))
     output, exit_code = run(scripted, 64, "true")
@@ -88,8 +88,8 @@ def test_only_so_many_run_at_once_and_none_leaves_a_file_open(scripted, node):
     for number in range(64):
         scripted.say(exec=pb.Exec(id=number, cancel=True))
     assert run(scripted, 65, "true") == ("", 0)
-    eventually(lambda: len(keeper.children()) == 1)
-    eventually(lambda: keeper.num_fds() <= before[0] and runner.num_fds() <= before[1])
+    eventually(lambda: len(shim.children()) == 1)
+    eventually(lambda: shim.num_fds() <= before[0] and runner.num_fds() <= before[1])
 
 
 def test_its_whole_tree_ends_on_exit_cancel_and_the_streams_end(scripted, node, tmp_path):
@@ -112,8 +112,8 @@ def test_it_ends_with_the_incarnation(scripted, node, tmp_path):
     assert tree.survivors() == []
 
 
-@pytest.mark.parametrize("generations", [1, 2], ids=["keeper", "runner"])
-def test_it_outlives_neither_keeper_nor_runner(scripted, node, tmp_path, generations):
+@pytest.mark.parametrize("generations", [1, 2], ids=["shim", "runner"])
+def test_it_outlives_neither_shim_nor_runner(scripted, node, tmp_path, generations):
     tree = grown(scripted, 1, tmp_path)
     psutil.Process(node.pid).parents()[generations - 1].kill()
     eventually(lambda: tree.survivors() == [])

@@ -77,7 +77,7 @@ HYBRID = """\
 
 def test_v1_controllers_have_a_home_each():
     memberships = "4:memory:/a\n3:cpu,cpuacct:/b\n2:cpuset:/\n0::/c\n"
-    assert cgroups.find_homes(memberships, HYBRID) == {
+    assert cgroups.find_parents(memberships, HYBRID) == {
         "cpu": ("/sys/fs/cgroup/cpu,cpuacct/b", False),
         "memory": ("/sys/fs/cgroup/memory/a", False),
     }
@@ -94,4 +94,4 @@ def test_v1_controllers_have_a_home_each():
     ],
 )
 def test_the_v2_home_is_within_our_own_cgroup(root, own, home):
-    assert cgroups.find_homes(f"0::{own}\n", V2.format(root=root)).get("memory") == home
+    assert cgroups.find_parents(f"0::{own}\n", V2.format(root=root)).get("memory") == home

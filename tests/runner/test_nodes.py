@@ -91,7 +91,7 @@ def test_a_node_that_is_not_ready_says_what_it_waits_for(client, app):
 
 
 @pytest.mark.parametrize(
-    ("program", "content", "mode", "exit_code", "cure"),
+    ("program", "content", "mode", "exit_code", "hint"),
     [
         ("no-such-program", None, None, 127, "install it there"),
         ("sleep 600", None, None, 127, "each argument separately"),
@@ -100,8 +100,8 @@ def test_a_node_that_is_not_ready_says_what_it_waits_for(client, app):
         ("./script", "echo\n", 0o755, 126, "#!/bin/sh"),
     ],
 )
-def test_a_command_that_cannot_start_gets_a_cure(
-    client, app, tmp_path, program, content, mode, exit_code, cure
+def test_a_command_that_cannot_start_gets_a_hint(
+    client, app, tmp_path, program, content, mode, exit_code, hint
 ):
     if content:
         (tmp_path / program).write_bytes(content.encode())
@@ -109,7 +109,7 @@ def test_a_command_that_cannot_start_gets_a_cure(
     options = {"cwd": str(tmp_path), "env": {"PATH": os.defpath}}
     node = ended(client, start(client, app, [program], **options))
     assert (node.reason, node.exit_code) == ("start_failed", exit_code)
-    assert cure in node.message
+    assert hint in node.message
 
 
 def test_a_missing_cwd_is_named(client, app, tmp_path):
@@ -150,7 +150,7 @@ def test_cpu_is_limited_or_the_node_says_that_it_is_not(client, app):
 
 def cpu_cgroup(pid):
     files = (Path(f"/proc/{pid}/{name}").read_text() for name in ("cgroup", "mountinfo"))
-    return cgroups.find_homes(*files).get("cpu")
+    return cgroups.find_parents(*files).get("cpu")
 
 
 def test_a_node_outlives_the_service_and_follows_it_to_another_port(own_service, tmp_path):

@@ -153,13 +153,13 @@ def test_the_tree_does_not_outlive_a_killed_process_group(scripted, run_runner, 
     eventually(lambda: tree.survivors() == [])
 
 
-def test_the_tree_does_not_outlive_a_killed_keeper(scripted, run_runner, tmp_path):
+def test_the_tree_does_not_outlive_a_killed_shim(scripted, run_runner, tmp_path):
     tree = Tree(tmp_path, ignores_term=True)
     runner = run_runner(scripted.ticket())
     scripted.assign(*tree.command, stop_grace=duration(600))
     tree.wait_until_grown()
-    (keeper,) = psutil.Process(runner.pid).children()
-    keeper.kill()
+    (shim,) = psutil.Process(runner.pid).children()
+    shim.kill()
     assert scripted.report(pb.PHASE_ENDED).reason == "terminated"
     assert tree.survivors() == []
     scripted.say(dismissal=pb.Dismissal())

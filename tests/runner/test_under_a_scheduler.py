@@ -33,19 +33,19 @@ def test_a_term_to_every_process_is_not_repeated(scripted, run_runner, wrapper):
     assert (ended.reason, ended.log) == ("terminated", b"up\nTERM\n")
 
 
-def test_a_term_to_the_keeper_alone_still_reaches_the_command_before_kill(scripted, run_runner):
+def test_a_term_to_the_shim_alone_still_reaches_the_command_before_kill(scripted, run_runner):
     runner = run_runner(scripted.ticket())
     scripted.assign("sleep", "600", stop_grace=duration(1))
     scripted.report(pb.PHASE_READY)
-    (keeper,) = psutil.Process(runner.pid).children()
-    keeper.terminate()
+    (shim,) = psutil.Process(runner.pid).children()
+    shim.terminate()
     assert scripted.report(pb.PHASE_ENDED).exit_code == 128 + signal.SIGTERM
 
 
 def test_a_kill_for_the_jobs_memory_is_told_from_another_where_there_are_cgroups(
     scripted, run_runner
 ):
-    job = cgroups.Cgroups(f"watchbill-test-{os.urandom(4).hex()}", cgroups.own_homes())
+    job = cgroups.Cgroups(f"watchbill-test-{os.urandom(4).hex()}", cgroups.own_parents())
     door = job.make(cpu=0, memory_bytes=2**28).get("memory")
     runner = run_runner(scripted.ticket(), preexec_fn=lambda: door and cgroups.join(door))
     try:

@@ -1,4 +1,4 @@
-"""Keeps a registration true to its command, from the command's start to its exit."""
+"""Runs `watchbill run`'s command, and keeps its registration in step with it until it exits."""
 
 import asyncio
 import contextlib
@@ -9,9 +9,9 @@ from watchbill._errors import DisplacedError, WatchbillError
 from watchbill._handles.registration import AsyncRegistration
 from watchbill._shared.addresses import parse_address
 from watchbill.cli.output.text import remark
-from watchbill.cli.run_shim import STOP_GRACE, RunShim, passed_on_signals
+from watchbill.cli.run_shim import RunShim, forwarded_signals
 from watchbill.runner import readiness
-from watchbill.runner.process.spawn import Launch
+from watchbill.runner.process.spawn import STOP_GRACE, Launch
 
 # Many servers reload on SIGHUP or dump their stacks on SIGQUIT, and carry on.
 _DRAINING_SIGNALS = frozenset({signal.SIGTERM, signal.SIGINT})
@@ -20,45 +20,47 @@ _QUIET_SECONDS = 3.0
 
 
 def say(text: str) -> None:
-    """The command shares standard error, and must not be disturbed if that is closed."""
+    """Prints a remark, unless standard error, which the command shares, is closed."""
     with contextlib.suppress(OSError):
         remark(f"watchbill: {text}")
 
 
-async def attend(
-    guard: RunShim, launch: Launch, registration: AsyncRegistration | None, check: str
+async def supervise(
+    shim: RunShim, launch: Launch, registration: AsyncRegistration | None, check: str
 ) -> int:
     """Runs the command, and returns the exit status for `run`."""
     loop = asyncio.get_running_loop()
     signals: asyncio.Queue[int] = asyncio.Queue()
-    for number in passed_on_signals():
+    for number in forwarded_signals():
         loop.add_signal_handler(number, signals.put_nowait, number)
-    guard.start(launch)
+    shim.start(launch)
     exited = asyncio.Event()
-    loop.add_reader(guard.line.fileno(), exited.set)
-    member = _Member(registration, check, guard) if registration else None
-    passing = asyncio.create_task(_pass_on(signals, guard, member))
+    loop.add_reader(shim.ipc.fileno(), exited.set)
+    member = _Member(registration, check, shim) if registration else None
+    forwarding = asyncio.create_task(_forward(signals, shim, member))
     await exited.wait()
-    loop.remove_reader(guard.line.fileno())
-    status = guard.exit_status()
-    passing.cancel()
+    loop.remove_reader(shim.ipc.fileno())
+    status = shim.exit_status()
+    forwarding.cancel()
     if member:
         await member.leave(status)
-    guard.wait_for_leftovers()
+    shim.wait_for_leftovers()
     return 1 if member and member.is_displaced else status
 
 
 class _Member:
-    def __init__(self, registration: AsyncRegistration, check: str, guard: RunShim) -> None:
+    """Marks the registration ready or draining, and stops the command if it is displaced."""
+
+    def __init__(self, registration: AsyncRegistration, check: str, shim: RunShim) -> None:
         self.is_displaced = False
-        self._registration, self._guard = registration, guard
+        self._registration, self._shim = registration, shim
         self._is_draining = False
         self._has_passed_check = check == "started"
         self._marking = asyncio.create_task(self._mark_when_ready(check))
         self._watching = asyncio.create_task(self._watch_registration())
 
     async def drain(self) -> None:
-        """Lets watchers hear first, unless the service is slow."""
+        """Marks the member draining, and waits briefly so that watchers see that first."""
         if not self._is_draining:
             self._is_draining = True
             self._marking.cancel()
@@ -74,14 +76,14 @@ class _Member:
 
     async def _mark_when_ready(self, check: str) -> None:
         address, began, reported = parse_address(self._registration.address), time.monotonic(), ""
-        while obstacle := await asyncio.to_thread(readiness.probe, check, address):
+        while failure := await asyncio.to_thread(readiness.probe, check, address):
             waited = time.monotonic() - began
-            if waited > _QUIET_SECONDS and obstacle != reported:
-                reported = obstacle
-                say(f"{readiness.awaited(check, address)}: {obstacle}")
+            if waited > _QUIET_SECONDS and failure != reported:
+                reported = failure
+                say(f"{readiness.awaited(check, address)}: {failure}")
             await asyncio.sleep(readiness.pause_after(waited))
         self._has_passed_check = True
-        # The client goes on telling a service that is away, and other errors end the registration.
+        # The client retries while the service is unreachable, and other errors are final.
         with contextlib.suppress(WatchbillError):
             await self._registration.mark_ready()
             say(f"{address} is registered and ready")
@@ -97,16 +99,16 @@ class _Member:
         except DisplacedError:
             self.is_displaced = True
             say(f"displaced: another process has registered {address}; stopping the command")
-            self._guard.send_signal(signal.SIGTERM)
+            self._shim.send_signal(signal.SIGTERM)
             await asyncio.sleep(STOP_GRACE)
-            self._guard.send_signal(signal.SIGKILL)
+            self._shim.send_signal(signal.SIGKILL)
         except WatchbillError as error:
             say(f"{address} is no longer registered, and its command keeps running: {error}")
 
 
-async def _pass_on(signals: asyncio.Queue[int], guard: RunShim, member: _Member | None) -> None:
+async def _forward(signals: asyncio.Queue[int], shim: RunShim, member: _Member | None) -> None:
     while True:
         number = await signals.get()
         if member and number in _DRAINING_SIGNALS:
             await member.drain()
-        guard.send_signal(number)
+        shim.send_signal(number)

@@ -16,11 +16,10 @@ from watchbill.runner.process.signals import SignalPipe
 from watchbill.runner.process.spawn import Launch, StartError, spawn
 from watchbill.runner.process.trees import Tree
 
-STOP_GRACE = 10.0
 _FROM_KEYS = frozenset({signal.SIGINT, signal.SIGQUIT})
 
 
-def passed_on_signals() -> list[int]:
+def forwarded_signals() -> list[int]:
     """Lists the signals to forward. One that is ignored, as under nohup, stays ignored."""
     numbers = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
     return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
@@ -32,62 +31,62 @@ class RunShim:
     def __init__(self) -> None:
         def main() -> int:
             try:
-                self.line.close()
+                self.ipc.close()
                 with contextlib.suppress(EOFError, KeyboardInterrupt):
                     _supervise(far_end)
                 return 0
             finally:
                 processes.kill_descendants()
 
-        self.line, far_end = IpcSocket.pair()
+        self.ipc, far_end = IpcSocket.pair()
         processes.become_subreaper()
         self._pid = processes.fork(main)
         far_end.close()
 
     def start(self, launch: Launch) -> None:
         """Starts the command. Raises StartError if it cannot be run."""
-        self.line.send(*launch)
-        if failure := self.line.receive():
+        self.ipc.send(*launch)
+        if failure := self.ipc.receive():
             raise StartError(*failure)
 
     def send_signal(self, number: int) -> None:
-        self.line.send(int(number))
+        self.ipc.send(int(number))
 
     def exit_status(self) -> int:
         """Waits for the command to exit, and returns its status as a shell would."""
-        return exit_code(*(self.line.receive() or [-signal.SIGKILL]))
+        return exit_code(*(self.ipc.receive() or [-signal.SIGKILL]))
 
     def wait_for_leftovers(self) -> None:
         """Waits until the processes that the command left behind have been stopped."""
         os.waitpid(self._pid, 0)
 
     def close(self) -> None:
-        self.line.close()
+        self.ipc.close()
         processes.kill_descendants()
 
 
-def _supervise(line: IpcSocket) -> None:
+def _supervise(ipc: IpcSocket) -> None:
     """Runs the command in the shim until its tree has ended. Raises EOFError if `run` exits."""
     processes.become_subreaper()
-    signals = SignalPipe(signal.SIGCHLD, *passed_on_signals())
-    launch = Launch(*line.expect())
+    signals = SignalPipe(signal.SIGCHLD, *forwarded_signals())
+    launch = Launch(*ipc.expect())
     signals.take()
     try:
         pid = spawn(launch)
     except StartError as error:
-        line.send(str(error), error.exit_code)
+        ipc.send(str(error), error.exit_code)
         return
-    line.send()
-    tree, delivered = Tree(pid, STOP_GRACE), set[int]()
-    while tree.tend() and not tree.is_ending:
-        numbers = line.expect() if line in select.select([line, signals], [], [])[0] else ()
+    ipc.send()
+    tree, delivered = Tree(pid, launch.stop_grace), set[int]()
+    while tree.poll() and not tree.is_ending:
+        numbers = ipc.expect() if ipc in select.select([ipc, signals], [], [])[0] else ()
         delivered |= signals.take() & _FROM_KEYS
         for number in numbers:
             if number not in delivered or os.getpgid(pid) != os.getpgrp():
                 os.kill(pid, number)
             delivered.discard(number)
-    line.send(tree.returncode)
-    while tree.tend():
-        if line in select.select([line, signals], [], [], tree.timeout)[0]:
-            line.expect()
+    ipc.send(tree.returncode)
+    while tree.poll():
+        if ipc in select.select([ipc, signals], [], [], tree.timeout)[0]:
+            ipc.expect()
         signals.take()

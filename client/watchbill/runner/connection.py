@@ -1,4 +1,4 @@
-"""Keeps a stream open to some replica, on a thread of its own."""
+"""Keeps an Attach stream open to some replica, on a thread of its own."""
 
 import contextlib
 import os
@@ -39,10 +39,12 @@ class Received(NamedTuple):
 
 
 class StreamEnded:
-    """Comes after all that a stream brought, and before anything from the next."""
+    """Marks a stream's end. It comes after that stream's responses, and before the next's."""
 
 
 class ServiceConnection:
+    """Passes responses to `deliver`, and sends the latest report again on each new stream."""
+
     def __init__(
         self, ticket: pb.Ticket, hello: pb.Hello, deliver: Callable[[Received | StreamEnded], None]
     ) -> None:
@@ -52,9 +54,9 @@ class ServiceConnection:
         self._replicas: list[str] = []
         self.server = ""
         """The replica that answered last."""
-        self.away_since: float | None = time.monotonic()
+        self.disconnected_at: float | None = time.monotonic()
         self.last_error = "no answer"
-        threading.Thread(target=self._keep_calling, daemon=True).start()
+        threading.Thread(target=self._reconnect_forever, daemon=True).start()
 
     def report(self, report: pb.Report) -> None:
         with self._lock:
@@ -66,7 +68,7 @@ class ServiceConnection:
     def live_servers(self) -> list[str]:
         return list(dict.fromkeys([self.server, *self._replicas]))
 
-    def _keep_calling(self) -> None:
+    def _reconnect_forever(self) -> None:
         backoff, servers = Backoff(0.05, 1.0), list(self._ticket.servers)
         while True:
             for server in servers:
@@ -78,7 +80,7 @@ class ServiceConnection:
             servers = sorted(dict.fromkeys(known), key=lambda server: server == self.server)
 
     def _attach(self, server: str) -> float:
-        """Follows one stream to its end. Returns for how many seconds it was answered."""
+        """Reads one stream to its end. Returns for how many seconds it was connected."""
         outbox: _Outbox = queue.SimpleQueue()
         with self._lock:
             outbox.put(pb.AttachRequest(hello=self._hello))
@@ -90,16 +92,16 @@ class ServiceConnection:
             self.last_error = f"{server} ended the stream"
         except grpc.RpcError as error:
             self.last_error = f"{server} gave {error.code().name}: {error.details()}"
-        except Exception as error:  # Such as a host that is out of threads, which may pass too.
+        except Exception as error:  # Such as a host that is out of threads, which may be transient.
             self.last_error = f"{server} could not be called: {error!r}"
         with self._lock:
             self._outbox = None
         outbox.put(None)
-        if self.away_since is not None:
+        if self.disconnected_at is not None:
             return 0
-        self.away_since = time.monotonic()
+        self.disconnected_at = time.monotonic()
         self._deliver(StreamEnded())
-        return self.away_since - began
+        return self.disconnected_at - began
 
     def _follow(self, server: str, channel: grpc.Channel, outbox: _Outbox) -> None:
         call = channel.stream_stream(
@@ -110,18 +112,18 @@ class ServiceConnection:
             iter(outbox.get, None),
             metadata=(("authorization", f"Bearer {self._ticket.credential}"),),
         )
-        patience = threading.Timer(_FIRST_ANSWER_SECONDS, call.cancel)
-        patience.start()
+        timer = threading.Timer(_FIRST_ANSWER_SECONDS, call.cancel)
+        timer.start()
         try:
             for response in call:
-                patience.cancel()
-                self.server, self.away_since = server, None
+                timer.cancel()
+                self.server, self.disconnected_at = server, None
                 if response.HasField("servers"):
                     self._replicas = list(response.servers.addresses)
                 else:
                     self._deliver(Received(response, outbox.put))
         finally:
-            patience.cancel()
+            timer.cancel()
 
     def _channel(self, server: str) -> grpc.Channel:
         if self._ticket.insecure:
@@ -131,7 +133,7 @@ class ServiceConnection:
 
 
 def _listed_in(client_file: str) -> list[str]:
-    """Where a client.json says that the service is. Its token and CA are not for us."""
+    """Returns the addresses in a client.json. Its token and CA are not for the runner."""
     import json
 
     with (

@@ -1,4 +1,4 @@
-"""The variables that a command is given."""
+"""Builds a command's environment variables."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +11,7 @@ _NOT_INHERITED = frozenset(
 
 
 def inheritable(env: Mapping[str, str]) -> dict[str, str]:
-    """Leaves out credentials, and whatever describes another service or node."""
+    """Returns `env` without credentials, or variables that describe another service or node."""
     return {name: value for name, value in env.items() if name not in _NOT_INHERITED}
 
 

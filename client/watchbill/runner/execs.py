@@ -1,4 +1,4 @@
-"""The further commands of the current stream. Their output waits in pipes until it is asked for."""
+"""Serves the current stream's Exec messages. Output waits in pipes until it is asked for."""
 
 import contextlib
 import os
@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from watchbill.runner.log_buffer import LARGEST_CHUNK
 from watchbill.runner.process.exec_shim import NOT_RUNNING, Pipes
+from watchbill.runner.process.ipc import read_nowait
 from watchbill.runner.process.shim import ShimClient
 from watchbill.runner.v1 import runner_pb2 as pb
 
@@ -24,30 +25,30 @@ class _Exec:
     def sources(self) -> list[int]:
         if not self.answers_owed:
             return []
-        return list(self.pipes) if self._has_output else [self.pipes.verdict]
+        return list(self.pipes) if self._has_output else [self.pipes.exit_pipe]
 
     def answer(self) -> pb.ExecOutput | None:
-        # The verdict first: once it is in, so is all the output.
-        if self._exit_code is None and (verdict := _read(self.pipes.verdict, 1)) is not None:
-            # A minder that gives none was killed, and its command with it.
-            self._exit_code = verdict[0] if verdict else 128 + signal.SIGKILL
-        if data := _read(self.pipes.output, LARGEST_CHUNK):
+        # The exit code first: once it is in, so is all the output.
+        if self._exit_code is None and (code := read_nowait(self.pipes.exit_pipe, 1)) is not None:
+            # An exec shim that gives none was killed, and its command with it.
+            self._exit_code = code[0] if code else 128 + signal.SIGKILL
+        if data := read_nowait(self.pipes.output, LARGEST_CHUNK):
             return pb.ExecOutput(data=data)
         self._has_output = data is None
         return None if self._exit_code is None else pb.ExecOutput(exit_code=self._exit_code)
 
 
 class Execs:
-    def __init__(self, keeper: ShimClient, fill: Callable[[list[str]], list[str] | None]) -> None:
+    def __init__(self, shim: ShimClient, fill: Callable[[list[str]], list[str] | None]) -> None:
         """`fill` replaces placeholders, or gives None while no incarnation runs."""
-        self._keeper, self._fill = keeper, fill
+        self._shim, self._fill = shim, fill
         self._open: dict[int, _Exec] = {}
 
     def sources(self) -> list[int]:
-        """The files to wait for before calling `answer`."""
+        """Returns the files to wait for before calling `answer`."""
         return [source for each in self._open.values() for source in each.sources()]
 
-    def hear(self, message: pb.Exec, reply: _Reply) -> None:
+    def on_message(self, message: pb.Exec, reply: _Reply) -> None:
         if message.cancel:
             self._close(message.id)
         elif message.id not in self._open and (cause := self._start(message, reply)):
@@ -71,7 +72,7 @@ class Execs:
             self._close(number)
 
     def _start(self, message: pb.Exec, reply: _Reply) -> str | None:
-        """Returns why not, if it cannot."""
+        """Starts an exec. Returns an error message if it cannot."""
         if not message.command:
             return "the command is empty; give a program to run"
         if (command := self._fill(list(message.command))) is None:
@@ -80,12 +81,12 @@ class Execs:
             return f"{_MOST_AT_ONCE} further commands already run here; wait for one to end"
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             try:
-                output, verdict = _pipe(ours, theirs), _pipe(ours, theirs)
-                self._keeper.run_beside(command, Pipes(output[1], verdict[1]))
+                output, exit_pipe = _pipe(ours, theirs), _pipe(ours, theirs)
+                self._shim.start_exec(command, Pipes(output[1], exit_pipe[1]))
             except OSError as error:
                 return f"the command could not be started: {error.strerror}; check ulimit -n"
             ours.pop_all()
-        self._open[message.id] = _Exec(Pipes(output[0], verdict[0]), reply)
+        self._open[message.id] = _Exec(Pipes(output[0], exit_pipe[0]), reply)
         return None
 
     def _close(self, number: int) -> None:
@@ -99,11 +100,3 @@ def _pipe(readers: contextlib.ExitStack, writers: contextlib.ExitStack) -> tuple
     writers.callback(os.close, writer)
     os.set_blocking(reader, False)
     return reader, writer
-
-
-def _read(pipe: int, size: int) -> bytes | None:
-    """None if there is nothing yet, and empty if there never will be."""
-    try:
-        return os.read(pipe, size)
-    except BlockingIOError:
-        return None

@@ -1,4 +1,4 @@
-"""Puts into words why a command ended."""
+"""Builds the reason and message that say why a command ended."""
 
 import contextlib
 import signal
@@ -18,14 +18,14 @@ def terminated(cause: str) -> ExitReason:
     return ExitReason("terminated", f"the command was stopped because {cause}")
 
 
-def out_of_time(walltime: float) -> ExitReason:
+def walltime_exceeded(walltime: float) -> ExitReason:
     return ExitReason(
         "walltime", f"the command reached its walltime of {walltime:g} s; ask for a longer one"
     )
 
 
-def of_itself(returncode: int, *, out_of_memory: bool, memory_limit_bytes: int) -> ExitReason:
-    """`returncode` is negative for a signal. A command that copes with an OOM kill may exit 0."""
+def from_returncode(returncode: int, *, out_of_memory: bool, memory_limit_bytes: int) -> ExitReason:
+    """Explains an exit that nobody asked for. A command that copes with an OOM kill may exit 0."""
     if out_of_memory and returncode != 0:
         limit = f", with a limit of {memory_limit_bytes / 2**20:.0f} MiB" * bool(memory_limit_bytes)
         return ExitReason(
@@ -36,14 +36,14 @@ def of_itself(returncode: int, *, out_of_memory: bool, memory_limit_bytes: int) 
     return ExitReason("exited", f"the command exited with code {returncode}")
 
 
-def in_prelude(line: str, code: int) -> ExitReason:
+def setup_failed(line: str, code: int) -> ExitReason:
     return ExitReason(
         "setup_failed", f"{line} exited with code {code}, so the command was not run; see its log"
     )
 
 
 def exit_code(returncode: int) -> int:
-    """As a shell would give it."""
+    """Converts a return code, which is negative for a signal, to the exit status of a shell."""
     return returncode if returncode >= 0 else 128 - returncode
 
 

@@ -1,4 +1,4 @@
-"""Turns an assignment into a launch, by settling all that depends on this host."""
+"""Turns an assignment into a Launch, by resolving all that depends on this host."""
 
 import os
 
@@ -6,10 +6,8 @@ from watchbill._shared.addresses import Address, parse_address
 from watchbill._shared.placeholders import fill_placeholders
 from watchbill.runner import network, setup_script
 from watchbill.runner.environment import command_environment
-from watchbill.runner.process.spawn import Launch, StartError
+from watchbill.runner.process.spawn import STOP_GRACE, Launch, StartError
 from watchbill.runner.v1 import runner_pb2 as pb
-
-_DEFAULT_STOP_GRACE = 10.0
 
 
 class Preparer:
@@ -20,7 +18,7 @@ class Preparer:
         self.ports = network.PortClaim()
 
     def address(self, assignment: pb.Assignment, server: str) -> Address:
-        """Later incarnations keep the first one's address, if they can."""
+        """Chooses the command's address. Later incarnations keep the first one's, if they can."""
         if assignment.interface:
             self._host = network.host_of_interface(assignment.interface)
         self._host = self._host or network.host_towards(parse_address(server))
@@ -48,12 +46,12 @@ class Preparer:
             env.pop("PWD", None)
         grace = stop_grace(assignment)
         return Launch(
-            setup_script.around(assignment, fill_placeholders(assignment.command, placeholders)),
+            setup_script.wrap(assignment, fill_placeholders(assignment.command, placeholders)),
             env,
             cwd,
             assignment.cpu_limit,
             assignment.memory_limit_bytes,
-            _DEFAULT_STOP_GRACE if grace is None else grace,
+            STOP_GRACE if grace is None else grace,
         )
 
     def _write_ca(self) -> None:

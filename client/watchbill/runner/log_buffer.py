@@ -1,4 +1,4 @@
-"""The end of a command's output, addressed by offsets that never start again."""
+"""Keeps the end of a command's output, addressed by offsets that only grow."""
 
 _KEPT = 2**20
 LARGEST_CHUNK = 2**16

@@ -1,8 +1,7 @@
-"""The runner's main loop. Other threads only hand it messages, so its state needs no lock."""
+"""Runs the runner's event loop. Other threads only queue messages, so its state needs no lock."""
 
 import collections
 import math
-import os
 import select
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from watchbill.runner.incarnations import Incarnations, Probed
 from watchbill.runner.launch_spec import Preparer
 from watchbill.runner.log_buffer import LARGEST_CHUNK, LogBuffer
 from watchbill.runner.process import signals
+from watchbill.runner.process.ipc import read_nowait
 from watchbill.runner.process.shim import ShimClient
 from watchbill.runner.v1 import runner_pb2 as pb
 
@@ -27,7 +27,7 @@ _LARGEST_PIPE = 2**20
 
 
 class _Reader(NamedTuple):
-    question: pb.ReadLog
+    request: pb.ReadLog
     reply: Callable[[pb.AttachRequest], None]
     deadline: float
 
@@ -42,16 +42,16 @@ class Loop:
         self,
         ticket: pb.Ticket,
         hello: pb.Hello,
-        keeper: ShimClient,
+        shim: ShimClient,
         preparer: Preparer,
         signal_pipe: signals.SignalPipe,
         why_signalled: Callable[[], str],
     ) -> None:
-        self._keeper, self._signals, self._why_signalled = keeper, signal_pipe, why_signalled
+        self._shim, self._signals, self._why_signalled = shim, signal_pipe, why_signalled
         self._give_up_after = ticket.give_up_after.ToNanoseconds() / 1e9 or _GIVE_UP_DEFAULT
         self._give_up_unassigned = ticket.give_up_unassigned.ToNanoseconds() / 1e9 or math.inf
         self._inbox: collections.deque[Received | StreamEnded | Probed] = collections.deque()
-        self._sources = [signal_pipe.fileno(), keeper.line.fileno(), keeper.output]
+        self._sources = [signal_pipe.fileno(), shim.ipc.fileno(), shim.output]
         self._log = LogBuffer()
         self._readers: list[_Reader] = []
         self._reported = pb.Report()
@@ -59,49 +59,51 @@ class Loop:
         self._exit_code: int | None = None
         self._wants_dismissal = True
         self._has_scheduler = has_scheduler(ticket)
-        self._link = ServiceConnection(ticket, hello, self._deliver)
-        self._incarnations = Incarnations(keeper, preparer, self._link, self._log, self._deliver)
-        self._execs = Execs(keeper, self._incarnations.fill)
+        self._connection = ServiceConnection(ticket, hello, self._deliver)
+        self._incarnations = Incarnations(
+            shim, preparer, self._connection, self._log, self._deliver
+        )
+        self._execs = Execs(shim, self._incarnations.fill)
 
     def run(self) -> int:
-        """Returns the runner's exit code."""
+        """Handles events until the job ends, and returns the runner's exit code."""
         while self._exit_code is None or self._incarnations.is_running:
-            self._turn(math.inf)
-        # A service that is already away gets less time for the last report.
-        deadline = time.monotonic() + (2.0 if self._link.away_since is None else 0.5)
+            self._step(math.inf)
+        # A service that is already unreachable gets less time for the last report.
+        deadline = time.monotonic() + (2.0 if self._connection.disconnected_at is None else 0.5)
         while self._wants_dismissal and time.monotonic() < deadline:
-            self._turn(deadline)
+            self._step(deadline)
         return self._exit_code
 
     def _deliver(self, message: Received | StreamEnded | Probed) -> None:
         self._inbox.append(message)
         self._signals.wake()
 
-    def _turn(self, deadline: float) -> None:
+    def _step(self, deadline: float) -> None:
         timeout = max(min(deadline, self._next_deadline()) - time.monotonic(), 0)
         sources = [*self._sources, *self._incarnations.sources(), *self._execs.sources()]
         readable, _, _ = select.select(sources, [], [], min(timeout, 3600))
-        self._hear_signals()
+        self._on_signals()
         while self._inbox:
             match self._inbox.popleft():
                 case Received(response, reply):
-                    self._hear_service(response, reply)
+                    self._on_service(response, reply)
                 case StreamEnded():
                     self._execs.cancel_all()
                 case Probed() as probed:
-                    self._incarnations.hear_probe(probed)
-        self._incarnations.hear_steps()
-        if self._keeper.output in readable:
+                    self._incarnations.on_probe(probed)
+        self._incarnations.poll_setup()
+        if self._shim.output in readable:
             self._take_output(LARGEST_CHUNK)
-        if self._keeper.line.fileno() in readable:
-            self._hear_keeper()
+        if self._shim.ipc.fileno() in readable:
+            self._on_shim()
         self._incarnations.enforce_walltime()
         if time.monotonic() >= self._give_up_at():
             self._wants_dismissal = False
-            self._leave(
+            self._shut_down(
                 1,
-                f"its runner could not reach the service for {self._patience():g} s "
-                f"({self._link.last_error}); check that this host can reach that address",
+                f"its runner could not reach the service for {self._give_up_timeout():g} s "
+                f"({self._connection.last_error}); check that this host can reach that address",
             )
         self._answer_readers()
         self._execs.answer()
@@ -116,18 +118,18 @@ class Loop:
             *(reader.deadline for reader in self._readers),
         )
 
-    def _patience(self) -> float:
+    def _give_up_timeout(self) -> float:
         if self._incarnations.was_assigned:
             return self._give_up_after
         return min(self._give_up_after, self._give_up_unassigned)
 
     def _give_up_at(self) -> float:
-        """While the service answers, this is the soonest that it could come to that."""
+        """Returns the earliest time at which the runner may exit for want of the service."""
         if self._exit_code is not None:
             return math.inf
-        return (self._link.away_since or time.monotonic()) + self._patience()
+        return (self._connection.disconnected_at or time.monotonic()) + self._give_up_timeout()
 
-    def _leave(self, exit_code: int, cause: str) -> None:
+    def _shut_down(self, exit_code: int, cause: str) -> None:
         if self._exit_code is not None:
             return
         self._exit_code = exit_code
@@ -137,7 +139,7 @@ class Loop:
         if exit_code and cause != self._why_signalled():
             exit_reasons.announce(cause)
 
-    def _hear_service(
+    def _on_service(
         self, response: pb.AttachResponse, reply: Callable[[pb.AttachRequest], None]
     ) -> None:
         match response.WhichOneof("content"):
@@ -145,62 +147,60 @@ class Loop:
                 self._incarnations.assign(response.assignment)
             case "dismissal":
                 self._wants_dismissal = False
-                self._leave(0, f"its runner was dismissed: {response.dismissal.message}")
+                self._shut_down(0, f"its runner was dismissed: {response.dismissal.message}")
             case "read_log":
                 wait = response.read_log.wait.ToNanoseconds() / 1e9
                 self._readers.append(_Reader(response.read_log, reply, time.monotonic() + wait))
             case "exec":
-                self._execs.hear(response.exec, reply)
+                self._execs.on_message(response.exec, reply)
 
-    def _hear_signals(self) -> None:
+    def _on_signals(self) -> None:
         for number in self._signals.take():
             cause = (
                 self._why_signalled() or f"its runner received {exit_reasons.signal_name(number)}"
             )
-            self._leave(128 + number, cause)
+            self._shut_down(128 + number, cause)
 
     def _await_signal(self) -> None:
-        """A scheduler signals a job's processes one by one, and may begin with the command."""
+        """Waits briefly for the runner's own signal: a scheduler may signal the command first."""
         deadline = time.monotonic() + _SIGNAL_LAG
         while self._exit_code is None and (seconds := deadline - time.monotonic()) > 0:
             select.select([self._signals.fileno()], [], [], seconds)
-            self._hear_signals()
+            self._on_signals()
         self._signals.wake()  # A message's wake-up may have been taken too.
 
-    def _hear_keeper(self) -> None:
-        answer = self._keeper.line.receive()
+    def _on_shim(self) -> None:
+        answer = self._shim.ipc.receive()
         match answer:
             case ("ended", _, False, _) if self._has_scheduler:
                 self._await_signal()
         if answer is None:
-            self._leave(1, "its runner's keeper process was killed")
-            self._keeper.close()
+            self._shut_down(1, "its runner's shim process was killed")
+            self._shim.close()
             self._sources = [self._signals.fileno()]
         # All that an ended tree wrote is in the pipe, and belongs in its last report.
         self._take_output(_LARGEST_PIPE)
-        self._incarnations.hear_keeper(answer)
+        self._incarnations.on_shim(answer)
 
     def _take_output(self, size: int) -> None:
-        try:
-            self._log.append(os.read(self._keeper.output, size))
-        except BlockingIOError:
-            return
+        self._log.append(read_nowait(self._shim.output, size) or b"")
 
     def _answer_readers(self) -> None:
         readers, self._readers = self._readers, []
         has_ended = self._incarnations.report.phase == pb.PHASE_ENDED
         just_ended = has_ended and self._reported.phase != pb.PHASE_ENDED
         for reader in readers:
-            offset, data = self._log.read(reader.question.offset)
+            offset, data = self._log.read(reader.request.offset)
             if data or just_ended or time.monotonic() >= reader.deadline:
                 chunk = pb.LogChunk(
-                    id=reader.question.id, offset=offset, data=data, end=self._log.end
+                    id=reader.request.id, offset=offset, data=data, end=self._log.end
                 )
                 reader.reply(pb.AttachRequest(log_chunk=chunk))
             else:
                 self._readers.append(reader)
 
     def _report(self) -> None:
+        """Sends the report if it has changed. New output alone is sent at most once a second."""
         current, last = self._incarnations.report, self._reported
         if not current.phase:
             return
@@ -214,4 +214,4 @@ class Loop:
         )
         report.log_end = self._log.end
         self._reported, self._tail_due = report, time.monotonic() + _TAIL_INTERVAL
-        self._link.report(report)
+        self._connection.report(report)

@@ -1,6 +1,7 @@
 """Starts the runner: reads its arguments and ticket, forks the shim, and then loads grpcio."""
 
 import binascii
+import contextlib
 import gc
 import importlib
 import os
@@ -43,7 +44,7 @@ def main() -> int:
         arguments = _parse(sys.argv[1:])
         ticket = _read_ticket(arguments.ticket_file)
     except (ValueError, OSError) as error:
-        return _misuse(str(error))
+        return _usage_error(str(error))
     _drop_inherited_files()
     while arguments.wait_for and not _has_content(arguments.wait_for):
         time.sleep(0.1)
@@ -55,11 +56,8 @@ def main() -> int:
 
     def run_rank(rank: int, why_signalled: Callable[[], str]) -> int:
         ca_file = f"{arguments.scratch}/{arguments.tag}.{os.urandom(8).hex()}.pem"
-        keeper = ShimClient(cgroups.name_for(mark, rank), ca_file)
-        try:
-            return _run(arguments, rank, ticket, keeper, ca_file, why_signalled)
-        finally:
-            keeper.close()
+        with contextlib.closing(ShimClient(cgroups.name_for(mark, rank), ca_file)) as shim:
+            return _run(arguments, rank, ticket, shim, ca_file, why_signalled)
 
     if len(arguments.ranks) == 1:
         return run_rank(arguments.ranks[0], lambda: "")
@@ -73,7 +71,7 @@ def _run(
     arguments: _Arguments,
     rank: int,
     ticket_bytes: bytes,
-    keeper: ShimClient,
+    shim: ShimClient,
     ca_file: str,
     why_signalled: Callable[[], str],
 ) -> int:
@@ -94,9 +92,9 @@ def _run(
     try:
         ticket = pb.Ticket.FromString(ticket_bytes)
     except DecodeError:
-        return _misuse("the ticket is damaged")
+        return _usage_error("the ticket is damaged")
     if not ticket.credential or not (ticket.servers or ticket.client_file):
-        return _misuse("the ticket is empty or incomplete")
+        return _usage_error("the ticket is empty or incomplete")
     hello = pb.Hello(
         runner_id=os.urandom(16).hex(),
         rank=rank,
@@ -107,7 +105,7 @@ def _run(
     gc.freeze()
     gc.enable()
     preparer = Preparer(ticket, job_env, ca_file)
-    return Loop(ticket, hello, keeper, preparer, signal_pipe, why_signalled).run()
+    return Loop(ticket, hello, shim, preparer, signal_pipe, why_signalled).run()
 
 
 def _trim_grpc_imports() -> None:
@@ -171,13 +169,13 @@ def _has_content(path: str) -> bool:
 
 
 def _drop_inherited_files() -> None:
-    """Leaves nothing for a command to inherit, and /dev/null as its standard input."""
+    """Closes the files that a command would inherit, and puts /dev/null on standard input."""
     while (null := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.dup2(null, 0)
     processes.close_files_except()
 
 
-def _misuse(problem: str) -> int:
+def _usage_error(problem: str) -> int:
     print(f"watchbill runner: {problem}\n{_USAGE}", file=sys.stderr)
     return 2

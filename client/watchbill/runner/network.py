@@ -17,7 +17,7 @@ _USUAL_PORTS = range(20000, 30000)
 
 
 def host_towards(server: Address) -> str:
-    """The local address that leads to the server."""
+    """Returns the local address that routes to the server."""
     try:
         routes = socket.getaddrinfo(server.host.encode(), server.port, type=socket.SOCK_DGRAM)
     except OSError:
@@ -44,12 +44,12 @@ def host_of_interface(name: str) -> str:
 
 
 def _interface_hosts() -> dict[str, str]:
-    """Each interface's IPv4 address, or else an IPv6 one that is not link-local."""
+    """Returns each interface's IPv4 address, or else an IPv6 one that is not link-local."""
     hosts: dict[str, str] = {}
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as asker:
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as query:
         for _, name in socket.if_nameindex():
             with contextlib.suppress(OSError):
-                answer = fcntl.ioctl(asker, _SIOCGIFADDR, os.fsencode(name).ljust(40, b"\0"))
+                answer = fcntl.ioctl(query, _SIOCGIFADDR, os.fsencode(name).ljust(40, b"\0"))
                 hosts[name] = socket.inet_ntoa(answer[20:24])
     with contextlib.suppress(FileNotFoundError), open("/proc/net/if_inet6") as table:
         for digits, _, _, scope, _, name in map(str.split, table):
@@ -99,7 +99,7 @@ class PortClaim:
 
 
 def port_ranges(ephemeral: range) -> list[range]:
-    """Where to look for a port, best first."""
+    """Returns the ranges in which to look for a port, best first."""
     return [
         range(_USUAL_PORTS.start, min(_USUAL_PORTS.stop, ephemeral.start)),
         range(ephemeral.stop, 2**16),
@@ -118,7 +118,7 @@ def _ephemeral_ports() -> range:
 
 
 def _is_free(port: int, *, is_reused: bool) -> bool:
-    """On every address, since the command may well bind a wildcard."""
+    """Whether the port can be bound on every address, since the command may bind a wildcard."""
     for family in (socket.AF_INET, socket.AF_INET6):
         try:
             with socket.socket(family) as trial:

@@ -1,4 +1,4 @@
-"""The launcher: the small parent of one job's runners on one host. They fail together."""
+"""Forks a runner for each rank of a job on this host, and stops them all if one fails."""
 
 import mmap
 import os
@@ -10,8 +10,8 @@ from watchbill.runner import exit_reasons
 from watchbill.runner.process import processes, signals
 
 _AWAITED = {signal.SIGCHLD, *signals.ENDING}
-# What a killed runner's keeper is given to remove its files and cgroups.
-_CLEAR_UP_SECONDS = 2.0
+# What a killed runner's shim is given to remove its files and cgroups.
+_CLEANUP_SECONDS = 2.0
 _LONGEST_CAUSE = 256
 
 RunRank = Callable[[int, Callable[[], str]], int]
@@ -21,14 +21,14 @@ RunRank = Callable[[int, Callable[[], str]], int]
 class Launcher:
     def __init__(self) -> None:
         self._ranks: dict[int, int] = {}
-        """By pid, until it is reaped, so these pids are never another process's."""
+        """Ranks by pid. Each is removed when reaped, so no pid here has been reused."""
         self._exit_code = 0
         self._was_told_to_end = False
         # Shared with the runners, so that each one's last report can name the rank at fault.
         self._cause = mmap.mmap(-1, _LONGEST_CAUSE)
 
     def run(self, ranks: range, run_rank: RunRank) -> int:
-        """Returns the exit code of the first runner to fail, or 0, once nothing is left."""
+        """Runs the ranks until all have ended. Returns the first failed exit code, or 0."""
         # A runner unblocks them when it is ready for them.
         signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         processes.become_subreaper()
@@ -43,7 +43,7 @@ class Launcher:
                 self._was_told_to_end = True
                 self._signal_all(number)
             self._reap()
-        deadline = time.monotonic() + _CLEAR_UP_SECONDS
+        deadline = time.monotonic() + _CLEANUP_SECONDS
         while processes.reap()[1] and (seconds := deadline - time.monotonic()) > 0:
             signal.sigtimedwait({signal.SIGCHLD}, seconds)
         processes.kill_descendants()
@@ -61,11 +61,10 @@ class Launcher:
         statuses, _ = processes.reap()
         ended = {self._ranks.pop(pid): statuses[pid] for pid in statuses if pid in self._ranks}
         for rank, status in ended.items():
-            if (code := os.waitstatus_to_exitcode(status)) < 0:
+            if code := os.waitstatus_to_exitcode(status):
                 name = exit_reasons.signal_name(-code)
-                self._fail(128 - code, f"the runner of rank {rank} was ended by {name}")
-            elif code:
-                self._fail(code, f"the runner of rank {rank} exited with code {code}")
+                how = f"was ended by {name}" if code < 0 else f"exited with code {code}"
+                self._fail(exit_reasons.exit_code(code), f"the runner of rank {rank} {how}")
 
     def _fail(self, exit_code: int, cause: str) -> None:
         if self._exit_code:

@@ -1,4 +1,4 @@
-"""Readiness checks. None of them goes through a proxy, whatever the environment says."""
+"""Runs readiness probes. None goes through a proxy, whatever the environment says."""
 
 import contextlib
 import re
@@ -35,7 +35,7 @@ def probe(check: str, address: Address) -> str | None:
 
 
 def awaited(check: str, address: Address) -> str:
-    """What the check waits for, as a clause."""
+    """Describes what the check waits for, as a clause."""
     if check == "self":
         return "waiting for the command to register itself"
     if check == "grpc":
@@ -46,7 +46,7 @@ def awaited(check: str, address: Address) -> str:
 
 
 def pause_after(seconds_waited: float) -> float:
-    """How long to wait before the next attempt, so that polling adds little to a start."""
+    """Returns the seconds until the next attempt, so that polling adds little to a start."""
     return min(max(seconds_waited / 16, 0.003), 1.0)
 
 

@@ -1,17 +1,17 @@
 """Runs a template's init and setup lines in the process that then becomes its command."""
 
-import contextlib
 import os
 import shlex
 
+from watchbill.runner.process.ipc import read_nowait
 from watchbill.runner.v1 import runner_pb2 as pb
 
 _STEP = "printf . >&9"
 _OR_END = 'watchbill_status=$?; [ "$watchbill_status" = 0 ] || exit "$watchbill_status"'
 
 
-def around(assignment: pb.Assignment, command: list[str]) -> list[str]:
-    """The shell writes a byte as each step begins, to the pipe that is its standard input."""
+def wrap(assignment: pb.Assignment, command: list[str]) -> list[str]:
+    """Wraps the command in a shell that writes a byte to the pipe on stdin as each step begins."""
     if not (assignment.init or assignment.setup):
         return command
     # `module` and `source` are bash's, but a small image may lack it.
@@ -28,7 +28,7 @@ def around(assignment: pb.Assignment, command: list[str]) -> list[str]:
 
 
 class SetupScript:
-    """Follows the shell from line to line."""
+    """Tracks which line of init or setup the shell has reached."""
 
     def __init__(self, assignment: pb.Assignment) -> None:
         self._lines = [
@@ -51,10 +51,9 @@ class SetupScript:
     def line(self) -> str:
         return self._lines[max(self.steps - 1, 0)]
 
-    def hear(self) -> None:
+    def poll(self) -> None:
         if self.pipe:
-            with contextlib.suppress(BlockingIOError):
-                self.steps += len(os.read(self.pipe[0], len(self._lines) + 1))
+            self.steps += len(read_nowait(self.pipe[0], len(self._lines) + 1) or b"")
 
     def close(self) -> None:
         for end in self.pipe:

@@ -33,7 +33,7 @@ class Batch:
         runners = {}
         for pid, words in sorted(command_lines().items(), reverse=True):
             if words[1:3] == ["-m", "watchbill.runner"]:
-                # Of a runner and its keeper, the runner came first.
+                # Of a runner and its shim, the runner came first.
                 runners[words[words.index("--job-id") + 1]] = pid
         return {job: runners.get(job) for job in listed if job != self._bystander}
 

@@ -39,8 +39,8 @@ def test_a_runner_that_is_killed_on_another_host_ends_the_job(user):
     nodes = user.start_set(3, per_host=1).nodes
     user.service.kill()
     try:
-        keeper = user.scheduler.run("ps", "-o", "ppid=", nodes[2].pid).strip()
-        user.scheduler.run("kill", "-KILL", user.scheduler.run("ps", "-o", "ppid=", keeper).strip())
+        shim = user.scheduler.run("ps", "-o", "ppid=", nodes[2].pid).strip()
+        user.scheduler.run("kill", "-KILL", user.scheduler.run("ps", "-o", "ppid=", shim).strip())
         until(lambda: not user.jobs() and not any(is_running(node.pid) for node in nodes))
     finally:
         user.service.start()

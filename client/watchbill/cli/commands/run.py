@@ -15,7 +15,7 @@ from watchbill._transport.settings import load_settings, read_choices
 from watchbill.cli import options
 from watchbill.cli.exits import Misuse
 from watchbill.cli.group import GIVEN_ENVIRONMENT
-from watchbill.cli.run_session import attend, say
+from watchbill.cli.run_session import say, supervise
 from watchbill.cli.run_shim import RunShim
 from watchbill.runner import network
 from watchbill.runner.process.spawn import Launch, StartError
@@ -73,8 +73,8 @@ def run(
     check = ready or default_ready_check(command)
     try:
         _validate(command, check, ttl)
-        with contextlib.closing(RunShim()) as guard:
-            status = asyncio.run(_run(guard, app, command, role, address, check, ttl, server))
+        with contextlib.closing(RunShim()) as shim:
+            status = asyncio.run(_run(shim, app, command, role, address, check, ttl, server))
     except StartError as error:
         failure = click.ClickException(str(error).removesuffix(", or set cwd"))
         vars(failure)["exit_code"] = error.exit_code
@@ -98,7 +98,7 @@ def _validate(command: list[str], check: str, ttl: float | None) -> None:
 
 
 async def _run(
-    guard: RunShim,
+    shim: RunShim,
     app: str,
     command: list[str],
     role: str,
@@ -123,7 +123,7 @@ async def _run(
         if check != "self":
             registration = await client.register(app, str(address), role=role, ttl=ttl)
         launch = Launch(fill_placeholders(command, values), env)
-        return await attend(guard, launch, registration, check)
+        return await supervise(shim, launch, registration, check)
 
 
 async def _ready_supervisor(client: AsyncClient, app: str) -> str:

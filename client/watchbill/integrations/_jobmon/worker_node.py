@@ -21,7 +21,7 @@ class WatchbillWorkerNode:
 
     def __init__(self) -> None:
         self.distributor_id = os.environ.get("WATCHBILL_NODE_ID")
-        self._cgroups = cgroups.Cgroups("", cgroups.own_homes())
+        self._cgroups = cgroups.Cgroups("", cgroups.own_parents())
         self._earlier_oom_kills = self._cgroups.oom_kills()
 
     def get_exit_info(self, exit_code: int, error_msg: str) -> tuple[str, str]:
@@ -33,7 +33,7 @@ class WatchbillWorkerNode:
         # With no limit, the cgroup may be shared, and the victim somebody else.
         may_be_victim = limit > 0 or code == 128 + signal.SIGKILL
         out_of_memory = may_be_victim and self._cgroups.oom_kills() > self._earlier_oom_kills
-        ending = exit_reasons.of_itself(
+        ending = exit_reasons.from_returncode(
             exit_code, out_of_memory=out_of_memory, memory_limit_bytes=limit
         )
         message = f"On watchbill node {self.distributor_id}, {ending.message}."

@@ -1,6 +1,6 @@
-"""How the runner and its keeper talk."""
+"""Passes messages and open files between a shim and its parent."""
 
-# Not `socket`, which would add to every keeper's memory.
+# Not `socket`, which would add to every shim's memory.
 import _socket
 import contextlib
 import marshal
@@ -13,8 +13,16 @@ _INT_BYTES = 4
 _MOST_FILES = 2
 
 
+def read_nowait(pipe: int, size: int) -> bytes | None:
+    """Reads a non-blocking pipe. Returns None if it is empty, and b"" at its end."""
+    try:
+        return os.read(pipe, size)
+    except BlockingIOError:
+        return None
+
+
 class IpcSocket:
-    """One process's end. A message may bring open files with it."""
+    """Sends and receives tuples on one end of a socket pair. A message may carry open files."""
 
     def __init__(self, end: _socket.socket) -> None:
         self._end = end

@@ -21,7 +21,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Process(NamedTuple):
-    """A pid and a start time together name one process for good."""
+    """Identifies a process by its pid and start time, which together are never reused."""
 
     pid: int
     started: int
@@ -34,7 +34,7 @@ def all_pids() -> list[int]:
 
 
 def read_proc(path: str, folder: int | None = None) -> bytes:
-    """The start of a process's file. Empty if the process is gone, or hidden from us."""
+    """Reads the start of a file in /proc. Returns b"" if the process is gone or hidden."""
     try:
         file = os.open(path, os.O_RDONLY, dir_fd=folder)
         try:
@@ -59,7 +59,7 @@ def _parse_stat(pid: int, stat: bytes) -> Process | None:
 
 
 def descendants() -> list[Process]:
-    """This process's descendants, parents first."""
+    """Lists this process's descendants, parents first."""
     children: dict[int, list[Process]] = {}
     for process in filter(None, map(find, all_pids())):
         children.setdefault(process.parent, []).append(process)
@@ -70,7 +70,7 @@ def descendants() -> list[Process]:
 
 
 def send(process: Process, *signals: int) -> None:
-    """Does nothing if the process is gone, or is not ours to signal."""
+    """Sends the signals, unless the process is gone or is not ours to signal."""
     with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
         # An open folder of /proc stays tied to its process, and serves as a pidfd.
         folder = os.open(f"/proc/{process.pid}", os.O_RDONLY | os.O_DIRECTORY)
@@ -114,7 +114,7 @@ def reap() -> tuple[dict[int, int], bool]:
 
 
 def kill_descendants() -> None:
-    """Returns once a subreaper has no descendant left."""
+    """Kills and reaps this subreaper's descendants, until none is left."""
     pause = 0.002
     while reap()[1]:
         for process in descendants():
@@ -124,7 +124,7 @@ def kill_descendants() -> None:
 
 
 def close_files_except(*kept: int) -> None:
-    """Standard input, output and error stay too."""
+    """Closes every file but these, and standard input, output and error."""
     for file in {int(name) for name in os.listdir("/proc/self/fd")} - {0, 1, 2, *kept}:
         with contextlib.suppress(OSError):  # One of them was the listing's own.
             os.close(file)
@@ -145,7 +145,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def job_marker(tag: str, job_id: str) -> int:
-    """A 63-bit number that stands for one job. It is FNV-1a, which spares importing hashlib."""
+    """Hashes a job to a 63-bit number, with FNV-1a, which spares importing hashlib."""
     digest = 0xCBF29CE484222325
     for byte in os.fsencode(f"{tag} {job_id}"):
         digest = (digest ^ byte) * 0x100000001B3 % 2**64
@@ -163,7 +163,7 @@ def set_job_marker(mark: int) -> None:
 
 
 def marked(marks: set[int]) -> Iterator[tuple[int, Process]]:
-    """The live processes that wear one of the marks."""
+    """Yields the live processes that have one of these job markers."""
     for pid in all_pids():
         # Read again after `find`, so that the mark and the start time are of one process.
         if (mark := _mark_of(pid)) in marks:

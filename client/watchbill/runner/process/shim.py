@@ -1,8 +1,8 @@
-"""The keeper: the small process between the runner and the command, which owns the command's tree.
+"""Forks the shim: the small process between the runner and the command, which owns its tree.
 
-It is forked before grpcio is imported. The runner orders `start` and `stop`; the keeper answers
+It is forked before grpcio is imported. The runner requests `start` and `stop`; the shim answers
 each start with `failed`, or with `started` and later `ended`, once nothing of the tree is left.
-The order `beside` adds a further command to that tree, and is answered by its own pipes.
+The request `exec` adds a command to that tree, and is answered through its own pipes.
 """
 
 import contextlib
@@ -19,62 +19,62 @@ from watchbill.runner.process.trees import Tree
 
 
 class ShimClient:
-    """The runner's side. Making one forks the keeper."""
+    """Sends the runner's requests to the shim. Making one forks the shim."""
 
     def __init__(self, cgroup: str, ca_file: str) -> None:
         self._cgroup, self._ca_file = cgroup, ca_file
-        self.line, far_end = IpcSocket.pair()
+        self.ipc, far_end = IpcSocket.pair()
         self.output, command_output = os.pipe()
         processes.become_subreaper()
 
         def main() -> int:
             try:
-                self.line.close()
+                self.ipc.close()
                 os.close(self.output)
                 _Shim(far_end, command_output, cgroup).run()
                 return 0
             finally:
-                self._clear_up()
+                self._clean_up()
 
         self._pid = processes.fork(main)
         far_end.close()
         os.close(command_output)
         os.set_blocking(self.output, False)
 
-    def start(self, launch: Launch, *given: int) -> None:
-        """A file that is given replaces the command's standard input."""
-        self._order("start", *launch, files=given)
+    def start(self, launch: Launch, *stdin: int) -> None:
+        """Starts the command. A file in `stdin` replaces its standard input."""
+        self._request("start", *launch, files=stdin)
 
     def stop(self, grace: float | None = None) -> None:
-        self._order("stop", grace)
+        self._request("stop", grace)
 
-    def run_beside(self, command: list[str], pipes: Pipes) -> None:
-        self._order("beside", command, files=pipes)
+    def start_exec(self, command: list[str], pipes: Pipes) -> None:
+        self._request("exec", command, files=pipes)
 
-    def _order(self, *order: object, files: tuple[int, ...] = ()) -> None:
+    def _request(self, *request: object, files: tuple[int, ...] = ()) -> None:
         os.kill(self._pid, signal.SIGCONT)  # Its pid is ours until `close` reaps it.
-        self.line.send(*order, files=files)
+        self.ipc.send(*request, files=files)
 
     def close(self) -> None:
-        """Kills whatever is left, the keeper included."""
+        """Kills whatever is left, the shim included."""
         if self._pid:
             os.kill(self._pid, signal.SIGKILL)
             os.waitpid(self._pid, 0)
             self._pid = 0
-            self._clear_up()
+            self._clean_up()
 
-    def _clear_up(self) -> None:
+    def _clean_up(self) -> None:
         processes.kill_descendants()
-        cgroups.Cgroups(self._cgroup, cgroups.own_homes()).remove()
+        cgroups.Cgroups(self._cgroup, cgroups.own_parents()).remove()
         with contextlib.suppress(OSError):
             os.unlink(self._ca_file)
 
 
 class _Shim:
-    """The keeper's side."""
+    """Serves the runner's requests, in the shim's process."""
 
-    def __init__(self, line: IpcSocket, output: int, cgroup: str) -> None:
-        self._line, self._output, self._cgroup = line, output, cgroup
+    def __init__(self, ipc: IpcSocket, output: int, cgroup: str) -> None:
+        self._ipc, self._output, self._cgroup = ipc, output, cgroup
         self._runner = processes.find(os.getppid())
         # Out of the runner's group, so that it outlives a KILL sent to that group.
         os.setpgid(0, 0)
@@ -83,79 +83,77 @@ class _Shim:
         self._got_term = False
 
     def run(self) -> None:
-        """Returns when the runner has gone."""
+        """Serves requests until the runner exits."""
         with contextlib.suppress(EOFError):
             while True:
-                match self._next_order(None):
+                match self._next_request(None):
                     case ("start", *fields):
-                        self._keep(Launch(*fields))
-                    case ("beside", _):
-                        self._refuse(NOT_RUNNING)
+                        self._supervise(Launch(*fields))
+                    case ("exec", _):
+                        Pipes(*self._ipc.files).refuse(NOT_RUNNING)
 
-    def _next_order(self, timeout: float | None) -> Any:
-        """Returns None early on any signal, such as that of a child's end."""
-        readable, _, _ = select.select([self._line, self._signals], [], [], timeout)
+    def _next_request(self, timeout: float | None) -> Any:
+        """Waits for a request. Returns None on a timeout or on any signal, SIGCHLD included."""
+        readable, _, _ = select.select(
+            [self._ipc.fileno(), self._signals.fileno()], [], [], timeout
+        )
         if (ending := self._signals.take() & signals.ENDING) and self._runner:
             processes.send(self._runner, *ending)
         self._got_term |= signal.SIGTERM in ending
-        return self._line.expect() if self._line in readable else None
+        return self._ipc.expect() if self._ipc.fileno() in readable else None
 
-    def _keep(self, launch: Launch) -> None:
-        is_limited, homes = launch.cpu_limit or launch.memory_limit_bytes, cgroups.own_homes()
-        groups = cgroups.Cgroups(self._cgroup, homes if is_limited else {})
+    def _supervise(self, launch: Launch) -> None:
+        """Starts the command, and serves requests until its whole tree has ended."""
+        is_limited, parents = launch.cpu_limit or launch.memory_limit_bytes, cgroups.own_parents()
+        groups = cgroups.Cgroups(self._cgroup, parents if is_limited else {})
         # Under a scheduler, the memory limit is on the cgroup that we are in ourselves.
-        ours = cgroups.Cgroups("", {} if launch.memory_limit_bytes else homes)
-        kills_around = ours.oom_kills()
-        doors = set(groups.make(launch.cpu_limit, launch.memory_limit_bytes).values())
+        job = cgroups.Cgroups("", {} if launch.memory_limit_bytes else parents)
+        job_kills = job.oom_kills()
+        procs_files = set(groups.make(launch.cpu_limit, launch.memory_limit_bytes).values())
         try:
-            pid = spawn(launch, self._output, doors, *self._line.files)
+            pid = spawn(launch, self._output, procs_files, *self._ipc.files)
         except StartError as error:
             groups.remove()
-            self._line.send("failed", str(error), error.exit_code)
+            self._ipc.send("failed", str(error), error.exit_code)
             return
         finally:
-            for file in self._line.files:
+            for file in self._ipc.files:
                 os.close(file)
-        self._line.send("started", pid)
+        self._ipc.send("started", pid)
         tree = Tree(pid, launch.stop_grace)
-        # A further command that is killed for memory says nothing of how the node's own ends.
+        # An exec that is killed for memory says nothing of how the node's own ends.
         kills_before: dict[int, int] = {}
-        kills_excused = 0
-        while tree.tend():
-            for minder in kills_before.keys() & tree.reaped.keys():
-                kills = groups.oom_kills() - kills_before.pop(minder)
-                if tree.reaped[minder] and tree.returncode is None:
-                    kills_excused = min(kills_excused + kills, groups.oom_kills())
-            match self._next_order(tree.timeout):
+        exec_kills = 0
+        while tree.poll():
+            for exec_shim in kills_before.keys() & tree.reaped.keys():
+                kills = groups.oom_kills() - kills_before.pop(exec_shim)
+                if tree.reaped[exec_shim] and tree.returncode is None:
+                    exec_kills = min(exec_kills + kills, groups.oom_kills())
+            match self._next_request(tree.timeout):
                 case ("stop", grace):
                     tree.stop(grace)
-                case ("beside", _) if tree.is_ending:
-                    self._refuse(NOT_RUNNING)
-                case ("beside", command):
+                case ("exec", _) if tree.is_ending:
+                    Pipes(*self._ipc.files).refuse(NOT_RUNNING)
+                case ("exec", command):
                     kills = groups.oom_kills()
-                    if minder := self._mind(launch._replace(command=command), doors):
-                        kills_before[minder] = kills
+                    if exec_shim := self._run_exec(launch._replace(command=command), procs_files):
+                        kills_before[exec_shim] = kills
             # We lead a group of our own, so whoever signals us is likely signalling every process.
             tree.may_have_had_term = self._got_term
         was_killed = tree.returncode in (-signal.SIGKILL, 128 + signal.SIGKILL)
-        out_of_memory = groups.oom_kills() > kills_excused or (
-            was_killed and ours.oom_kills() > kills_around
+        out_of_memory = groups.oom_kills() > exec_kills or (
+            was_killed and job.oom_kills() > job_kills
         )
         groups.remove()
-        self._line.send("ended", tree.returncode, tree.was_stopped, out_of_memory)
+        self._ipc.send("ended", tree.returncode, tree.was_stopped, out_of_memory)
 
-    def _mind(self, launch: Launch, doors: set[str]) -> int:
-        """Returns the minder's pid, or 0."""
-        pipes = Pipes(*self._line.files)
+    def _run_exec(self, launch: Launch, procs_files: set[str]) -> int:
+        """Forks an exec shim. Returns its pid, or 0 if the fork failed."""
+        pipes = Pipes(*self._ipc.files)
         try:
-            pid = fork_exec_shim(launch, pipes, doors)
+            pid = fork_exec_shim(launch, pipes, procs_files)
         except OSError as error:
-            self._refuse(str(StartError.of_fork(error)))
+            pipes.refuse(str(StartError.of_fork(error)))
             return 0
         pipes.close()
         return pid
-
-    def _refuse(self, cause: str) -> None:
-        pipes = Pipes(*self._line.files)
-        pipes.refuse(cause)
-        pipes.close()

@@ -1,7 +1,10 @@
-"""Signals as bytes on a pipe, so that a loop can wait for them with everything else."""
+"""Turns signals into bytes on a pipe, so that `select` can wait for them."""
 
+import contextlib
 import os
 import signal
+
+from watchbill.runner.process.ipc import read_nowait
 
 ENDING = frozenset({signal.SIGTERM, signal.SIGINT, signal.SIGHUP})
 
@@ -19,14 +22,9 @@ class SignalPipe:
 
     def wake(self) -> None:
         """Makes the pipe readable, from any thread."""
-        try:
+        with contextlib.suppress(BlockingIOError):
             os.write(self._writer, b"\0")
-        except BlockingIOError:
-            return
 
     def take(self) -> set[int]:
-        """The signals that have come since the last call."""
-        try:
-            return set(os.read(self._reader, 2**16)) - {0}
-        except BlockingIOError:
-            return set()
+        """Returns the signals that have come since the last call."""
+        return set(read_nowait(self._reader, 2**16) or b"") - {0}

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from watchbill.runner.process import cgroups, processes
 
+STOP_GRACE = 10.0
+
 
 class StartError(Exception):
-    """The command was not started. The exit code is the one that a shell would give."""
+    """Says why a command was not started, with the exit code that a shell would give."""
 
     def __init__(self, message: str, exit_code: int = 126) -> None:
         super().__init__(message)
@@ -28,18 +30,18 @@ class StartError(Exception):
 
 
 class Launch(NamedTuple):
-    """A command, with nothing left to decide."""
+    """Describes a command to start, with its placeholders and defaults resolved."""
 
     command: list[str]
     env: dict[str, str]
     cwd: str = ""
     cpu_limit: float = 0
     memory_limit_bytes: int = 0
-    stop_grace: float = 0
+    stop_grace: float = STOP_GRACE
 
 
 def spawn(
-    launch: Launch, output: int | None = None, cgroup_doors: Iterable[str] = (), stdin: int = 0
+    launch: Launch, output: int | None = None, procs_files: Iterable[str] = (), stdin: int = 0
 ) -> int:
     """Starts the command, and returns its pid. Raises StartError if it cannot be run.
 
@@ -55,7 +57,7 @@ def spawn(
                     _reset_signals(keep_ignored=output is None)
                     processes.die_with_parent()
                     if output is not None:
-                        _isolate(launch, output, cgroup_doors, stdin)
+                        _isolate(launch, output, procs_files, stdin)
                     _exec(launch)
                 except Exception as error:
                     exit_code = error.exit_code if isinstance(error, StartError) else 126
@@ -86,7 +88,7 @@ def _reset_signals(*, keep_ignored: bool) -> None:
         signal.signal(number, signal.SIG_DFL)
 
 
-def _isolate(launch: Launch, output: int, cgroup_doors: Iterable[str], stdin: int) -> None:
+def _isolate(launch: Launch, output: int, procs_files: Iterable[str], stdin: int) -> None:
     """Gives this process the command's own process group, files, folder and cgroups."""
     os.setpgid(0, 0)
     os.dup2(stdin, 0)
@@ -100,12 +102,12 @@ def _isolate(launch: Launch, output: int, cgroup_doors: Iterable[str], stdin: in
             f"the cwd {launch.cwd[:300]!r} cannot be entered on {os.uname().nodename}: "
             f"{error.strerror}; create that folder there, or correct cwd"
         ) from None
-    for door in cgroup_doors:
+    for procs_file in procs_files:
         try:
-            cgroups.join(door)
+            cgroups.join(procs_file)
         except OSError as error:
             raise StartError(
-                f"the command could not join its cgroup by {door}: {error.strerror}; "
+                f"the command could not join its cgroup by {procs_file}: {error.strerror}; "
                 "check how that cgroup is delegated, or ask for no cpu or memory"
             ) from None
 

@@ -1,4 +1,4 @@
-"""Sees a command's process tree to its end."""
+"""Reaps a command's process tree, and stops it with TERM and then KILL."""
 
 import os
 import signal
@@ -8,23 +8,23 @@ from watchbill.runner.process import processes
 
 
 class Tree:
-    """All that descends from this subreaper. It is ended when its command exits, or on `stop`."""
+    """Tracks this subreaper's descendants, and stops them when the command exits or on `stop`."""
 
     def __init__(self, pid: int, grace: float) -> None:
         self._pid, self._grace = pid, grace
         self._kill_at: float | None = None
         self._is_term_due = False
         self._pause = 0.005
-        self._warned: set[tuple[int, int]] = set()
+        self._had_term: set[tuple[int, int]] = set()
         self.returncode: int | None = None
         """The command's, which is negative for a signal."""
         self.was_stopped = False
         self.may_have_had_term = False
-        """If so, ours waits for half the grace, since a second one would cut a clean-up short."""
+        """Delays our TERM by half the grace, since a second TERM would cut a clean-up short."""
         self.reaped: dict[int, int] = {}
-        """The wait statuses that the last `tend` collected."""
+        """The wait statuses that the last `poll` collected."""
         self.timeout: float | None = None
-        """When `tend` is next due, unless a child ends first."""
+        """When `poll` is next due, unless a child ends first."""
 
     @property
     def is_ending(self) -> bool:
@@ -34,7 +34,7 @@ class Tree:
         if not self.is_ending:
             self.was_stopped, self._grace = True, self._grace if grace is None else grace
 
-    def tend(self) -> bool:
+    def poll(self) -> bool:
         """Reaps, and sends the signals that are due. Returns whether any process is left."""
         self.reaped, any_left = processes.reap()
         has_just_exited = self.returncode is None and self._pid in self.reaped
@@ -62,6 +62,6 @@ class Tree:
     def _send_term(self) -> None:
         self._is_term_due = False
         for process in processes.descendants():
-            if (process.pid, process.started) not in self._warned:
-                self._warned.add((process.pid, process.started))
+            if (process.pid, process.started) not in self._had_term:
+                self._had_term.add((process.pid, process.started))
                 processes.send(process, signal.SIGTERM, signal.SIGCONT)

@@ -55,5 +55,5 @@ def clear_up_after(jobs: Collection[Handle]) -> set[Handle]:
         if mark not in has_runner:
             processes.send(process, signal.SIGKILL)
     unfinished = {mark for mark, _ in left}
-    cgroups.remove_those_of(by_mark.keys() - unfinished)
+    cgroups.remove_for_jobs(by_mark.keys() - unfinished)
     return {by_mark[mark] for mark in unfinished}
