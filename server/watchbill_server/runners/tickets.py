@@ -15,6 +15,7 @@ def issue(state: State, shared: Ticket, host_bound: bool, tag: str) -> str:
     ticket = Ticket(credential=job_token(state, tag))
     ticket.MergeFrom(shared)
     ticket.servers.extend(set(state.replica_addresses()) - set(ticket.servers))
+    ticket.has_scheduler = not host_bound
     if not host_bound:
         ticket.ClearField("client_file")
     if is_slot(state.jobs[tag]):
