@@ -78,8 +78,9 @@ def _supervise(ipc: IpcSocket) -> None:
         return
     ipc.send()
     tree, delivered = Tree(pid, launch.stop_grace), set[int]()
+    sources = [ipc.fileno(), signals.fileno()]
     while tree.poll() and not tree.is_ending:
-        numbers = ipc.expect() if ipc in select.select([ipc, signals], [], [])[0] else ()
+        numbers = ipc.expect() if ipc.fileno() in select.select(sources, [], [])[0] else ()
         delivered |= signals.take() & _FROM_KEYS
         for number in numbers:
             if number not in delivered or os.getpgid(pid) != os.getpgrp():
@@ -87,6 +88,6 @@ def _supervise(ipc: IpcSocket) -> None:
             delivered.discard(number)
     ipc.send(tree.returncode)
     while tree.poll():
-        if ipc in select.select([ipc, signals], [], [], tree.timeout)[0]:
+        if ipc.fileno() in select.select(sources, [], [], tree.timeout)[0]:
             ipc.expect()
         signals.take()

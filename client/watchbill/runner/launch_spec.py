@@ -77,6 +77,5 @@ def placeholders_of(assignment: pb.Assignment, address: Address) -> dict[str, st
 
 
 def stop_grace(assignment: pb.Assignment) -> float | None:
-    if not assignment.HasField("stop_grace"):
-        return None
-    return assignment.stop_grace.ToNanoseconds() / 1e9
+    is_set = assignment.HasField("stop_grace")
+    return assignment.stop_grace.ToNanoseconds() / 1e9 if is_set else None
