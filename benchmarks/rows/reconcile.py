@@ -9,17 +9,18 @@ from pathlib import Path
 from benchmarks.figures import Figure
 from benchmarks.harness import Bench, Trial, seconds, wait_until
 from watchbill_server.config import load_config
-from watchbill_server.controllers.cluster.dirty_jobs import DirtyJobs
+from watchbill_server.controllers.cluster.dirty_jobs import all_tags
+from watchbill_server.controllers.cluster.job_sync import PlanConfig
 from watchbill_server.controllers.cluster.observed import KnownJobs, ObservedState, take_poll
-from watchbill_server.controllers.cluster.plan import PlanConfig, plan
+from watchbill_server.controllers.cluster.plan import plan
 from watchbill_server.drivers import Site
 from watchbill_server.model import tags
 from watchbill_server.model.clusters import HostAffinity
 from watchbill_server.store.connect import open_store
+from watchbill_server.store.control_loop import Pass
 from watchbill_server.store.etcd.client import Connection
 from watchbill_server.store.state import State
 from watchbill_server.testing import Service
-from watchbill_server.util.tasks import ConditionTimers
 
 _CONFIG = '[clusters.pretend]\ndriver = "dummy"\nhosts = 125'
 _RULES = PlanConfig(
@@ -52,8 +53,8 @@ def _one_pass(loop: asyncio.AbstractEventLoop, folder: Path, count: int) -> Tria
 
     async def reconcile() -> None:
         observed = ObservedState(poll=await take_poll(KnownJobs(state, "pretend"), driver))
-        every_job = DirtyJobs(state, "pretend")
-        decided = plan(state, _RULES, observed, every_job, ConditionTimers(), str, time.time())
+        every_job = Pass(all_tags(state, "pretend"), time.time())
+        decided = plan(state, _RULES, observed, every_job, str)
         if decided.changes or decided.cancels:
             raise RuntimeError("The cluster had not settled.")
 

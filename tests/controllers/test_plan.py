@@ -17,7 +17,7 @@ from watchbill_server.model.nodes import write_node
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord, ReplicaRecord
 from watchbill_server.store.state import has_ended, request_key_of
 from watchbill_server.store.tables import Txn
-from watchbill_server.util.tasks import ConditionTimers
+from watchbill_server.util.timers import ConditionTimers
 
 SEEDED = settings(derandomize=True, database=None, deadline=None)
 PICK = st.integers(0, 99)

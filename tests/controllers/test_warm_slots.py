@@ -9,7 +9,7 @@ from tests.controllers.world import World
 from tests.support import SLEEP, eventually, is_running, run_cli
 from tests.workers import marking, starts
 from watchbill_server.config import load_config
-from watchbill_server.controllers import request_expiry
+from watchbill_server.controllers.restore import begin_epoch
 from watchbill_server.drivers import JobState, Observation, Wait
 from watchbill_server.model import node_state
 
@@ -192,7 +192,7 @@ def test_slots_are_renewed_before_their_walltime_runs_low():
 
 def test_a_slot_from_before_a_restore_takes_no_node_since_it_may_have_one():
     world = warm_world()
-    assert all(map(world.commit, list(request_expiry.begin_epoch(world.state, "next", world.now))))
+    assert all(map(world.commit, list(begin_epoch(world.state, "next", world.now))))
     assert world.request()[0].node.state == node_state.PENDING
     assert [row.value.unrecorded for row in world.state.jobs.rows.values()] == [True, True]
 

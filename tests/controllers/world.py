@@ -6,10 +6,11 @@ from collections import Counter, defaultdict
 
 from watchbill.runner.v1 import runner_pb2
 from watchbill.v1.app_pb2 import Template
-from watchbill_server.controllers import request_expiry
-from watchbill_server.controllers.cluster.dirty_jobs import DirtyJobs
+from watchbill_server.controllers import node_sets, request_expiry
+from watchbill_server.controllers.cluster import dirty_jobs
+from watchbill_server.controllers.cluster.job_sync import PlanConfig
 from watchbill_server.controllers.cluster.observed import ObservedState, Poll
-from watchbill_server.controllers.cluster.plan import PlanConfig, is_wanted, plan
+from watchbill_server.controllers.cluster.plan import plan
 from watchbill_server.drivers import (
     DriverError,
     Handle,
@@ -20,13 +21,16 @@ from watchbill_server.drivers import (
 )
 from watchbill_server.model import node_state, requests, tags
 from watchbill_server.model.clusters import HostAffinity
+from watchbill_server.model.jobs import is_wanted
 from watchbill_server.model.nodes import write_node
 from watchbill_server.records import records_pb2 as records
 from watchbill_server.runners import reports
+from watchbill_server.scheduling import new_requests
+from watchbill_server.store.control_loop import Pass, watching
 from watchbill_server.store.state import ONLY, State, has_ended, is_slot, request_key_of
 from watchbill_server.store.stream_owners import runner_subject
 from watchbill_server.store.tables import Txn, batches
-from watchbill_server.util.tasks import ConditionTimers
+from watchbill_server.util.timers import ConditionTimers
 
 LIMIT = 3
 RULES = PlanConfig(
@@ -95,7 +99,7 @@ class World:
         name = f"n{next(self._numbers):04}"
         template = Template(command=["work"], **asked)
         spec = requests.RequestSpec(app, name, count, "", template, together=together)
-        self.commit(requests.create_once(self.state, spec, name, "", self.now))
+        self.commit(new_requests.create_once(self.state, spec, name, "", self.now))
         while self.state.unexpanded_requests[app]:
             self.commit(
                 requests.create_next_nodes(self.state, spec.key, self.state.requests[spec.key])
@@ -127,30 +131,42 @@ class World:
         """A new replica drives the cluster, and knows only what is stored."""
         self.observed, self.timers = ObservedState(), ConditionTimers()
         self._leader.close()
-        self.dirty = self._leader.enter_context(DirtyJobs(self.state, "c").following())
+        self._dirty, self._last_poll = dirty_jobs.all_tags(self.state, "c"), (None, "")
+        watches = dirty_jobs.watches(self.state, "c", self.observed)
+        self._leader.enter_context(watching(watches, self._dirty.add))
 
     def plan(self):
-        """Each plan from the agenda is held against one that looks at every job."""
+        """Each plan from the dirty jobs is held against one that looks at every job."""
         self.timers.start_pass(self.now, healthy_since=0)
-        whole = DirtyJobs(self.state, "c")
-        whole.arrivals, first = self.dirty.arrivals, next(self._numbers)
-        decided, thorough = (self._plan(dirty, first) for dirty in (self.dirty, whole))
+        observed, (last_poll, last_error) = self.observed, self._last_poll
+        self._dirty |= dirty_jobs.changed_between(last_poll, observed.poll)
+        if observed.poll_error != last_error:
+            self._dirty.update(self.state.jobs_by_cluster["c"])
+        self._last_poll = observed.poll, observed.poll_error
+        every = dirty_jobs.all_tags(self.state, "c") | dirty_jobs.changed_between(
+            None, observed.poll
+        )
+        passes = [Pass(keys - {""}, self.now, self.timers) for keys in (self._dirty, every)]
+        first = next(self._numbers)
+        decided, thorough = (self._plan(current, first) for current in passes)
         assert (decided.changes, decided.cancels) == (thorough.changes, thorough.cancels)
-        self.dirty.tags = decided.requeue
+        self._dirty.clear()
+        self._dirty |= passes[0].requeue
         return decided
 
-    def _plan(self, dirty, first):
+    def _plan(self, current, first):
         prefix = f"{tags.tag_prefix(self.state.installation, 'c')}e-{first:06}"
         new_tags = (f"{prefix}{number:04}" for number in itertools.count())
-        dirty.on_poll(self.observed.poll, self.observed.poll_error)
-        return plan(
-            self.state, RULES, self.observed, dirty, self.timers, new_tags.__next__, self.now
-        )
+        return plan(self.state, RULES, self.observed, current, new_tags.__next__)
 
     def reconcile(self, most_changes=None):
         """With `most_changes`, the pass is cut short there, as by a conflict."""
-        upkeep_changes = request_expiry.tend_requests(self.state, ConditionTimers(), 600, self.now)
-        all(self.commit(batch) for batch in list(batches(upkeep_changes)))
+        every = Pass(set(self.state.requests.rows), self.now)
+        for changes in (
+            node_sets.reconcile(self.state, every),
+            request_expiry.reconcile(self.state, 600, every),
+        ):
+            all(self.commit(batch) for batch in list(batches(changes)))
         decided = self.plan()
         all(self.commit(batch) for batch in batches(decided.changes[:most_changes]))
         jobs = self.state.jobs

@@ -12,6 +12,7 @@ from watchbill.v1 import app_pb2, cluster_pb2, node_set_pb2
 from watchbill_server.drivers import RefusedError
 from watchbill_server.errors import ServiceError
 from watchbill_server.model import requests
+from watchbill_server.model.jobs import job_of
 from watchbill_server.records.records_pb2 import RequestRecord
 
 FIELD_999 = b"\xb8\x3e\x01"
@@ -66,4 +67,4 @@ def test_a_stored_template_is_neither_compared_nor_submitted_without_its_unknown
     with pytest.raises(ServiceError, match="field 999 of Template"):
         requests.canonical(template)
     with pytest.raises(RefusedError, match="field 999 of Template"):
-        requests.job_of(RequestRecord(template=template), "tag", "ticket")
+        job_of(RequestRecord(template=template), "tag", "ticket")

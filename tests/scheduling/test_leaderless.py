@@ -10,7 +10,7 @@ from watchbill_server.model import leadership, queues
 from watchbill_server.records.records_pb2 import Ability, ClusterRecord, Holder, ReplicaRecord
 from watchbill_server.scheduling import leaderless
 from watchbill_server.store.tables import Txn
-from watchbill_server.util.tasks import ConditionTimers
+from watchbill_server.util.timers import ConditionTimers
 
 OLD = "[clusters.old]\ndriver = 'dummy'\nstart_delay = '1h'\n"
 NEW = "[clusters.new]\ndriver = 'dummy'\n"

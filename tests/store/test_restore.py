@@ -1,9 +1,10 @@
 from watchbill.v1.node_pb2 import Node
 from watchbill_server.controllers import request_expiry
+from watchbill_server.controllers.restore import begin_epoch
 from watchbill_server.model import node_state as lifecycle
 from watchbill_server.records.records_pb2 import Installation, NodeRecord, RequestRecord
+from watchbill_server.store.control_loop import Pass
 from watchbill_server.store.state import ONLY, State
-from watchbill_server.util.tasks import ConditionTimers
 
 
 def test_a_new_epoch_starts_nothing_twice_and_times_out_nothing_that_may_be_ready():
@@ -19,7 +20,7 @@ def test_a_new_epoch_starts_nothing_twice_and_times_out_nothing_that_may_be_read
         store(state.requests, f"demo/{name}", request)
         store(state.nodes, name, NodeRecord(node=node))
 
-    for change in list(request_expiry.begin_epoch(state, "new", now=200)):
+    for change in list(begin_epoch(state, "new", now=200)):
         for key, put in change.writes.items():
             table, row_id = state.locate(key)
             if table:
@@ -27,5 +28,5 @@ def test_a_new_epoch_starts_nothing_twice_and_times_out_nothing_that_may_be_read
 
     assert state.nodes["waiting"].node.reason == "restored"
     assert state.nodes["starting"].node.state == lifecycle.STARTING
-    assert not list(request_expiry.tend_requests(state, ConditionTimers(), 600, now=200))
-    assert not list(request_expiry.begin_epoch(state, "new", now=200))
+    assert not list(request_expiry.reconcile(state, 600, Pass(set(state.requests.rows), now=200)))
+    assert not list(begin_epoch(state, "new", now=200))

@@ -68,7 +68,7 @@ def test_a_task_that_dies_ends_the_replica(tmp_path):
 
 FAULTY_POLLS = """
 import asyncio, os
-from watchbill_server.controllers.cluster import controller
+from watchbill_server.controllers.cluster import poller
 from watchbill_server.drivers import DriverError, dummy
 
 async def observe(driver, known, real=dummy.DummyDriver.observe):
@@ -79,7 +79,7 @@ async def observe(driver, known, real=dummy.DummyDriver.observe):
         await asyncio.sleep(0.02)
     return await real(driver, known)
 
-dummy.DummyDriver.observe, controller._OVERDUE_AFTER = observe, 2
+dummy.DummyDriver.observe, poller._OVERDUE_AFTER = observe, 2
 """
 
 

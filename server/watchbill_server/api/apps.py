@@ -15,12 +15,11 @@ from watchbill_server.api.calls import Call
 from watchbill_server.controllers.apps import reconcile
 from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.membership import queries
-from watchbill_server.model import crash_loops, requests, template_groups
+from watchbill_server.model import crash_loops, template_groups
 from watchbill_server.model.tags import random_id
-from watchbill_server.operations import app_updates
-from watchbill_server.operations.nodes import NodeOperations
+from watchbill_server.operations import app_updates, waits
 from watchbill_server.records.records_pb2 import AppProgress, AppRecord
-from watchbill_server.scheduling import leaderless
+from watchbill_server.scheduling import leaderless, new_requests
 from watchbill_server.scheduling.feasibility import FeasibilityChecker
 from watchbill_server.store.store import Store
 
@@ -31,13 +30,11 @@ class AppHandlers:
     def __init__(
         self,
         store: Store,
-        operations: NodeOperations,
         feasibility: FeasibilityChecker,
         default_queue: str,
     ) -> None:
         self._store = store
         self._state = store.state
-        self._operations = operations
         self._feasibility = feasibility
         self._default_queue = default_queue
 
@@ -92,7 +89,7 @@ class AppHandlers:
             return progress.settled
 
         await state.notifier.until(is_up, state.app_progress.topic(name), state.clusters)
-        await self._operations.until_dropped_are_gone(name)
+        await waits.until_dropped_are_gone(self._store.state, name)
         return pb.WaitAppResponse(app=self._shown(name, call.caller))
 
     async def get_app(self, request: pb.GetAppRequest, call: Call) -> pb.GetAppResponse:
@@ -116,14 +113,14 @@ class AppHandlers:
         app = validation.app(request.app, call.caller)
         await self._store.sync()
         existed = app in self._state.apps.rows or app in self._state.live_nodes_by_app.groups
-        released = await self._operations.delete_app(app)
+        released = await app_updates.take_down(self._store, app)
         return pb.DeleteAppResponse(released_count=released, existed=existed)
 
     async def _validate(self, app: AppRecord) -> None:
         for key, template in template_groups.templates_of(app).items():
             try:
                 if template.queue or template.count:
-                    request = requests.resolve_queue(self._state, template, self._default_queue)
+                    request = new_requests.resolve_queue(self._state, template, self._default_queue)
                     await self._feasibility.validate(request)
             except StoreError:
                 raise

@@ -13,7 +13,8 @@ from watchbill_server.api.calls import Call
 from watchbill_server.api.relay import Relay, may_relay
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import node_sets, requests
-from watchbill_server.model.annotations import annotate, annotations_of
+from watchbill_server.model.node_sets import annotate, annotations_of
+from watchbill_server.operations import waits
 from watchbill_server.operations.nodes import NodeOperations
 from watchbill_server.runners import exec
 from watchbill_server.store.store import Store
@@ -64,7 +65,7 @@ class NodeSetHandlers:
         self, request: pb.WaitNodeSetRequest, call: Call
     ) -> pb.WaitNodeSetResponse:
         key = await self._key(request, call.caller)
-        await self._operations.until_set(key, complete=request.until_complete)
+        await waits.until_set(self._store.state, key, complete=request.until_complete)
         return pb.WaitNodeSetResponse(node_set=self._shown(key, call.caller))
 
     async def run_command(
@@ -127,7 +128,7 @@ class NodeSetHandlers:
         for key in keys:
             node_ids += await self._operations.release_request(key)
         if not request.no_wait:
-            await self._operations.until_ended(node_ids)
+            await waits.until_ended(self._store.state, node_ids)
         return pb.FreeNodeSetResponse(node_set_ids=freed)
 
     async def _key(self, request: _SetReference, caller: Caller) -> str:

@@ -14,8 +14,8 @@ from watchbill_server.api.calls import Call
 from watchbill_server.api.relay import Relay, may_relay
 from watchbill_server.drivers import DriverError, Host
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.model import leadership, node_state, queues, requests
-from watchbill_server.scheduling import warm_slots
+from watchbill_server.model import leadership, node_state, queues
+from watchbill_server.scheduling import new_requests, warm_slots
 from watchbill_server.scheduling.feasibility import FeasibilityChecker
 from watchbill_server.store.state import cluster_of
 from watchbill_server.store.store import Store
@@ -92,7 +92,7 @@ class ResourceHandlers:
             spec = request_specs.checked_spec(request.workers, call.caller)
             request_specs.require_scope(request, call.caller)
         await self._store.sync()
-        draft = requests.resolve(self._state, spec, "draft", self._default_queue)
+        draft = new_requests.resolve(self._state, spec, "draft", self._default_queue)
         # Another replica may have another default queue.
         request.workers.queue = draft.template.queue
         queue = draft.template.queue

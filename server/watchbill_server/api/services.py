@@ -74,7 +74,7 @@ class Services:
         nodes = NodeHandlers(store, watches, Logs(store, streams), relay)
         sets = NodeSetHandlers(store, operations, Execs(store.state, streams), relay)
         resources = ResourceHandlers(store, feasibility, relay, replica_lease.id, default_queue)
-        apps = AppHandlers(store, operations, feasibility, default_queue)
+        apps = AppHandlers(store, feasibility, default_queue)
         events = EventHandlers(store, watches)
         admin, jobs = AdminHandlers(store, watches, identity), JobHandlers(store)
         runners = RunnerHandlers(streams, replica_lease)
@@ -143,7 +143,7 @@ class Services:
         server.add_generic_rpc_handlers([*routes, v1])
 
     async def run(self) -> None:
-        async with running(self.calls.supervise(), self._sessions.tidy(), self._registry.tidy()):
+        async with running(self.calls.supervise(), self._sessions.run(), self._registry.run()):
             await asyncio.Future()
 
     def close(self) -> None:

@@ -9,6 +9,7 @@ from watchbill_server.api.calls import Call
 from watchbill_server.api.nodes import named_node
 from watchbill_server.api.request_specs import checked_spec, in_brief
 from watchbill_server.model import node_state
+from watchbill_server.operations import waits
 from watchbill_server.operations.nodes import NodeOperations
 from watchbill_server.store.state import request_key
 from watchbill_server.store.store import Store
@@ -25,7 +26,7 @@ class WorkerHandlers:
         self, request: pb.RequestWorkerRequest, call: Call
     ) -> pb.RequestWorkerResponse:
         [record] = await self._operations.request(checked_spec(request, call.caller))
-        ready = await self._operations.until_ready(record.node.id)
+        ready = await waits.until_ready(self._store.state, record.node.id)
         return pb.RequestWorkerResponse(node=node_state.to_public(ready))
 
     async def request_workers(
@@ -51,7 +52,7 @@ class WorkerHandlers:
             await self._store.sync()
             ids = await self._operations.release_request(key)
         if not request.no_wait:
-            await self._operations.until_ended(ids)
+            await waits.until_ended(self._store.state, ids)
         return pb.ReleaseWorkerResponse(nodes=in_brief(filter(None, map(state.nodes.get, ids))))
 
     async def reconstruct_worker(

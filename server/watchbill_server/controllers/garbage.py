@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from watchbill_server.config import LimitSettings
-from watchbill_server.model.annotations import collect_garbage
+from watchbill_server.model.node_sets import collect_annotations
 from watchbill_server.records.records_pb2 import RequestRecord
 from watchbill_server.store.state import ARCHIVE_PREFIX, State
 from watchbill_server.store.tables import Txn
@@ -27,7 +27,7 @@ def collect(state: State, limits: LimitSettings, now: float) -> Iterator[Txn]:
             yield Txn().put(state.requests, key, tombstone)
     yield from _tombstones(state, "ended", limits.ended_requests, now - _REQUEST_RETENTION)
     yield from _tombstones(state, "forestalled", None, now - _FORESTALLED_RETENTION)
-    yield from collect_garbage(state)
+    yield from collect_annotations(state)
 
 
 def _ended_nodes(state: State, most: int, seconds: float, now: float) -> Iterator[Txn]:

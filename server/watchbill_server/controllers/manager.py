@@ -1,68 +1,82 @@
-"""The loop that does the store's housekeeping, on the one replica that holds that duty."""
+"""Runs the controllers that are not tied to a cluster, on the one replica elected for them."""
 
 import asyncio
 import itertools
-import time
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 
 from watchbill_server.config import Settings
-from watchbill_server.controllers import garbage, request_expiry
-from watchbill_server.controllers.apps.controller import AppController
+from watchbill_server.controllers import garbage, node_sets, request_expiry
+from watchbill_server.controllers.apps import reconcile as apps
 from watchbill_server.events import retention
 from watchbill_server.membership.registrations import expire_detached
 from watchbill_server.scheduling import leaderless
+from watchbill_server.store.control_loop import ControlLoop, Pass
 from watchbill_server.store.election import Leadership
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Txn
-from watchbill_server.util.tasks import ConditionTimers, forever, running
+from watchbill_server.util.tasks import running
 
-Decide = Callable[[float], Iterator[Txn]]
-
-_TEND_EVERY = 0.2
-_SWEEP_EVERY = 2.0
 _MOST_COLLECTED = 1000
 """Records a pass, so that a backlog does not block the event loop."""
-_REST_FACTOR = 20
-"""A pass is followed by at least this many times its own length in rest."""
 
 
 async def run_controllers(state: State, settings: Settings, leader: Leadership) -> None:
-    request_watch, sweep_watch = ConditionTimers(), ConditionTimers()
-    kept = settings.limits
+    kept, default_queue = settings.limits, settings.default_queue.strip()
 
-    async def repeat(
-        name: str, timers: ConditionTimers, decide: Decide, pause: float, eager: bool = False
-    ) -> None:
-        """An `eager` one does not rest while it finds work."""
+    def loop(
+        name: str,
+        reconcile: Callable[[Pass], Iterable[Txn]],
+        period: float = 2,
+        all_keys: Callable[[], Iterable[str]] = tuple,
+        resync: float = math.inf,
+        rest: float = 1,
+    ) -> ControlLoop[list[Txn]]:
+        return ControlLoop(
+            name,
+            lambda current: [change for change in reconcile(current) if change.writes],
+            leader.commit,
+            period=period,
+            leader=leader,
+            all_keys=all_keys,
+            resync=resync,
+            rest=rest,
+        )
 
-        async def step() -> None:
-            started, changes = time.monotonic(), []
-            if leader.active:
-                timers.start_pass(started, leader.healthy_since())
-                changes = list(decide(time.time()))
-            rest = max(pause, _REST_FACTOR * (time.monotonic() - started))
-            await leader.commit(changes)
-            await asyncio.sleep(0 if eager and any(one.writes for one in changes) else rest)
+    def expire(current: Pass) -> Iterator[Txn]:
+        yield from expire_detached(state, current.timers)
+        yield from leaderless.reconcile(state, current.timers)
 
-        await forever(name, step)
-
-    def tend(now: float) -> Iterator[Txn]:
-        return request_expiry.tend_requests(state, request_watch, settings.orphan_grace, now)
-
-    def sweep(now: float) -> Iterator[Txn]:
-        yield from expire_detached(state, sweep_watch)
-        yield from leaderless.reconcile(state, sweep_watch)
-
-    def collect(now: float) -> Iterator[Txn]:
-        return itertools.islice(garbage.collect(state, kept, now), _MOST_COLLECTED)
-
-    def trim(now: float) -> Iterator[Txn]:
-        yield retention.trim(state, kept.events, kept.keep_events, now)
+    def collect(current: Pass) -> list[Txn]:
+        changes = list(itertools.islice(garbage.collect(state, kept, current.now), _MOST_COLLECTED))
+        changes.append(retention.trim(state, kept.events, kept.keep_events, current.now))
+        if any(change.writes for change in changes):
+            current.requeue_after["backlog"] = 0
+        return changes
 
     async with running(
-        repeat("sweep", sweep_watch, sweep, _SWEEP_EVERY),
-        repeat("garbage collection", ConditionTimers(), collect, _SWEEP_EVERY, eager=True),
-        repeat("event retention", ConditionTimers(), trim, _SWEEP_EVERY, eager=True),
-        AppController(state, leader, settings.default_queue.strip()).run(),
+        loop(
+            "requests",
+            lambda current: request_expiry.reconcile(state, settings.orphan_grace, current),
+            period=0.5,
+            all_keys=lambda: request_expiry.all_keys(state),
+            resync=30,
+            rest=20,
+        ).run(*request_expiry.watches(state)),
+        loop(
+            "node sets",
+            lambda current: node_sets.reconcile(state, current),
+            all_keys=lambda: state.open_sets[True],
+        ).run(*node_sets.watches(state)),
+        # Backoff and rollouts go by the clock, so every app is due often.
+        loop(
+            "apps",
+            lambda current: apps.reconcile(state, default_queue, current),
+            period=0.25,
+            all_keys=lambda: apps.all_keys(state),
+            resync=0.25,
+        ).run(*apps.watches(state)),
+        loop("expiry", expire, rest=20).run(),
+        loop("garbage collection", collect).run(),
     ):
-        await repeat("requests", request_watch, tend, _TEND_EVERY)
+        await asyncio.Future()

@@ -9,7 +9,7 @@ from watchbill_server.records.records_pb2 import SessionRecord
 from watchbill_server.store.member_keys import member_id, member_key
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Txn
-from watchbill_server.util.tasks import ConditionTimers
+from watchbill_server.util.timers import ConditionTimers
 
 RETURN_WINDOW = 10.0
 """Seconds that members have to come back after their replica's lease has ended."""

@@ -8,18 +8,19 @@ import contextlib
 import hashlib
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from functools import partial
 
 from watchbill.v1.member_pb2 import Member, MemberState
 from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.membership import registrations
 from watchbill_server.records.records_pb2 import SessionRecord
+from watchbill_server.store.control_loop import ControlLoop, Pass, Watch, commit_all, own_key
 from watchbill_server.store.member_keys import member_key
 from watchbill_server.store.replica_lease import LEASE_TTL, ReplicaLease
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Txn
-from watchbill_server.util.tasks import forever
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Sessions:
         self._state = store.state
         self._replica_lease = replica_lease
         self._by_key: dict[str, list[Session]] = {}
+        self._loop = ControlLoop("sessions", self._reconcile, partial(commit_all, store), period=2)
 
     @contextlib.asynccontextmanager
     async def join(
@@ -79,7 +81,7 @@ class Sessions:
         try:
             await self._register(claim)
             session.stored, session.last_heartbeat = True, time.monotonic()
-            self._state.notifier.publish(self, claim.key)
+            self._loop.add(claim.key)
             self._check_expiry(session)
             yield session
         except StoreError:
@@ -112,23 +114,22 @@ class Sessions:
             )
         )
 
-    async def tidy(self) -> None:
+    async def run(self) -> None:
         """Ends streams that lost their member key, and removes our keys that have no session."""
-        state = self._state
-        suspects: set[str] = set()
+        members = Watch(self._state.members, lambda row: [member_key(row.value)])
+        await self._loop.run(Watch(self._state.sessions, own_key), members)
 
-        async def step() -> None:
-            await self._store.transact_all(lambda: self._abandoned(suspects))
-            suspects.clear()
-            for row_id in await changes.next():
-                suspects.update(self._keys_touched(row_id))
-            for key in suspects:
-                for session in self._by_key.get(key, ()):
-                    if session.stored and (loss := registrations.lost(state, session.claim)):
-                        session.end_stream(loss)
-
-        with state.notifier.subscribe(self, state.sessions, state.members) as changes:
-            await forever("sessions", step)
+    def _reconcile(self, current: Pass) -> list[Txn]:
+        state, lease, removals = self._state, self._replica_lease.lease, []
+        for key in current.keys:
+            sessions, holder = self._by_key.get(key, ()), state.sessions.get(key)
+            for session in sessions:
+                if session.stored and (loss := registrations.lost(state, session.claim)):
+                    session.end_stream(loss)
+            ours = any(row.lease == lease for row in state.members_by_key[key].values())
+            if ours and all(one.claim.session != holder for one in sessions):
+                removals.append(registrations.remove(state, key, lease))
+        return removals
 
     async def _register(self, claim: registrations.Claim) -> None:
         for row in self._state.members_by_key[claim.key].values():
@@ -145,21 +146,6 @@ class Sessions:
 
     async def _write(self, decide: Callable[[], Txn | None]) -> None:
         await self._store.transact(decide, shared=True)
-
-    def _keys_touched(self, row_id: str) -> Iterator[str]:
-        """Yields the member keys behind a changed row of `sessions` or of `members`."""
-        parts = row_id.split("/", 3)
-        yield "/".join(parts[:2] + parts[-1:])
-        if member := self._state.members.get(row_id):
-            yield member_key(member)
-
-    def _abandoned(self, suspects: set[str]) -> Iterator[Txn]:
-        lease = self._replica_lease.lease
-        for key in suspects:
-            holder = self._state.sessions.get(key)
-            ours = any(row.lease == lease for row in self._state.members_by_key[key].values())
-            if ours and all(one.claim.session != holder for one in self._by_key.get(key, ())):
-                yield registrations.remove(self._state, key, lease)
 
     def _check_expiry(self, session: Session) -> None:
         """Drops the session if it has expired, or else sets a timer for when it could."""
@@ -190,4 +176,4 @@ class Sessions:
             session.timer.cancel()
         if others := [one for one in self._by_key.pop(key, ()) if one is not session]:
             self._by_key[key] = others
-        self._state.notifier.publish(self, key)
+        self._loop.add(key)

@@ -9,11 +9,12 @@ from collections.abc import Callable, Mapping
 from watchbill._event_kinds import EventKind
 from watchbill.v1.event_pb2 import Event
 from watchbill_server.model import crash_loops, node_state, template_groups
+from watchbill_server.model.nodes import write_node
 from watchbill_server.records.records_pb2 import AppProgress, NodeRecord
 from watchbill_server.store.state import State, has_ended
 from watchbill_server.store.tables import Txn
 
-_NODES_A_TRANSACTION = 100
+_NODES_A_TRANSACTION = 50
 
 
 def apply_releases(state: State, name: str) -> Txn:
@@ -69,7 +70,7 @@ def _births(state: State, name: str) -> defaultdict[str, list[int]]:
     """By template and in order, when each kept node that stays was made."""
     births = defaultdict(list)
     for row in state.managed_nodes_by_app[name].values():
-        if not template_groups.is_leaving(row.value):
+        if not node_state.is_leaving(row.value):
             births[row.value.node.template].append(row.value.node.created_at.ToMilliseconds())
     for moments in births.values():
         moments.sort()
@@ -85,5 +86,5 @@ def _take(
     change = Txn().expect(state.apps, name)
     for record in map(copy.copy, chosen):
         record.ClearField("keeping")
-        change.put(state.nodes, record.node.id, record)
+        change.include(write_node(state, record))
     return chosen, change

@@ -13,6 +13,7 @@ from watchbill.v1.app_pb2 import Template
 from watchbill_server.config import ClusterConfig, QueueSettings
 from watchbill_server.drivers import Driver, Handle
 from watchbill_server.model import leadership, tags
+from watchbill_server.model.jobs import is_connected
 from watchbill_server.model.queues import with_queue_defaults
 from watchbill_server.records.records_pb2 import (
     Amounts,
@@ -23,7 +24,6 @@ from watchbill_server.records.records_pb2 import (
     WarmRecord,
 )
 from watchbill_server.store.state import State, is_slot
-from watchbill_server.store.stream_owners import runner_subject
 from watchbill_server.store.tables import Row, Txn
 
 _MOST_FOREIGN_JOBS = 500
@@ -152,7 +152,7 @@ def _can_judge(state: State, row: Row[JobRecord], place: HostAffinity) -> bool:
     if job.process_space == place.process_space:
         return True
     ranks = range(len(job.node_ids) or 1)
-    if any(state.holders_by_subject[runner_subject(row.id, rank)] for rank in ranks):
+    if any(is_connected(state, row.id, rank) for rank in ranks):
         return False
     # Its host has started afresh, or an operator has given it up. A warm slot runs no one's work.
     return job.host == place.host or job.cancelling or is_slot(job)

@@ -3,6 +3,7 @@
 import copy
 
 from watchbill._event_kinds import EventKind
+from watchbill._shared.backoff import backoff_delay
 from watchbill.v1.event_pb2 import Event
 from watchbill_server.model import node_events
 from watchbill_server.model.template_groups import TemplateGroup, is_ready
@@ -39,7 +40,7 @@ def after_end(track: TrackRecord, record: NodeRecord, now: float) -> TrackRecord
         return track
     track.round += 1
     track.strikes += 1
-    track.retry_at = now + (track.strikes > 1) * min(2.0 ** (track.strikes - 2), _LONGEST_BACKOFF)
+    track.retry_at = now + backoff_delay(track.strikes - 1, 1, _LONGEST_BACKOFF)
     track.given_up = track.strikes >= _MOST_STRIKES[track.best]
     track.failure.CopyFrom(node)
     return track

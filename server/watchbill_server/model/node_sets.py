@@ -1,17 +1,22 @@
 """A node set is a request whose nodes share one job. Nothing here does I/O."""
 
 import copy
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
 
 from watchbill._event_kinds import EventKind
+from watchbill.runner.v1.runner_pb2 import PHASE_ENDED, Report
 from watchbill.v1 import node_set_pb2 as pb
 from watchbill.v1.event_pb2 import Event
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import node_state
+from watchbill_server.model.nodes import write_node
 from watchbill_server.reasons import NodeReason
-from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
+from watchbill_server.records.records_pb2 import Annotation, Cause, NodeRecord, RequestRecord
 from watchbill_server.store.state import State, has_ended
 from watchbill_server.store.tables import Row, Txn
+
+_RUNNING = (node_state.STARTING, node_state.READY)
 
 
 def ranks_per_job(request: RequestRecord) -> int:
@@ -126,3 +131,84 @@ def _about(record: NodeRecord) -> Cause:
     if of_its_own:
         cause.message = f"Rank {node.rank} ({node.id}): {node.message}"
     return cause
+
+
+def rank_zero(state: State, record: NodeRecord) -> NodeRecord | None:
+    """Rank 0 of the job that the node is in."""
+    return state.nodes.get(state.jobs[record.job].node_ids[0])
+
+
+def start_barrier_passed(state: State, record: NodeRecord) -> bool:
+    """Rank 0 starts once every rank can, and the others once its address is known."""
+    if record.node.rank == 0:
+        ranks = map(state.nodes.get, state.jobs[record.job].node_ids)
+        return all(rank and _is_ready_for(rank, record.set_restarts) for rank in ranks)
+    leader = rank_zero(state, record)
+    return bool(
+        leader
+        and leader.node.pid
+        and (leader.node.state == node_state.STARTING or node_state.is_ready_or_succeeded(leader))
+    )
+
+
+def join_restart(state: State, record: NodeRecord, set_restarts: int, now: float) -> Txn:
+    """Begins the rank's incarnation for that restart, unless it has begun or the rank is ending."""
+    if record.set_restarts >= set_restarts or record.node.state not in _RUNNING:
+        return Txn()
+    fresh = node_state.restart(record, now, in_place=True)
+    fresh.set_restarts, fresh.set_incarnation = set_restarts, fresh.node.incarnation
+    fresh.predecessor_runs = True
+    return write_node(state, fresh)
+
+
+def advance_restart(state: State, record: NodeRecord, report: Report, now: float) -> Txn:
+    """The rank's next step in its set's restart, if one is due."""
+    if not record.node.node_set or not (leader := rank_zero(state, record)):
+        return Txn()
+    if record.set_restarts < leader.set_restarts:
+        return join_restart(state, record, leader.set_restarts, now)
+    has_ended = (report.incarnation, report.phase) == (record.node.incarnation - 1, PHASE_ENDED)
+    if not (has_ended and must_stop_predecessor(record)):
+        return Txn()
+    stopped = copy.copy(record)
+    stopped.predecessor_runs = False
+    return write_node(state, stopped)
+
+
+def began_with_set(record: NodeRecord) -> bool:
+    """Whether this incarnation is one of the whole set's, and not from a restart of its own."""
+    return record.node.incarnation in (1, record.set_incarnation)
+
+
+def must_stop_predecessor(record: NodeRecord) -> bool:
+    # A replica of 0.1.0 starts the new command at once, and leaves the field set.
+    node = record.node
+    is_waiting = node.state == node_state.STARTING and not node.pid
+    return record.predecessor_runs and is_waiting and began_with_set(record)
+
+
+def _is_ready_for(record: NodeRecord, set_restarts: int) -> bool:
+    """Whether the rank lets its set start: it has a runner, and nothing from before runs there."""
+    if record.node.state not in _RUNNING:
+        return node_state.is_ready_or_succeeded(record)
+    return record.set_restarts >= set_restarts and not must_stop_predecessor(record)
+
+
+def annotations_of(state: State, set_id: str) -> dict[str, str]:
+    return {row.value.key: row.value.value for row in state.annotations_by_set[set_id].values()}
+
+
+def annotate(state: State, set_id: str, given: Mapping[str, str]) -> Iterator[Txn]:
+    """An empty value removes its key."""
+    for key, value in given.items():
+        row_id = f"{set_id}/{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+        wanted = Annotation(key=key, value=value) if value else None
+        if state.annotations.get(row_id) != wanted:
+            table = state.annotations
+            yield Txn().put(table, row_id, wanted) if wanted else Txn().delete(table, row_id)
+
+
+def collect_annotations(state: State) -> Iterator[Txn]:
+    for set_id in state.annotations_by_set.groups.keys() - state.requests_by_set.groups.keys():
+        for row_id in state.annotations_by_set[set_id]:
+            yield Txn().delete(state.annotations, row_id)

@@ -121,6 +121,10 @@ def is_ready_or_succeeded(record: NodeRecord) -> bool:
     return node.state == READY or (node.state == FINISHED and node.reason == NodeReason.EXITED)
 
 
+def is_leaving(record: NodeRecord) -> bool:
+    return record.node.state == STOPPING or has_ended(record.node)
+
+
 def cause_of(node: pb.Node) -> Cause:
     return Cause(reason=node.reason, message=node.message, scheduler_reason=node.scheduler_reason)
 

@@ -1,5 +1,7 @@
 """Finds and writes node records. Nothing here does I/O."""
 
+from collections.abc import Sequence
+
 from watchbill.v1 import member_pb2
 from watchbill.v1.app_pb2 import Template
 from watchbill_server.errors import Reason, ServiceError
@@ -38,16 +40,21 @@ def template_of(state: State, record: NodeRecord) -> Template:
     return request_of(state, record).template
 
 
-def write_node(state: State, record: NodeRecord) -> Txn:
-    """Stores a node with its public member key and its events. Empty if nothing differs.
+def write_node(state: State, record: NodeRecord, since: Sequence[NodeRecord] = ()) -> Txn:
+    """Stores a node with its events and its public member key. Every write of a node is made here.
 
-    The key has no lease, since a node outlives any replica.
+    `since` has the states that led here, if one transaction takes the node through several. The
+    member key has no lease, since a node outlives any replica.
     """
     node = record.node
-    if (before := state.nodes.get(node.id)) == record:
+    if (stored := state.nodes.get(node.id)) == record:
         return Txn()
     change = Txn().put(state.nodes, node.id, record)
-    change.report(*node_events.for_transition(before, record, lambda: template_of(state, record)))
+    earlier: Sequence[NodeRecord | None] = since or (stored,)
+    for before, after in zip(earlier, [*since[1:], record], strict=True):
+        change.report(
+            *node_events.for_transition(before, after, lambda: template_of(state, record))
+        )
     ours = {row.id for row in state.members_by_node[node.id].values() if not row.lease}
     member = _member_for(state, record)
     # A program that has registered the address itself keeps it.

@@ -14,7 +14,7 @@ from watchbill_server.model import node_state
 from watchbill_server.model.nodes import template_of
 from watchbill_server.model.requests import canonical
 from watchbill_server.records.records_pb2 import AppProgress, AppRecord, NodeRecord, TrackRecord
-from watchbill_server.store.state import State, has_ended
+from watchbill_server.store.state import State
 
 SUPERVISOR = ""
 """The name of the supervisor's group, which no worker template can have."""
@@ -57,10 +57,6 @@ def is_ready(record: NodeRecord) -> bool:
     return record.node.state == node_state.READY
 
 
-def is_leaving(record: NodeRecord) -> bool:
-    return record.node.state == node_state.STOPPING or has_ended(record.node)
-
-
 def needs_supervisor(template: pb.Template) -> bool:
     return "supervisor" in placeholders_in(template.command)
 
@@ -89,7 +85,7 @@ def groups_of(
     """The supervisor's comes first. Nodes whose template is gone form a group with no count."""
     members = defaultdict(list)
     for row in state.managed_nodes_by_app[name].values():
-        if not is_leaving(row.value):
+        if not node_state.is_leaving(row.value):
             members[row.value.node.template].append(row.value)
     templates, groups = templates_of(app), {}
     for key in sorted({*templates, *members}):

@@ -1,6 +1,8 @@
 """Stores, scales and deletes an app's record."""
 
 import copy
+import math
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -9,11 +11,28 @@ from watchbill._shared.values import suggest
 from watchbill.v1 import app_pb2 as pb
 from watchbill.v1.event_pb2 import Event
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.model import app_accounting, crash_loops, queues, requests, template_groups
+from watchbill_server.model import (
+    app_accounting,
+    crash_loops,
+    leadership,
+    node_state,
+    queues,
+    requests,
+    template_groups,
+)
+from watchbill_server.operations import waits
 from watchbill_server.reasons import NodeReason
-from watchbill_server.records.records_pb2 import Amounts, AppProgress, AppRecord, TrackRecord
+from watchbill_server.records.records_pb2 import (
+    Amounts,
+    AppProgress,
+    AppRecord,
+    Cause,
+    TrackRecord,
+)
+from watchbill_server.scheduling import new_requests
 from watchbill_server.store import feature_gates
-from watchbill_server.store.state import State
+from watchbill_server.store.state import State, request_key_of
+from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Txn
 
 
@@ -85,7 +104,7 @@ def check_totals(state: State, app: AppRecord, default_queue: str) -> None:
     used: dict[str, Amounts] = defaultdict(Amounts)
     for template in template_groups.templates_of(app).values():
         if template.count:
-            node = requests.resolve_queue(state, template, default_queue).prototype
+            node = new_requests.resolve_queue(state, template, default_queue).prototype
             used[node.queue] = queues.add(
                 [used[node.queue], queues.amounts_of(node, template.count)]
             )
@@ -122,3 +141,38 @@ def plans(state: State, name: str, app: AppRecord, now: float) -> Iterator[pb.Te
 def _differences(old: pb.Template, new: pb.Template) -> list[str]:
     names = pb.Template.DESCRIPTOR.fields_by_name
     return [name for name in names if getattr(old, name) != getattr(new, name)]
+
+
+async def take_down(store: Store, app: str) -> int:
+    """Gives how many nodes it released, once their jobs are gone too."""
+    state = store.state
+    cause = Cause(reason=NodeReason.RELEASED, message="Its app was taken down.")
+    ids = {
+        row.id
+        for row in state.live_nodes_by_app[app].values()
+        if not node_state.is_leaving(row.value)
+    }
+    await store.transact(lambda: delete(state, app))
+    live = [row.value.node for row in state.live_nodes_by_app[app].values()]
+    released = ids | {node.id for node in live if node.state != node_state.STOPPING}
+    keys = {request_key_of(node) for node in live} | set(state.unexpanded_requests[app])
+
+    def releases() -> Iterator[Txn]:
+        for key in keys:
+            yield from requests.end_request(state, key, cause, time.time())
+
+    await store.transact_all(releases)
+    ids = {node.id for node in live}
+    jobs = {
+        row.id
+        for row in state.jobs_by_app[app].values()
+        if ids & {*row.value.node_ids} and not leadership.is_leaderless(state, row.value.cluster)
+    }
+    await waits.until_ended(state, sorted(ids), math.inf)
+    # All that is left of these jobs is their records, which wait for the scheduler's word.
+    await state.notifier.until(
+        lambda: jobs.isdisjoint(state.jobs_by_app[app]),
+        state.jobs_by_app.topic(app),
+        timeout=waits.STOP_TIMEOUT,
+    )
+    return len(released)

@@ -15,16 +15,16 @@ from watchbill_server.access.credentials import cluster_secret
 from watchbill_server.config import Config
 from watchbill_server.controllers.cluster import warm_pool
 from watchbill_server.controllers.cluster.controller import ClusterController
-from watchbill_server.controllers.cluster.plan import PlanConfig
+from watchbill_server.controllers.cluster.job_sync import PlanConfig
 from watchbill_server.drivers import Driver, DriverError, RefusedError, Site
 from watchbill_server.errors import StartupError
 from watchbill_server.model import clusters, leadership, tags
-from watchbill_server.model.requests import job_of
+from watchbill_server.model.jobs import job_of
 from watchbill_server.records.records_pb2 import Ability
 from watchbill_server.replica.candidacy import Candidacy
 from watchbill_server.replica.timed_driver import TimedDriver
 from watchbill_server.runners import tickets
-from watchbill_server.scheduling import leaderless
+from watchbill_server.scheduling import leaderless, warm_slots
 from watchbill_server.scheduling.feasibility import FeasibilityChecker
 from watchbill_server.store.election import Leadership, run_as_leader
 from watchbill_server.store.replica_lease import ReplicaLease, process_space
@@ -118,7 +118,7 @@ class ClusterManager:
         for name, driver in self._drivers.items():
             tag = tags.new_tag(self._store.state.installation, name)
             for queue, settings in self.records[name].queues.items():
-                request = warm_pool.as_request(f"{name}/{queue}", settings.warm)
+                request = warm_slots.as_request(f"{name}/{queue}", settings.warm)
                 try:
                     if settings.warm.count:
                         driver.render(job_of(request, tag, ticket=""))

@@ -5,7 +5,7 @@ import secrets
 import time
 
 from watchbill_server.access.certificates import new_authority
-from watchbill_server.controllers.request_expiry import begin_epoch
+from watchbill_server.controllers.restore import begin_epoch
 from watchbill_server.membership.registrations import void_sessions
 from watchbill_server.model.tags import random_id
 from watchbill_server.records.records_pb2 import Installation

@@ -8,7 +8,8 @@ from watchbill.runner.v1.runner_pb2 import Assignment
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.access.credentials import node_token
 from watchbill_server.membership.queries import supervisor_addresses
-from watchbill_server.model import node_state, queues, set_restarts
+from watchbill_server.model import node_sets, node_state, queues
+from watchbill_server.model.jobs import has_scheduler
 from watchbill_server.model.nodes import template_of
 from watchbill_server.model.template_groups import needs_supervisor
 from watchbill_server.reasons import NodeReason
@@ -23,7 +24,11 @@ _PASSED_ON = set(Assignment.DESCRIPTOR.fields_by_name) - {"env", "walltime"}
 def start_blocker(state: State, record: NodeRecord) -> Cause | None:
     """What the node's command must wait for, if anything."""
     node = record.node
-    if node.node_set and set_restarts.began_with_set(record) and not _is_its_turn(state, record):
+    if (
+        node.node_set
+        and node_sets.began_with_set(record)
+        and not node_sets.start_barrier_passed(state, record)
+    ):
         awaited = (
             "the old ranks of its set to end"
             if record.set_restarts
@@ -48,7 +53,7 @@ def start_blocker_topics(state: State, record: NodeRecord) -> Iterator[Topic]:
 
 def due(record: NodeRecord) -> tuple[int, bool]:
     """The incarnation that its runner is to be told of, and whether to stop it."""
-    if set_restarts.must_stop_predecessor(record):
+    if node_sets.must_stop_predecessor(record):
         return record.node.incarnation - 1, True
     return record.node.incarnation, record.node.state == node_state.STOPPING
 
@@ -82,29 +87,15 @@ def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assig
             log_start=record.log_end,
         )
     )
-    # Such a job has no scheduler above it, so its runner enforces what was asked.
-    if job.host:
+    if not has_scheduler(job):
         assignment.cpu_limit, assignment.memory_limit_bytes = template.cpu, template.memory_bytes
-    if template.HasField("walltime") and (job.host or job.HasField("slot")):
+    if template.HasField("walltime") and (not has_scheduler(job) or job.HasField("slot")):
         assignment.walltime.CopyFrom(template.walltime)
     return assignment
 
 
 def _needs_supervisor(state: State, record: NodeRecord) -> bool:
     return needs_supervisor(template_of(state, record))
-
-
-def _is_its_turn(state: State, record: NodeRecord) -> bool:
-    """Rank 0 starts once every rank can, and the others once its address is known."""
-    if record.node.rank == 0:
-        ranks = map(state.nodes.get, state.jobs[record.job].node_ids)
-        return all(rank and set_restarts.is_ready_for(rank, record.set_restarts) for rank in ranks)
-    leader = set_restarts.rank_zero(state, record)
-    return bool(
-        leader
-        and leader.node.pid
-        and (leader.node.state == node_state.STARTING or node_state.is_ready_or_succeeded(leader))
-    )
 
 
 def _lasting_supervisors(state: State, app: str) -> list[str]:
@@ -130,7 +121,7 @@ def _meeting_points(state: State, record: NodeRecord) -> dict[str, str]:
         points["supervisor"] = max(
             supervisors, key=lambda one: zlib.crc32(f"{node.id}{one}".encode())
         )
-    if node.rank and (leader := set_restarts.rank_zero(state, record)):
+    if node.rank and (leader := node_sets.rank_zero(state, record)):
         address = parse_address(leader.given_address)
         points["leader_host"], points["leader_port"] = address.host, str(address.port)
     return points

@@ -12,8 +12,8 @@ from watchbill_server import limits
 from watchbill_server.model import node_state
 from watchbill_server.model.nodes import template_of, write_node
 from watchbill_server.reasons import NodeReason
-from watchbill_server.records.records_pb2 import ArchivedLog, Cause, JobRecord, NodeRecord, Slot
-from watchbill_server.store import feature_gates
+from watchbill_server.records.records_pb2 import ArchivedLog, Cause, JobRecord, NodeRecord
+from watchbill_server.scheduling import warm_slots
 from watchbill_server.store.state import ARCHIVE_PREFIX, State, is_slot
 from watchbill_server.store.tables import Put, Txn
 
@@ -38,7 +38,11 @@ def node_of_rank(state: State, tag: str, rank: int) -> NodeRecord:
 def claim(state: State, tag: str, hello: pb.Hello, now: float) -> Txn:
     """The first claim binds the job's record to one scheduler job, and the rank to one runner."""
     if (job := state.jobs.get(tag)) and is_slot(job):
-        return _claim_slot(state, tag, hello, now)
+        if hello.rank or (job.claimed and job.slot.runner_id != hello.runner_id):
+            raise DismissedError(_DUPLICATE)
+        return (
+            Txn() if job.claimed else warm_slots.claim(state, tag, _bound(job, hello), hello, now)
+        )
     record = node_of_rank(state, tag, hello.rank)
     if record.runner_id == hello.runner_id:
         return Txn()
@@ -50,18 +54,6 @@ def claim(state: State, tag: str, hello: pb.Hello, now: float) -> Txn:
     claimed = node_state.claim(record, hello.runner_id, hello.host[:255], hello.job_id, now)
     change = write_node(state, claimed).expect(state.jobs, tag)
     return change if job.claimed else change.put(state.jobs, tag, _bound(job, hello))
-
-
-def _claim_slot(state: State, tag: str, hello: pb.Hello, now: float) -> Txn:
-    job = state.jobs[tag]
-    if hello.rank or (job.claimed and job.slot.runner_id != hello.runner_id):
-        raise DismissedError(_DUPLICATE)
-    if job.claimed:
-        return Txn()
-    bound = _bound(job, hello)
-    bound.slot.MergeFrom(Slot(runner_id=hello.runner_id, host=hello.host[:255], started_at=now))
-    bound.slot.features[:] = sorted(feature_gates.OF_RUNNERS.intersection(hello.features))
-    return Txn().put(state.jobs, tag, bound)
 
 
 def _bound(job: JobRecord, hello: pb.Hello) -> JobRecord:

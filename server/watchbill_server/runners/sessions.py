@@ -9,14 +9,14 @@ from itertools import islice
 from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill.v1.member_pb2 import MEMBER_STATE_READY, ROLE_SUPERVISOR, Member
 from watchbill_server.errors import Reason, ServiceError, StoreError
-from watchbill_server.model import node_state, set_restarts
+from watchbill_server.model import node_sets, node_state
+from watchbill_server.model.jobs import is_staying
 from watchbill_server.model.nodes import template_of, write_node
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.runners import assignments, probes, reports
 from watchbill_server.runners.log_readers import LogReaders
 from watchbill_server.runners.stream import Messages, RunnerStream, Send
-from watchbill_server.scheduling import warm_slots
 from watchbill_server.store import feature_gates
 from watchbill_server.store.member_keys import member_key
 from watchbill_server.store.state import is_slot
@@ -117,7 +117,7 @@ class RunnerSessions:
     async def _until_it_has_a_node(self, stream: RunnerStream, hold: Txn) -> None:
         jobs = self._state.jobs
         while (job := jobs.get(stream.tag)) and is_slot(job):
-            if not warm_slots.is_staying(job):
+            if not is_staying(job):
                 raise reports.DismissedError("This warm slot is no longer wanted.")
             if not self._is_latest(stream, hold):
                 raise _moved()
@@ -157,7 +157,7 @@ class RunnerSessions:
 
     def _absorb(self, stream: RunnerStream) -> Txn:
         state, record, report, now = self._state, self._record(stream), stream.report, time.time()
-        if (change := set_restarts.advance(state, record, report, now)).writes:
+        if (change := node_sets.advance_restart(state, record, report, now)).writes:
             return change
         change = reports.apply_report(
             state, record, report, self._registered_at(stream, record), now

@@ -10,6 +10,7 @@ from watchbill.v1 import resource_pb2 as pb
 from watchbill_server.drivers import Driver, DriverError, Job, RefusedError
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import node_state, queues, requests, tags
+from watchbill_server.model.jobs import job_of
 from watchbill_server.model.node_sets import ranks_per_job
 from watchbill_server.records.records_pb2 import RequestRecord
 from watchbill_server.scheduling import node_limits, warm_slots
@@ -141,7 +142,7 @@ class FeasibilityChecker:
 
     def _job(self, request: RequestRecord) -> Job:
         tag = tags.new_tag(self._state.installation, cluster_of(request.template.queue))
-        return requests.job_of(request, tag, _NO_TICKET)
+        return job_of(request, tag, _NO_TICKET)
 
 
 def _why_later(

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import leadership, node_state
+from watchbill_server.model.jobs import is_connected
 from watchbill_server.model.nodes import write_node
 from watchbill_server.model.template_groups import TemplateGroup
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 from watchbill_server.store.state import State, cluster_of
-from watchbill_server.store.stream_owners import runner_subject
 from watchbill_server.store.tables import Txn
-from watchbill_server.util.tasks import ConditionTimers
+from watchbill_server.util.timers import ConditionTimers
 
 RESTART_PATIENCE = 60.0
 """Seconds for which a cluster with no leader is taken to be waiting for a replica to restart."""
@@ -112,10 +112,7 @@ def _explain_to_nodes(state: State, name: str, timers: ConditionTimers) -> Itera
     message, is_leaderless = leadership.explain(state, name), leadership.is_leaderless(state, name)
     for row in state.live_nodes_by_cluster[name].values():
         node = row.value.node
-        if (
-            node.state in _RUNNING
-            or state.holders_by_subject[runner_subject(row.value.job, node.rank)]
-        ):
+        if node.state in _RUNNING or is_connected(state, row.value.job, node.rank):
             continue
         has_no_runner = (
             not row.value.runner_id or timers.elapsed("no runner", node.id) > _RUNNER_PATIENCE

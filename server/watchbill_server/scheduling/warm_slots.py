@@ -1,33 +1,39 @@
 """Gives a node a warm slot: a job whose runner is waiting already. Nothing here does I/O."""
 
 import copy
-import itertools
 from collections.abc import Iterator
 
 from watchbill._convert.template_fields import FIELDS
 from watchbill._shared import features
+from watchbill.runner.v1.runner_pb2 import Hello
 from watchbill.v1.app_pb2 import Template
-from watchbill_server.model import node_events, node_state, queues
-from watchbill_server.records.records_pb2 import JobRecord, NodeRecord, RequestRecord
+from watchbill.v1.node_pb2 import Node
+from watchbill_server.model import node_state, queues, requests
+from watchbill_server.model.jobs import has_scheduler, is_connected, is_staying
+from watchbill_server.model.nodes import write_node
+from watchbill_server.reasons import NodeReason
+from watchbill_server.records.records_pb2 import (
+    JobRecord,
+    NodeRecord,
+    RequestRecord,
+    Slot,
+    WarmRecord,
+)
 from watchbill_server.store import feature_gates
 from watchbill_server.store.state import State, cluster_of
-from watchbill_server.store.stream_owners import runner_subject
 from watchbill_server.store.tables import Row, Txn
 
 FRESH_SHARE = 0.9
 """How much of its queue's default walltime is enough for a node that asked for none."""
+_MOST_SILENT_SLOTS = 3
 _MUST_MATCH = [name for name, field in FIELDS.items() if field.slot_must_match]
 
 
 def is_ready(state: State, row: Row[JobRecord]) -> bool:
     job, cluster = row.value, state.clusters[row.value.cluster]
-    in_touch = cluster.simulated or bool(state.holders_by_subject[runner_subject(row.id, 0)])
+    in_touch = cluster.simulated or is_connected(state, row.id)
     is_current = job.slot.fingerprint == cluster.fingerprint
     return in_touch and is_current and bool(job.slot.started_at) and is_staying(job)
-
-
-def is_staying(job: JobRecord) -> bool:
-    return not (job.slot.retiring or job.cancelling)
 
 
 def ready_in(state: State, queue: str) -> list[Row[JobRecord]]:
@@ -54,15 +60,12 @@ def bind(
         moves.append(
             node_state.claim(moves[-1], job.slot.runner_id, job.slot.host, job.job_id, now)
         )
-    if job.host:
+    if not has_scheduler(job):
         job.amounts.CopyFrom(queues.amounts_of(pending.node, 1))
     elif job.claimed and (asked := walltime_of(request.template)):
         # Whoever counts its walltime from here finds the job's end, if that comes first.
         moves[-1].started_at = min(now, _ends_at(job) - asked)
-    change = Txn().put(state.nodes, pending.node.id, moves[-1]).put(state.jobs, row.id, job)
-    for before, after in itertools.pairwise(moves):
-        change.report(*node_events.for_transition(before, after, lambda: request.template))
-    return change
+    return write_node(state, moves[-1], since=moves[:-1]).put(state.jobs, row.id, job)
 
 
 def walltime_of(template: Template) -> float:
@@ -79,7 +82,7 @@ def _holds(state: State, job: JobRecord, request: RequestRecord) -> bool:
     node = request.prototype
     return queue is not None and all(
         getattr(node, field) <= getattr(job.amounts, field)
-        or (job.host and not queue.total.HasField(field))
+        or (not has_scheduler(job) and not queue.total.HasField(field))
         for field in ("cpu", "memory_bytes")
     )
 
@@ -94,9 +97,36 @@ def _suits(job: JobRecord, request: RequestRecord) -> bool:
 
 def _lasts(job: JobRecord, request: RequestRecord, now: float) -> bool:
     """No walltime means the scheduler's own, which is not known here."""
-    if job.host:
+    if not has_scheduler(job):
         return True
     asked, has = walltime_of(request.template), walltime_of(job.slot.template)
     if not (asked and has):
         return asked == has
     return _ends_at(job) - now >= asked * (FRESH_SHARE if request.walltime_is_default else 1)
+
+
+def claim(state: State, tag: str, job: JobRecord, hello: Hello, now: float) -> Txn:
+    """Stores a slot whose runner has called for the first time, after which it can be bound."""
+    job.slot.MergeFrom(Slot(runner_id=hello.runner_id, host=hello.host[:255], started_at=now))
+    job.slot.features[:] = sorted(feature_gates.OF_RUNNERS.intersection(hello.features))
+    return Txn().put(state.jobs, tag, job)
+
+
+def is_unanswered(record: NodeRecord, job: JobRecord) -> bool:
+    """Whether it was given a warm slot, and has heard nothing from that slot's runner since."""
+    node = record.node
+    is_unreported = node.state == node_state.STARTING and not node.pid
+    is_first = node.reason != NodeReason.RESTARTING and record.silent_slots < _MOST_SILENT_SLOTS
+    return job.HasField("slot") and is_unreported and is_first
+
+
+def as_request(queue: str, slot: Slot | WarmRecord) -> RequestRecord:
+    request = RequestRecord(prototype=Node(queue=queue), count=1)
+    requests.set_template(request, slot.template)
+    return request
+
+
+def retire(state: State, tag: str) -> Txn:
+    job = copy.copy(state.jobs[tag])
+    job.slot.retiring = True
+    return Txn().put(state.jobs, tag, job)

@@ -69,6 +69,10 @@ class Subscription:
         finally:
             if timer:
                 timer.cancel()
+        return self.take()
+
+    def take(self) -> set[str]:
+        """Returns the ids that have changed since the last call, without waiting."""
         self._woken.clear()
         changed, self._changed = self._changed, set()
         return changed

@@ -3,12 +3,13 @@
 import contextlib
 import secrets
 from collections.abc import Iterator
+from functools import partial
 
 from watchbill_server.records.records_pb2 import Holder
+from watchbill_server.store.control_loop import ControlLoop, Pass, Watch, commit_all, own_key
 from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Txn
-from watchbill_server.util.tasks import forever
 
 
 def runner_subject(tag: str, rank: int) -> str:
@@ -24,11 +25,19 @@ def owner_subject(app: str, owner: str) -> str:
     return f"owner/{app}/{owner}"
 
 
+def app_of_owner(row_id: str) -> str:
+    kind, name, _ = row_id.split("/", 2)
+    return name if kind == "owner" else ""
+
+
 class StreamRegistry:
     def __init__(self, store: Store, replica_lease: ReplicaLease) -> None:
         self._store = store
         self._replica_lease = replica_lease
         self._open: set[str] = set()
+        self._loop = ControlLoop(
+            "stream owners", self._closed, partial(commit_all, store), period=2
+        )
 
     @contextlib.contextmanager
     def hold(self, subject: str) -> Iterator[Txn]:
@@ -44,23 +53,16 @@ class StreamRegistry:
             yield record
         finally:
             self._open.discard(row_id)
-            self._store.state.notifier.publish(self, row_id)
+            self._loop.add(row_id)
 
-    async def tidy(self) -> None:
+    async def run(self) -> None:
         """Removes our keys that have no open stream, even those whose write came late."""
-        holders = self._store.state.holders
-        suspects: set[str] = set()
+        await self._loop.run(Watch(self._store.state.holders, own_key))
 
-        def removals() -> Iterator[Txn]:
-            for row_id in suspects - self._open:
-                holder = holders.get(row_id)
-                if holder and holder.replica == self._replica_lease.id:
-                    yield Txn().delete(holders, row_id)
-
-        async def step() -> None:
-            await self._store.transact_all(removals)
-            suspects.clear()
-            suspects.update(await changes.next())
-
-        with self._store.state.notifier.subscribe(self, holders) as changes:
-            await forever("stream owners", step)
+    def _closed(self, current: Pass) -> list[Txn]:
+        holders, ours = self._store.state.holders, Holder(replica=self._replica_lease.id)
+        return [
+            Txn().delete(holders, key)
+            for key in current.keys - self._open
+            if holders.get(key) == ours
+        ]

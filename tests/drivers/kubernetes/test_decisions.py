@@ -8,7 +8,7 @@ from watchbill_server.drivers import NEVER_STARTED, JobState
 from watchbill_server.drivers.kubernetes import pods
 from watchbill_server.drivers.kubernetes.decisions import decide
 from watchbill_server.drivers.kubernetes.options import Options
-from watchbill_server.util.tasks import ConditionTimers
+from watchbill_server.util.timers import ConditionTimers
 
 RUNNING = {"running": {}}
 NO_ROOM = {"host": "", "conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]}

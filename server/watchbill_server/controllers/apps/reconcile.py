@@ -9,6 +9,7 @@ from watchbill_server.controllers.apps import rollout
 from watchbill_server.errors import ServiceError
 from watchbill_server.model import app_accounting, crash_loops, node_state, requests
 from watchbill_server.model.nodes import write_node
+from watchbill_server.model.tags import random_id
 from watchbill_server.model.template_groups import (
     SUPERVISOR,
     TemplateGroup,
@@ -17,8 +18,28 @@ from watchbill_server.model.template_groups import (
     needs_supervisor,
 )
 from watchbill_server.records.records_pb2 import AppProgress, AppRecord, Keeping, NodeRecord
+from watchbill_server.scheduling import new_requests
+from watchbill_server.store.control_loop import Pass, Watch, own_key
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Txn
+
+
+def watches(state: State) -> list[Watch]:
+    """Keys are apps' names."""
+    return [
+        Watch(state.apps, own_key),
+        Watch(state.app_progress, own_key),
+        Watch(state.nodes, lambda row: [row.value.node.app] if row.value.node.kept else ()),
+    ]
+
+
+def all_keys(state: State) -> set[str]:
+    return state.apps.rows.keys() | state.managed_nodes_by_app.groups.keys()
+
+
+def reconcile(state: State, default_queue: str, current: Pass) -> Iterator[Txn]:
+    for app in current.keys:
+        yield from step(state, app, default_queue, lambda: random_id(9), current.now)
 
 
 def step(
@@ -111,7 +132,7 @@ def _request(
     seed: str,
     now: float,
 ) -> Txn:
-    request = requests.resolve_queue(state, group.template, default_queue)
+    request = new_requests.resolve_queue(state, group.template, default_queue)
     request.count, request.fingerprint = count, "kept"
     node = request.prototype
     node.id, node.request_id, node.app = f"n-{seed}", f"kept-{seed}", name
@@ -120,7 +141,7 @@ def _request(
         keeping=Keeping(app_id=state.apps[name].id, version=group.version, round=group.track.round),
         given_address=group.track.address if count == 1 else "",
     )
-    return requests.create(state, request, extras, now)
+    return new_requests.create(state, request, extras, now)
 
 
 def _conclude(

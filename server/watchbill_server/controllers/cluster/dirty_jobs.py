@@ -1,72 +1,42 @@
-"""The jobs that may need something done, so that a pass costs nothing for those that do not."""
+"""Finds the jobs that a change concerns, so that a pass costs nothing for the others."""
 
-import contextlib
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
 
-from watchbill_server.controllers.cluster.observed import Poll
-from watchbill_server.records.records_pb2 import Holder, JobRecord, NodeRecord
+from watchbill_server.controllers.cluster.observed import ObservedState, Poll
+from watchbill_server.records.records_pb2 import Holder, NodeRecord
+from watchbill_server.store.control_loop import Watch
 from watchbill_server.store.state import State, cluster_of
 from watchbill_server.store.stream_owners import tag_of_holder
 from watchbill_server.store.tables import Row
 
 
-@dataclass(frozen=True)
-class _Hook:
-    hear: Callable[[Row[Any]], None]
-
-    def replace(self, old: Row[Any] | None, new: Row[Any] | None) -> None:
-        for row in filter(None, (old, new)):
-            self.hear(row)
+def all_tags(state: State, cluster: str) -> set[str]:
+    of_nodes = {row.value.job for row in state.live_nodes_by_cluster[cluster].values()}
+    return (of_nodes | state.jobs_by_cluster[cluster].keys()) - {""}
 
 
-class DirtyJobs:
-    """A job comes on it when anything that its plan rests on changes. Only a plan takes it off."""
+def watches(state: State, cluster: str, observed: ObservedState) -> list[Watch]:
+    """Keys are jobs' tags. A pending node has none, and only starts a pass."""
 
-    def __init__(self, state: State, cluster: str) -> None:
-        self.tags = set(state.jobs_by_cluster[cluster])
-        self.tags.update(row.value.job for row in state.live_nodes_by_cluster[cluster].values())
-        self.tags.discard("")
-        self.arrivals: Counter[str] = Counter()
-        """By queue. It moves whenever a node there is on its way."""
-        self._state = state
-        self._cluster = cluster
-        self._poll: Poll | None = None
-        self._error = ""
-
-    @contextlib.contextmanager
-    def following(self) -> Iterator["DirtyJobs"]:
-        state = self._state
-        with (
-            state.jobs.observed_by(_Hook(self._hear_job)),
-            state.nodes.observed_by(_Hook(self._hear_node)),
-            state.holders.observed_by(_Hook(self._hear_holder)),
-        ):
-            yield self
-
-    def on_poll(self, poll: Poll | None, error: str) -> None:
-        if error != self._error:
-            self.tags.update(self._state.jobs_by_cluster[self._cluster])
-            self._error = error
-        if poll is self._poll:
-            return
-        before, now = (one.observed if one else {} for one in (self._poll, poll))
-        self.tags.update(before.keys() - now.keys())
-        self.tags.update(tag for tag, seen in now.items() if seen != before.get(tag))
-        self._poll = poll
-
-    def _hear_job(self, row: Row[JobRecord]) -> None:
-        if row.value.cluster == self._cluster:
-            self.tags.add(row.id)
-
-    def _hear_node(self, row: Row[NodeRecord]) -> None:
+    def of_node(row: Row[NodeRecord]) -> Iterator[str]:
         record = row.value
-        if record.job and cluster_of(record.node.queue) == self._cluster:
-            self.tags.add(record.job)
-            self.arrivals[record.node.queue] += not record.was_ready
+        if cluster_of(record.node.queue) == cluster:
+            observed.activity[record.node.queue] += bool(record.job) and not record.was_ready
+            yield record.job
 
-    def _hear_holder(self, row: Row[Holder]) -> None:
-        if (tag := tag_of_holder(row.id)) in self._state.jobs_by_cluster[self._cluster]:
-            self.tags.add(tag)
+    def of_runner(row: Row[Holder]) -> Iterator[str]:
+        if (tag := tag_of_holder(row.id)) in state.jobs_by_cluster[cluster]:
+            yield tag
+
+    return [
+        Watch(state.jobs, lambda row: [row.id] if row.value.cluster == cluster else ()),
+        Watch(state.nodes, of_node),
+        Watch(state.holders, of_runner),
+        Watch(state.replicas, lambda _: [""]),
+    ]
+
+
+def changed_between(old: Poll | None, new: Poll | None) -> set[str]:
+    """Returns the tags on which two polls differ."""
+    before, now = (poll.observed if poll else {} for poll in (old, new))
+    return (before.keys() - now.keys()) | {tag for tag in now if now[tag] != before.get(tag)}

@@ -15,13 +15,14 @@ _ENDINGS: dict[str, str] = {
     NodeReason.PREEMPTED: "Its job was preempted. Request or reconstruct it again.",
     NodeReason.EVICTED: "Its pod was evicted. Request or reconstruct it again.",
     NodeReason.IMAGE_MISSING: "Its image could not be pulled. Check its name and the pull secret.",
-    NodeReason.IMAGE_UNUSABLE: "Its runner cannot start in its image. Use one with Python 3.10 or newer, "
-    "grpcio and protobuf.",
+    NodeReason.IMAGE_UNUSABLE: "Its runner cannot start in its image. Use one with Python 3.10 "
+    "or newer, grpcio and protobuf.",
     NodeReason.POD_STUCK: "Its pod had a host, and did not start within start_timeout. "
     "See `kubectl events`.",
     NodeReason.CANCELLED: "Its job was cancelled from outside watchbill.",
     NodeReason.HOST_FAILED: "Its host failed. Request or reconstruct it again.",
-    NodeReason.MASTER_FAILED: "The YARN application master of its queue failed, and was not restarted.",
+    NodeReason.MASTER_FAILED: "The YARN application master of its queue failed, and was not "
+    "restarted.",
 }
 
 

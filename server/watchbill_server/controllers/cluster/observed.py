@@ -1,6 +1,7 @@
 """What the replica that drives a cluster has learnt from its scheduler."""
 
 import time
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -71,6 +72,9 @@ class ObservedState:
     """The queue of each job whose submit has not ended, by tag."""
     submitted: dict[str, Handle | DriverError | None] = field(default_factory=dict)
     """How each submit ended. None if it was called off before reaching the scheduler."""
+    activity: Counter[str] = field(default_factory=Counter)
+    """By queue, raised on each write to a node that has a job and is not yet ready. A change
+    restarts the idle timer of the queue's warm slots."""
     cancel_errors: dict[str, str] = field(default_factory=dict)
     lost_slots: dict[str, tuple[int, float]] = field(default_factory=dict)
     """By queue: how many warm slots in a row have come to nothing, and when to try the next."""

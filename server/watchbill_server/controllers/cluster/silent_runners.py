@@ -9,6 +9,7 @@ from watchbill._shared.values import format_duration
 from watchbill_server.model import node_state
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
+from watchbill_server.scheduling import warm_slots
 from watchbill_server.store.state import State, cluster_of
 
 FAILOVER_GRACE = 15.0
@@ -16,7 +17,6 @@ FAILOVER_GRACE = 15.0
 _UNLIST_AFTER = 6.0
 """Longer than the runners' probe interval, so that an outage is seen before anyone is unlisted."""
 _FEWEST_IN_OUTAGE = 3
-_MOST_SILENT_SLOTS = 3
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def after_silence(
         return node_state.stop(record, lost(has_called, longest, "give_up_after"), now)
     if not has_called or silence.is_failover or silence.seconds <= _UNLIST_AFTER:
         return record
-    if _took_silent_slot(record, job):
+    if warm_slots.is_unanswered(record, job):
         return node_state.revoke_claim(record)
     if silence.is_outage:
         return _listed_as(record, record.listing or NodeRecord.LISTING_STALE)
@@ -83,14 +83,6 @@ def warnings(state: State) -> Iterator[str]:
             "Their nodes stay listed, in stale lists, and are lost at give_up_after. "
             "Check their hosts, or release them."
         )
-
-
-def _took_silent_slot(record: NodeRecord, job: JobRecord) -> bool:
-    """Whether it was given a warm slot, and has heard nothing from that slot's runner since."""
-    node = record.node
-    is_unreported = node.state == node_state.STARTING and not node.pid
-    is_first = node.reason != NodeReason.RESTARTING and record.silent_slots < _MOST_SILENT_SLOTS
-    return job.HasField("slot") and is_unreported and is_first
 
 
 def _listed_as(record: NodeRecord, listing: NodeRecord.Listing.ValueType) -> NodeRecord:

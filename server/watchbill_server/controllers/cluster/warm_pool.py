@@ -1,18 +1,17 @@
 """Keeps each queue's warm slots at their number, out of real requests' way. No I/O happens here."""
 
-import copy
 from collections.abc import Callable, Iterator
 
-from watchbill.v1.node_pb2 import Node
+from watchbill._shared.backoff import backoff_delay
 from watchbill_server.controllers.cluster.observed import ObservedState
 from watchbill_server.drivers import JobState, QuotaError, Wait
-from watchbill_server.model import node_state, queues, requests
+from watchbill_server.model import node_state, queues
 from watchbill_server.model.clusters import HostAffinity
+from watchbill_server.model.jobs import has_scheduler, is_staying
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import (
     JobRecord,
     NodeRecord,
-    RequestRecord,
     Slot,
     WarmRecord,
 )
@@ -28,6 +27,7 @@ _UNEXPLAINED_PATIENCE = 120.0
 _HEAD_START = 2.0
 """Seconds that a starting node has the machine to itself."""
 _SHORTEST_LIFE = 10.0
+_LONGEST_BACKOFF = 300
 
 
 def reconcile(
@@ -51,13 +51,13 @@ def reconcile(
     missing = {name: queue.warm.count for name, queue in wanted.items() if name not in in_the_way}
     for slot in state.slots_by_cluster[cluster].values():
         job = slot.value
-        if not warm_slots.is_staying(job):
+        if not is_staying(job):
             continue
         is_current = job.slot.fingerprint == settings.fingerprint and missing.get(job.queue)
         if is_current and not _is_old(job, wanted[job.queue].warm, now):
             missing[job.queue] -= 1
         else:
-            yield Admission([retire(state, slot.id)])
+            yield Admission([warm_slots.retire(state, slot.id)])
     held_back = {queue for queue, (_, due) in observed.lost_slots.items() if now < due}
     for name in sorted(missing.keys() - held_back - {*busy}):
         job = _new_slot(name, wanted[name].warm, settings.fingerprint, place, now)
@@ -68,10 +68,14 @@ def reconcile(
                 yield Admission([Txn().put(state.jobs, tag, job)], tag)
 
 
-def retire(state: State, tag: str) -> Txn:
-    job = copy.copy(state.jobs[tag])
-    job.slot.retiring = True
-    return Txn().put(state.jobs, tag, job)
+def back_off(observed: ObservedState, lost: JobRecord, now: float) -> float:
+    """Notes that a slot ended unasked, and returns the seconds until its queue gets the next."""
+    count, due = observed.lost_slots.get(lost.queue, (0, 0))
+    if lost.slot.started_at or now > due + _LONGEST_BACKOFF:
+        count = 0
+    pause = backoff_delay(count + 1, 1, _LONGEST_BACKOFF)
+    observed.lost_slots[lost.queue] = count + 1, now + pause
+    return pause
 
 
 def is_closing(state: State, cluster: str) -> bool:
@@ -80,19 +84,13 @@ def is_closing(state: State, cluster: str) -> bool:
     return {one.stopping for one in replicas if cluster in one.clusters} == {True}
 
 
-def as_request(queue: str, slot: Slot | WarmRecord) -> RequestRecord:
-    request = RequestRecord(prototype=Node(queue=queue), count=1)
-    requests.set_template(request, slot.template)
-    return request
-
-
 def _new_slot(
     queue: str, warm: WarmRecord, fingerprint: str, place: HostAffinity, now: float
 ) -> JobRecord:
     return JobRecord(
         cluster=queue.partition("/")[0],
         queue=queue,
-        amounts=queues.amounts_of(as_request(queue, warm).prototype, 1),
+        amounts=queues.amounts_of(warm_slots.as_request(queue, warm).prototype, 1),
         created_at=now,
         host=place.host,
         process_space=place.process_space,
@@ -102,7 +100,7 @@ def _new_slot(
 
 def _is_old(job: JobRecord, warm: WarmRecord, now: float) -> bool:
     """A slot with no walltime may still be using up the scheduler's own."""
-    if job.host or not job.slot.started_at:
+    if not has_scheduler(job) or not job.slot.started_at:
         return False
     life = warm_slots.walltime_of(job.slot.template) * (1 - warm_slots.FRESH_SHARE) or warm.idle
     return now - job.slot.started_at > max(life, _SHORTEST_LIFE)

@@ -12,7 +12,7 @@ from watchbill._shared.values import format_duration
 from watchbill_server.drivers.interface import NEVER_STARTED, JobState
 from watchbill_server.drivers.kubernetes.options import Options
 from watchbill_server.drivers.kubernetes.pods import DELETED, Ending, Pod
-from watchbill_server.util.tasks import ConditionTimers
+from watchbill_server.util.timers import ConditionTimers
 
 _HOPELESS_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
 _FAILED_PULL = ("ErrImagePull", "ImagePullBackOff")

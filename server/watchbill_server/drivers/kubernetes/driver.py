@@ -30,7 +30,7 @@ from watchbill_server.drivers.kubernetes.api import AT_ONCE, Api, ForbiddenError
 from watchbill_server.drivers.kubernetes.archive import runner_archive
 from watchbill_server.drivers.kubernetes.decisions import Decision, decide
 from watchbill_server.drivers.kubernetes.mirror import Mirror
-from watchbill_server.util.tasks import ConditionTimers
+from watchbill_server.util.timers import ConditionTimers
 
 _UNGATE = {"spec": {"schedulingGates": [{"$patch": "delete", "name": manifests.GATE}]}}
 _GATHER = {"metadata": {"annotations": {manifests.GATHERED: "yes"}}}

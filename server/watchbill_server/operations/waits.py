@@ -1,0 +1,93 @@
+"""Waits until nodes and sets are ready or have ended, and turns a failure into an error."""
+
+import functools
+import math
+import time
+
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.model import node_sets, node_state, requests
+from watchbill_server.model.nodes import find_node
+from watchbill_server.reasons import NodeReason
+from watchbill_server.records.records_pb2 import NodeRecord
+from watchbill_server.scheduling import leaderless
+from watchbill_server.store.state import State
+
+STOP_TIMEOUT = 60.0
+"""Seconds that a call waits for nodes to stop, since their scheduler may be down for long."""
+_TAIL_IN_ERROR = 600
+
+
+async def until_ready(state: State, node_id: str) -> NodeRecord:
+    """Raises why, once it is gone, if the node ends without having been ready."""
+    waiting = (node_state.PENDING, node_state.SUBMITTED, node_state.STARTING)
+    await state.notifier.until(
+        lambda: find_node(state, "", node_id).node.state not in waiting,
+        state.nodes.topic(node_id),
+    )
+    record = find_node(state, "", node_id)
+    if record.node.state == node_state.STOPPING:
+        await until_ended(state, [node_id])
+        record = find_node(state, "", node_id)
+    if node_state.is_ready_or_succeeded(record):
+        return record
+    raise failure(record)
+
+
+async def until_set(state: State, key: str, *, complete: bool) -> None:
+    """Unless only its end is awaited, raises why if the set can no longer be ready."""
+
+    def settled() -> bool:
+        nodes = requests.nodes_of(state, key)
+        if complete:
+            return node_sets.is_complete(nodes)
+        whole = key not in state.unexpanded_requests[key.partition("/")[0]]
+        return (whole and node_sets.is_ready(nodes)) or any(map(_has_failed, nodes))
+
+    await state.notifier.until(settled, state.nodes_by_request.topic(key))
+    nodes = requests.nodes_of(state, key)
+    if not (complete or node_sets.is_ready(nodes)):
+        await until_ended(state, [record.node.id for record in nodes])
+        nodes = requests.nodes_of(state, key) or nodes
+        raise failure(
+            node_sets.root_cause_rank(nodes) or next(filter(_has_failed, nodes), nodes[0])
+        )
+
+
+async def until_ended(state: State, node_ids: list[str], timeout: float = STOP_TIMEOUT) -> None:
+    """Raises, once the others have ended, if one cannot for lack of a leader."""
+    deadline = time.monotonic() + timeout
+    for node_id in node_ids:
+        await state.notifier.until(
+            functools.partial(_is_gone_or_stuck, state, node_id),
+            state.nodes.topic(node_id),
+            timeout=deadline - time.monotonic() if timeout < math.inf else None,
+        )
+    leaderless.require_stoppable(state, filter(None, map(state.nodes.get, node_ids)))
+
+
+async def until_dropped_are_gone(state: State, app: str) -> None:
+    nodes = (row.value.node for row in state.live_nodes_by_app[app].values())
+    await until_ended(state, [n.id for n in nodes if n.kept and n.state == node_state.STOPPING])
+
+
+def _is_gone_or_stuck(state: State, node_id: str) -> bool:
+    row = state.nodes_by_ended[False].get(node_id)
+    return row is None or leaderless.is_stuck(state, row.value)
+
+
+def failure(record: NodeRecord) -> ServiceError:
+    node = record.node
+    if node.reason in node_state.RELEASES:
+        what = f"set {node.node_set}" if node.node_set else f"node {node.id}"
+        message = f"The {what} is no longer wanted. {node.message} Request another."
+        return ServiceError(Reason.NODE_RELEASED, message, node.id)
+    rank = f", rank {node.rank} of {node.node_set}," if node.node_set else ""
+    message = f"The node {node.id}{rank} failed ({node.reason}). {node.message[:600]}"
+    if node.log_tail.strip():
+        message += f"\nThe end of its log:\n{node.log_tail[-_TAIL_IN_ERROR:].strip()}"
+    reason = Reason.REQUEST_TIMED_OUT if node.reason == NodeReason.TIMEOUT else Reason.NODE_FAILED
+    return ServiceError(reason, message, node.id)
+
+
+def _has_failed(record: NodeRecord) -> bool:
+    return node_state.is_leaving(record) and not node_state.is_ready_or_succeeded(record)

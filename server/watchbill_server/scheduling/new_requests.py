@@ -1,0 +1,152 @@
+"""Resolves a caller's request against its template and queue, and creates its records."""
+
+import copy
+from collections.abc import Mapping
+
+from watchbill._convert.template_fields import FIELDS
+from watchbill._event_kinds import EventKind
+from watchbill._shared.placeholders import default_ready_check
+from watchbill._shared.values import suggest
+from watchbill.v1.app_pb2 import Template
+from watchbill.v1.event_pb2 import Event
+from watchbill.v1.member_pb2 import ROLE_WORKER
+from watchbill.v1.node_pb2 import Node
+from watchbill.v1.node_set_pb2 import NODE_SET_STATE_PENDING
+from watchbill_server import limits
+from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.model import node_state, queues
+from watchbill_server.model.requests import (
+    DEFAULT_TEMPLATE,
+    RequestSpec,
+    create_next_nodes,
+    ended_error,
+    new_node,
+    set_template,
+)
+from watchbill_server.reasons import NodeReason
+from watchbill_server.records.records_pb2 import NodeRecord, RequestRecord
+from watchbill_server.scheduling import node_limits, warm_slots
+from watchbill_server.store import feature_gates
+from watchbill_server.store.state import State, cluster_of, request_key_of
+from watchbill_server.store.tables import Txn
+
+_SLOTS_A_TRANSACTION = 10
+
+
+def create_once(
+    state: State, spec: RequestSpec, seed: str, default_queue: str, now: float
+) -> Txn | None:
+    """The change that records the request and its first nodes, or None if it is on record."""
+    if existing := state.requests.get(spec.key):
+        _check_rejoin(existing, spec)
+        return None
+    request = resolve(state, spec, seed, default_queue)
+    request.fingerprint = spec.fingerprint
+    request.deadline = now + spec.timeout if spec.timeout else 0
+    return create(state, request, NodeRecord(), now)
+
+
+def create(state: State, request: RequestRecord, first_nodes: NodeRecord, now: float) -> Txn:
+    """Completes a draft and records it. Its first nodes also get the fields of `first_nodes`."""
+    if len(state.nodes_by_ended[False]) + request.count > limits.LIVE_NODES:
+        raise ServiceError(
+            Reason.LIMIT_EXCEEDED,
+            f"count: the service's limit is {limits.LIVE_NODES} live nodes. Release some first.",
+        )
+    if problem := node_limits.infeasible_reason(state, request):
+        raise ServiceError(Reason.EXCEEDS_QUEUE, problem)
+    node = request.prototype
+    node.created_at.FromMilliseconds(int(now * 1000))
+    node.state_since.CopyFrom(node.created_at)
+    request.under_app_secret = node.app in state.apps.rows
+    # A request from a template cannot slip in behind the deletion of its app.
+    change = feature_gates.fence(state, request.template).expect(state.apps, node.app)
+    if node.node_set:
+        request.reported_state = NODE_SET_STATE_PENDING
+        change.report(Event(kind=EventKind.NODE_SET_PENDING, app=node.app, node_set=node.node_set))
+    change.include(create_next_nodes(state, request_key_of(node), request, first_nodes))
+    # With nobody ahead of it, it need not wait for the replica that drives its cluster.
+    if not state.waiting_nodes[node.queue, node_state.PENDING]:
+        indexes = range(min(request.count, _SLOTS_A_TRANSACTION))
+        for index, slot in zip(indexes, warm_slots.fitting(state, request, now), strict=False):
+            change.include(
+                warm_slots.bind(state, request, new_node(request, index, first_nodes), slot, now)
+            )
+    return change
+
+
+def resolve(state: State, spec: RequestSpec, seed: str, default_queue: str) -> RequestRecord:
+    """The request as its template and queue complete it. `seed` makes its ids."""
+    name, template = _resolve_template(state, spec)
+    request = resolve_queue(state, template, default_queue)
+    request.count, request.per_host = spec.count, spec.per_host
+    request.prototype.MergeFrom(
+        Node(
+            id=f"n-{seed}",
+            node_set=f"s-{seed}" if spec.together else "",
+            app=spec.app,
+            template=name,
+            request_id=spec.request_id,
+            owner=spec.owner,
+        )
+    )
+    return request
+
+
+def resolve_queue(state: State, template: Template, default_queue: str) -> RequestRecord:
+    """A nameless request for one node of the template, in its queue."""
+    feature_gates.require_everywhere(state, template)
+    name = queues.choose_queue(state, template.queue, default_queue)
+    cluster, queue = queues.settings_of(state, name)
+    assert queue is not None
+    walltime_is_default = not template.HasField("walltime")
+    template = queues.with_queue_defaults(template, queue)
+    template.queue = name
+    template.ClearField("count")
+    template.ready = template.ready or default_ready_check(template.command)
+    prototype = Node(
+        role=ROLE_WORKER,
+        state=node_state.PENDING,
+        incarnation=1,
+        queue=name,
+        reason=NodeReason.WAITING_FOR_DRIVER,
+        message=f"Waiting for the replica that drives {cluster_of(name)} to submit it.",
+        simulated=cluster.simulated,
+        warnings=queues.unenforced(template, cluster),
+    )
+    request = RequestRecord(prototype=prototype, count=1, walltime_is_default=walltime_is_default)
+    set_template(request, template)
+    return request
+
+
+def _check_rejoin(existing: RequestRecord, spec: RequestSpec) -> None:
+    if existing.fingerprint not in ("", spec.fingerprint):
+        raise ServiceError(
+            Reason.REQUEST_ID_REUSED,
+            f"request_id: {spec.request_id!r} was used in the app {spec.app!r} with other "
+            "arguments. Repeat those to rejoin it, or use a new id.",
+        )
+    if existing.emptied_at:
+        raise ended_error(spec.request_id)
+
+
+def _resolve_template(state: State, spec: RequestSpec) -> tuple[str, Template]:
+    app = state.apps.get(spec.app)
+    stored = app.workers if app else {}
+    name = spec.template or DEFAULT_TEMPLATE
+    if name not in stored and (spec.template or not spec.overrides.command):
+        cure = f"Give a command, or store a template with `watchbill up`; {suggest(name, stored)}"
+        raise ServiceError(
+            Reason.NO_TEMPLATE,
+            f"The app {spec.app!r} has no worker template {name!r}. "
+            + (cure if stored else cure.partition(";")[0] + "."),
+        )
+    template = copy.copy(stored[name]) if name in stored else Template()
+    if spec.overrides.command:
+        # The stored check was written for the stored command.
+        template.ClearField("ready")
+    for field, value in spec.overrides.ListFields():
+        if not (isinstance(value, Mapping) or FIELDS[field.name].appends):
+            template.ClearField(field.name)  # type: ignore[arg-type]
+    template.MergeFrom(spec.overrides)
+    return name if name in stored else "", template
