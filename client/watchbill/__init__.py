@@ -4,6 +4,8 @@ Each name in `__all__` stays for good. It is imported on first use, so that the 
 command line start quickly.
 """
 
+# ruff: noqa: F403, F405
+
 import importlib
 import os
 from typing import TYPE_CHECKING
@@ -99,67 +101,13 @@ if TYPE_CHECKING:
     )
     from watchbill._client import BoundCluster, Client, Hold, Registration, Workers
     from watchbill._convert.template_fields import NodeOptions
-    from watchbill._errors import (
-        AlreadyExistsError,
-        AuthenticationError,
-        ClosedError,
-        ConfigurationError,
-        CursorExpiredError,
-        DisplacedError,
-        FailedPreconditionError,
-        InternalError,
-        InvalidArgumentError,
-        NodeFailedError,
-        NotFoundError,
-        PermissionDeniedError,
-        ResourceExhaustedError,
-        TimedOutError,
-        UnavailableError,
-        WatchbillError,
-    )
+    from watchbill._errors import *
     from watchbill._event_kinds import EventKind
     from watchbill._handles.callbacks import Events
     from watchbill._handles.clusters import AsyncBoundCluster
     from watchbill._handles.registration import AsyncRegistration
     from watchbill._handles.workers import AsyncHold, AsyncWorkers
-    from watchbill._results import (
-        Adjustment,
-        App,
-        AppliedApp,
-        Cluster,
-        ClusterStatus,
-        CommandOutput,
-        DashboardLink,
-        DeletedApp,
-        Event,
-        Feasibility,
-        Host,
-        Job,
-        LogChunk,
-        Member,
-        Members,
-        MemberState,
-        MemberUpdate,
-        NewToken,
-        Node,
-        NodeRole,
-        NodeSet,
-        NodeSetState,
-        NodeState,
-        NodeUpdate,
-        Queue,
-        Replica,
-        RequestCheck,
-        RequestedWorkers,
-        Scope,
-        Status,
-        StoreStatus,
-        Supervisors,
-        Template,
-        TemplatePlan,
-        TemplateStatus,
-        TokenInfo,
-    )
+    from watchbill._results import *
     from watchbill._runtime.blocking import Stream
 
     __version__: str

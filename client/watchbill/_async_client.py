@@ -18,9 +18,7 @@ from watchbill._handles.callbacks import Dispatcher, Events, checked_kind
 from watchbill._handles.clusters import AsyncBoundCluster
 from watchbill._handles.registration import AsyncRegistration
 from watchbill._handles.workers import AsyncHold, AsyncWorkers
-from watchbill._operations import apps, node_sets, requests
-from watchbill._operations import events as event_streams
-from watchbill._operations import watches as streams
+from watchbill._operations import apps, node_sets, requests, watches
 from watchbill._operations.requests import OnChange
 from watchbill._results import MemberState, Node, NodeRole, Scope, Template
 from watchbill._transport.channels import Channels
@@ -138,7 +136,7 @@ class AsyncClient:
         request = cluster_pb2.WatchSupervisorsRequest(
             app=self._app(app), include_starting=include_starting
         )
-        return streams.supervisor_lists(self._connection, request)
+        return watches.supervisor_lists(self._connection, request)
 
     async def list_members(
         self, app: str | None = None, *, role: NodeRole | str | None = None
@@ -154,7 +152,7 @@ class AsyncClient:
     ) -> AsyncGenerator[results.MemberUpdate, None]:
         """Yields a snapshot, then changes. Each reconnection starts with a new snapshot."""
         request = cluster_pb2.WatchMembersRequest(app=self._app(app), role=_role_filter(role))
-        return streams.updates(self._connection, request, results.MemberUpdate)
+        return watches.updates(self._connection, request, results.MemberUpdate)
 
     # Nodes
 
@@ -181,12 +179,14 @@ class AsyncClient:
             app=request.app, request_id=request.request_id, include_ended=True
         )
         # The service keeps the timeout. This only bounds the wait for a service that stays away.
-        patience = max(
+        outage_timeout = max(
             request.timeout.ToSeconds() + 1 if request.HasField("timeout") else math.inf,
             self._connection.outage_timeout,
         )
         async with requests.released_if_abandoned(self._connection, request):
-            return await requests.ready_node(self._connection, request, watch, on_change, patience)
+            return await requests.ready_node(
+                self._connection, request, watch, on_change, outage_timeout
+            )
 
     async def request_workers(
         self,
@@ -200,10 +200,8 @@ class AsyncClient:
         **options: Unpack[NodeOptions],
     ) -> results.RequestedWorkers:
         """Records a request for `count` workers, and returns at once. They outlive this client."""
-        request = cluster_pb2.RequestWorkersRequest(
-            count=checked("count", arguments.whole_number(1), count),
-            **self._request_fields(app, template, timeout, request_id, owner, options),
-        )
+        fields = self._request_fields(app, template, timeout, request_id, owner, options)
+        request = _workers_request(count, fields)
         async with requests.released_if_abandoned(self._connection, request):
             return decode(results.RequestedWorkers, await self._connection.call(request))
 
@@ -217,10 +215,8 @@ class AsyncClient:
         **options: Unpack[NodeOptions],
     ) -> AsyncWorkers:
         """Requests `count` workers that this process owns. Closing the result releases them."""
-        request = cluster_pb2.RequestWorkersRequest(
-            count=checked("count", arguments.whole_number(1), count),
-            **self._request_fields(app, template, timeout, None, f"py-{_random_id()}", options),
-        )
+        fields = self._request_fields(app, template, timeout, None, f"py-{_random_id()}", options)
+        request = _workers_request(count, fields)
         return AsyncWorkers(self._connection, request)
 
     def hold_nodes(self, app: str | None, owner: str) -> AsyncHold:
@@ -242,7 +238,7 @@ class AsyncClient:
         request = cluster_pb2.ReleaseWorkerRequest(no_wait=no_wait)
         if request_id is None:
             request.app, node = self._node(app, node)
-            request.node = await streams.node_id(self._connection, request.app, node)
+            request.node = await watches.node_id(self._connection, request.app, node)
         elif node is None:
             request.app = self._app(app)
             request.request_id = checked("request_id", arguments.trimmed, request_id)
@@ -303,7 +299,7 @@ class AsyncClient:
             request_id=optional("request_id", arguments.trimmed, request_id) or "",
             include_ended=include_ended,
         )
-        return streams.updates(self._connection, request, results.NodeUpdate)
+        return watches.updates(self._connection, request, results.NodeUpdate)
 
     def stream_logs(
         self,
@@ -321,7 +317,7 @@ class AsyncClient:
             follow=follow,
             offset=checked("offset", arguments.whole_number(0, 2**63 - 1), offset),
         )
-        return streams.log_chunks(self._connection, request)
+        return watches.log_chunks(self._connection, request)
 
     # Node sets
 
@@ -338,10 +334,8 @@ class AsyncClient:
         **options: Unpack[NodeOptions],
     ) -> results.NodeSet:
         """Records a set of `count` ranks, and returns at once. It outlives this client."""
-        workers = cluster_pb2.RequestWorkersRequest(
-            count=checked("count", arguments.whole_number(1), count),
-            **self._request_fields(app, template, timeout, request_id, owner, options),
-        )
+        fields = self._request_fields(app, template, timeout, request_id, owner, options)
+        workers = _workers_request(count, fields)
         request = node_set_pb2.CreateNodeSetRequest(
             workers=workers, per_host=optional("per_host", arguments.whole_number(1), per_host)
         )
@@ -501,11 +495,9 @@ class AsyncClient:
         Nothing is recorded or started. `together` checks it as a node set, and `coerce` first
         lowers it to what the queue allows.
         """
+        fields = self._request_fields(app, template, None, None, None, options)
         request = resource_pb2.CheckRequestRequest(
-            workers=cluster_pb2.RequestWorkersRequest(
-                count=checked("count", arguments.whole_number(1), count),
-                **self._request_fields(app, template, None, None, None, options),
-            ),
+            workers=_workers_request(count, fields),
             together=together,
             per_host=optional("per_host", arguments.whole_number(1), per_host),
             coerce=coerce,
@@ -642,8 +634,8 @@ class AsyncClient:
         )
         if request.after and from_now:
             raise InvalidArgumentError("give either after or from_now, not both")
-        start = event_streams.mark_now(self._connection) if from_now else None
-        return event_streams.one_by_one(self._connection, request, start)
+        start = watches.mark_now(self._connection) if from_now else None
+        return watches.events(self._connection, request, start)
 
     async def publish_event(
         self,
@@ -750,6 +742,11 @@ class AsyncClient:
             "request_id": optional("request_id", arguments.trimmed, request_id) or _random_id(),
             "owner": optional("owner", arguments.trimmed, owner),
         }
+
+
+def _workers_request(count: int, fields: dict[str, Any]) -> cluster_pb2.RequestWorkersRequest:
+    count = checked("count", arguments.whole_number(1), count)
+    return cluster_pb2.RequestWorkersRequest(count=count, **fields)
 
 
 def _node_set(app: str | None, node_set: str | None) -> tuple[str, str]:

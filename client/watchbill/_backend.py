@@ -177,14 +177,14 @@ class ClusterBackend(AbstractClusterBackend):
         if not current.stale:
             return list(current.addresses)
         try:
-            return await wait_for(self._outage_timeout, self._next_sure_list(not filter_ready))
+            return await wait_for(self._outage_timeout, self._next_fresh_list(not filter_ready))
         except asyncio.TimeoutError:
             raise UnavailableError(
                 "the service is not sure who the supervisors are; see `watchbill status`",
                 reason="STALE",
             ) from None
 
-    async def _next_sure_list(self, include_starting: bool) -> list[str]:
+    async def _next_fresh_list(self, include_starting: bool) -> list[str]:
         watch = self._client.watch_supervisors(include_starting=include_starting)
         async with aclosing(watch) as lists:
             while (current := await anext(lists)).stale:

@@ -59,7 +59,7 @@ def _stream(
     @functools.wraps(method)
     def stream(self: Client, /, *args: P.args, **kwargs: P.kwargs) -> Stream[T]:
         items = method(self._inner, *args, **kwargs)
-        self._inner._connection.wait_for_precedents()
+        self._inner._connection.wait_for_barriers()
         return Stream(items)
 
     return stream

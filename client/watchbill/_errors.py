@@ -4,7 +4,7 @@ from watchbill._results import Node
 
 
 class WatchbillError(Exception):
-    """The message gives the cause and the cure.
+    """The message gives the cause and the hint.
 
     `code` is the name of a gRPC status code, and `reason` a finer one that is just as stable.
     `node_id` names the node concerned, if there is one.

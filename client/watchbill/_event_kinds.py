@@ -41,7 +41,7 @@ RESERVED_PREFIXES = ("app_", "node_", "template_", "up_")
 """Later releases add kinds under these."""
 
 
-def doubt_about(kind: str) -> str:
+def typo_warning(kind: str) -> str:
     """A warning for a kind that may be mistyped, or nothing. A dot marks an app's own."""
     from watchbill._shared.values import suggest
 

@@ -21,6 +21,10 @@ PATH_BYTES = 4096
 SITE_SETTING_BYTES = 32 * 2**10
 CPUS_PER_NODE = 100_000
 GPUS_PER_NODE = 1024
+READY_HELP = (
+    "tcp, http:/path, grpc, self or started. "
+    "Default: tcp if the command holds {port} or {address}, else started."
+)
 
 
 class NodeOptions(TypedDict, total=False):
@@ -70,7 +74,7 @@ class Field:
     """How a field is read, limited and compared. Each default is the cautious one."""
 
     parse: Callable[[Any], Any]
-    """Turns a caller's value into the proto's. Raises ValueError with the cure."""
+    """Turns a caller's value into the proto's. Raises ValueError with the hint."""
     access: Access = Access.SECRET
     flag: Flag | None = None
     key: str | None = ""
@@ -87,10 +91,13 @@ class Field:
     """Whether a warm slot takes a node only if its own job was submitted with the same value."""
     appends: bool = False
     """Whether a request's list follows the stored template's, rather than replaces it."""
+    shown: bool = True
+    """Whether `describe` and `--dry-run` list it with the template. A secret is never listed."""
 
 
 def _for_command(parse: Callable[[Any], Any], access: Access, **rest: Any) -> Field:
     """A field that the runner is sent. No scheduler sees it, so any warm slot will do."""
+    rest.setdefault("shown", False)
     return Field(parse, access, printable=False, slot_must_match=False, **rest)
 
 
@@ -125,6 +132,7 @@ FIELDS: dict[str, Field] = {
         arguments.trimmed,
         Access.ALLOCATE,
         Flag("--queue", "CLUSTER/QUEUE", "Where to run."),
+        shown=False,
         slot_must_match=False,
     ),
     "account": Field(
@@ -167,16 +175,11 @@ FIELDS: dict[str, Field] = {
         Access.LAUNCH,
         Flag("--image", "TEXT", "The container image, where nodes run in one."),
     ),
-    "command": _for_command(arguments.command, Access.LAUNCH, max_bytes=COMMAND_BYTES),
+    "command": _for_command(arguments.command, Access.LAUNCH, max_bytes=COMMAND_BYTES, shown=True),
     "ready": _for_command(
         arguments.ready_check,
         Access.ALLOCATE,
-        flag=Flag(
-            "--ready",
-            "CHECK",
-            "tcp, http:/path, grpc, self or started. "
-            "Default: tcp if the command holds {port} or {address}, else started.",
-        ),
+        flag=Flag("--ready", "CHECK", READY_HELP),
     ),
     "env": _for_command(
         arguments.text_map,
@@ -210,7 +213,11 @@ FIELDS: dict[str, Field] = {
         appends=True,
     ),
     "count": Field(
-        arguments.whole_number(0), Access.ALLOCATE, restarts=False, slot_must_match=False
+        arguments.whole_number(0),
+        Access.ALLOCATE,
+        restarts=False,
+        slot_must_match=False,
+        shown=False,
     ),
 }
 

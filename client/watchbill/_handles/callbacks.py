@@ -1,26 +1,82 @@
 """`client.events`: calls a program's functions as things happen."""
 
 import asyncio
+import concurrent.futures
 import contextlib
+import inspect
+import queue
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from watchbill import _errors as errors
 from watchbill._convert import arguments
-from watchbill._event_kinds import KINDS, doubt_about
+from watchbill._event_kinds import KINDS, typo_warning
 from watchbill._handles.base import Changes
-from watchbill._handles.callback_worker import Callback, CallbackWorker
-from watchbill._operations import events
+from watchbill._operations import watches
 from watchbill._results import Event
 from watchbill._runtime.background import BackgroundTask, in_background, wait_for
 from watchbill._transport.connection import Connection, log
 from watchbill.v1 import event_pb2
 
+Callback = Callable[[Event], object]
+
+_LONGEST_BACKLOG = 10_000
 _TURN_SECONDS = 0.25
 """How long a callback has to itself. One that takes longer goes on beside the next."""
 _FLUSH_SECONDS = 1.0
 _RETRY_SECONDS = 1.0
+
+
+class CallbackWorker:
+    """A daemon thread, so that a callback that hangs does not keep Python from exiting."""
+
+    def __init__(self, callback: Callback, loop: asyncio.AbstractEventLoop | None) -> None:
+        """What an async callback returns is awaited on `loop`, or else on the worker's own."""
+        self.callback = callback
+        self._loop = loop
+        self._backlog: queue.SimpleQueue[tuple[Event, concurrent.futures.Future[None]] | None]
+        self._backlog = queue.SimpleQueue()
+        self._last: concurrent.futures.Future[None] | None = None
+        self._has_overflowed = False
+        threading.Thread(target=self._run, name="watchbill-callback", daemon=True).start()
+
+    def send(self, event: Event) -> concurrent.futures.Future[None] | None:
+        """Gives the end of the call, unless the callback is still busy with an earlier event."""
+        if self._backlog.qsize() >= _LONGEST_BACKLOG:
+            if not self._has_overflowed:
+                log.warning(
+                    "%r is %d events behind, and misses some", self.callback, _LONGEST_BACKLOG
+                )
+            self._has_overflowed = True
+            return None
+        is_behind = self._last is not None and not self._last.done()
+        self._last = concurrent.futures.Future()
+        self._last.set_running_or_notify_cancel()
+        self._backlog.put((event, self._last))
+        return None if is_behind else self._last
+
+    def close(self) -> None:
+        """It ends once it has worked off its backlog."""
+        self._backlog.put(None)
+
+    def _run(self) -> None:
+        for event, called in iter(self._backlog.get, None):
+            try:
+                if inspect.isawaitable(outcome := self.callback(event)):
+                    self._await(outcome)
+            except BaseException:
+                log.exception("%r failed on the event %s", self.callback, event.kind)
+            called.set_result(None)
+
+    def _await(self, outcome: Awaitable[object]) -> None:
+        async def finish() -> None:
+            await outcome
+
+        if self._loop and not self._loop.is_closed():
+            asyncio.run_coroutine_threadsafe(finish(), self._loop).result()
+        else:
+            asyncio.run(finish())
 
 
 class Dispatcher:
@@ -30,8 +86,8 @@ class Dispatcher:
         self._connection = connection
         self._lock = threading.Lock()
         # Replaced whole, never changed, since the background loop reads it.
-        self._lanes: dict[str, list[CallbackWorker]] = {}
-        self._errand: BackgroundTask[None] | None = None
+        self._workers: dict[str, list[CallbackWorker]] = {}
+        self._watcher: BackgroundTask[None] | None = None
         self._cursor = ""
         self._changes = Changes()
 
@@ -39,42 +95,44 @@ class Dispatcher:
         self, kind: str, callbacks: Sequence[Callback], loop: asyncio.AbstractEventLoop | None
     ) -> None:
         with self._lock:
-            if self._errand is None or self._errand.outcome.done():
+            if self._watcher is None or self._watcher.outcome.done():
                 self._connection.attach(self.close)
-                self._errand = BackgroundTask(self._run(events.mark_now(self._connection)))
+                self._watcher = BackgroundTask(self._run(watches.mark_now(self._connection)))
             for callback in callbacks:
-                # One lane for all its kinds keeps a callback's events in order.
-                known = (lane for lane in self._all_lanes() if lane.callback == callback)
-                lane = next(known, None) or CallbackWorker(callback, loop)
-                self._lanes = self._lanes | {kind: [*self._lanes.get(kind, ()), lane]}
+                # One worker for all its kinds keeps a callback's events in order.
+                known = (worker for worker in self._all_workers() if worker.callback == callback)
+                worker = next(known, None) or CallbackWorker(callback, loop)
+                self._workers = self._workers | {kind: [*self._workers.get(kind, ()), worker]}
 
     def clear(self, kind: str) -> None:
         with self._lock:
-            before = self._all_lanes()
-            self._lanes = {other: lanes for other, lanes in self._lanes.items() if other != kind}
-            for lane in before - self._all_lanes():
-                lane.close()
+            before = self._all_workers()
+            self._workers = {
+                other: workers for other, workers in self._workers.items() if other != kind
+            }
+            for worker in before - self._all_workers():
+                worker.close()
 
     async def flush(self) -> None:
         """Gives the callbacks a moment to hear of all that has happened so far."""
-        if self._lanes:
+        if self._workers:
             with contextlib.suppress(errors.WatchbillError, asyncio.TimeoutError):
                 await in_background(wait_for(_FLUSH_SECONDS, self._catch_up()))
 
     async def close(self) -> None:
         await self.flush()
         self._connection.detach(self.close)
-        if self._errand:
-            self._errand.cancel()
-            await self._errand.ended()
-        for kind in self._lanes:
+        if self._watcher:
+            self._watcher.cancel()
+            await self._watcher.ended()
+        for kind in self._workers:
             self.clear(kind)
 
-    def _all_lanes(self) -> set[CallbackWorker]:
-        return {lane for lanes in self._lanes.values() for lane in lanes}
+    def _all_workers(self) -> set[CallbackWorker]:
+        return {worker for workers in self._workers.values() for worker in workers}
 
     async def _catch_up(self) -> None:
-        goal = await events.newest_cursor(self._connection)
+        goal = await watches.newest_cursor(self._connection)
         await self._changes.until(lambda: self._cursor >= goal)
 
     async def _run(self, start: BackgroundTask[str]) -> None:
@@ -89,11 +147,11 @@ class Dispatcher:
             except errors.WatchbillError as error:
                 log.warning("callbacks get no more events: %s", error)
                 return
-            start = events.mark_now(self._connection)
+            start = watches.mark_now(self._connection)
 
     async def _follow(self, cursor: str) -> None:
         request = event_pb2.WatchEventsRequest(after=cursor)
-        async with contextlib.aclosing(events.pages(self._connection, request)) as pages:
+        async with contextlib.aclosing(watches.event_pages(self._connection, request)) as pages:
             async for page in pages:
                 for event in page:
                     await self._deliver(event)
@@ -101,8 +159,8 @@ class Dispatcher:
                 self._changes.announce()
 
     async def _deliver(self, event: Event) -> None:
-        for lane in self._lanes.get(event.kind, ()):
-            if lane in self._lanes.get(event.kind, ()) and (called := lane.send(event)):
+        for worker in self._workers.get(event.kind, ()):
+            if worker in self._workers.get(event.kind, ()) and (called := worker.send(event)):
                 await asyncio.wait([asyncio.wrap_future(called)], timeout=_TURN_SECONDS)
 
 
@@ -131,7 +189,7 @@ class Events:
                 loop = asyncio.get_running_loop()
         self._dispatcher.add(checked_kind(kind), callbacks, loop)  # type: ignore[arg-type]
         if self._blocking:
-            self._connection.wait_for_precedents()
+            self._connection.wait_for_barriers()
 
     def clear_callbacks_for_event(self, kind: str) -> None:
         """Removes every callback of a kind."""
@@ -142,6 +200,6 @@ def checked_kind(given: object) -> str:
     """Warns the caller's caller of a kind that looks mistyped."""
     kind = arguments.checked("kind", arguments.name, given)
     kind = kind.lower() if kind.lower() in KINDS else kind
-    if doubt := doubt_about(kind):
-        warnings.warn(doubt, stacklevel=3)
+    if warning := typo_warning(kind):
+        warnings.warn(warning, stacklevel=3)
     return kind

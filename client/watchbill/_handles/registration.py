@@ -11,9 +11,11 @@ from watchbill import _errors as errors
 from watchbill._handles.base import Changes, Handle
 from watchbill._results import MemberState
 from watchbill._runtime.background import in_background, stop
+from watchbill._shared.backoff import backoff_delay
 from watchbill._transport.channels import Channel
-from watchbill._transport.connection import Connection, Retries, check_size, log, stream_ended
-from watchbill._transport.grpc_errors import no_answer
+from watchbill._transport.connection import Connection, check_size, log
+from watchbill._transport.grpc_errors import no_answer, stream_ended
+from watchbill._transport.retry import Retries
 from watchbill.v1 import cluster_pb2, member_pb2
 
 _LEAST_ANSWER_SECONDS = 2.0
@@ -83,7 +85,7 @@ class AsyncRegistration(Handle):
         self._is_leaving = False
         self._streams: list[_Stream] = []
         self._changes = Changes()
-        self._keeper: asyncio.Task[None] | None = None
+        self._session: asyncio.Task[None] | None = None
 
     @property
     def address(self) -> str:
@@ -107,17 +109,17 @@ class AsyncRegistration(Handle):
         await in_background(self._until(lambda: False))
 
     async def _open(self) -> None:
-        self._keeper = asyncio.create_task(self._keep())
-        self._keeper.add_done_callback(self._changes.announce)
+        self._session = asyncio.create_task(self._keep_registered())
+        self._session.add_done_callback(self._changes.announce)
         await self._until(lambda: self._stored is not None)
 
     async def _close(self) -> None:
-        if self._keeper:
+        if self._session:
             self._is_leaving = True
             self._changes.announce()
             if self._stored:
-                await asyncio.wait([self._keeper], timeout=_GOODBYE_SECONDS)
-            await stop(self._keeper)
+                await asyncio.wait([self._session], timeout=_GOODBYE_SECONDS)
+            await stop(self._session)
 
     async def _mark(self, state: MemberState) -> None:
         self._require_open()
@@ -134,23 +136,23 @@ class AsyncRegistration(Handle):
 
     async def _until(self, condition: Callable[[], bool], seconds: float | None = None) -> bool:
         """Also ends with the registration, raising its error."""
-        keeper = self._keeper
+        session = self._session
         in_time = await self._changes.until(
-            lambda: not keeper or keeper.done() or condition(), seconds
+            lambda: not session or session.done() or condition(), seconds
         )
-        if keeper and keeper.done() and not keeper.cancelled():
-            keeper.result()
+        if session and session.done() and not session.cancelled():
+            session.result()
         return in_time
 
-    async def _keep(self) -> None:
-        retries = Retries(self._connection, None)
+    async def _keep_registered(self) -> None:
+        retries = self._connection.retries()
         try:
-            while not (self._is_leaving and retries.rounds):
+            while not (self._is_leaving and retries.backoff.failures):
                 try:
-                    await self._attend(await self._attach(retries))
+                    await self._send_heartbeats(await self._attach(retries))
                     return
                 except errors.WatchbillError as error:
-                    await retries.after(self._as_passing(error))
+                    await retries.after(self._as_retryable(error))
         except errors.WatchbillError as error:
             if self._is_leaving:
                 return
@@ -160,7 +162,7 @@ class AsyncRegistration(Handle):
         finally:
             await self._drop(self._streams)
 
-    def _as_passing(self, error: errors.WatchbillError) -> errors.WatchbillError:
+    def _as_retryable(self, error: errors.WatchbillError) -> errors.WatchbillError:
         """Only losing the address or the token ends a registration that has once begun."""
         is_final = isinstance(
             error,
@@ -183,22 +185,23 @@ class AsyncRegistration(Handle):
         stream = _Stream(retries.channel(), join, self._changes)
         self._streams.append(stream)
         # Repeating a join sooner and sooner would swamp a service that is merely busy.
-        seconds = self._answer_seconds * 2 ** min(retries.rounds, 3) if self._stored else math.inf
+        first = self._answer_seconds if self._stored else math.inf
+        seconds = backoff_delay(retries.backoff.failures + 1, first, _LONGEST_ANSWER_SECONDS)
         try:
-            await self._answer(stream, min(seconds, _LONGEST_ANSWER_SECONDS))
+            await self._answer(stream, seconds)
         except errors.WatchbillError as error:
             if error.reason == "SESSION_EXPIRED":
                 self._join.session_id = ""
             raise
         retries.succeeded()
-        retries.patience = math.inf
+        retries.outage_timeout = math.inf
         self._join.session_id = stream.answer.session_id
         self._interval = stream.answer.heartbeat_interval.ToNanoseconds() / 1e9
         self._acknowledge(state)
         await self._drop(self._streams[:-1])
         return stream
 
-    async def _attend(self, stream: _Stream) -> None:
+    async def _send_heartbeats(self, stream: _Stream) -> None:
         """Sends heartbeats and changes of state. Returns after the goodbye."""
         while True:
             await self._changes.until(

@@ -9,6 +9,7 @@ from typing import Any
 from watchbill import _errors as errors
 from watchbill._convert import arguments
 from watchbill._convert.decode import decode
+from watchbill._convert.node_outcomes import has_succeeded, node_failed_error
 from watchbill._handles.base import Changes, Handle
 from watchbill._operations.requests import OnChange, notify, release_request
 from watchbill._operations.watches import updates
@@ -29,7 +30,7 @@ class AsyncHold(Handle):
     ) -> None:
         super().__init__(connection)
         self._request = request
-        self._stream = connection.stream(request, endless=True, patience=None)
+        self._stream = connection.stream(request, endless=True, outage_timeout=None)
         self._holder: asyncio.Task[None] | None = None
 
     async def _open(self) -> None:
@@ -110,9 +111,9 @@ class AsyncWorkers(Handle):
                     await notify(on_change, node)
             seen = nodes
             for node in nodes.values():
-                if node.state.ended and not _has_been_ready(node):
+                if node.state.ended and not _is_ready_or_succeeded(node):
                     raise _ended_error(node)
-            if all(map(_has_been_ready, nodes.values())):
+            if all(map(_is_ready_or_succeeded, nodes.values())):
                 return list(nodes.values())
 
     async def _nodes_other_than(
@@ -165,26 +166,21 @@ class AsyncWorkers(Handle):
             await self._hold.close()
 
 
-def _has_been_ready(node: Node) -> bool:
-    return node.state is NodeState.READY or (
-        node.state is NodeState.FINISHED and node.reason == "exited"
-    )
+def _is_ready_or_succeeded(node: Node) -> bool:
+    return node.state is NodeState.READY or has_succeeded(node)
 
 
 def _ended_error(node: Node) -> errors.WatchbillError:
-    message = f"node {node.id} {node.state} ({node.reason}): {node.message}"
-    if node.log_tail:
-        message += f"\nThe end of its output:\n{node.log_tail.rstrip()}"
+    error = node_failed_error(f"node {node.id}", node)
     if node.reason == "timeout":
-        return errors.TimedOutError(message, reason="REQUEST_TIMED_OUT", node_id=node.id)
-    reason = "NODE_FAILED" if node.state is NodeState.FAILED else "NODE_RELEASED"
-    error = errors.NodeFailedError(message, reason=reason, node_id=node.id)
-    error.node = node
+        return errors.TimedOutError(str(error), reason="REQUEST_TIMED_OUT", node_id=node.id)
     return error
 
 
 def _not_ready_error(nodes: Sequence[Node], seconds: float) -> errors.TimedOutError:
-    waiting = Counter(node.message or node.state for node in nodes if not _has_been_ready(node))
+    waiting = Counter(
+        node.message or node.state for node in nodes if not _is_ready_or_succeeded(node)
+    )
     causes = "; ".join(f"{count}: {cause}" for cause, count in waiting.most_common(3))
     return errors.TimedOutError(
         f"{waiting.total()} of {len(nodes)} workers are not ready after "

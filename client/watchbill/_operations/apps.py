@@ -17,7 +17,7 @@ from watchbill._shared.values import format_duration
 from watchbill._transport.connection import Connection
 from watchbill.v1 import app_pb2, cluster_pb2
 
-_LAST_LOOK_SECONDS = 5.0
+_LAST_GET_SECONDS = 5.0
 
 
 def message(name: str, supervisor: object, workers: object) -> app_pb2.App:
@@ -59,7 +59,7 @@ async def wait(
             raise
         causes = "the service does not answer"
         with contextlib.suppress(errors.WatchbillError, asyncio.TimeoutError):
-            statuses = (await wait_for(_LAST_LOOK_SECONDS, get(connection, app))).statuses
+            statuses = (await wait_for(_LAST_GET_SECONDS, get(connection, app))).statuses
             causes = "; ".join(map(summary, statuses))
         raise errors.TimedOutError(
             f"the app {app} is not up after {format_duration(seconds)} ({causes}), and goes on "

@@ -11,10 +11,11 @@ from watchbill._operations.requests import ChangeReporter, OnChange
 from watchbill._results import CommandOutput, NodeSet
 from watchbill._runtime.background import wait_for
 from watchbill._shared.values import format_duration
-from watchbill._transport.connection import Connection, add_to_message
+from watchbill._transport.connection import Connection
+from watchbill._transport.grpc_errors import add_to_message
 from watchbill.v1 import cluster_pb2, node_set_pb2
 
-_LAST_LOOK_SECONDS = 5.0
+_LAST_GET_SECONDS = 5.0
 
 
 async def get(connection: Connection, app: str, set_id: str) -> NodeSet:
@@ -39,7 +40,7 @@ async def wait(
         if seconds is None or isinstance(error, errors.WatchbillError):
             raise
         with contextlib.suppress(errors.WatchbillError, asyncio.TimeoutError):
-            known = await wait_for(_LAST_LOOK_SECONDS, get(connection, known.app, known.id))
+            known = await wait_for(_LAST_GET_SECONDS, get(connection, known.app, known.id))
         goal = "complete" if request.until_complete else "ready"
         raise errors.TimedOutError(
             f"the set {known.id} is not {goal} after {format_duration(seconds)} "

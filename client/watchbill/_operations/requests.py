@@ -12,7 +12,8 @@ from watchbill._convert.decode import decode
 from watchbill._operations.watches import updates
 from watchbill._results import Node, NodeUpdate
 from watchbill._runtime.background import shielded, stop, wait_for
-from watchbill._transport.connection import Connection, add_to_message, without_hiding
+from watchbill._transport.connection import Connection, without_hiding
+from watchbill._transport.grpc_errors import add_to_message
 from watchbill.v1 import cluster_pb2
 
 OnChange = Callable[[Node], object]
@@ -36,11 +37,11 @@ async def ready_node(
     request: Any,
     watch: cluster_pb2.WatchNodesRequest,
     on_change: OnChange | None,
-    patience: float = math.inf,
+    outage_timeout: float = math.inf,
 ) -> Node:
     """Makes a call that returns once its node is ready, and reports the node's progress."""
     progress = ChangeReporter(connection, watch, on_change)
-    node = decode(Node, (await progress.during(request, patience)).node)
+    node = decode(Node, (await progress.during(request, outage_timeout)).node)
     await progress.report(node)
     return node
 
@@ -64,9 +65,11 @@ class ChangeReporter:
             self._last[node.id] = node
             await notify(self._on_change, node)
 
-    async def during(self, request: Any, patience: float = math.inf) -> Any:
+    async def during(self, request: Any, outage_timeout: float = math.inf) -> Any:
         """Makes a call that waits for the nodes, and returns its response."""
-        call = asyncio.ensure_future(self._connection.call(request, slow=True, patience=patience))
+        call = asyncio.ensure_future(
+            self._connection.call(request, slow=True, outage_timeout=outage_timeout)
+        )
         try:
             if self._on_change:
                 follower = asyncio.ensure_future(self._follow())

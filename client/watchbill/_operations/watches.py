@@ -7,9 +7,10 @@ from contextlib import aclosing
 from typing import Any, TypeVar
 
 from watchbill._convert.decode import decode
-from watchbill._results import LogChunk, MemberUpdate, NodeUpdate, Supervisors
+from watchbill._results import Event, LogChunk, MemberUpdate, NodeUpdate, Supervisors
+from watchbill._runtime.background import BackgroundTask
 from watchbill._transport.connection import Connection, Reconnected
-from watchbill.v1 import cluster_pb2
+from watchbill.v1 import cluster_pb2, event_pb2
 
 UpdateT = TypeVar("UpdateT", MemberUpdate, NodeUpdate)
 
@@ -28,9 +29,12 @@ async def supervisor_lists(
                 current = dataclasses.replace(last, stale=True)
             else:
                 continue
-            is_news = not last or (last.addresses, last.stale) != (current.addresses, current.stale)
+            has_changed = not last or (last.addresses, last.stale) != (
+                current.addresses,
+                current.stale,
+            )
             last = current
-            if is_news:
+            if has_changed:
                 yield current
 
 
@@ -68,11 +72,48 @@ async def log_chunks(
     connection: Connection, request: cluster_pb2.StreamLogsRequest
 ) -> AsyncGenerator[LogChunk, None]:
     request.node = await node_id(connection, request.app, request.node)
-    patience = math.inf if request.follow else None
-    stream = connection.stream(request, endless=False, patience=patience)
+    outage_timeout = math.inf if request.follow else None
+    stream = connection.stream(request, endless=False, outage_timeout=outage_timeout)
     async with aclosing(stream) as responses:
         async for response in responses:
             if not isinstance(response, Reconnected):
                 request.offset = response.offset + len(response.data)
                 if response.data:
                     yield decode(LogChunk, response)
+
+
+async def newest_cursor(connection: Connection) -> str:
+    request = event_pb2.WatchEventsRequest(from_now=True, no_follow=True)
+    async for _ in event_pages(connection, request):
+        pass
+    return request.after
+
+
+def mark_now(connection: Connection) -> BackgroundTask[str]:
+    """Asks for the newest cursor at once, so that whatever this client does next comes after it."""
+    return connection.before_later_calls(newest_cursor(connection))
+
+
+async def event_pages(
+    connection: Connection, request: event_pb2.WatchEventsRequest
+) -> AsyncGenerator[list[Event], None]:
+    """`request.after` is the end of the page that was yielded last."""
+    follow = not request.no_follow
+    stream = connection.stream(request, endless=follow, outage_timeout=math.inf if follow else None)
+    async with aclosing(stream) as responses:
+        async for response in responses:
+            if not isinstance(response, Reconnected):
+                request.after, request.from_now = response.cursor, False
+                yield [decode(Event, event) for event in response.events]
+
+
+async def events(
+    connection: Connection, request: event_pb2.WatchEventsRequest, start: BackgroundTask[str] | None
+) -> AsyncGenerator[Event, None]:
+    if start:
+        await start.ended()
+        request.after = start.outcome.result()
+    async with aclosing(event_pages(connection, request)) as stream:
+        async for page in stream:
+            for event in page:
+                yield event

@@ -50,7 +50,7 @@ class BackgroundTask(Generic[T]):
         self._loop.call_soon_threadsafe(lambda: self._task.cancel())
 
     async def ended(self) -> None:
-        """Waits on any loop. Cancelling the wait leaves the errand running."""
+        """Waits on any loop. Cancelling the wait leaves the task running."""
         loop, event = asyncio.get_running_loop(), asyncio.Event()
 
         def wake(_: object) -> None:
@@ -82,21 +82,21 @@ async def in_background(work: Coroutine[Any, Any, T]) -> T:
     """Awaits `work` there. Cancellation reaches it, and waits for its clean-up."""
     if threading.current_thread() is _thread and os.getpid() == _pid:
         return await work
-    errand = BackgroundTask(work)
+    task = BackgroundTask(work)
     try:
-        await errand.ended()
+        await task.ended()
     except asyncio.CancelledError:
-        errand.cancel()
-        await errand.ended()
+        task.cancel()
+        await task.ended()
         raise
-    return errand.outcome.result()
+    return task.outcome.result()
 
 
 async def shielded(work: Coroutine[Any, Any, T]) -> T:
     """Awaits `work` there. It goes on even if the caller is cancelled."""
-    errand = BackgroundTask(work)
-    await errand.ended()
-    return errand.outcome.result()
+    task = BackgroundTask(work)
+    await task.ended()
+    return task.outcome.result()
 
 
 async def from_background(items: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:

@@ -38,16 +38,16 @@ def block_on(function: Callable[..., Coroutine[Any, Any, T]], /, *args: Any, **k
     on_change: Any = kwargs.get("on_change")
     if on_change is not None:
         kwargs["on_change"] = post
-    errand = BackgroundTask(function(*args, **kwargs))
+    task = BackgroundTask(function(*args, **kwargs))
     try:
-        errand.outcome.add_done_callback(lambda _: inbox.put(None))
+        task.outcome.add_done_callback(lambda _: inbox.put(None))
         while delivery := inbox.get():
             delivery()
     except BaseException:
-        errand.cancel()
-        errand.outcome.exception()
+        task.cancel()
+        task.outcome.exception()
         raise
-    return errand.outcome.result()
+    return task.outcome.result()
 
 
 class Stream(Iterator[T]):

@@ -30,7 +30,7 @@ class Address(NamedTuple):
 
 
 def parse_address(text: str, *, allow_any_port: bool = False) -> Address:
-    """Raises ValueError with the cure. `allow_any_port` admits port 0, for listening."""
+    """Raises ValueError with the hint. `allow_any_port` admits port 0, for listening."""
     match = _ADDRESS.fullmatch(text.strip())
     if match is None:
         raise ValueError(

@@ -45,7 +45,7 @@ def default_ready_check(command: Sequence[str]) -> str:
 
 
 def parse_ready_check(text: str) -> str:
-    """Returns the check in its one spelling. Raises ValueError with the cure."""
+    """Returns the check in its one spelling. Raises ValueError with the hint."""
     kind, colon, path = (part.strip() for part in text.partition(":"))
     kind = kind.lower()
     if kind in ("tcp", "grpc", "self", "started") and not colon:

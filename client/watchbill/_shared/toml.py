@@ -1,4 +1,4 @@
-"""Reads a TOML file into a pydantic model, with errors that name the key and the cure."""
+"""Reads a TOML file into a pydantic model, with errors that name the key and the hint."""
 
 import unicodedata
 from pathlib import Path
@@ -49,7 +49,7 @@ TableT = TypeVar("TableT", bound=Table)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Raises ValueError with the cause and the cure. The caller adds the file's name."""
+    """Raises ValueError with the cause and the hint. The caller adds the file's name."""
     try:
         with path.open("rb") as file:
             content = file.read(_LARGEST_FILE + 1)
@@ -61,10 +61,10 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text; save it as UTF-8") from None
     except tomli.TOMLDecodeError as error:
-        raise ValueError(f"it is not valid TOML: {error}; {_cure(error)}") from None
+        raise ValueError(f"it is not valid TOML: {error}; {_hint(error)}") from None
 
 
-def _cure(error: tomli.TOMLDecodeError) -> str:
+def _hint(error: tomli.TOMLDecodeError) -> str:
     # Text pasted from a page brings spaces and quotes that look like the plain ones.
     character = error.doc[error.pos : error.pos + 1]
     if character.isascii():

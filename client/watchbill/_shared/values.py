@@ -1,6 +1,6 @@
 """Names, sizes and durations as people type them.
 
-Each parser raises ValueError with the value and the cure. Its caller adds the field's name.
+Each parser raises ValueError with the value and the hint. Its caller adds the field's name.
 """
 
 import difflib
@@ -86,7 +86,7 @@ def format_duration(seconds: float) -> str:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The cure for an unknown word, as a clause: the nearest choice, or else some of them."""
+    """The hint for an unknown word, as a clause: the nearest choice, or else some of them."""
     known = sorted(choices)
     if nearest := difflib.get_close_matches(word, known, n=1):
         return f"did you mean {nearest[0]!r}?"

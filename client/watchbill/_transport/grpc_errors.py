@@ -54,10 +54,9 @@ def translate(
     if code == "UNKNOWN" and details.startswith("Unexpected"):
         return errors.InternalError(f"the service at {server} failed: {details}; see its log")
     if code in ("UNAVAILABLE", "CANCELLED", "DEADLINE_EXCEEDED", "INTERNAL", "UNKNOWN"):
-        fault = _transport_fault(details, server, settings)
-        return (
-            _naming_host(fault, server, settings.host) if server in settings.servers[:1] else fault
-        )
+        is_late = code == "DEADLINE_EXCEEDED"
+        fault = no_answer(server) if is_late else _transport_fault(details, server, settings)
+        return _naming_host(fault, server, settings.host if server in settings.servers[:1] else "")
     return _BY_CODE.get(code, errors.WatchbillError)(
         f"the server at {server} refused the call: {details}; check that it is watchbill"
     )
@@ -68,6 +67,16 @@ def no_answer(server: Address) -> errors.UnavailableError:
         f"the service at {server} does not answer; check that it is running, and that no "
         "firewall is in the way",
         reason="NO_ANSWER",
+    )
+
+
+def add_to_message(error: errors.WatchbillError, sentence: str) -> None:
+    error.args = (f"{str(error).rstrip('.')}. {sentence}",)
+
+
+def stream_ended() -> errors.UnavailableError:
+    return errors.UnavailableError(
+        "the service ended the stream; check that it is running", reason="CONNECTION_LOST"
     )
 
 
@@ -89,52 +98,56 @@ def _naming_host(fault: errors.WatchbillError, server: Address, host: str) -> er
 
 
 def _transport_fault(details: str, server: Address, settings: Settings) -> errors.WatchbillError:
-    """gRPC tells these causes apart only in its prose."""
+    """Names the cause of a failed connection, which gRPC gives only in the text of UNAVAILABLE.
 
-    def says(pattern: str) -> bool:
+    Every result is retried. The text changes only the timing: a ConfigurationError does not wait
+    for a service to start, and NO_ANSWER counts a broken stream as a failed attempt.
+    """
+
+    def matches(pattern: str) -> bool:
         return re.search(pattern, details, re.IGNORECASE) is not None
 
-    if says("CERTIFICATE_VERIFY_FAILED"):
+    if matches("CERTIFICATE_VERIFY_FAILED"):
         trusted = f"the CA in {settings.ca_path}" if settings.ca else "a public CA"
         return errors.ConfigurationError(
             f"the certificate of {server} is not signed by {trusted}, or has expired; "
             "set WATCHBILL_CA to the path of that service's CA certificate",
             reason="CERTIFICATE_UNTRUSTED",
         )
-    if says("hostname verification|not in peer certificate"):
+    if matches("hostname verification|not in peer certificate"):
         return errors.ConfigurationError(
             f"the certificate of {server} is not for the name {server.host}; use the address "
             "that the service advertises, or restart it with --advertise",
             reason="CERTIFICATE_UNTRUSTED",
         )
-    if says("WRONG_VERSION_NUMBER"):
+    if matches("WRONG_VERSION_NUMBER"):
         return errors.ConfigurationError(
             f"the server at {server} does not speak TLS; check the address, or set "
             "WATCHBILL_INSECURE=1 if it was started with --insecure",
             reason="TLS_MISMATCH",
         )
-    if says("connection refused"):
+    if matches("connection refused"):
         return errors.UnavailableError(
             f"no service is running at {server}; start one with `watchbill serve`, or set "
             "WATCHBILL_SERVER to where it runs",
             reason="NOT_RUNNING",
         )
-    if says("resolv|DNS|lookup failed"):
+    if matches("resolv|DNS|lookup failed"):
         return errors.UnavailableError(
             f"the host name {server.host!r} cannot be resolved; check the service's address",
             reason="UNKNOWN_HOST",
         )
-    if says("timeout|timed out|deadline|unreachable|no route|endpoint closing"):
+    if matches("timeout|timed out|deadline|unreachable|no route|endpoint closing"):
         return no_answer(server)
-    if says("failed to connect"):
-        cure = (
+    if matches("failed to connect"):
+        hint = (
             "if it uses TLS, unset WATCHBILL_INSECURE and set WATCHBILL_CA"
             if settings.insecure
             else "if it runs without TLS, set WATCHBILL_INSECURE=1"
         )
         return errors.UnavailableError(
             f"the server at {server} hung up before the call; check that it is watchbill, "
-            f"and {cure}",
+            f"and {hint}",
             reason="HANDSHAKE_FAILED",
         )
     return errors.UnavailableError(

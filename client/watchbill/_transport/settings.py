@@ -95,8 +95,8 @@ def load_settings(choices: Choices) -> Settings:
             ca_path = saved.ca_path
         # The saved token goes only to the service that issued it: one at a saved address, or one
         # that the saved CA vouches for. It is never sent less safely than the file says.
-        is_vouched_for = not insecure and _is_same_file(ca_path, saved.ca_path)
-        if token is None and (is_vouched_for or (is_saved_service and insecure <= saved.insecure)):
+        has_saved_ca = not insecure and _is_same_file(ca_path, saved.ca_path)
+        if token is None and (has_saved_ca or (is_saved_service and insecure <= saved.insecure)):
             token = saved.token
     ca = _read_ca(ca_path) if ca_path and not insecure else None
     return Settings(servers, token or "", ca, ca_path, insecure, host)

@@ -50,8 +50,8 @@ class SuggestingGroup(click.Group):
             return super().resolve_command(ctx, args)
         from watchbill._shared.values import suggest
 
-        cure = suggest(name.lower(), self.list_commands(ctx))
-        raise click.UsageError(f"no such command {name!r}; {cure}", ctx)
+        hint = suggest(name.lower(), self.list_commands(ctx))
+        raise click.UsageError(f"no such command {name!r}; {hint}", ctx)
 
 
 class LazyGroup(SuggestingGroup):

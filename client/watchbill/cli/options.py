@@ -9,6 +9,7 @@ import click
 
 from watchbill._client import Client
 from watchbill._convert import arguments
+from watchbill._convert.template_fields import READY_HELP
 from watchbill._errors import WatchbillError
 from watchbill._results import Node
 from watchbill._shared import values
@@ -20,12 +21,12 @@ _COMPLETION_SECONDS = 2.0
 # Commands say in their own words whatever the client would log.
 logging.getLogger("watchbill").addHandler(logging.NullHandler())
 
-READ_PATIENCE = 2
+READ_OUTAGE_TIMEOUT = 2
 """Seconds for which a mere look is repeated. Whoever asks would rather hear of an outage."""
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
-    """A value read by a function that raises ValueError with the cure."""
+    """A value read by a function that raises ValueError with the hint."""
 
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name, self._parse = name, parse
@@ -139,8 +140,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 ready_option = click.option(
     "--ready",
     type=Parsed("check", parse_ready_check),
-    help="tcp, http:/path, grpc, self or started. "
-    "Default: tcp if the command holds {port} or {address}, else started.",
+    help=READY_HELP,
 )
 server_option = click.option(
     "--server",

@@ -19,8 +19,8 @@ def template_options(command: CommandT) -> CommandT:
     for name, field in reversed(FIELDS.items()):
         if flag := field.flag:
             settings = _settings(name, flag, types[name])
-            said = flag.help + " May be repeated." * ("multiple" in settings)
-            command = click.option(flag.name, name, help=said, **settings)(command)
+            text = flag.help + " May be repeated." * ("multiple" in settings)
+            command = click.option(flag.name, name, help=text, **settings)(command)
     return command
 
 

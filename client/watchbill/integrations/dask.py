@@ -7,6 +7,7 @@ import atexit
 import itertools
 import math
 import os
+import time
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -25,9 +26,10 @@ from watchbill._convert import arguments
 from watchbill._convert.arguments import PathText, Seconds, checked, optional
 from watchbill._errors import ClosedError, InvalidArgumentError, WatchbillError
 from watchbill._results import Feasibility, NodeState
+from watchbill._shared.backoff import Backoff
 from watchbill._shared.values import parse_memory
 from watchbill._transport.connection import log
-from watchbill.integrations._dask.adaptive import AdaptiveByJob, Backoff
+from watchbill.integrations._dask.adaptive import AdaptiveByJob
 from watchbill.integrations._dask.command import worker_command
 from watchbill.integrations._dask.jobs import Job, Jobs
 from watchbill.integrations._dask.scheduler import cancel_waiting_tasks, where_to_listen
@@ -104,7 +106,8 @@ class WatchbillCluster(SpecCluster):  # type: ignore[misc]
         )
         self._jobs = Jobs(self._client, self._on_end, self._retire)
         self._numbers = itertools.count()
-        self._backoff = Backoff()
+        self._backoff = Backoff(first=1, longest=60)
+        self._paused_until = -math.inf
         self._failure: WatchbillError | None = None
         """Why a worker last failed to start, since the cluster was last scaled."""
         self._failed: deque[Job] = deque(maxlen=_FAILURES_WITH_LOGS)
@@ -181,7 +184,7 @@ class WatchbillCluster(SpecCluster):  # type: ignore[misc]
             minimum=math.ceil(minimum / each) if minimum_jobs is None else minimum_jobs,
             maximum=most if maximum_jobs is None else maximum_jobs,
             command=self._command,
-            backoff=self._backoff,
+            is_paused=lambda: time.monotonic() < self._paused_until,
             **options,
         )
 
@@ -200,7 +203,9 @@ class WatchbillCluster(SpecCluster):  # type: ignore[misc]
             if not (options.get("host") or options.get("interface")):
                 options |= await where_to_listen(self._client)
             await self._jobs.open()
-            self.periodic_callbacks["no-workers"] = PeriodicCallback(self._end_hopeless_waits, 500)
+            self.periodic_callbacks["no-workers"] = PeriodicCallback(
+                self._cancel_unrunnable_tasks, 500
+            )
             await super()._start()
         except BaseException:
             await self._close()
@@ -250,6 +255,7 @@ class WatchbillCluster(SpecCluster):  # type: ignore[misc]
             if job and not job.has_joined:
                 job.has_joined = True
                 self._backoff.reset()
+                self._paused_until = -math.inf
         super()._update_worker_status(op, msg)
 
     def _new_worker_name(self, _: int) -> str:
@@ -296,8 +302,11 @@ class WatchbillCluster(SpecCluster):  # type: ignore[misc]
             log.error("a worker did not start: %s", error)
             self._failed.append(job)
             self._failure = error
-            self._backoff.fail()
-            if self._backoff.rounds >= _ADAPTIVE_ROUNDS:
+            # Workers that fail during a pause count as one failure, and extend the pause.
+            if time.monotonic() >= self._paused_until:
+                self._backoff.fail()
+            self._paused_until = time.monotonic() + self._backoff.delay
+            if self._backoff.failures >= _ADAPTIVE_ROUNDS:
                 self._cancel_tasks_if_no_worker_is_left()
         elif job.node and job.node.state is NodeState.FAILED and job.node.reason != "cancelled":
             log.warning("replacing a worker: %s", error)
@@ -305,7 +314,7 @@ class WatchbillCluster(SpecCluster):  # type: ignore[misc]
             self.worker_spec.update(self.new_worker_spec())
         self.loop.add_callback(self._correct_state)
 
-    def _end_hopeless_waits(self) -> None:
+    def _cancel_unrunnable_tasks(self) -> None:
         """An adaptive cluster tries again for new tasks. Any other would leave them waiting."""
         if not (self._adaptive and self._adaptive.periodic_callback):
             self._cancel_tasks_if_no_worker_is_left()
@@ -327,7 +336,7 @@ class WatchbillCluster(SpecCluster):  # type: ignore[misc]
 class _StillWaitingError(_StartTimeoutError):  # type: ignore[misc]
     def __init__(self, available: int, expected: int, timeout: float, causes: str = "") -> None:
         super().__init__(available, expected, timeout)
-        self._words = f"Only {available}/{expected} workers arrived after {timeout} s ({causes})"
+        self._message = f"Only {available}/{expected} workers arrived after {timeout} s ({causes})"
 
     def __str__(self) -> str:
-        return self._words
+        return self._message

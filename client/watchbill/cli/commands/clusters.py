@@ -29,8 +29,7 @@ def clusters(as_json: bool, server: str | None) -> None:
     with Client(server) as client:
         found = client.list_clusters()
     if as_json:
-        for cluster in found:
-            show_json(cluster)
+        show_json(*found)
         return
     show_table(
         ["QUEUE", "DRIVER", "NODES", "CPU", "MEMORY", "GPUS", "PENDING", "WARM", "MOST FOR A NODE"],
@@ -55,8 +54,7 @@ def hosts(cluster: str, as_json: bool, server: str | None) -> None:
     with Client(server) as client:
         found = client.list_hosts(cluster)
     if as_json:
-        for host in found:
-            show_json(host)
+        show_json(*found)
     elif found:
         show_table(
             ["HOST", "STATE", "FREE CPU", "FREE MEMORY", "FREE GPUS", "QUEUES"],

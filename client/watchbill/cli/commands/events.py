@@ -38,8 +38,8 @@ def events(
       watchbill events demo
       watchbill events --follow --kind node_failed --json
     """
-    with Client(server, outage_timeout=options.READ_PATIENCE) as client:
-        with warnings.catch_warnings(record=True) as doubts:
+    with Client(server, outage_timeout=options.READ_OUTAGE_TIMEOUT) as client:
+        with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             stream = client.watch_events(
                 app,
@@ -48,8 +48,8 @@ def events(
                 from_now=from_now,
                 follow=follow or from_now,
             )
-        for doubt in doubts:
-            remark(f"Warning: {doubt.message}")
+        for warning in caught:
+            remark(f"Warning: {warning.message}")
         found = False
         for event in stream:
             found = True

@@ -37,8 +37,7 @@ def jobs(ctx: click.Context, unrecorded: bool, as_json: bool, server: str | None
             remark("Other installations' jobs are not listed, since a replica is too old for that.")
             found = client.list_jobs(unrecorded=unrecorded)
     if as_json:
-        for job in found:
-            show_json(job)
+        show_json(*found)
     elif found:
         headings = ["ID", "QUEUE", "JOB_ID", "STATE", "AGE", "NODES"]
         show_table(headings, [_row(job) for job in found], dispensable="QUEUE")

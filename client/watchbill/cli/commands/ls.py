@@ -23,7 +23,7 @@ def ls(app: str | None, include_ended: bool, as_json: bool, server: str | None) 
       watchbill ls
       watchbill ls demo --all --json
     """
-    with Client(server, outage_timeout=options.READ_PATIENCE) as client:
+    with Client(server, outage_timeout=options.READ_OUTAGE_TIMEOUT) as client:
         nodes = client.list_nodes(app, include_ended=include_ended)
         app = app or client.app
     show_nodes(nodes, as_json=as_json)
@@ -51,7 +51,7 @@ def describe(name: str, app: str | None, as_json: bool, server: str | None) -> N
       watchbill describe NODE_ID
       watchbill describe 127.0.0.1:20417 --app demo
     """
-    with Client(server, outage_timeout=options.READ_PATIENCE) as client:
+    with Client(server, outage_timeout=options.READ_OUTAGE_TIMEOUT) as client:
         if not options.is_set_id(name):
             (show_json if as_json else show_node_in_full)(options.find_node(client, app, name))
             return

@@ -7,12 +7,13 @@ from typing import Any
 import click
 
 from watchbill._client import Client
+from watchbill._convert.node_outcomes import has_succeeded
 from watchbill._errors import WatchbillError
 from watchbill._results import Feasibility, Node, NodeState
 from watchbill.cli import options
 from watchbill.cli.exits import Misuse, interrupt_on_sigterm
 from watchbill.cli.output.dry_run import fitted_values, show_check
-from watchbill.cli.output.nodes import at_fault, explain_endings, show_nodes
+from watchbill.cli.output.nodes import explain_endings, root_cause_ranks, show_nodes
 from watchbill.cli.output.progress import Progress
 from watchbill.cli.output.text import counted, remark, show
 from watchbill.cli.template_options import template_options
@@ -121,8 +122,8 @@ def _settings(flags: dict[str, Any], together: bool) -> dict[str, Any]:
 def _explain_failed_set(client: Client, set_id: str, nodes: list[Node]) -> list[Node]:
     """The service frees the other ranks by itself."""
     nodes = until_ended(client, nodes, f"Stopping the ranks of {set_id}")
-    culprits = at_fault(client.get_node_set(set_id), nodes)
-    remark(f"Error: {explain_endings(culprits or [n for n in nodes if _has_failed(n)])}")
+    ranks = root_cause_ranks(client.get_node_set(set_id), nodes)
+    remark(f"Error: {explain_endings(ranks or [n for n in nodes if _has_failed(n)])}")
     remark(f"The set {set_id} was freed; no rank is left running.")
     return nodes
 
@@ -159,8 +160,7 @@ def _wait(client: Client, nodes: list[Node], timeout: float | None) -> list[Node
 
 
 def _has_failed(node: Node) -> bool:
-    """A command that exits 0 by itself has done what was asked, however soon."""
-    return node.state.ended and not (node.state is NodeState.FINISHED and node.reason == "exited")
+    return node.state.ended and not has_succeeded(node)
 
 
 def _release(client: Client, app: str, request_id: str) -> list[Node]:

@@ -26,7 +26,7 @@ def supervisors(
       watchbill supervisors demo
       watchbill supervisors demo --watch --json
     """
-    with Client(server, outage_timeout=options.READ_PATIENCE) as client:
+    with Client(server, outage_timeout=options.READ_OUTAGE_TIMEOUT) as client:
         if watch:
             with client.watch_supervisors(app, include_starting=include_starting) as lists:
                 for current in lists:

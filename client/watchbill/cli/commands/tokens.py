@@ -74,8 +74,7 @@ def list_tokens(as_json: bool, server: str | None) -> None:
     with Client(server) as client:
         tokens = client.list_tokens()
     if as_json:
-        for each in tokens:
-            show_json(each)
+        show_json(*tokens)
         return
     show_table(
         ["NAME", "SCOPE", "APP", "CREATED", "EXPIRES"],

@@ -3,7 +3,7 @@
 import shlex
 
 from watchbill._results import RequestCheck
-from watchbill.cli.output.nodes import template_fields
+from watchbill.cli.output.nodes import template_summary
 from watchbill.cli.output.text import remark, show, show_fields, show_json
 
 
@@ -16,7 +16,7 @@ def show_check(check: RequestCheck, *, as_json: bool) -> None:
             "feasibility": check.feasibility,
             "message": check.message,
             "queue": check.template.queue,
-            **template_fields(check.template),
+            **template_summary(check.template),
             "submit command": shlex.join(check.submit_command),
         }
     )

@@ -2,10 +2,13 @@
 
 import shlex
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
 
+from watchbill._convert.template_fields import FIELDS, Access
 from watchbill._results import Node, NodeSet, NodeState, Template
-from watchbill._shared.values import format_duration, format_memory
+from watchbill._shared.values import format_duration, format_memory, parse_memory
 from watchbill.cli.output.text import (
     format_age,
     format_time,
@@ -16,12 +19,12 @@ from watchbill.cli.output.text import (
 )
 
 _ENDINGS_IN_FULL = 3
+_SHOWN_FIRST = ("command", "cpu", "memory_bytes", "gpus", "walltime", "image")
 
 
 def show_nodes(nodes: Sequence[Node], *, as_json: bool) -> None:
     if as_json:
-        for node in nodes:
-            show_json(node)
+        show_json(*nodes)
     elif nodes:
         has_sets = any(node.node_set for node in nodes)
         rows = [_row(node, has_sets) for node in nodes]
@@ -92,7 +95,7 @@ def show_set_in_full(node_set: NodeSet, nodes: Sequence[Node]) -> None:
             "hosts": ", ".join(node_set.hosts),
             "queue": node_set.queue,
             "job id": node_set.job_id,
-            **template_fields(node_set.template),
+            **template_summary(node_set.template),
             "request id": node_set.request_id,
             "created": format_time(node_set.created_at),
         }
@@ -104,29 +107,37 @@ def show_set_in_full(node_set: NodeSet, nodes: Sequence[Node]) -> None:
         ["RANK", "ID", "STATE", "HOST", "ADDRESS", "DETAIL"],
         [[n.rank, n.id, n.state, n.host, n.address, detail(n)] for n in nodes],
     )
-    for node in at_fault(node_set, nodes)[:1]:
+    for node in root_cause_ranks(node_set, nodes)[:1]:
         if node.log_tail.strip():
             show(_log_tail(node))
 
 
-def template_fields(template: Template) -> dict[str, object]:
-    """Without its variables, which may be secrets."""
+def template_summary(template: Template) -> dict[str, object]:
+    """Returns the text of the template's shown fields by label, and None for unset ones."""
     return {
-        "command": shlex.join(template.command),
-        "cpu": template.cpu and f"{template.cpu:g}",
-        "memory": template.memory_bytes and format_memory(template.memory_bytes),
-        "gpus": template.gpus or None,
-        "walltime": template.walltime and format_duration(template.walltime.total_seconds()),
-        "image": template.image,
-        "account": template.account,
-        "qos": template.qos,
-        "preferred hosts": ", ".join(template.preferred_hosts),
-        "preemptible": "yes" if template.preemptible else None,
-        "resources": ", ".join(f"{key}={value}" for key, value in template.resources.items()),
+        (field.key or name).replace("_", " "): _format_field(name, getattr(template, name))
+        for name in (*_SHOWN_FIRST, *FIELDS)
+        if (field := FIELDS[name]).shown and field.access is not Access.SECRET
     }
 
 
-def at_fault(node_set: NodeSet, nodes: Sequence[Node]) -> list[Node]:
+def _format_field(name: str, value: Any) -> str | None:
+    if not value:
+        return None
+    if name == "command":
+        return shlex.join(value)
+    if FIELDS[name].parse is parse_memory:
+        return format_memory(value)
+    if isinstance(value, timedelta):
+        return format_duration(value.total_seconds())
+    if isinstance(value, Mapping):
+        value = [f"{key}={item}" for key, item in value.items()]
+    if isinstance(value, list | tuple):
+        return ", ".join(value)
+    return "yes" if value is True else f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def root_cause_ranks(node_set: NodeSet, nodes: Sequence[Node]) -> list[Node]:
     """The ranks that failed as the set did, rather than because it did. Its own pick is first."""
     failed = [n for n in nodes if n.state is NodeState.FAILED and n.reason == node_set.reason]
     return sorted(failed, key=lambda node: node.message not in node_set.message)
@@ -135,8 +146,8 @@ def at_fault(node_set: NodeSet, nodes: Sequence[Node]) -> list[Node]:
 def detail(node: Node) -> str:
     """What a node waits for, or why it ended."""
     if node.state.ended:
-        is_telling = node.exit_code is not None and node.reason != "released"
-        return f"{node.reason} ({node.exit_code})" if is_telling else node.reason
+        shows_code = node.exit_code is not None and node.reason != "released"
+        return f"{node.reason} ({node.exit_code})" if shows_code else node.reason
     text = node.message or node.reason
     if node.scheduler_reason and node.scheduler_reason not in text:
         return f"{text} ({node.scheduler_reason})".lstrip()

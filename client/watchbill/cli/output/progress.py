@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rich.live import Live
 
 _LIVE_NODES = 8
-_AWAY = "The service is out of reach, or out of touch with its store; waiting for it to return."
+_OUTAGE = "The service is out of reach, or out of touch with its store; waiting for it to return."
 
 
 class Progress:
@@ -21,7 +21,7 @@ class Progress:
         self._live: Live | None = None
         self._lines: dict[str, str] = {}
         self._warnings: set[str] = set()
-        self._is_away = False
+        self._is_outage = False
 
     def __enter__(self) -> "Progress":
         if sys.stderr.isatty():
@@ -50,7 +50,7 @@ class Progress:
         if self._live:
             self._draw(self._live, waiting, len(waiting) + len(done))
             return
-        # A node that was never waited for is news only in the command's result.
+        # A node that was never waited for is messages only in the command's result.
         for node in (*waiting, *(node for node in done if node.id in self._lines)):
             self._remark_on(node)
 
@@ -60,10 +60,10 @@ class Progress:
             if node.state is NodeState.FAILED or not self._live:
                 self._remark_on(node)
 
-    def note_outage(self, is_away: bool) -> None:
-        if is_away != self._is_away:
-            self._is_away = is_away
-            remark(_AWAY if is_away else "The service is back.")
+    def note_outage(self, is_outage: bool) -> None:
+        if is_outage != self._is_outage:
+            self._is_outage = is_outage
+            remark(_OUTAGE if is_outage else "The service is back.")
 
     def _remark_on(self, node: Node) -> None:
         line = printable(": ".join(filter(None, [node.id, node.state, detail(node)])), keep="")

@@ -60,8 +60,9 @@ def format_age(time: datetime | None) -> str:
     return f"{seconds}s"
 
 
-def show_json(result: object) -> None:
-    print(json.dumps(result, default=_json_value), flush=True)
+def show_json(*results: object) -> None:
+    for result in results:
+        print(json.dumps(result, default=_json_value), flush=True)
 
 
 def _json_value(value: object) -> object:

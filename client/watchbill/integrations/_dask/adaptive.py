@@ -1,44 +1,21 @@
 """Dask's adaptive scaling, in whole nodes and with pauses after failures."""
 
 import math
-import time
+from collections.abc import Callable
 from typing import Any
 
 from distributed import Adaptive
 
 from watchbill.integrations._dask.command import WorkerCommand
 
-_LONGEST_PAUSE = 60
-
-
-class Backoff:
-    """Counts rounds of failed starts. Failures during a pause belong to the round before it."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self.rounds = 0
-        self._pause, self._until = 0.5, -math.inf
-
-    @property
-    def is_pausing(self) -> bool:
-        return time.monotonic() < self._until
-
-    def fail(self) -> None:
-        if not self.is_pausing:
-            self.rounds += 1
-            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-        self._until = time.monotonic() + self._pause
-
 
 class AdaptiveByJob(Adaptive):  # type: ignore[misc]
     """Counts jobs. Counting workers, Dask would cancel a whole job to shed one of its processes."""
 
     def __init__(
-        self, cluster: Any, *, command: WorkerCommand, backoff: Backoff, **options: Any
+        self, cluster: Any, *, command: WorkerCommand, is_paused: Callable[[], bool], **options: Any
     ) -> None:
-        self._command, self._backoff = command, backoff
+        self._command, self._is_paused = command, is_paused
         if command.processes > 1:
             options.setdefault("worker_key", _job_of_process)
         super().__init__(cluster, **options)
@@ -64,7 +41,7 @@ class AdaptiveByJob(Adaptive):  # type: ignore[misc]
         return list(set(map(self._command.job_of, workers)))
 
     async def scale_up(self, n: int) -> None:
-        if not self._backoff.is_pausing:
+        if not self._is_paused():
             await self.cluster.scale(jobs=n)
 
     async def scale_down(self, workers: list[str]) -> None:

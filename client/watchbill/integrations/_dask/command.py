@@ -16,7 +16,7 @@ from watchbill._convert.template_fields import NodeOptions, node_fields
 from watchbill._errors import InvalidArgumentError
 from watchbill._shared.values import parse_memory
 
-_CURES = {
+_HINTS = {
     "job_extra_directives": "give qos, gpus or resources, or set the queue's extra_directives",
     "job_directives_skip": "set the queue's directives in the service's config",
     "job_cpu": "give cpu",
@@ -42,7 +42,7 @@ class WorkerCommand:
     cores: int
     processes: int
     memory: int | None
-    _words: Sequence[str]
+    _argv: Sequence[str]
     _options: NodeOptions
 
     def worker_names(self, job: str) -> list[str]:
@@ -56,7 +56,7 @@ class WorkerCommand:
         return str(worker).rpartition("-")[0] if self.processes > 1 else str(worker)
 
     def node_options(self, scheduler: str, job: str) -> NodeOptions:
-        python, *flags = self._words
+        python, *flags = self._argv
         program = [python, "-m", "distributed.cli.dask_worker", scheduler, f"--name={job}"]
         return {**self._options, "command": [*program, *flags], "ready": "started"}
 
@@ -77,8 +77,8 @@ def worker_command(
     job_script_prologue: Sequence[str] | None,
     options: dict[str, Any],
 ) -> WorkerCommand:
-    for name in sorted(options.keys() & _CURES.keys()):
-        raise InvalidArgumentError(f"{name}: WatchbillCluster does not take it; {_CURES[name]}")
+    for name in sorted(options.keys() & _HINTS.keys()):
+        raise InvalidArgumentError(f"{name}: WatchbillCluster does not take it; {_HINTS[name]}")
     given = node_fields(options)
     cores = checked("cores", arguments.whole_number(1), cores)
     size = optional("memory", parse_memory, memory)
@@ -98,7 +98,7 @@ def worker_command(
         "protocol": protocol,
         "death-timeout": optional("death_timeout", arguments.seconds, death_timeout),
     }
-    words = [
+    argv = [
         optional("python", arguments.path, python) or sys.executable,
         *(f"--{flag}={value}" for flag, value in flags.items() if value),
         "--nanny" if nanny else "--no-nanny",
@@ -116,7 +116,7 @@ def worker_command(
         "env": _tls_variables(security) | given.get("env", {}),
         "setup": setup or None,
     }
-    return WorkerCommand(cores, processes, size, words, cast(NodeOptions, options | ours))
+    return WorkerCommand(cores, processes, size, argv, cast(NodeOptions, options | ours))
 
 
 def _split(words: object) -> list[str]:

@@ -8,10 +8,11 @@ from collections.abc import Awaitable, Callable
 from distributed.deploy.spec import ProcessInterface
 
 from watchbill._async_client import AsyncClient
+from watchbill._convert.node_outcomes import node_failed_error
 from watchbill._convert.template_fields import NodeOptions
-from watchbill._errors import NodeFailedError, WatchbillError
+from watchbill._errors import WatchbillError
 from watchbill._handles.base import Changes
-from watchbill._results import Node, NodeState
+from watchbill._results import Node
 from watchbill._runtime.background import stop, wait_for
 from watchbill._transport.connection import log
 
@@ -146,7 +147,8 @@ class Jobs:
                         if job := self._live.get(node.request_id):
                             job.node = node
                             if job.has_ended:
-                                self._end(job, _ended_error(job.name, node))
+                                subject = f"Dask worker {job.name} (node {node.id})"
+                                self._end(job, node_failed_error(subject, node))
         except WatchbillError as error:
             log.error("the Dask cluster no longer hears of its nodes: %s", error)
             self.watch_error = error
@@ -158,13 +160,3 @@ class Jobs:
         if not job.is_over.is_set():
             job.is_over.set()
             self._on_end(job, error)
-
-
-def _ended_error(name: str, node: Node) -> NodeFailedError:
-    message = f"Dask worker {name} (node {node.id}) {node.state} ({node.reason}): {node.message}"
-    if node.log_tail:
-        message += f"\nThe end of its output:\n{node.log_tail.rstrip()}"
-    reason = "NODE_FAILED" if node.state is NodeState.FAILED else "NODE_RELEASED"
-    error = NodeFailedError(message, reason=reason, node_id=node.id)
-    error.node = node
-    return error

@@ -32,5 +32,5 @@ def cancel_waiting_tasks(scheduler: Scheduler, why: str) -> None:
         waiting = ("waiting", "queued", "no-worker")
         if keys := [task.key for task in client.wants_what if task.state in waiting]:
             scheduler.client_releases_keys(keys=keys, client=name)
-            news = {"op": "cancelled-keys", "keys": keys, "reason": "no-workers", "msg": why}
-            scheduler.report(news, client=name)
+            message = {"op": "cancelled-keys", "keys": keys, "reason": "no-workers", "msg": why}
+            scheduler.report(message, client=name)

@@ -17,7 +17,8 @@ from jobmon.core.constants import TaskInstanceStatus
 from jobmon.core.exceptions import DistributorInterruptedError, RemoteExitInfoNotAvailable
 from jobmon.core.requester import Requester
 
-from watchbill import Node, NodeState, NotFoundError, WatchbillError
+from watchbill import Node, NotFoundError, WatchbillError
+from watchbill._convert.node_outcomes import has_succeeded, node_failed_error
 from watchbill.integrations._jobmon import process, service
 from watchbill.integrations._jobmon.service import log
 
@@ -41,7 +42,7 @@ class WatchbillDistributor(ClusterDistributor):  # type: ignore[misc]
         self._owner = f"jobmon-{secrets.token_hex(8)}"
         self._program = os.getppid()
         self._live: dict[str, _Task] = {}
-        self._is_cut_off = self._was_interrupted = False
+        self._is_disconnected = self._was_interrupted = False
 
     @property
     def cluster_name(self) -> str:
@@ -79,8 +80,8 @@ class WatchbillDistributor(ClusterDistributor):  # type: ignore[misc]
         options["ready"] = "started"
         options["env"] = process.worker_settings() | options.get("env", {})
         task = _Task(instance_id, f"{self._owner}-{instance_id}", options)
-        if not self._is_cut_off and not self._was_interrupted:
-            with self._riding_out(*service.NO_ANSWER):
+        if not self._is_disconnected and not self._was_interrupted:
+            with self._tolerating(*service.NO_ANSWER):
                 self._send(task)
         distributor_id = task.node_id or f"unsent-{instance_id}"
         self._live[distributor_id] = task
@@ -89,8 +90,8 @@ class WatchbillDistributor(ClusterDistributor):  # type: ignore[misc]
     def get_submitted_or_running(self, distributor_ids: list[str] | None = None) -> set[str]:
         """Jobmon calls this once a round, and it is the only call whose exceptions it heeds."""
         if not self._was_interrupted:
-            with self._riding_out(WatchbillError):
-                self._catch_up()
+            with self._tolerating(WatchbillError):
+                self._reconcile()
         if self._was_interrupted or os.getppid() != self._program:
             raise DistributorInterruptedError("The workflow has ended.")
         return set(self._live if distributor_ids is None else self._live.keys() & distributor_ids)
@@ -108,7 +109,7 @@ class WatchbillDistributor(ClusterDistributor):  # type: ignore[misc]
             return TaskInstanceStatus.UNKNOWN_ERROR, str(error)
 
     def get_queueing_errors(self, distributor_ids: list[str]) -> dict[str, str]:
-        """There are none left to give: `_catch_up` reports each to Jobmon's server."""
+        """There are none left to give: `_reconcile` reports each to Jobmon's server."""
         return {}
 
     def terminate_task_instances(self, distributor_ids: list[str]) -> None:
@@ -118,14 +119,14 @@ class WatchbillDistributor(ClusterDistributor):  # type: ignore[misc]
     def _note_interruption(self) -> None:
         self._was_interrupted = True
 
-    def _catch_up(self) -> None:
+    def _reconcile(self) -> None:
         running = {node.id for node in self._client.list_nodes(self._app)}
-        self._is_cut_off = False
+        self._is_disconnected = False
         for distributor_id, task in list(self._live.items()):
-            if task.node_id not in running and self._settle(task):
+            if task.node_id not in running and self._poll(task):
                 del self._live[distributor_id]
 
-    def _settle(self, task: _Task) -> bool:
+    def _poll(self, task: _Task) -> bool:
         """Returns whether the task is over, after telling Jobmon what its worker could not."""
         if not task.node_id:
             try:
@@ -140,7 +141,7 @@ class WatchbillDistributor(ClusterDistributor):  # type: ignore[misc]
         except NotFoundError:
             return True  # It has ended and been forgotten, and may well have succeeded.
         # Jobmon's worker exits with 0 once it has reported its task, failed or not.
-        if node.state.ended and (node.state, node.reason) != (NodeState.FINISHED, "exited"):
+        if node.state.ended and not has_succeeded(node):
             _report(task, *_exit_info(node))
         return node.state.ended
 
@@ -154,21 +155,19 @@ class WatchbillDistributor(ClusterDistributor):  # type: ignore[misc]
         self._client.release_worker(self._app, request_id=task.request_id, no_wait=no_wait)
 
     @contextlib.contextmanager
-    def _riding_out(self, *errors: type[WatchbillError]) -> Iterator[None]:
+    def _tolerating(self, *errors: type[WatchbillError]) -> Iterator[None]:
         try:
             yield
         except errors as error:
-            if not self._is_cut_off:
+            if not self._is_disconnected:
                 log.warning("tasks go on, and new ones wait, until the service answers: %s", error)
-            self._is_cut_off = True
+            self._is_disconnected = True
         except DistributorInterruptedError:
             pass  # Jobmon would take it for a failed submit. It is raised again after this round.
 
 
 def _exit_info(node: Node) -> tuple[str, str]:
-    message = f"Node {node.id} {node.state} ({node.reason}): {node.message}"
-    if node.log_tail:
-        message += f"\nThe end of its output:\n{node.log_tail.rstrip()}"
+    message = str(node_failed_error(f"Node {node.id}", node))
     if node.reason in ("out_of_memory", "walltime"):
         return TaskInstanceStatus.RESOURCE_ERROR, message
     return TaskInstanceStatus.UNKNOWN_ERROR, message

@@ -37,14 +37,14 @@ class WatchbillQueue:
         if check.feasibility is Feasibility.NEVER:
             return False, check.message
         lowered = " ".join(each.message for each in check.adjustments)
-        return not (lowered if strict else _loses_a_need(check)), lowered
+        return not (lowered if strict else _grants_zero(check)), lowered
 
     def coerce_resources(self, **resources: Any) -> dict[str, Any]:
         try:
             check = self._check(resources)
         except WatchbillError:
             return resources  # Submitting fails this task with the cause, and not the workflow.
-        adjustments = check.adjustments if check and not _loses_a_need(check) else ()
+        adjustments = check.adjustments if check and not _grants_zero(check) else ()
         for message in {each.message for each in adjustments} - self._warned_of:
             self._warned_of.add(message)
             log.warning("watchbill: %s", message)
@@ -64,6 +64,6 @@ class WatchbillQueue:
         return self._checks.get(key)
 
 
-def _loses_a_need(check: RequestCheck) -> bool:
+def _grants_zero(check: RequestCheck) -> bool:
     """A task may make do with fewer GPUs, but not with none."""
     return any(not each.granted for each in check.adjustments)

@@ -48,8 +48,8 @@ def queue_of(name: str) -> str:
 def node_options(queue: str, resources: Mapping[str, Any]) -> dict[str, Any]:
     for key in resources:
         if key not in RESOURCES:
-            cure = suggest(key, RESOURCES)
-            raise watchbill.InvalidArgumentError(f"unknown compute resource {key!r}; {cure}")
+            hint = suggest(key, RESOURCES)
+            raise watchbill.InvalidArgumentError(f"unknown compute resource {key!r}; {hint}")
     options = {_OPTIONS[key]: value for key, value in resources.items() if key in _OPTIONS}
     if "memory" in resources:
         options["memory_bytes"] = _whole_gib(resources["memory"]) * _GIB

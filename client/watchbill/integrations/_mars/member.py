@@ -22,7 +22,7 @@ class MemberBackend(ClusterBackend):
 
     def _follow(self, framework: Framework, address: str) -> None:
         self._framework, self._address = framework, address
-        self._follower = asyncio.create_task(self._live())
+        self._follower = asyncio.create_task(self._track_state())
 
     async def watch_supervisors(self) -> AsyncGenerator[list[str], None]:
         """Never ends: Mars gives up a watch that raises, and reopens an ended one with no pause."""
@@ -35,7 +35,7 @@ class MemberBackend(ClusterBackend):
                 log.warning("watchbill cannot watch the supervisors, and will try again: %s", error)
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _live(self) -> None:
+    async def _track_state(self) -> None:
         uploader = await self._uploader()
         await uploader.wait_node_ready()
         try:

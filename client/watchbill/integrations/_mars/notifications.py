@@ -17,7 +17,7 @@ async def report_nodes(client: AsyncClient, framework: Framework, supervisor: st
     address_of_node: dict[str, str] = {}
     departed: set[str] = set()
 
-    async def hear(node: Node) -> None:
+    async def on_node(node: Node) -> None:
         if node.state is not NodeState.READY:
             if (address := address_of_node.pop(node.id, "")) and await api.get_nodes_info(
                 [address]
@@ -36,7 +36,7 @@ async def report_nodes(client: AsyncClient, framework: Framework, supervisor: st
         async with aclosing(client.watch_nodes(include_ended=True)) as updates:
             async for update in updates:
                 for node in update.nodes:
-                    await hear(node)
+                    await on_node(node)
     except WatchbillError as error:
         log.warning("watchbill no longer tells Mars which workers come and go: %s", error)
 

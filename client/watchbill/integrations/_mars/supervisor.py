@@ -12,12 +12,12 @@ from watchbill._errors import TimedOutError, UnavailableError, WatchbillError
 from watchbill._handles.workers import AsyncWorkers
 from watchbill._results import NodeRole
 from watchbill._runtime.background import stop
+from watchbill._shared.backoff import Backoff
 from watchbill.integrations._mars import Framework
 from watchbill.integrations._mars.member import MemberBackend, log
 from watchbill.integrations._mars.notifications import report_nodes
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
-_FIRST_REMINDER, _LONGEST_REMINDER = 10.0, 600.0
+_RELEASE_RETRY_SECONDS = 1.0
 
 
 class SupervisorBackend(MemberBackend):
@@ -25,14 +25,14 @@ class SupervisorBackend(MemberBackend):
 
     by_address: ClassVar[dict[str, "SupervisorBackend"]] = {}
     _owned: set[AsyncWorkers]
-    _pause = _FIRST_PAUSE
+    _backoff: Backoff
 
     @classmethod
     async def join(
         cls, framework: Framework, lookup_address: str | None, address: str
     ) -> "SupervisorBackend":
         self = await cls.create(NodeRole.SUPERVISOR, lookup_address, address)
-        self._owned = set()
+        self._owned, self._backoff = set(), Backoff(first=1, longest=60)
         self._follow(framework, address)
         cls.by_address[address] = self
         return self
@@ -69,10 +69,9 @@ class SupervisorBackend(MemberBackend):
             [address] = await self._start(1, timeout, cpu=worker_cpu, memory_bytes=worker_mem)
         except WatchbillError as error:
             log.warning("watchbill could not start a worker: %s", error)
-            pause, self._pause = self._pause, min(self._pause * 2, _LONGEST_PAUSE)
-            await asyncio.sleep(min(pause, deadline - time.monotonic()))
+            await asyncio.sleep(min(self._backoff.fail(), deadline - time.monotonic()))
             return None
-        self._pause = _FIRST_PAUSE
+        self._backoff.reset()
         return address
 
     async def request_workers(self, worker_num: int, timeout: Seconds | None = None) -> list[str]:
@@ -84,7 +83,7 @@ class SupervisorBackend(MemberBackend):
         """Outlasts an outage, since the autoscaler never asks twice."""
         with _as_built_in_error():
             while not await self._try_release(address):
-                await asyncio.sleep(_FIRST_PAUSE)
+                await asyncio.sleep(_RELEASE_RETRY_SECONDS)
         await self._forget_ended()
 
     async def reconstruct_worker(self, address: str) -> None:
@@ -132,16 +131,15 @@ class SupervisorBackend(MemberBackend):
 
 async def _ready_addresses(workers: AsyncWorkers) -> list[str]:
     """Says now and then what they are waiting for."""
-    reminder = _FIRST_REMINDER
+    reminders = Backoff(first=10, longest=600)
     while True:
         try:
-            return [node.address for node in await workers.wait(reminder)]
+            return [node.address for node in await workers.wait(reminders.fail())]
         except TimedOutError as error:
             if error.reason != "WAIT_TIMED_OUT":
                 raise
         causes = {f"{node.id}: {node.message}" for node in workers.nodes if node.message}
         log.warning("watchbill is still waiting for a worker. %s", min(causes, default=""))
-        reminder = min(reminder * 2, _LONGEST_REMINDER)
 
 
 async def _close(workers: AsyncWorkers) -> None:

@@ -18,13 +18,13 @@ class WorkerBackend(MemberBackend):
         cls, framework: Framework, lookup_address: str | None, address: str
     ) -> "WorkerBackend":
         # A node has reached the service before, so its silence is an outage and not a typing error.
-        patience = math.inf if "WATCHBILL_NODE_ID" in os.environ else 30
+        outage_timeout = math.inf if "WATCHBILL_NODE_ID" in os.environ else 30
         self = await cls.create(
             NodeRole.WORKER,
             lookup_address,
             address,
-            wait_for_service=patience,
-            outage_timeout=patience,
+            wait_for_service=outage_timeout,
+            outage_timeout=outage_timeout,
         )
         self._old_ports = OldPorts(framework, address)
         try:

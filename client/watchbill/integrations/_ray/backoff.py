@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from textwrap import indent
 
 from watchbill._results import Node, NodeState
+from watchbill._shared.backoff import backoff_delay
 
-_FIRST_PAUSE = 10.0
-_LONGEST_PAUSE = 600.0
 _MOST_LINES = 5
 
 
@@ -19,15 +18,15 @@ def type_of(node: Node) -> str:
 @dataclass(frozen=True)
 class _Failure:
     cause: str
-    pause: float
+    count: int
     retry_at: float
 
 
-class Troubles:
+class NodeFailures:
     def __init__(self) -> None:
         self._failures: dict[str, _Failure] = {}
         self._losses: deque[str] = deque(maxlen=_MOST_LINES)
-        self._news: list[str] = []
+        self._messages: list[str] = []
 
     def reason_to_wait(self, node_type: str, now: float) -> str | None:
         failure = self._failures.get(node_type)
@@ -37,10 +36,11 @@ class Troubles:
         """Nodes that fail together lengthen the pause once."""
         if not self.reason_to_wait(node_type, now):
             last = self._failures.get(node_type)
-            pause = min(2 * last.pause, _LONGEST_PAUSE) if last else _FIRST_PAUSE
+            count = last.count + 1 if last else 1
+            pause = backoff_delay(count, first=10, longest=600)
             text = f"{node_type}: cannot start, and is tried again after {pause:g} s. {cause}"
-            self._failures[node_type] = _Failure(text, pause, now + pause)
-            self._news.append(text)
+            self._failures[node_type] = _Failure(text, count, now + pause)
+            self._messages.append(text)
 
     def changed(self, before: Node, node: Node, had_joined: bool, now: float) -> None:
         if node.state is NodeState.READY and before.state is not NodeState.READY:
@@ -49,14 +49,14 @@ class Troubles:
             cause = f"{node.id} {node.state} ({node.reason}): {node.message}"
             if had_joined:
                 self._losses.append(f"{type_of(node)}: {cause}")
-                self._news.append(self._losses[-1])
+                self._messages.append(self._losses[-1])
             else:
                 output = indent(node.log_tail.rstrip(), "  ")
                 self.could_not_start(type_of(node), f"{cause}\n{output}".rstrip(), now)
 
-    def take_news(self) -> list[str]:
-        news, self._news = self._news, []
-        return news
+    def take_messages(self) -> list[str]:
+        messages, self._messages = self._messages, []
+        return messages
 
     def summary(self, nodes: Iterable[Node]) -> list[str]:
         waits = Counter(

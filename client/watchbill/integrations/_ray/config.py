@@ -97,8 +97,8 @@ def _worker_type(value: object) -> dict[str, Any]:
     resources = checked("resources", _table, node_type.get("resources"))
     for key, amount in resources.items():
         if type(amount) is not int:
-            cure = "set node_config.memory" if key == "memory" else "give a whole number"
-            raise ValueError(f"resources.{key}: {amount!r} will not do; {cure}")
+            hint = "set node_config.memory" if key == "memory" else "give a whole number"
+            raise ValueError(f"resources.{key}: {amount!r} will not do; {hint}")
     worker = checked("node_config", lambda table: describe_worker(table, resources), node_config)
     labels = checked("labels", scalar_map, node_type.get("labels") or {})
     return node_type | {"node_config": node_config, "resources": worker.resources, "labels": labels}
@@ -111,9 +111,9 @@ def _most(key: str, node_type: dict[str, Any]) -> int:
 
 
 def _refuse_unused(table: dict[str, Any]) -> None:
-    for key, cure in _INSTEAD.items():
+    for key, hint in _INSTEAD.items():
         if table.pop(key, None):
-            raise ValueError(f"{key} has no effect with watchbill; {cure}")
+            raise ValueError(f"{key} has no effect with watchbill; {hint}")
 
 
 def _table(value: object) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from ray.autoscaler.node_provider import NodeProvider
 
 from watchbill import Client, Hold, Node, NodeState, NotFoundError, UnavailableError, WatchbillError
 from watchbill.cli.output.text import printable
-from watchbill.integrations._ray.backoff import Troubles, type_of
+from watchbill.integrations._ray.backoff import NodeFailures, type_of
 from watchbill.integrations._ray.workers import HEAD_ID, describe_worker, owner_of
 
 _OUTAGE_SECONDS = 3
@@ -39,7 +39,7 @@ class WatchbillNodeProvider(NodeProvider):  # type: ignore[misc]
         self._hold: Hold | None = None
         self._nodes: dict[str, Node] = {}
         self._joined: set[str] = set()
-        self._troubles = Troubles()
+        self._failures = NodeFailures()
 
     def non_terminated_nodes(self, tag_filters: Mapping[str, str]) -> list[str]:
         """Raises when the service gives no answer, and Ray then changes nothing."""
@@ -49,7 +49,7 @@ class WatchbillNodeProvider(NodeProvider):  # type: ignore[misc]
             except WatchbillError as error:
                 self._report([f"Nodes run on, but none starts or stops for now: {error}"])
                 raise
-            self._report(self._troubles.summary(self._nodes.values()))
+            self._report(self._failures.summary(self._nodes.values()))
             ids = [HEAD_ID, *self._nodes]
             return [each for each in ids if tag_filters.items() <= self.node_tags(each).items()]
 
@@ -82,7 +82,7 @@ class WatchbillNodeProvider(NodeProvider):  # type: ignore[misc]
         )
         with self._lock:
             # Ray asks again at once, which would burn one job after another.
-            if cause := self._troubles.reason_to_wait(node_type, time.monotonic()):
+            if cause := self._failures.reason_to_wait(node_type, time.monotonic()):
                 raise NodeLaunchException("watchbill", cause, None)
             try:
                 made = self._client.request_workers(
@@ -94,7 +94,7 @@ class WatchbillNodeProvider(NodeProvider):  # type: ignore[misc]
             except UnavailableError:
                 raise  # If it was recorded, the next list has it, and Ray takes it from there.
             except WatchbillError as error:
-                self._troubles.could_not_start(node_type, f"Refused: {error}", time.monotonic())
+                self._failures.could_not_start(node_type, f"Refused: {error}", time.monotonic())
                 raise NodeLaunchException("watchbill", str(error), None) from None
             self._nodes |= {node.id: node for node in made.nodes}
 
@@ -110,7 +110,7 @@ class WatchbillNodeProvider(NodeProvider):  # type: ignore[misc]
                 node = live.get(before.id) or self._client.get_node(before.id)
             except NotFoundError:
                 continue
-            self._troubles.changed(before, node, node.id in self._joined, time.monotonic())
+            self._failures.changed(before, node, node.id in self._joined, time.monotonic())
         self._joined |= {node.id for node in live.values() if node.state is NodeState.READY}
         self._joined &= live.keys()
         self._nodes = live
@@ -120,8 +120,8 @@ class WatchbillNodeProvider(NodeProvider):  # type: ignore[misc]
         text = "\nwatchbill:\n" + indent(printable("\n".join(lines)), " ") if lines else ""
         self._gcs.internal_kv_put(DEBUG_AUTOSCALING_ERROR.encode(), text.encode(), True)
         # As one message, since of several in quick succession a program may get only the last.
-        if news := "\n".join(f"watchbill: {each}" for each in self._troubles.take_news()):
-            publish_error_to_driver("watchbill", printable(news), self._gcs)
+        if messages := "\n".join(f"watchbill: {each}" for each in self._failures.take_messages()):
+            publish_error_to_driver("watchbill", printable(messages), self._gcs)
 
 
 def _credentials() -> dict[str, str]:
