@@ -1,4 +1,4 @@
-"""Every RPC, as a coroutine. This is the only place where they are written out."""
+"""The async client: one method for each RPC, which checks arguments and decodes the response."""
 
 from __future__ import annotations
 
@@ -178,7 +178,7 @@ class AsyncClient:
         watch = cluster_pb2.WatchNodesRequest(
             app=request.app, request_id=request.request_id, include_ended=True
         )
-        # The service keeps the timeout. This only bounds the wait for a service that stays away.
+        # The service enforces the timeout. This only bounds the wait through an outage.
         outage_timeout = max(
             request.timeout.ToSeconds() + 1 if request.HasField("timeout") else math.inf,
             self._connection.outage_timeout,
@@ -387,7 +387,7 @@ class AsyncClient:
         command: Sequence[PathText | int],
         ranks: Iterable[int] | None = None,
     ) -> list[results.CommandOutput]:
-        """Runs a further command on every rank, and returns each one's output and exit code.
+        """Execs a command on every rank, and returns each one's output and exit code.
 
         It is never repeated. Cancelling ends the commands.
         """

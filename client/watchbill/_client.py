@@ -28,7 +28,8 @@ HandleT = TypeVar("HandleT", bound=Handle)
 
 
 class _Facade(Generic[InnerT]):
-    _inner: InnerT
+    def __init__(self, inner: InnerT) -> None:
+        self._inner = inner
 
     def __enter__(self) -> Self:
         return self
@@ -75,12 +76,7 @@ def _open(
     return open_handle
 
 
-class _HandleFacade(_Facade[InnerT]):
-    def __init__(self, inner: InnerT) -> None:
-        self._inner = inner
-
-
-class Registration(_HandleFacade[AsyncRegistration]):
+class Registration(_Facade[AsyncRegistration]):
     """A member that stays registered until it is closed, displaced or its token ends."""
 
     mark_ready = _call(AsyncRegistration.mark_ready)
@@ -97,11 +93,11 @@ class Registration(_HandleFacade[AsyncRegistration]):
         return self._inner.state
 
 
-class Hold(_HandleFacade[AsyncHold]):
+class Hold(_Facade[AsyncHold]):
     """Tells the service that an owner is alive. Closing it releases nothing at once."""
 
 
-class Workers(_HandleFacade[AsyncWorkers]):
+class Workers(_Facade[AsyncWorkers]):
     """Workers that are released when this is closed, or some time after this process is gone."""
 
     wait = _call(AsyncWorkers.wait)

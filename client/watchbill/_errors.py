@@ -1,10 +1,10 @@
-"""The exception tree."""
+"""The exceptions that the client raises."""
 
 from watchbill._results import Node
 
 
 class WatchbillError(Exception):
-    """The message gives the cause and the hint.
+    """The base of the client's errors. The message gives the cause and what to do about it.
 
     `code` is the name of a gRPC status code, and `reason` a finer one that is just as stable.
     `node_id` names the node concerned, if there is one.

@@ -4,7 +4,7 @@ from watchbill._results import Word
 
 
 class EventKind(Word):
-    """Each equals its text. An app's own events have other kinds."""
+    """A kind of event that the service reports. Each member equals its text."""
 
     UP_STARTED = "up_started"
     CREDENTIALS_ISSUED = "credentials_issued"
@@ -42,7 +42,7 @@ RESERVED_PREFIXES = ("app_", "node_", "template_", "up_")
 
 
 def typo_warning(kind: str) -> str:
-    """A warning for a kind that may be mistyped, or nothing. A dot marks an app's own."""
+    """Returns a warning if a kind looks mistyped, else nothing. A dot marks an app's own kind."""
     from watchbill._shared.values import suggest
 
     if kind in KINDS or "." in kind:

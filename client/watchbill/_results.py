@@ -304,7 +304,7 @@ class NodeSet:
 
 @dataclass(frozen=True, kw_only=True)
 class CommandOutput:
-    """What a further command wrote on one rank. `error` says why it has no `exit_code`."""
+    """The output of an exec on one rank. `error` says why it has no `exit_code`."""
 
     rank: int
     host: str

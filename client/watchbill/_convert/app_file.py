@@ -1,4 +1,4 @@
-"""The app.toml that `watchbill up` reads."""
+"""Reads the app.toml of `watchbill up`."""
 
 import json
 import os
@@ -33,15 +33,12 @@ def _refuse_one_string(command: object) -> object:
         words = shlex.split(command)
     except ValueError:
         words = command.split()
-    listed = ", ".join(map(_quoted, words or ["program", "argument"]))
+    listed = json.dumps(words or ["program", "argument"], ensure_ascii=False)
+    in_shell = json.dumps(["sh", "-c", command], ensure_ascii=False)
     raise ValueError(
-        f"this is one string, and no shell splits it; write a list, [{listed}], "
-        f'or ["sh", "-c", {_quoted(command)}] for a shell line'
+        f"this is one string, and no shell splits it; write a list, {listed}, "
+        f"or {in_shell} for a shell line"
     )
-
-
-def _quoted(word: str) -> str:
-    return json.dumps(word, ensure_ascii=False)
 
 
 _Text = Annotated[str, BeforeValidator(_as_text)]
@@ -108,7 +105,7 @@ class _AppFile(Table):
 
 
 def read_app(path: str | Path) -> App:
-    """Raises InvalidArgumentError, with a line for each problem."""
+    """Reads an app.toml. Raises InvalidArgumentError, with a line for each problem."""
     try:
         file = check_table(_AppFile, read_toml(Path(path)))
     except ValueError as error:

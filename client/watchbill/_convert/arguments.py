@@ -26,6 +26,7 @@ _LARGEST_INT32 = 2**31 - 1
 
 
 def checked(argument: str, parse: Callable[[Any], ValueT], value: object) -> ValueT:
+    """Parses a value, or raises InvalidArgumentError with the argument's name."""
     try:
         return parse(value)
     except ValueError as error:
@@ -74,7 +75,7 @@ def seconds(value: Any) -> float:
 
 
 def timeout(value: Any) -> float:
-    """Seconds, where 0 and infinity make sense too."""
+    """Parses seconds, and also allows 0 and infinity."""
     return float(value) if value in (0, math.inf) else seconds(value)
 
 
@@ -95,7 +96,7 @@ def whole_number(least: int, most: int = _LARGEST_INT32) -> Callable[[Any], int]
 
 
 def word(kind: type[WordT]) -> Callable[[object], WordT]:
-    """Takes text in any case, or a member of any enum by its name."""
+    """Returns a parser of an enum, which takes text in any case or any enum's member by name."""
     choices = {member.value: member for member in kind if member.name != "UNSPECIFIED"}
 
     def parse(value: object) -> WordT:
@@ -114,7 +115,7 @@ def text_map(value: object) -> dict[str, str]:
 
 
 def scalar_map(value: object) -> dict[str, str]:
-    """As text_map, but a value may be a number too."""
+    """Parses a dict whose values are text or numbers into a dict of text."""
     if isinstance(value, Mapping):
         value = {key: _number_as_text(item) for key, item in value.items()}
     return text_map(value)

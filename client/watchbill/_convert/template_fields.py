@@ -74,7 +74,7 @@ class Field:
     """How a field is read, limited and compared. Each default is the cautious one."""
 
     parse: Callable[[Any], Any]
-    """Turns a caller's value into the proto's. Raises ValueError with the hint."""
+    """Turns a caller's value into the proto's. Raises ValueError with a hint."""
     access: Access = Access.SECRET
     flag: Flag | None = None
     key: str | None = ""
@@ -96,7 +96,7 @@ class Field:
 
 
 def _for_command(parse: Callable[[Any], Any], access: Access, **rest: Any) -> Field:
-    """A field that the runner is sent. No scheduler sees it, so any warm slot will do."""
+    """Returns a field that only the runner gets. No scheduler sees it, so any warm slot fits."""
     rest.setdefault("shown", False)
     return Field(parse, access, printable=False, slot_must_match=False, **rest)
 

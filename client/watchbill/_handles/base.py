@@ -1,4 +1,4 @@
-"""What registrations, holds and owned workers share: they stay open until they are closed."""
+"""Opens and closes the client's long-lived objects: registrations, holds and owned workers."""
 
 import abc
 import asyncio
@@ -14,7 +14,7 @@ HandleT = TypeVar("HandleT", bound="Handle")
 
 
 class Handle(abc.ABC):
-    """Opened by `await` or `async with`. Closing its client closes it too."""
+    """An object that `await` or `async with` opens, and that closes with its client."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -38,7 +38,7 @@ class Handle(abc.ABC):
             await self.close()
 
     async def close(self) -> None:
-        """Closing twice does no harm."""
+        """Closes the handle. Closing twice does no harm."""
         if not has_stopped():
             await shielded(self._close_once())
 
@@ -66,15 +66,15 @@ class Handle(abc.ABC):
 
     @abc.abstractmethod
     async def _open(self) -> None:
-        """Runs on the background loop."""
+        """Opens the handle, on the background loop."""
 
     @abc.abstractmethod
     async def _close(self) -> None:
-        """Runs on the background loop, also if opening failed or never began."""
+        """Closes the handle, on the background loop, also if opening failed or never began."""
 
 
 class Changes:
-    """Lets tasks on the background loop wait for something that another one keeps current."""
+    """A condition variable for tasks on one event loop."""
 
     def __init__(self) -> None:
         self._event = asyncio.Event()
@@ -84,7 +84,7 @@ class Changes:
         self._event = asyncio.Event()
 
     async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
-        """Returns whether the condition came true in time."""
+        """Waits for the condition, and returns whether it came true in time."""
         with contextlib.suppress(asyncio.TimeoutError):
             if not condition():
                 await wait_for(seconds, self._until(condition))

@@ -1,4 +1,4 @@
-"""`client.events`: calls a program's functions as things happen."""
+"""Implements `client.events`: watches events, and calls a program's callbacks with them."""
 
 import asyncio
 import concurrent.futures
@@ -23,16 +23,16 @@ Callback = Callable[[Event], object]
 
 _LONGEST_BACKLOG = 10_000
 _TURN_SECONDS = 0.25
-"""How long a callback has to itself. One that takes longer goes on beside the next."""
+"""How long the dispatcher waits for a callback before it calls the next one too."""
 _FLUSH_SECONDS = 1.0
 _RETRY_SECONDS = 1.0
 
 
 class CallbackWorker:
-    """A daemon thread, so that a callback that hangs does not keep Python from exiting."""
+    """Calls one callback with each event, in a daemon thread so that a hang cannot block exit."""
 
     def __init__(self, callback: Callback, loop: asyncio.AbstractEventLoop | None) -> None:
-        """What an async callback returns is awaited on `loop`, or else on the worker's own."""
+        """Starts the thread. An async callback runs on `loop`, or else on a loop of its own."""
         self.callback = callback
         self._loop = loop
         self._backlog: queue.SimpleQueue[tuple[Event, concurrent.futures.Future[None]] | None]
@@ -42,7 +42,7 @@ class CallbackWorker:
         threading.Thread(target=self._run, name="watchbill-callback", daemon=True).start()
 
     def send(self, event: Event) -> concurrent.futures.Future[None] | None:
-        """Gives the end of the call, unless the callback is still busy with an earlier event."""
+        """Queues an event. Returns the call's future, or None if the callback is behind."""
         if self._backlog.qsize() >= _LONGEST_BACKLOG:
             if not self._has_overflowed:
                 log.warning(
@@ -57,7 +57,7 @@ class CallbackWorker:
         return None if is_behind else self._last
 
     def close(self) -> None:
-        """It ends once it has worked off its backlog."""
+        """Stops the thread once the backlog is empty."""
         self._backlog.put(None)
 
     def _run(self) -> None:
@@ -80,7 +80,7 @@ class CallbackWorker:
 
 
 class Dispatcher:
-    """One watch for all of a client's callbacks, from when the first was added."""
+    """Runs one event watch for a client, and hands each event to its CallbackWorkers."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -107,14 +107,12 @@ class Dispatcher:
     def clear(self, kind: str) -> None:
         with self._lock:
             before = self._all_workers()
-            self._workers = {
-                other: workers for other, workers in self._workers.items() if other != kind
-            }
+            self._workers = {key: each for key, each in self._workers.items() if key != kind}
             for worker in before - self._all_workers():
                 worker.close()
 
     async def flush(self) -> None:
-        """Gives the callbacks a moment to hear of all that has happened so far."""
+        """Waits briefly until the callbacks have been given every event so far."""
         if self._workers:
             with contextlib.suppress(errors.WatchbillError, asyncio.TimeoutError):
                 await in_background(wait_for(_FLUSH_SECONDS, self._catch_up()))
@@ -197,7 +195,7 @@ class Events:
 
 
 def checked_kind(given: object) -> str:
-    """Warns the caller's caller of a kind that looks mistyped."""
+    """Returns a valid kind, and warns the client's caller if it looks mistyped."""
     kind = arguments.checked("kind", arguments.name, given)
     kind = kind.lower() if kind.lower() in KINDS else kind
     if warning := typo_warning(kind):

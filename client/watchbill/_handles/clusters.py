@@ -1,4 +1,4 @@
-"""A cluster that has been found by its name."""
+"""Lists the queues and hosts of one named cluster."""
 
 from collections.abc import Mapping
 

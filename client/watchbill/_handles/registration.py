@@ -29,7 +29,7 @@ def state_number(state: MemberState) -> member_pb2.MemberState.ValueType:
 
 
 class _Stream:
-    """One Register call. It stays open, answered or not, until its task is cancelled."""
+    """Runs one Register call, which stays open, answered or not, until its task is cancelled."""
 
     def __init__(self, channel: Channel, join: cluster_pb2.RegisterRequest, changes: Changes):
         self.server = channel.server
@@ -70,12 +70,7 @@ class _Stream:
 class AsyncRegistration(Handle):
     """A member that stays registered until it is closed, displaced or its token ends."""
 
-    def __init__(
-        self,
-        connection: Connection,
-        join: cluster_pb2.Join,
-        state: MemberState,
-    ) -> None:
+    def __init__(self, connection: Connection, join: cluster_pb2.Join, state: MemberState) -> None:
         super().__init__(connection)
         check_size(join)
         self._join = join
@@ -85,7 +80,7 @@ class AsyncRegistration(Handle):
         self._is_leaving = False
         self._streams: list[_Stream] = []
         self._changes = Changes()
-        self._session: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
 
     @property
     def address(self) -> str:
@@ -109,17 +104,17 @@ class AsyncRegistration(Handle):
         await in_background(self._until(lambda: False))
 
     async def _open(self) -> None:
-        self._session = asyncio.create_task(self._keep_registered())
-        self._session.add_done_callback(self._changes.announce)
+        self._task = asyncio.create_task(self._keep_registered())
+        self._task.add_done_callback(self._changes.announce)
         await self._until(lambda: self._stored is not None)
 
     async def _close(self) -> None:
-        if self._session:
+        if self._task:
             self._is_leaving = True
             self._changes.announce()
             if self._stored:
-                await asyncio.wait([self._session], timeout=_GOODBYE_SECONDS)
-            await stop(self._session)
+                await asyncio.wait([self._task], timeout=_GOODBYE_SECONDS)
+            await stop(self._task)
 
     async def _mark(self, state: MemberState) -> None:
         self._require_open()
@@ -135,13 +130,11 @@ class AsyncRegistration(Handle):
         self._require_open()
 
     async def _until(self, condition: Callable[[], bool], seconds: float | None = None) -> bool:
-        """Also ends with the registration, raising its error."""
-        session = self._session
-        in_time = await self._changes.until(
-            lambda: not session or session.done() or condition(), seconds
-        )
-        if session and session.done() and not session.cancelled():
-            session.result()
+        """Waits for the condition or the registration's end, and raises if that was an error."""
+        task = self._task
+        in_time = await self._changes.until(lambda: not task or task.done() or condition(), seconds)
+        if task and task.done() and not task.cancelled():
+            task.result()
         return in_time
 
     async def _keep_registered(self) -> None:
@@ -163,7 +156,7 @@ class AsyncRegistration(Handle):
             await self._drop(self._streams)
 
     def _as_retryable(self, error: errors.WatchbillError) -> errors.WatchbillError:
-        """Only losing the address or the token ends a registration that has once begun."""
+        """Makes an error retryable once registered, unless the address or the token is lost."""
         is_final = isinstance(
             error,
             errors.DisplacedError | errors.AuthenticationError | errors.PermissionDeniedError,
@@ -173,6 +166,7 @@ class AsyncRegistration(Handle):
         return errors.UnavailableError(str(error), reason=error.reason)
 
     async def _attach(self, retries: Retries) -> _Stream:
+        """Opens a Register stream, and returns it once the service has acknowledged the join."""
         # A stream that breaks takes the member with it, and an unanswered join may yet be the one
         # that holds it. So earlier streams stay open until a newer one is acknowledged.
         await self._drop([each for each in self._streams if each.task.done()])

@@ -1,4 +1,4 @@
-"""Nodes that belong to this process, and end with it."""
+"""Requests and holds nodes that this process owns, and releases them on close."""
 
 import asyncio
 import contextlib
@@ -23,11 +23,7 @@ from watchbill.v1 import cluster_pb2
 class AsyncHold(Handle):
     """Tells the service that an owner is alive. Closing it releases nothing at once."""
 
-    def __init__(
-        self,
-        connection: Connection,
-        request: cluster_pb2.HoldNodesRequest,
-    ) -> None:
+    def __init__(self, connection: Connection, request: cluster_pb2.HoldNodesRequest) -> None:
         super().__init__(connection)
         self._request = request
         self._stream = connection.stream(request, endless=True, outage_timeout=None)
@@ -59,11 +55,7 @@ class AsyncHold(Handle):
 class AsyncWorkers(Handle):
     """Workers that are released when this is closed, or some time after this process is gone."""
 
-    def __init__(
-        self,
-        connection: Connection,
-        request: cluster_pb2.RequestWorkersRequest,
-    ) -> None:
+    def __init__(self, connection: Connection, request: cluster_pb2.RequestWorkersRequest) -> None:
         super().__init__(connection)
         check_size(request)
         self._request = request

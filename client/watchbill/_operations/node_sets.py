@@ -1,4 +1,4 @@
-"""Waits for node sets, and runs further commands on their ranks."""
+"""Waits for node sets, and execs commands on their ranks."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""Waits for nodes, and leaves nothing behind when the caller stops waiting."""
+"""Waits for requested nodes, and releases them when the caller stops waiting."""
 
 import asyncio
 import contextlib
@@ -47,7 +47,7 @@ async def ready_node(
 
 
 class ChangeReporter:
-    """Gives `on_change` each watched node that differs from when it was last given."""
+    """Watches nodes, and calls `on_change` with each one that has changed."""
 
     def __init__(
         self,
@@ -103,6 +103,7 @@ class ChangeReporter:
 
 @contextlib.asynccontextmanager
 async def released_if_abandoned(connection: Connection, request: Any) -> AsyncIterator[None]:
+    """Releases the request if the block is cancelled, or fails with an error of the caller's."""
     app, request_id = request.app, request.request_id
     try:
         yield
@@ -130,7 +131,7 @@ async def _abandon(connection: Connection, app: str, request_id: str, cause: obj
 async def release_request(
     connection: Connection, app: str, request_id: str, stop_seconds: float | None
 ) -> list[Node]:
-    """Raises only if the release could not be recorded. Then waits for the nodes to stop."""
+    """Releases a request and waits for its nodes to stop. Raises only if that is not recorded."""
     if not connection.channels.have_connected:
         return []
     request = cluster_pb2.ReleaseWorkerRequest(app=app, request_id=request_id, no_wait=True)

@@ -1,4 +1,4 @@
-"""Makes one unbroken stream of results out of as many calls as it takes."""
+"""Resumes watches of members, nodes, logs and events across reconnects, with no gap or repeat."""
 
 import dataclasses
 import math
@@ -62,7 +62,7 @@ async def updates(
 
 
 async def node_id(connection: Connection, app: str, node: str) -> str:
-    """An address may pass to a newcomer, so a call that may be repeated names the id."""
+    """Resolves an address to a node's id, so that a retry cannot hit the address's next node."""
     if ":" not in node:
         return node
     return str((await connection.call(cluster_pb2.GetNodeRequest(app=app, node=node))).node.id)
@@ -90,14 +90,14 @@ async def newest_cursor(connection: Connection) -> str:
 
 
 def mark_now(connection: Connection) -> BackgroundTask[str]:
-    """Asks for the newest cursor at once, so that whatever this client does next comes after it."""
+    """Fetches the newest cursor, as a barrier: the client's later calls come after it."""
     return connection.before_later_calls(newest_cursor(connection))
 
 
 async def event_pages(
     connection: Connection, request: event_pb2.WatchEventsRequest
 ) -> AsyncGenerator[list[Event], None]:
-    """`request.after` is the end of the page that was yielded last."""
+    """Yields pages of events, and keeps `request.after` at the end of the last page."""
     follow = not request.no_follow
     stream = connection.stream(request, endless=follow, outage_timeout=math.inf if follow else None)
     async with aclosing(stream) as responses:

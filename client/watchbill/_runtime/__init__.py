@@ -1,1 +1,1 @@
-"""The background event loop on which all calls run, and ways to wait for it."""
+"""Runs all calls on one background event loop, and waits for them from other threads and loops."""

@@ -1,4 +1,4 @@
-"""The one background event loop on which all of a process's gRPC traffic runs.
+"""Runs all of a process's gRPC traffic on one background event loop.
 
 Heartbeats go on there while a caller's own loop is blocked, and grpc.aio, which copes badly with
 several loops, sees only this one.
@@ -34,7 +34,7 @@ _pid = 0
 
 
 class BackgroundTask(Generic[T]):
-    """A coroutine running in the background. `outcome` is set only once it has cleaned up."""
+    """Runs a coroutine on the background loop. `outcome` is set after its clean-up."""
 
     def __init__(self, work: Coroutine[Any, Any, T]) -> None:
         self.outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
@@ -50,7 +50,7 @@ class BackgroundTask(Generic[T]):
         self._loop.call_soon_threadsafe(lambda: self._task.cancel())
 
     async def ended(self) -> None:
-        """Waits on any loop. Cancelling the wait leaves the task running."""
+        """Waits, on any loop, for the task to end. Cancelling the wait leaves the task running."""
         loop, event = asyncio.get_running_loop(), asyncio.Event()
 
         def wake(_: object) -> None:
@@ -79,7 +79,7 @@ class BackgroundTask(Generic[T]):
 
 
 async def in_background(work: Coroutine[Any, Any, T]) -> T:
-    """Awaits `work` there. Cancellation reaches it, and waits for its clean-up."""
+    """Runs `work` on the background loop. Cancelling the caller cancels and awaits `work`."""
     if threading.current_thread() is _thread and os.getpid() == _pid:
         return await work
     task = BackgroundTask(work)
@@ -93,14 +93,14 @@ async def in_background(work: Coroutine[Any, Any, T]) -> T:
 
 
 async def shielded(work: Coroutine[Any, Any, T]) -> T:
-    """Awaits `work` there. It goes on even if the caller is cancelled."""
+    """Runs `work` on the background loop, to its end even if the caller is cancelled."""
     task = BackgroundTask(work)
     await task.ended()
     return task.outcome.result()
 
 
 async def from_background(items: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
-    """Iterates there, one item at a time, so that a slow reader builds no queue."""
+    """Iterates `items` on the background loop, one at a time, so that no queue builds up."""
     try:
         while taken := await in_background(take_one(items)):
             yield taken[0]
@@ -110,7 +110,7 @@ async def from_background(items: AsyncGenerator[T, None]) -> AsyncGenerator[T, N
 
 
 async def take_one(items: AsyncGenerator[T, None]) -> list[T]:
-    """Empty at the end."""
+    """Returns the next item in a list, or an empty list at the end."""
     async for item in items:
         return [item]
     return []
@@ -121,7 +121,7 @@ async def finish(items: AsyncGenerator[Any, None]) -> None:
 
 
 async def wait_for(seconds: float | None, work: Coroutine[Any, Any, T]) -> T:
-    """asyncio.wait_for, which before Python 3.12 may swallow a cancellation."""
+    """Awaits `work` with a timeout. Before 3.12, asyncio.wait_for may swallow a cancellation."""
     task = asyncio.ensure_future(work)
     try:
         finished, _ = await asyncio.wait([task], timeout=seconds)
@@ -144,7 +144,7 @@ def is_running() -> bool:
 
 
 def has_stopped() -> bool:
-    """True once Python is exiting, and in a forked child. There is nothing left to close then."""
+    """Returns whether the loop has stopped: once Python is exiting, and in a forked child."""
     return _thread is not None and not is_running()
 
 
@@ -169,7 +169,7 @@ def _started_loop() -> asyncio.AbstractEventLoop:
 
 
 def _disarm_fork_handlers() -> None:
-    """Beside a running loop they crash some forked children, even those that never use gRPC.
+    """Turns off gRPC's fork handlers, which crash some children forked beside a running loop.
 
     gRPC reads this variable once, when it first starts. Children should not inherit it.
     """

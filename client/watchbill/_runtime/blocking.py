@@ -18,9 +18,9 @@ T = TypeVar("T")
 
 
 def block_on(function: Callable[..., Coroutine[Any, Any, T]], /, *args: Any, **kwargs: Any) -> T:
-    """Ctrl-C cancels the work and waits for its clean-up. A second Ctrl-C stops that wait.
+    """Runs `function` on the background loop and waits. Ctrl-C cancels it and awaits clean-up.
 
-    An `on_change` argument is run in this thread, where it may block or call the client.
+    A second Ctrl-C stops that wait. `on_change` runs in this thread, and may block or make calls.
     """
     inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
 

@@ -1,4 +1,4 @@
-"""Addresses as host:port. Only the standard library is used, since the runner imports this."""
+"""Parses host:port addresses. Uses only the standard library, since the runner imports this."""
 
 import ipaddress
 import re
@@ -30,7 +30,7 @@ class Address(NamedTuple):
 
 
 def parse_address(text: str, *, allow_any_port: bool = False) -> Address:
-    """Raises ValueError with the hint. `allow_any_port` admits port 0, for listening."""
+    """Parses host:port, or raises ValueError. `allow_any_port` admits port 0, for listening."""
     match = _ADDRESS.fullmatch(text.strip())
     if match is None:
         raise ValueError(

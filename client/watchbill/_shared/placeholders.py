@@ -1,4 +1,4 @@
-"""Placeholders and readiness checks. Only the standard library is used: the runner imports this."""
+"""Fills placeholders and parses readiness checks. For the runner too: standard library only."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ def placeholders_in(command: Sequence[str]) -> set[str]:
 
 
 def fill_placeholders(command: Sequence[str], values: Mapping[str, str]) -> list[str]:
-    """`{{port}}` gives `{port}`. `${port}`, other braces and names with no value stay as typed."""
+    """Replaces each `{name}` that has a value. `{{port}}` gives `{port}`, and `${port}` stays."""
 
     def replacement(match: re.Match[str]) -> str:
         return match["escaped"] or values.get(match["name"], match[0])
@@ -45,7 +45,7 @@ def default_ready_check(command: Sequence[str]) -> str:
 
 
 def parse_ready_check(text: str) -> str:
-    """Returns the check in its one spelling. Raises ValueError with the hint."""
+    """Returns the check in its canonical spelling. Raises ValueError with a hint."""
     kind, colon, path = (part.strip() for part in text.partition(":"))
     kind = kind.lower()
     if kind in ("tcp", "grpc", "self", "started") and not colon:

@@ -1,4 +1,4 @@
-"""Reads a TOML file into a pydantic model, with errors that name the key and the hint."""
+"""Reads a TOML file into a pydantic model, with errors that name the key and give a hint."""
 
 import unicodedata
 from pathlib import Path
@@ -25,7 +25,7 @@ _LARGEST_FILE = 2**20
 
 
 class TypedFloat(float):
-    """Remembers its spelling, since 3.10 taken as text must not become "3.1"."""
+    """A float that keeps its spelling, since 3.10 taken as text must not become "3.1"."""
 
     def __init__(self, as_typed: str) -> None:
         self.as_typed = as_typed
@@ -49,7 +49,7 @@ TableT = TypeVar("TableT", bound=Table)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Raises ValueError with the cause and the hint. The caller adds the file's name."""
+    """Reads a TOML file. Raises ValueError with a hint, to which the caller adds the path."""
     try:
         with path.open("rb") as file:
             content = file.read(_LARGEST_FILE + 1)
@@ -74,7 +74,7 @@ def _hint(error: tomli.TOMLDecodeError) -> str:
 
 
 def check_table(model: type[TableT], table: object, *where: str, **context: object) -> TableT:
-    """Raises ValueError that names each wrong key. `where` is the table's place in its file."""
+    """Validates the table at `where` in its file. Raises ValueError naming each wrong key."""
     try:
         return model.model_validate(table, context=context)
     except ValidationError as error:

@@ -1,6 +1,6 @@
-"""Names, sizes and durations as people type them.
+"""Parses and formats names, sizes and durations as people type them.
 
-Each parser raises ValueError with the value and the hint. Its caller adds the field's name.
+Each parser raises ValueError with the value and a hint. Its caller adds the field's name.
 """
 
 import difflib
@@ -31,7 +31,7 @@ def parse_name(text: str) -> str:
 
 
 def parse_amount(value: str | float) -> float:
-    """A finite number above zero, such as a count of CPUs."""
+    """Parses a finite number above zero, such as a count of CPUs."""
     try:
         amount = float(value)
     except (TypeError, ValueError):
@@ -42,7 +42,7 @@ def parse_amount(value: str | float) -> float:
 
 
 def parse_memory(value: str | float) -> int:
-    """Bytes. `4GB` is decimal; `4GiB` is binary, and so is `4G`, as in Slurm and Docker."""
+    """Parses bytes. `4GB` is decimal; `4GiB` is binary, and so is `4G`, as in Slurm and Docker."""
     match = _SIZE.fullmatch(str(value).strip())
     if match is None:
         raise ValueError(f"{value!r} is not a size; write one above 0, such as 512MiB or 4GB")
@@ -61,7 +61,7 @@ def parse_memory(value: str | float) -> int:
 
 
 def parse_duration(value: str | float) -> float:
-    """Seconds, from a number of them or from `90m`, `1h30m`, `01:30:00` or `2-12:00:00`."""
+    """Parses seconds, from a number or from `90m`, `1h30m`, `01:30:00` or `2-12:00:00`."""
     text = str(value).strip()
     if re.fullmatch(r"\d+:\d+", text):
         raise ValueError(
@@ -86,7 +86,7 @@ def format_duration(seconds: float) -> str:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The hint for an unknown word, as a clause: the nearest choice, or else some of them."""
+    """Returns a hint for an unknown word: the nearest choice, or else some of the choices."""
     known = sorted(choices)
     if nearest := difflib.get_close_matches(word, known, n=1):
         return f"did you mean {nearest[0]!r}?"

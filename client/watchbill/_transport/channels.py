@@ -1,4 +1,4 @@
-"""A channel to each replica, and which of them to try next. Used on the background loop only."""
+"""Keeps a gRPC channel to each replica, and picks the next to try. For the background loop only."""
 
 import asyncio
 import contextlib
@@ -46,7 +46,7 @@ def closed_error() -> ClosedError:
 
 
 class Channel:
-    """The way to one replica."""
+    """Starts RPCs on one replica."""
 
     def __init__(self, server: Address, settings: Settings) -> None:
         self.server = server
@@ -100,7 +100,7 @@ class Channel:
     async def _require(self, features: set[str]) -> None:
         """Raises unless every replica has these features. Release 0.1.0 would ignore them.
 
-        It asks each time, since another release may have been started at the same address.
+        Nothing is cached, since another release may have been started at the same address.
         """
         async with self.open(GetStatusRequest(), _STATUS_SECONDS) as call:
             status = await call
@@ -139,13 +139,15 @@ class Channel:
 
 
 def _method_for(request: Message) -> Any:
-    """Each RPC has a request type of its own, so the request says which RPC is meant."""
+    """Finds a request's RPC by the request's type, since each RPC has a type of its own."""
     name = request.DESCRIPTOR.name.removesuffix("Request")
     services: Any = request.DESCRIPTOR.file.services_by_name.values()
     return next(each.methods_by_name[name] for each in services if name in each.methods_by_name)
 
 
 class Channels:
+    """Holds a Channel for each replica, in the order in which to try them."""
+
     def __init__(self, choices: Choices) -> None:
         self.is_closed = False
         self._choices = choices
@@ -160,12 +162,12 @@ class Channels:
 
     @property
     def have_connected(self) -> bool:
-        """Whether the service was ever reached. Until then, no call can have had an effect."""
+        """Whether any replica was ever reached. Until then, no call can have had an effect."""
         channels = self._channels + self._retired
         return self._had_connected or any(channel.has_connected for channel in channels)
 
     def best(self) -> Channel:
-        """The one whose last failure is longest ago."""
+        """Returns the channel whose last failure is longest ago."""
         if self.is_closed:
             raise closed_error()
         if self._settings is None:
@@ -188,7 +190,7 @@ class Channels:
         return True
 
     async def rest(self) -> None:
-        """Replaces the unused channels, which would otherwise keep dialling in the background."""
+        """Replaces idle channels with fresh ones, so that they stop reconnecting."""
         for index, channel in enumerate(self._channels):
             if self._settings and not channel.user_count and not self.is_closed:
                 self._channels[index] = Channel(channel.server, self._settings)

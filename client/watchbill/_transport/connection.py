@@ -29,7 +29,7 @@ _LARGEST_REQUEST = 2**20
 
 
 class Connection:
-    """Its calls may be awaited on any loop."""
+    """Makes calls on the background loop for callers on any loop, and retries them."""
 
     def __init__(self, channels: Channels, wait_for_service: float, outage_timeout: float) -> None:
         if not (background.is_running() or address_space.economize()):
@@ -42,7 +42,7 @@ class Connection:
         weakref.finalize(self, _close_forgotten, channels).atexit = False
 
     def attach(self, close: Closer) -> None:
-        """Has something closed before the connection is, at the latest when Python exits."""
+        """Registers `close` to run before the connection closes, or when Python exits."""
         self._closers.add(close)
         background.closers.add(close)
 
@@ -51,7 +51,7 @@ class Connection:
         background.closers.discard(close)
 
     def before_later_calls(self, work: Coroutine[Any, Any, T]) -> BackgroundTask[T]:
-        """Starts `work`, which must make no `call` itself. Every call waits for its end."""
+        """Starts `work` as a barrier that later calls wait for. `work` must make no `call`."""
         self._barriers.add(task := BackgroundTask(work))
         task.outcome.add_done_callback(lambda _: self._barriers.discard(task))
         return task
@@ -83,7 +83,7 @@ class Connection:
         return await in_background(self._call(request, slow, outage_timeout))
 
     async def all_pages(self, request: Any, *, slow: bool = False) -> Any:
-        """Returns the pages merged into one."""
+        """Calls a list RPC for every page, and returns the pages merged into one."""
         whole = page = await self.call(request, slow=slow)
         while page.next_page_token:
             request.page_token = page.next_page_token
@@ -94,14 +94,14 @@ class Connection:
     def stream(
         self, request: Message, *, endless: bool, outage_timeout: float | None = math.inf
     ) -> AsyncGenerator[Any, None]:
-        """Yields each response, and a Gap where the stream broke. The caller may update `request`.
+        """Yields each response, and Reconnected after a break. The caller may update `request`.
 
         Once an `endless` stream has begun, it outlasts any outage.
         """
         return from_background(self._stream(request, endless, outage_timeout))
 
     def stream_once(self, request: Message) -> AsyncGenerator[Any, None]:
-        """For a call that must not be repeated. It goes to the replica that last served one."""
+        """Yields the responses of a call that is never retried, from the last good replica."""
         return from_background(self._stream_once(request))
 
     async def _stream_once(self, request: Message) -> AsyncGenerator[Any, None]:
@@ -159,7 +159,7 @@ class Reconnected(NamedTuple):
 
 @contextlib.contextmanager
 def without_hiding(earlier: object) -> Iterator[None]:
-    """For cleaning up. If an `earlier` exception is under way, a failure is only logged."""
+    """Logs a WatchbillError of clean-up code, in place of raising it over an `earlier` error."""
     try:
         yield
     except errors.WatchbillError as error:

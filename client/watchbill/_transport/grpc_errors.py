@@ -1,4 +1,4 @@
-"""The one place where gRPC's errors become watchbill's."""
+"""Translates gRPC's errors into watchbill's."""
 
 import re
 import socket
@@ -37,6 +37,7 @@ _BY_REASON = {
 def translate(
     error: grpc.aio.AioRpcError, server: Address, settings: Settings
 ) -> errors.WatchbillError:
+    """Returns the error for a failed call: by the service's trailers, else by status code."""
     trailers = {key: str(value) for key, value in tuple(error.trailing_metadata() or ())}
     code, details = error.code().name, error.details() or ""
     if reason := trailers.get("watchbill-reason"):
@@ -81,7 +82,7 @@ def stream_ended() -> errors.UnavailableError:
 
 
 def _naming_host(fault: errors.WatchbillError, server: Address, host: str) -> errors.WatchbillError:
-    """Login nodes share a home folder, and so the client.json of a service on one of them."""
+    """Adds the service's host to an error, since login nodes share one client.json."""
     if not host or host == socket.gethostname():
         return fault
     if server.is_loopback:

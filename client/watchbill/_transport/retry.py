@@ -38,7 +38,7 @@ class Retries:
         self.is_resuming = self._was_served = self._has_begun = True
 
     async def after(self, error: errors.WatchbillError) -> None:
-        """Returns when it is time to try again, or raises."""
+        """Waits until the next attempt is due, or raises if `error` is final or time is up."""
         if self._channels.is_closed:
             raise closed_error() from None
         if isinstance(error, errors.AuthenticationError) and await self._channels.refresh():

@@ -18,7 +18,7 @@ _YES_OR_NO = {"1": True, "true": True, "yes": True, "0": False, "false": False, 
 
 @dataclass(frozen=True)
 class Settings:
-    """All that a connection needs. `ca` is None where the public roots apply, or TLS is off."""
+    """Holds what a connection needs. `ca` is None where public roots apply, or TLS is off."""
 
     servers: tuple[Address, ...]
     token: str = field(repr=False)
@@ -31,7 +31,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Choices:
-    """What arguments and variables say. None leaves a setting to `client_file`."""
+    """Holds the settings from arguments and variables. None leaves one to `client_file`."""
 
     servers: tuple[Address, ...] | None
     token: str | None = field(repr=False)
@@ -68,7 +68,7 @@ def read_choices(
 
 
 def load_settings(choices: Choices) -> Settings:
-    """Reads the files that the choices leave something to."""
+    """Completes the choices from client.json, the token file and the CA file."""
     token = choices.token
     if token is None and choices.token_file:
         token = _read_token(choices.token_file)
@@ -94,7 +94,7 @@ def load_settings(choices: Choices) -> Settings:
         if choices.ca_path is None:
             ca_path = saved.ca_path
         # The saved token goes only to the service that issued it: one at a saved address, or one
-        # that the saved CA vouches for. It is never sent less safely than the file says.
+        # that the saved CA has signed. It is never sent less safely than the file says.
         has_saved_ca = not insecure and _is_same_file(ca_path, saved.ca_path)
         if token is None and (has_saved_ca or (is_saved_service and insecure <= saved.insecure)):
             token = saved.token
@@ -166,7 +166,9 @@ def _read_ca(path: str) -> bytes:
 
     try:
         pem = _read_file(path).decode("utf-8-sig")
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=_certificates(pem))
+        # Bundles carry comments in any script, and the ssl module takes only ASCII.
+        ascii_pem = pem.encode("ascii", errors="ignore").decode()
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=ascii_pem)
     except (OSError, ValueError) as error:
         is_unread = isinstance(error, OSError) and not isinstance(error, ssl.SSLError)
         raise ConfigurationError(
@@ -176,11 +178,6 @@ def _read_ca(path: str) -> bytes:
             reason="CA_UNREADABLE",
         ) from None
     return pem.encode()
-
-
-def _certificates(pem: str) -> str:
-    # Bundles carry comments in any script, and the ssl module takes only ASCII.
-    return pem.encode("ascii", errors="ignore").decode()
 
 
 def _read_client_file(path: Path) -> Settings | None:

@@ -1,4 +1,4 @@
-"""Ways for a command to end, other than success (0) and click.ClickException (1)."""
+"""Gives commands their exit statuses for misuse (2) and for signals."""
 
 import signal
 from typing import NoReturn
@@ -7,7 +7,7 @@ import click
 
 
 class Misuse(click.ClickException):
-    """A bad value, where the command's usage would be no help."""
+    """Reports a bad value with exit status 2, without printing the command's usage."""
 
     exit_code = 2
 
@@ -17,7 +17,7 @@ class _Terminated(KeyboardInterrupt):
 
 
 def interrupt_on_sigterm() -> None:
-    """From now on, SIGTERM runs the same clean-up as Ctrl-C."""
+    """Makes SIGTERM run the same clean-up as Ctrl-C."""
 
     def interrupt(*_: object) -> NoReturn:
         raise _Terminated

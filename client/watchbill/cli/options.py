@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -16,17 +16,19 @@ from watchbill._shared import values
 from watchbill._shared.placeholders import parse_ready_check
 from watchbill.cli.exits import Misuse
 
+CommandT = TypeVar("CommandT", bound=Callable[..., Any])
+
 _COMPLETION_SECONDS = 2.0
 
-# Commands say in their own words whatever the client would log.
+# Commands print their own messages for whatever the client would log.
 logging.getLogger("watchbill").addHandler(logging.NullHandler())
 
 READ_OUTAGE_TIMEOUT = 2
-"""Seconds for which a mere look is repeated. Whoever asks would rather hear of an outage."""
+"""Seconds for which a read-only command retries. It is short, so that an outage shows soon."""
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
-    """A value read by a function that raises ValueError with the hint."""
+    """A click type that reads values with a function that raises ValueError with a hint."""
 
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name, self._parse = name, parse
@@ -149,12 +151,17 @@ server_option = click.option(
 )
 
 
+def client_options(command: CommandT) -> CommandT:
+    """Adds --json and --server."""
+    return json_option(server_option(command))
+
+
 def is_set_id(name: str) -> bool:
     return name.startswith("s-") and ":" not in name
 
 
 def find_nodes(client: Client, app: str | None, name: str) -> list[Node]:
-    """A node, or a set's nodes by rank."""
+    """Returns the named node, or the named set's nodes by rank."""
     if not is_set_id(name):
         return [find_node(client, app, name)]
     if nodes := client.get_node_set(app, name).nodes:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 import click
 
@@ -10,10 +10,8 @@ from watchbill._convert.template_fields import FIELDS, Flag
 from watchbill._results import Template
 from watchbill.cli import options
 
-CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 
-
-def template_options(command: CommandT) -> CommandT:
+def template_options(command: options.CommandT) -> options.CommandT:
     """Adds an option for each field that has a flag. Its value suits the client's argument."""
     types = get_type_hints(Template)
     for name, field in reversed(FIELDS.items()):
@@ -55,5 +53,5 @@ def _settings(name: str, flag: Flag, kind: object) -> dict[str, Any]:
 
 
 def _folder(text: str) -> str:
-    """`~` is left for the node's host. A relative path starts from here, as in any command."""
+    """Makes a relative path absolute, but leaves `~` for the node's host to expand."""
     return text if text.startswith(("/", "~")) else os.path.abspath(text)

@@ -1,4 +1,4 @@
-"""Keeps some nodes current until they get where a command wants them."""
+"""Watches nodes, showing progress, until they reach the state that a command waits for."""
 
 import threading
 import time
@@ -44,7 +44,7 @@ def follow(
 
 
 def until_ended(client: Client, nodes: Sequence[Node], headline: str) -> list[Node]:
-    """Raises, once the others have ended, if a node cannot since no replica drives its cluster."""
+    """Waits for nodes to end. Then raises if one cannot, since no replica leads its cluster."""
     with Progress(headline) as progress:
         last = follow(client, nodes, progress, lambda n: n.state.ended or n.reason == "no_driver")
     if stuck := next((node for node in last if not node.state.ended), None):
@@ -65,6 +65,7 @@ def _narrowest_watch(client: Client, nodes: Sequence[Node]) -> Stream[NodeUpdate
 
 
 def _changes(client: Client, current: dict[str, Node], update: NodeUpdate) -> dict[str, Node]:
+    """Returns the update's nodes, and fetches those that have left the watch."""
     changes = {node.id: node for node in update.nodes if node.id in current}
     # A snapshot of live nodes leaves out those that ended while nobody watched.
     for node in current.values():

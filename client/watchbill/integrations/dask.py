@@ -203,9 +203,7 @@ class WatchbillCluster(SpecCluster):  # type: ignore[misc]
             if not (options.get("host") or options.get("interface")):
                 options |= await where_to_listen(self._client)
             await self._jobs.open()
-            self.periodic_callbacks["no-workers"] = PeriodicCallback(
-                self._cancel_unrunnable_tasks, 500
-            )
+            self.periodic_callbacks["no-workers"] = PeriodicCallback(self._cancel_stuck_tasks, 500)
             await super()._start()
         except BaseException:
             await self._close()
@@ -259,7 +257,7 @@ class WatchbillCluster(SpecCluster):  # type: ignore[misc]
         super()._update_worker_status(op, msg)
 
     def _new_worker_name(self, _: int) -> str:
-        """Never one that was used, since its worker may still be stopping."""
+        """Returns a name that was never used, since an earlier worker may still be stopping."""
         return f"{self.name}-{next(self._numbers)}"
 
     def _threads_per_worker(self) -> int:
@@ -290,7 +288,7 @@ class WatchbillCluster(SpecCluster):  # type: ignore[misc]
             self.loop.add_callback(self._correct_state)
 
     async def _retire(self, job: Job) -> None:
-        """Moves its results to the other workers. SpecCluster tries to, by the wrong names."""
+        """Moves a job's results to other workers. SpecCluster tries to, by the wrong names."""
         names = self._command.worker_names(job.name)
         await self.scheduler.retire_workers(names=names, remove=False)
 
@@ -314,8 +312,8 @@ class WatchbillCluster(SpecCluster):  # type: ignore[misc]
             self.worker_spec.update(self.new_worker_spec())
         self.loop.add_callback(self._correct_state)
 
-    def _cancel_unrunnable_tasks(self) -> None:
-        """An adaptive cluster tries again for new tasks. Any other would leave them waiting."""
+    def _cancel_stuck_tasks(self) -> None:
+        """Cancels tasks that no worker will run, unless adaptive scaling will try again."""
         if not (self._adaptive and self._adaptive.periodic_callback):
             self._cancel_tasks_if_no_worker_is_left()
 

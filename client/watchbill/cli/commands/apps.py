@@ -28,8 +28,7 @@ _no_wait_option = click.option("--no-wait", is_flag=True, help="Return once it i
 @click.option("--dry-run", is_flag=True, help="Change nothing. Show what would be done.")
 @_timeout_option
 @_no_wait_option
-@options.json_option
-@options.server_option
+@options.client_options
 def up(
     file: Path,
     dry_run: bool,
@@ -81,8 +80,7 @@ def up(
 @click.option("--template", type=options.NAME, help="Default: [worker], or else the only one.")
 @_timeout_option
 @_no_wait_option
-@options.json_option
-@options.server_option
+@options.client_options
 def scale(
     app: str,
     count: int,
@@ -113,8 +111,7 @@ def scale(
 
 @click.command()
 @options.app_argument
-@options.json_option
-@options.server_option
+@options.client_options
 def down(app: str, as_json: bool, server: str | None) -> None:
     """Release an app's nodes and forget its templates.
 

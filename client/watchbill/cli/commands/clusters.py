@@ -14,8 +14,7 @@ _format_number = "{:.10g}".format
 
 
 @click.command()
-@options.json_option
-@options.server_option
+@options.client_options
 def clusters(as_json: bool, server: str | None) -> None:
     """List every cluster's queues, with their use against their limits.
 
@@ -42,8 +41,7 @@ def clusters(as_json: bool, server: str | None) -> None:
 
 @click.command()
 @click.argument("cluster", type=options.NAME, shell_complete=options.complete_clusters)
-@options.json_option
-@options.server_option
+@options.client_options
 def hosts(cluster: str, as_json: bool, server: str | None) -> None:
     """List a cluster's hosts, with what is free on each.
 

@@ -12,8 +12,7 @@ from watchbill.cli.output.text import format_time, remark, show, show_json
 
 
 @click.command()
-@options.json_option
-@options.server_option
+@options.client_options
 def dashboard(as_json: bool, server: str | None) -> None:
     """Print a link that signs a browser in to the dashboard.
 

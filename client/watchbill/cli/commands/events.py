@@ -18,8 +18,7 @@ from watchbill.cli.output.text import format_time, printable, remark, show, show
 @click.option(
     "--kind", "kinds", type=options.WORD, multiple=True, help="Only this kind. May be repeated."
 )
-@options.json_option
-@options.server_option
+@options.client_options
 def events(
     app: str | None,
     follow: bool,

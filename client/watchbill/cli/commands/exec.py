@@ -23,8 +23,7 @@ from watchbill.cli.output.text import remark, show_json
     multiple=True,
     help="Only on this rank. May be repeated.",
 )
-@options.json_option
-@options.server_option
+@options.client_options
 def exec(
     set_id: str, command: list[str], ranks: Sequence[int], as_json: bool, server: str | None
 ) -> None:

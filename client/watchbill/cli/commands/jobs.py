@@ -14,8 +14,7 @@ from watchbill.cli.output.text import counted, format_age, remark, show, show_js
 @click.option(
     "--unrecorded", is_flag=True, help="Only those found after a restore, and other installations'."
 )
-@options.json_option
-@options.server_option
+@options.client_options
 @click.pass_context
 def jobs(ctx: click.Context, unrecorded: bool, as_json: bool, server: str | None) -> None:
     """List or cancel the service's jobs in its clusters.
@@ -61,8 +60,7 @@ def _row(job: Job) -> list[str]:
 
 @jobs.command()
 @click.argument("job", metavar="ID", type=options.WORD, shell_complete=options.complete_jobs)
-@options.json_option
-@options.server_option
+@options.client_options
 def cancel(job: str, as_json: bool, server: str | None) -> None:
     """Cancel a job, by its id or the scheduler's.
 

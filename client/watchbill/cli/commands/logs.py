@@ -19,8 +19,7 @@ from watchbill.cli.output.text import counted, printable, remark, show_json
 @options.id_argument
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the node or set ends.")
 @options.app_option
-@options.json_option
-@options.server_option
+@options.client_options
 def logs(name: str, follow: bool, app: str | None, as_json: bool, server: str | None) -> None:
     """Print a node's or a set's standard output and error.
 

@@ -11,8 +11,7 @@ from watchbill.cli.output.text import remark, show_json
 @click.command()
 @click.argument("app", type=options.NAME, required=False, shell_complete=options.complete_apps)
 @click.option("-a", "--all", "include_ended", is_flag=True, help="Add the nodes that have ended.")
-@options.json_option
-@options.server_option
+@options.client_options
 def ls(app: str | None, include_ended: bool, as_json: bool, server: str | None) -> None:
     """List live nodes, oldest first.
 
@@ -39,8 +38,7 @@ def ls(app: str | None, include_ended: bool, as_json: bool, server: str | None) 
 @click.command()
 @options.id_argument
 @options.app_option
-@options.json_option
-@options.server_option
+@options.client_options
 def describe(name: str, app: str | None, as_json: bool, server: str | None) -> None:
     """Show all that is known of a node or a set.
 

@@ -26,8 +26,7 @@ _nodes_argument = click.argument(
 @click.command()
 @_nodes_argument
 @options.app_option
-@options.json_option
-@options.server_option
+@options.client_options
 def wait(names: Sequence[str], app: str | None, as_json: bool, server: str | None) -> None:
     """Wait until nodes or sets end.
 
@@ -48,8 +47,7 @@ def wait(names: Sequence[str], app: str | None, as_json: bool, server: str | Non
 @click.command()
 @_nodes_argument
 @options.app_option
-@options.json_option
-@options.server_option
+@options.client_options
 def release(names: Sequence[str], app: str | None, as_json: bool, server: str | None) -> None:
     """Stop nodes or sets, and wait until they have ended.
 
@@ -87,8 +85,7 @@ def release(names: Sequence[str], app: str | None, as_json: bool, server: str | 
 @click.command()
 @options.id_argument
 @options.app_option
-@options.json_option
-@options.server_option
+@options.client_options
 def reconstruct(name: str, app: str | None, as_json: bool, server: str | None) -> None:
     """Give a live or failed node, or every rank of a set, a fresh process.
 

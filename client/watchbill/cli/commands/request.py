@@ -49,8 +49,7 @@ from watchbill.cli.wait import follow, until_ended
     is_flag=True,
     help="Start nothing. Say whether it could run, and how it would be submitted.",
 )
-@options.json_option
-@options.server_option
+@options.client_options
 def request(
     app: str,
     together: bool,
@@ -112,7 +111,7 @@ def request(
 
 
 def _settings(flags: dict[str, Any], together: bool) -> dict[str, Any]:
-    """The flags as arguments of the client."""
+    """Turns the flags into arguments of the client."""
     settings = flags | {"command": [options.TEXT(word) for word in flags["command"]] or None}
     if not together and settings.pop("per_host"):
         raise Misuse("--per-host places the ranks of a set; add --together")
@@ -120,7 +119,7 @@ def _settings(flags: dict[str, Any], together: bool) -> dict[str, Any]:
 
 
 def _explain_failed_set(client: Client, set_id: str, nodes: list[Node]) -> list[Node]:
-    """The service frees the other ranks by itself."""
+    """Waits for the service to stop the set's other ranks, and prints why the set failed."""
     nodes = until_ended(client, nodes, f"Stopping the ranks of {set_id}")
     ranks = root_cause_ranks(client.get_node_set(set_id), nodes)
     remark(f"Error: {explain_endings(ranks or [n for n in nodes if _has_failed(n)])}")

@@ -10,8 +10,7 @@ from watchbill.cli.output.text import counted, format_age, show, show_fields, sh
 
 
 @click.command()
-@options.json_option
-@options.server_option
+@options.client_options
 def status(as_json: bool, server: str | None) -> None:
     """Show how the service is.
 

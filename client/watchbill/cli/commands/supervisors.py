@@ -14,8 +14,7 @@ from watchbill.cli.output.text import printable, remark, show, show_json
 @click.option(
     "-w", "--watch", is_flag=True, help="Print the whole list on one line, at each change."
 )
-@options.json_option
-@options.server_option
+@options.client_options
 def supervisors(
     app: str, include_starting: bool, watch: bool, as_json: bool, server: str | None
 ) -> None:

@@ -33,8 +33,7 @@ def token() -> None:
     "--app", type=options.NAME, shell_complete=options.complete_apps, help="Confine it to one app."
 )
 @click.option("--ttl", type=options.DURATION, help="How long it lasts. Default: until revoked.")
-@options.json_option
-@options.server_option
+@options.client_options
 def create(
     name: str, scope: str, app: str | None, ttl: float | None, as_json: bool, server: str | None
 ) -> None:
@@ -62,8 +61,7 @@ def create(
 
 
 @token.command("list")
-@options.json_option
-@options.server_option
+@options.client_options
 def list_tokens(as_json: bool, server: str | None) -> None:
     """List tokens, without their secrets.
 
@@ -93,8 +91,7 @@ def list_tokens(as_json: bool, server: str | None) -> None:
 
 @token.command()
 @click.argument("name", type=options.NAME, shell_complete=options.complete_tokens)
-@options.json_option
-@options.server_option
+@options.client_options
 def revoke(name: str, as_json: bool, server: str | None) -> None:
     """End a token, and the calls that are open under it.
 

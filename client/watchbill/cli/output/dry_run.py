@@ -1,4 +1,4 @@
-"""What `watchbill request` says of a request before making it."""
+"""Prints the check that `watchbill request` makes for --dry-run and --coerce."""
 
 import shlex
 
@@ -27,7 +27,7 @@ def show_check(check: RequestCheck, *, as_json: bool) -> None:
 
 
 def fitted_values(check: RequestCheck) -> dict[str, object]:
-    """Says what coercion changed, and returns it as options of a request."""
+    """Prints what coercion changed, and returns the new values as options of a request."""
     for adjustment in check.adjustments:
         remark(f"Changed {adjustment.message}")
     return {each.field: getattr(check.template, each.field) for each in check.adjustments}

@@ -1,4 +1,4 @@
-"""Nodes and sets as people read them."""
+"""Prints nodes and node sets as tables and descriptions."""
 
 import shlex
 import textwrap
@@ -138,13 +138,13 @@ def _format_field(name: str, value: Any) -> str | None:
 
 
 def root_cause_ranks(node_set: NodeSet, nodes: Sequence[Node]) -> list[Node]:
-    """The ranks that failed as the set did, rather than because it did. Its own pick is first."""
+    """Returns the ranks that caused the set to fail, with the one that the set names first."""
     failed = [n for n in nodes if n.state is NodeState.FAILED and n.reason == node_set.reason]
     return sorted(failed, key=lambda node: node.message not in node_set.message)
 
 
 def detail(node: Node) -> str:
-    """What a node waits for, or why it ended."""
+    """Returns what a node waits for, or why it ended."""
     if node.state.ended:
         shows_code = node.exit_code is not None and node.reason != "released"
         return f"{node.reason} ({node.exit_code})" if shows_code else node.reason
@@ -155,7 +155,7 @@ def detail(node: Node) -> str:
 
 
 def explain_endings(nodes: Sequence[Node]) -> str:
-    """The reason, exit code and log tail, once for all the nodes that ended alike."""
+    """Returns the reason, exit code and log tail, once for all the nodes that ended alike."""
     alike: dict[object, list[Node]] = {}
     for node in sorted(nodes, key=lambda node: node.reason == "set_failed"):
         alike.setdefault((node.reason, node.exit_code, node.message), []).append(node)

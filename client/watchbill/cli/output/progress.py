@@ -50,12 +50,12 @@ class Progress:
         if self._live:
             self._draw(self._live, waiting, len(waiting) + len(done))
             return
-        # A node that was never waited for is messages only in the command's result.
+        # A node that was never waited for appears only in the command's result.
         for node in (*waiting, *(node for node in done if node.id in self._lines)):
             self._remark_on(node)
 
     def mention(self, ended: Sequence[Node]) -> None:
-        """Leaves a lasting line for each that failed, even on a terminal."""
+        """Prints a line for each ended node. On a terminal, only failed nodes get one."""
         for node in ended:
             if node.state is NodeState.FAILED or not self._live:
                 self._remark_on(node)

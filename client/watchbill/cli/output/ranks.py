@@ -1,4 +1,4 @@
-"""The output of several ranks on one stream, each line under its rank."""
+"""Prints the output of several ranks on one stream, each line prefixed with its rank."""
 
 import sys
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ _LONGEST_LINE = 2**20
 
 
 class RankLines:
-    """A pipe or a file gets each line's very bytes. A terminal gets no control characters."""
+    """Prints whole lines by rank: raw to a pipe or file, and with controls escaped on a tty."""
 
     def __init__(self, size: int) -> None:
         self._width = len(str(size - 1))
@@ -47,7 +47,7 @@ class RankLines:
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
-    """Such as `rank 3`, or `ranks 0-2, 5`."""
+    """Formats ranks as `rank 3`, or `ranks 0-2, 5`."""
     ordered, spans = sorted(ranks), []
     for _, run in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
         first, *rest = (rank for _, rank in run)

@@ -80,7 +80,7 @@ def _json_value(value: object) -> object:
 
 
 def show_fields(fields: Mapping[str, object]) -> None:
-    """One `name: value` a line, leaving out the empty ones."""
+    """Prints one `name: value` a line, leaving out the empty ones."""
     width = max(map(len, fields)) + 2
     for name, value in fields.items():
         if value is not None and value != "":
@@ -90,7 +90,7 @@ def show_fields(fields: Mapping[str, object]) -> None:
 def show_table(
     headings: Sequence[str], rows: Sequence[Sequence[object]], *, dispensable: str = ""
 ) -> None:
-    """No cell is ever cut short.
+    """Prints a table, and never cuts a cell short.
 
     On a narrow terminal the `dispensable` column is left out, and the last one wraps.
     """

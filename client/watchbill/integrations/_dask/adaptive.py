@@ -1,4 +1,4 @@
-"""Dask's adaptive scaling, in whole nodes and with pauses after failures."""
+"""Scales a Dask cluster with its load, in whole nodes and with backoff after failures."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from watchbill.integrations._dask.command import WorkerCommand
 
 
 class AdaptiveByJob(Adaptive):  # type: ignore[misc]
-    """Counts jobs. Counting workers, Dask would cancel a whole job to shed one of its processes."""
+    """Scales by jobs. Scaling by workers, Dask would cancel a job to shed one of its processes."""
 
     def __init__(
         self, cluster: Any, *, command: WorkerCommand, is_paused: Callable[[], bool], **options: Any

@@ -120,12 +120,12 @@ def worker_command(
 
 
 def _split(words: object) -> list[str]:
-    """dask-jobqueue joins them into a shell line, so its users write "--resources GPU=1"."""
+    """Splits arguments as a shell would, since dask-jobqueue's users write "--resources GPU=1"."""
     return shlex.split(" ".join(arguments.shell_lines(words)))
 
 
 def _with_variables(path: str) -> str:
-    """A shell word in which only `~` and variables are replaced. An unset one is an error."""
+    """Quotes a path for a shell, which expands only `~` and variables. An unset one fails."""
     path = re.sub(r"^~(?=/|$)", "${HOME}", path)
     texts = _VARIABLE.split(path)[::3]
     variables = [f'"${{{bare or braced}:?}}"' for bare, braced in _VARIABLE.findall(path)]
@@ -134,7 +134,7 @@ def _with_variables(path: str) -> str:
 
 
 def _tls_variables(security: Security | None) -> dict[str, str]:
-    """Each is a path or the text itself. Unlike a command, the environment is not shown in `ps`."""
+    """Returns Dask's TLS settings as variables, which unlike a command are not shown in `ps`."""
     if security is None:
         return {}
     tls = security.get_tls_config_for_role("worker")

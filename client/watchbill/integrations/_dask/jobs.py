@@ -1,4 +1,4 @@
-"""The nodes of one Dask cluster. All of this runs on the cluster's event loop."""
+"""Requests, watches and releases the nodes of one Dask cluster, on the cluster's event loop."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ _STOP_SECONDS = 60
 
 
 class Job(ProcessInterface):  # type: ignore[misc]
-    """One node. Dask holds a lock over `start` and `close`, so neither waits for the service."""
+    """Stands for one node. Dask locks `start` and `close`, so neither waits for the service."""
 
     def __init__(self, jobs: "Jobs", name: str, options: NodeOptions) -> None:
         super().__init__()
@@ -114,7 +114,7 @@ class Jobs:
             await self._client.close()
 
     async def _run(self, job: Job) -> None:
-        """The client rides out any outage, so neither a request nor a release is dropped."""
+        """Requests a job's node, and releases it once unwanted. Both calls outlast any outage."""
         try:
             await self._client.request_workers(
                 request_id=job.request_id, owner=self._owner, **job.options
@@ -150,7 +150,7 @@ class Jobs:
                                 subject = f"Dask worker {job.name} (node {node.id})"
                                 self._end(job, node_failed_error(subject, node))
         except WatchbillError as error:
-            log.error("the Dask cluster no longer hears of its nodes: %s", error)
+            log.error("the Dask cluster no longer watches its nodes: %s", error)
             self.watch_error = error
             self._changes.announce()
 

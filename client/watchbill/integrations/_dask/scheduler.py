@@ -1,4 +1,4 @@
-"""What the cluster needs of Dask's scheduler, which runs in this process."""
+"""Picks the address of Dask's in-process scheduler, and cancels its waiting tasks."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from watchbill.runner.process.spawn import StartError
 
 
 async def where_to_listen(client: AsyncClient) -> dict[str, Any]:
-    """Nodes can reach the service, so the address that leads there is the likeliest to serve."""
+    """Returns this host's address towards the service, which nodes most likely can reach."""
     status = await client.get_status()
     for replica in status.replicas:
         try:
@@ -27,7 +27,7 @@ async def where_to_listen(client: AsyncClient) -> dict[str, Any]:
 
 
 def cancel_waiting_tasks(scheduler: Scheduler, why: str) -> None:
-    """Their futures raise with `why`. Dask's own `stimulus_cancel` fails on some graphs."""
+    """Fails waiting tasks' futures with `why`. Dask's `stimulus_cancel` fails on some graphs."""
     for name, client in list(scheduler.clients.items()):
         waiting = ("waiting", "queued", "no-worker")
         if keys := [task.key for task in client.wants_what if task.state in waiting]:

@@ -19,8 +19,8 @@ from jobmon.core.requester import Requester
 
 from watchbill import Node, NotFoundError, WatchbillError
 from watchbill._convert.node_outcomes import has_succeeded, node_failed_error
+from watchbill._transport.connection import log
 from watchbill.integrations._jobmon import process, service
-from watchbill.integrations._jobmon.service import log
 
 
 @dataclass
@@ -33,7 +33,7 @@ class _Task:
 
 
 class WatchbillDistributor(ClusterDistributor):  # type: ignore[misc]
-    """It takes no array whole, so Jobmon submits the tasks one by one, and each fails alone."""
+    """Submits each task as a node. It takes no arrays, so that each task fails alone."""
 
     def __init__(self, cluster_name: str, *_: object, **__: object) -> None:
         self._cluster_name = cluster_name
@@ -58,7 +58,7 @@ class WatchbillDistributor(ClusterDistributor):  # type: ignore[misc]
         self._client.hold_nodes(self._app, self._owner)
 
     def stop(self) -> None:
-        """If the workflow's program was killed, its nodes are left to the orphan grace."""
+        """Releases the nodes, or leaves them to the orphan grace if the workflow was killed."""
         with self._client:
             if os.getppid() != self._program:
                 return
@@ -88,7 +88,7 @@ class WatchbillDistributor(ClusterDistributor):  # type: ignore[misc]
         return distributor_id
 
     def get_submitted_or_running(self, distributor_ids: list[str] | None = None) -> set[str]:
-        """Jobmon calls this once a round, and it is the only call whose exceptions it heeds."""
+        """Returns the live tasks. Jobmon calls this each round, and ignores other calls' errors."""
         if not self._was_interrupted:
             with self._tolerating(WatchbillError):
                 self._reconcile()
@@ -97,7 +97,7 @@ class WatchbillDistributor(ClusterDistributor):  # type: ignore[misc]
         return set(self._live if distributor_ids is None else self._live.keys() & distributor_ids)
 
     def get_remote_exit_info(self, distributor_id: str) -> tuple[str, str]:
-        """While this raises, Jobmon leaves the task as it is."""
+        """Returns why a task ended. While this raises, Jobmon leaves the task as it is."""
         if distributor_id in self._live:
             raise RemoteExitInfoNotAvailable(
                 f"the task on node {distributor_id} has missed its heartbeat, but the node is not "
@@ -109,7 +109,7 @@ class WatchbillDistributor(ClusterDistributor):  # type: ignore[misc]
             return TaskInstanceStatus.UNKNOWN_ERROR, str(error)
 
     def get_queueing_errors(self, distributor_ids: list[str]) -> dict[str, str]:
-        """There are none left to give: `_reconcile` reports each to Jobmon's server."""
+        """Returns nothing, since `_reconcile` reports each such error to Jobmon's server."""
         return {}
 
     def terminate_task_instances(self, distributor_ids: list[str]) -> None:
@@ -174,7 +174,7 @@ def _exit_info(node: Node) -> tuple[str, str]:
 
 
 def _report(task: _Task, status: str, message: str) -> None:
-    """Left to itself, Jobmon waits minutes for a heartbeat, and asks why only if it has had one."""
+    """Reports a task's failure to Jobmon's server, which would wait minutes for a heartbeat."""
     log.warning("task instance %s: %s", task.instance_id, message.partition("\n")[0])
     Requester.from_defaults().send_request(
         app_route=f"/task_instance/{task.instance_id}/log_known_error",

@@ -1,4 +1,4 @@
-"""The distributor's process, which is a child of the workflow's program."""
+"""Sets up the distributor's process, which is a child of the workflow's program."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ def worker_settings() -> dict[str, str]:
 
 
 def worker_entry_point() -> str:
-    """Shell words."""
+    """Returns the command of Jobmon's worker, as a shell line."""
     try:
         configured: str = JobmonConfig().get("distributor", _PROGRAM).strip()
     except ConfigError:
@@ -47,7 +47,7 @@ def worker_entry_point() -> str:
 
 
 def on_interruption(note: Callable[[], None]) -> None:
-    """Jobmon's own handlers only raise, and most of its loop swallows exceptions."""
+    """Calls `note` on TERM and HUP. Jobmon's handlers only raise, and its loop swallows that."""
 
     def interrupt(number: int, _: object) -> None:
         note()
@@ -58,7 +58,7 @@ def on_interruption(note: Callable[[], None]) -> None:
 
 
 def show_warnings() -> None:
-    """Standard error is a pipe that Jobmon reads only at the end. Once full, it would block us."""
+    """Logs to stdout. Jobmon reads the stderr pipe only at the end, so it could fill up."""
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(_OneLine())
     logging.basicConfig(handlers=[handler])

@@ -5,8 +5,8 @@ import time
 from typing import Any
 
 from watchbill import Feasibility, RequestCheck, WatchbillError
+from watchbill._transport.connection import log
 from watchbill.integrations._jobmon import service
-from watchbill.integrations._jobmon.service import log
 
 _SECONDS_BETWEEN_TRIES = 30
 
@@ -27,7 +27,7 @@ class WatchbillQueue:
         self._warned_of: set[str] = set()
 
     def validate_resources(self, strict: bool = False, **resources: Any) -> tuple[bool, str]:
-        """Unless `strict`, resources are valid if they can be lowered to fit."""
+        """Checks resources. Unless `strict`, they are valid if they can be lowered to fit."""
         try:
             check = self._check(resources)
         except WatchbillError as error:
@@ -51,7 +51,7 @@ class WatchbillQueue:
         return service.adjusted(resources, adjustments)
 
     def _check(self, resources: dict[str, Any]) -> RequestCheck | None:
-        """Jobmon asks once for each task, and most tasks ask the same."""
+        """Returns the service's check, cached since most tasks ask the same. None in an outage."""
         options = service.node_options(self.queue_name, resources)
         key = json.dumps(options, sort_keys=True, default=str)
         if key not in self._checks and time.monotonic() >= self._next_try:
@@ -65,5 +65,5 @@ class WatchbillQueue:
 
 
 def _grants_zero(check: RequestCheck) -> bool:
-    """A task may make do with fewer GPUs, but not with none."""
+    """Returns whether coercion lowers a resource to zero, as from some GPUs to none."""
     return any(not each.granted for each in check.adjustments)

@@ -1,14 +1,11 @@
-"""How Jobmon's queues and resources are put to the service."""
+"""Turns Jobmon's queues and resources into the service's."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import watchbill
 from watchbill._convert.arguments import checked, whole_number
 from watchbill._shared.values import suggest
-
-log = logging.getLogger("watchbill")
 
 NO_ANSWER = (
     watchbill.UnavailableError,
@@ -35,13 +32,13 @@ RESOURCES = (*_OPTIONS, "queue", "stdout", "stderr")
 
 
 def connect() -> tuple[watchbill.Client, str]:
-    """A client and its app. It gives up soon, since a Jobmon that waits sends no heartbeats."""
+    """Returns a client and its app. Timeouts are short: a waiting Jobmon sends no heartbeats."""
     client = watchbill.Client(wait_for_service=5, outage_timeout=1)
     return client, client.app or "jobmon"
 
 
 def queue_of(name: str) -> str:
-    """Jobmon puts a queue's name in a URL, so it has `:` for `/`."""
+    """Returns a queue's name from Jobmon's, which goes in a URL and so has `:` for `/`."""
     return name.replace(":", "/")
 
 
@@ -70,5 +67,5 @@ def adjusted(
 
 
 def _whole_gib(memory: object) -> int:
-    """Jobmon rounds a small size to 0, which no retry would ever raise."""
+    """Returns at least 1 GiB. Jobmon rounds a small size to 0, which no retry would raise."""
     return max(1, checked("memory", whole_number(0), memory))

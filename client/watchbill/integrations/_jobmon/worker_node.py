@@ -1,4 +1,4 @@
-"""What Jobmon's worker, which is a node's command, needs to know about its node."""
+"""Tells Jobmon's worker, which is a node's command, about its node."""
 
 import os
 import resource
@@ -47,7 +47,7 @@ class WatchbillWorkerNode:
         return {"maxrss": usage.ru_maxrss * 1024, "cpu": usage.ru_utime + usage.ru_stime}
 
     def initialize_logfile(self, log_type: str, log_dir: str | None, name: str) -> str:
-        """With no folder, the task's output goes to the node's log."""
+        """Returns the path for a task's output. With no folder, that is the node's log."""
         if not log_dir:
             return f"/dev/{log_type}"
         Path(log_dir).mkdir(parents=True, exist_ok=True)

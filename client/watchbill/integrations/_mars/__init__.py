@@ -1,4 +1,4 @@
-"""What Mars and its fork Xorbits share.
+"""Registers the cluster back end with Mars or its fork Xorbits.
 
 Every process of theirs imports this, and few of them use it, so gRPC is imported only later.
 """

@@ -1,16 +1,14 @@
 """Keeps a Mars process listed as Mars itself sees it: starting, ready, then gone."""
 
 import asyncio
-import logging
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Any
 
 from watchbill._backend import ClusterBackend
 from watchbill._errors import WatchbillError
+from watchbill._transport.connection import log
 from watchbill.integrations._mars import Framework
-
-log = logging.getLogger("watchbill")
 
 _START_POLL_SECONDS = 0.05
 _STOP_POLL_SECONDS = 1.0
@@ -18,14 +16,14 @@ _RETRY_SECONDS = 10.0
 
 
 class MemberBackend(ClusterBackend):
-    """Mars tells a back end neither when it is ready nor when it stops, so this looks."""
+    """Polls Mars for this process's state, since Mars reports neither readiness nor stopping."""
 
     def _follow(self, framework: Framework, address: str) -> None:
         self._framework, self._address = framework, address
         self._follower = asyncio.create_task(self._track_state())
 
     async def watch_supervisors(self) -> AsyncGenerator[list[str], None]:
-        """Never ends: Mars gives up a watch that raises, and reopens an ended one with no pause."""
+        """Yields supervisors for ever: Mars drops a watch that raises, and spins if it ends."""
         while True:
             try:
                 async with aclosing(super().watch_supervisors()) as lists:
@@ -46,7 +44,7 @@ class MemberBackend(ClusterBackend):
         await self.close()
 
     async def _uploader(self) -> Any:
-        """The actor that reports this process to the supervisor. It is made after the back end."""
+        """Waits for the actor that reports this process to the supervisor, and returns it."""
         oscar = self._framework.oscar
         # Not through ClusterAPI.create, which would share a failed attempt with Mars's own calls.
         while True:

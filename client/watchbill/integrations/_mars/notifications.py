@@ -5,12 +5,12 @@ from contextlib import aclosing, suppress
 from watchbill._async_client import AsyncClient
 from watchbill._errors import WatchbillError
 from watchbill._results import Node, NodeState
+from watchbill._transport.connection import log
 from watchbill.integrations._mars import Framework
-from watchbill.integrations._mars.member import log
 
 
 async def report_nodes(client: AsyncClient, framework: Framework, supervisor: str) -> None:
-    """Follows nodes and not members, since a member may merely be cut off from the service."""
+    """Reports nodes to Mars. It watches nodes, since a member may merely be disconnected."""
     cluster = framework.cluster
     api = await cluster.ClusterAPI.create(supervisor)
     role, status = cluster.NodeRole.WORKER, cluster.core.NodeStatus
@@ -26,7 +26,7 @@ async def report_nodes(client: AsyncClient, framework: Framework, supervisor: st
                 await api.set_node_status(address, role, status.STOPPED)
         elif node.id not in address_of_node:
             address_of_node[node.id] = node.address
-            # News of a restart may have come after the new process had reported in.
+            # The update for a restart may arrive after the new process had reported in.
             if node.address in departed:
                 departed.remove(node.address)
                 await api.set_node_status(node.address, role, status.READY)
@@ -42,9 +42,7 @@ async def report_nodes(client: AsyncClient, framework: Framework, supervisor: st
 
 
 async def _share_backlogs(framework: Framework, supervisor: str) -> None:
-    """Mars shares out a session's queue when a worker joins, but often before its assigner has
-    heard of that worker, which then stays idle.
-    """
+    """Rebalances each session's queue, which Mars often does before it knows a new worker."""
     oscar = framework.oscar
     sessions = await oscar.actor_ref("SessionManagerActor", address=supervisor)
     for session in await sessions.get_sessions():

@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 from watchbill._shared.addresses import Address, parse_address
+from watchbill._transport.connection import log
 from watchbill.integrations._mars import Framework
-from watchbill.integrations._mars.member import log
 
 # In the supervisor's record of the worker, which lasts as long as anyone can remember the ports.
 _KEY = "watchbill_subprocesses"
@@ -20,6 +20,8 @@ _BLOCK_BYTES = 2**20
 
 
 class OldPorts(ExitStack):
+    """Forwards connections from a worker's earlier subprocess ports to the current ones."""
+
     def __init__(self, framework: Framework, address: str) -> None:
         super().__init__()
         self._framework, self._address = framework, address
@@ -39,7 +41,7 @@ class OldPorts(ExitStack):
         self._history = [*earlier, current][-_RESTARTS_KEPT:]
 
     async def record(self) -> None:
-        """For the next process. Mars has to have made its record of this one first."""
+        """Stores the ports for the next process. Mars's record of this worker must exist."""
         role = self._framework.cluster.NodeRole.WORKER
         await self._collector.update_node_info(self._address, role, env={_KEY: self._history})
 

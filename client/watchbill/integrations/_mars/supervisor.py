@@ -1,4 +1,4 @@
-"""The back end inside a Mars supervisor."""
+"""Implements the cluster back end inside a Mars supervisor."""
 
 import asyncio
 import math
@@ -13,15 +13,16 @@ from watchbill._handles.workers import AsyncWorkers
 from watchbill._results import NodeRole
 from watchbill._runtime.background import stop
 from watchbill._shared.backoff import Backoff
+from watchbill._transport.connection import log
 from watchbill.integrations._mars import Framework
-from watchbill.integrations._mars.member import MemberBackend, log
+from watchbill.integrations._mars.member import MemberBackend
 from watchbill.integrations._mars.notifications import report_nodes
 
 _RELEASE_RETRY_SECONDS = 1.0
 
 
 class SupervisorBackend(MemberBackend):
-    """It owns the workers that it requests, since they can serve no later supervisor."""
+    """Requests workers and owns them, since they can serve no later supervisor."""
 
     by_address: ClassVar[dict[str, "SupervisorBackend"]] = {}
     _owned: set[AsyncWorkers]
@@ -63,7 +64,7 @@ class SupervisorBackend(MemberBackend):
         worker_mem: int | str | None = None,
         timeout: Seconds | None = None,
     ) -> str | None:
-        """Gives None on failure, after a pause: the autoscaler asks again, and dies of an error."""
+        """Starts a worker. On failure, backs off and returns None: errors kill the autoscaler."""
         deadline = time.monotonic() + (optional("timeout", seconds, timeout) or math.inf)
         try:
             [address] = await self._start(1, timeout, cpu=worker_cpu, memory_bytes=worker_mem)
@@ -75,12 +76,12 @@ class SupervisorBackend(MemberBackend):
         return address
 
     async def request_workers(self, worker_num: int, timeout: Seconds | None = None) -> list[str]:
-        """Starts them all, or raises and leaves none. Only Xorbits calls this."""
+        """Starts all the workers, or raises and leaves none. Only Xorbits calls this."""
         with _as_built_in_error():
             return await self._start(worker_num, timeout)
 
     async def release_worker(self, address: str) -> None:
-        """Outlasts an outage, since the autoscaler never asks twice."""
+        """Releases a worker, retrying through any outage, since the autoscaler asks only once."""
         with _as_built_in_error():
             while not await self._try_release(address):
                 await asyncio.sleep(_RELEASE_RETRY_SECONDS)
@@ -91,7 +92,7 @@ class SupervisorBackend(MemberBackend):
             await super().reconstruct_worker(address)
 
     def _with_itself(self, addresses: list[str]) -> list[str]:
-        """Mars looks up its own actors through this list while it starts."""
+        """Adds this supervisor to a list, through which Mars finds its own actors at start-up."""
         return sorted({*addresses, self._address})
 
     async def _while_ready(self, uploader: Any) -> None:
@@ -130,7 +131,7 @@ class SupervisorBackend(MemberBackend):
 
 
 async def _ready_addresses(workers: AsyncWorkers) -> list[str]:
-    """Says now and then what they are waiting for."""
+    """Waits for the workers' addresses, and logs now and then what the workers wait for."""
     reminders = Backoff(first=10, longest=600)
     while True:
         try:
@@ -151,7 +152,7 @@ async def _close(workers: AsyncWorkers) -> None:
 
 @contextmanager
 def _as_built_in_error() -> Iterator[None]:
-    """Mars pickles an error for its caller, who need not have watchbill installed."""
+    """Raises built-in errors in place of watchbill's, which Mars's caller may fail to unpickle."""
     try:
         yield
     except WatchbillError as error:

@@ -1,12 +1,13 @@
-"""The back end inside a Mars worker."""
+"""Implements the cluster back end inside a Mars worker."""
 
 import math
 import os
 from contextlib import aclosing
 
 from watchbill._results import NodeRole
+from watchbill._transport.connection import log
 from watchbill.integrations._mars import Framework
-from watchbill.integrations._mars.member import MemberBackend, log
+from watchbill.integrations._mars.member import MemberBackend
 from watchbill.integrations._mars.old_ports import OldPorts
 
 
@@ -45,7 +46,7 @@ class WorkerBackend(MemberBackend):
         await super().close()
 
     async def _ready_supervisor(self) -> str:
-        """A worker that starts with none calls itself ready, and never finds some of its actors."""
+        """Waits for a ready supervisor. A worker that starts without one misses some actors."""
         async with aclosing(self.watch_supervisors()) as lists:
             while not (supervisors := await anext(lists)):
                 log.warning("Waiting for the app %s to have a ready supervisor", self._client.app)

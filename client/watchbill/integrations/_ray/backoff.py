@@ -23,6 +23,8 @@ class _Failure:
 
 
 class NodeFailures:
+    """Records failed nodes by node type, for backoff and for `ray status`."""
+
     def __init__(self) -> None:
         self._failures: dict[str, _Failure] = {}
         self._losses: deque[str] = deque(maxlen=_MOST_LINES)
@@ -33,7 +35,7 @@ class NodeFailures:
         return failure.cause if failure and now < failure.retry_at else None
 
     def could_not_start(self, node_type: str, cause: str, now: float) -> None:
-        """Nodes that fail together lengthen the pause once."""
+        """Backs off from a node type. Nodes that fail during one pause count once."""
         if not self.reason_to_wait(node_type, now):
             last = self._failures.get(node_type)
             count = last.count + 1 if last else 1

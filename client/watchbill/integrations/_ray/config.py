@@ -50,7 +50,7 @@ _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.number)
 
 
 def read_config(path: Path, head_address: str) -> dict[str, Any]:
-    """Raises ValueError."""
+    """Returns the config with watchbill's provider and defaults added. Raises ValueError."""
     try:
         with path.open("rb") as file:
             config = checked("the file", _table, yaml.load(file, _Loader))

@@ -65,7 +65,7 @@ def main(file: Path, node_ip_address: str | None, port: int, flags: tuple[str, .
 
 
 def _checked_config(file: Path, address: str) -> dict[str, Any]:
-    """Ray's autoscaler would check it only in a process of its own, and die there."""
+    """Reads and validates the config now. Ray's autoscaler would die of it in another process."""
     from jsonschema import ValidationError
     from ray.autoscaler._private.util import prepare_config, validate_config
 
@@ -83,7 +83,7 @@ def _checked_config(file: Path, address: str) -> dict[str, Any]:
 
 
 def _require_free(host: str, port: int) -> None:
-    """A second head at one address would take the first one's nodes for its own."""
+    """Fails if the port is taken, since a second head there would adopt the first one's nodes."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         socket.create_server(("", port), family=family).close()

@@ -1,4 +1,4 @@
-"""What Ray's autoscaler calls, from several threads."""
+"""Implements the node provider that Ray's autoscaler calls, from several threads."""
 
 import json
 import os
@@ -26,7 +26,7 @@ _OUTAGE_SECONDS = 3
 
 
 class WatchbillNodeProvider(NodeProvider):  # type: ignore[misc]
-    """Ray's cluster is the app of the same name. All that a restart needs is in the service."""
+    """Runs Ray's workers as nodes of the app named after the cluster. It stores no state itself."""
 
     def __init__(self, provider_config: dict[str, Any], cluster_name: str) -> None:
         # An error here would end the head, so the service is not called yet.
@@ -42,7 +42,7 @@ class WatchbillNodeProvider(NodeProvider):  # type: ignore[misc]
         self._failures = NodeFailures()
 
     def non_terminated_nodes(self, tag_filters: Mapping[str, str]) -> list[str]:
-        """Raises when the service gives no answer, and Ray then changes nothing."""
+        """Lists live nodes. Raises if the service does not answer, and Ray then changes nothing."""
         with self._lock:
             try:
                 self._refresh()
@@ -116,7 +116,7 @@ class WatchbillNodeProvider(NodeProvider):  # type: ignore[misc]
         self._nodes = live
 
     def _report(self, lines: list[str]) -> None:
-        """Ray drops the cause of a failed launch, but `ray status` ends with this key's text."""
+        """Publishes failures to `ray status` and to drivers, since Ray drops a launch's error."""
         text = "\nwatchbill:\n" + indent(printable("\n".join(lines)), " ") if lines else ""
         self._gcs.internal_kv_put(DEBUG_AUTOSCALING_ERROR.encode(), text.encode(), True)
         # As one message, since of several in quick succession a program may get only the last.
@@ -125,7 +125,7 @@ class WatchbillNodeProvider(NodeProvider):  # type: ignore[misc]
 
 
 def _credentials() -> dict[str, str]:
-    """A request's variables reach the node over its runner's stream, and are in no job script."""
+    """Returns Ray's auth variables, which go over the runner's stream and into no job script."""
     if not is_token_auth_enabled():
         return {"RAY_AUTH_MODE": "disabled"}
     token = AuthenticationTokenLoader.instance().get_raw_token()

@@ -49,7 +49,7 @@ class Worker:
 
 
 def describe_worker(node_config: Mapping[str, Any], resources: Mapping[str, int]) -> Worker:
-    """A size given for the job or for Ray serves for both. Raises ValueError."""
+    """Sizes a worker from the job's or Ray's resources, whichever is given. Raises ValueError."""
     for key in node_config.keys() - _KEYS:
         raise ValueError(f"unknown key {key!r}; {suggest(str(key), _KEYS)}")
     options = {k: v for k, v in node_config.items() if k not in _OWN_KEYS and v is not None}
@@ -77,7 +77,7 @@ def describe_worker(node_config: Mapping[str, Any], resources: Mapping[str, int]
 
 
 def owner_of(head_address: str) -> str:
-    """The same for a restarted autoscaler, and another for each head that runs at one time."""
+    """Returns the owner of a head's nodes, which stays the same when the autoscaler restarts."""
     return f"ray-{hashlib.sha256(head_address.encode()).hexdigest()[:16]}"
 
 
