@@ -95,7 +95,7 @@ def test_misuse(tmp_path, argument, words):
         ("[etcd\n", "not valid TOML"),
     ],
 )
-def test_a_bad_config_names_the_key_and_the_cure(tmp_path, text, words):
+def test_a_bad_config_names_the_key_and_gives_a_hint(tmp_path, text, words):
     (tmp_path / "config.toml").write_text(text)
     with pytest.raises(ValueError, match=words):
         load_config(tmp_path / "config.toml")

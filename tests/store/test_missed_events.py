@@ -106,7 +106,7 @@ async def test_a_conflict_that_cannot_be_mended_ends_in_an_error(etcd, monkeypat
             await asyncio.wait_for(store.transact(lambda: Txn().delete(leaders, "lost")), 30)
 
 
-async def test_a_sound_mirror_is_never_listed_again_nor_checked_while_idle(
+async def test_a_sound_cache_is_never_listed_again_nor_checked_while_idle(
     etcd, monkeypatch, ranges
 ):
     etcd.ctl("put", "watchbill/private/of-a-later-release/one", "")
