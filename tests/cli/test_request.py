@@ -84,7 +84,7 @@ def test_a_timeout_leaves_nothing(cli, client, app):
     assert client.list_nodes(app) == []
 
 
-def test_an_app_with_no_template_is_told_the_cure(cli, client, app):
+def test_an_app_with_no_template_gets_a_hint(cli, client, app):
     assert "template" in cli("request", app, status=1).stderr
     assert client.list_nodes(app, include_ended=True) == []
 

@@ -81,7 +81,7 @@ def test_a_call_passes_over_dead_and_stopping_replicas(closed_port):
         assert client.get_supervisors("demo").addresses == ("a:1",)
 
 
-def test_a_plain_call_gives_up_with_the_replicas_own_words():
+def test_a_plain_call_gives_up_with_the_replicas_own_message():
     with ScriptedReplica(GetSupervisors=stopping) as replica:
         with pytest.raises(UnavailableError) as caught:
             client_of(replica, outage_timeout=0.2).get_supervisors()
@@ -219,7 +219,7 @@ def test_a_repeated_call_cannot_act_twice_or_on_a_newcomer():
     assert (reconstruct.node, reconstruct.incarnation, release.node) == ("n", 3, "n")
 
 
-def test_a_release_that_fails_is_reported_with_the_id_and_the_cure(caplog):
+def test_a_release_that_fails_is_reported_with_the_id_and_a_hint(caplog):
     def give_up(node):
         raise KeyboardInterrupt
 
