@@ -3,7 +3,7 @@
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 HANG_UP, SAY_NOTHING = "hang up", "say nothing"
 
@@ -26,7 +26,7 @@ class ResourceManager(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def answer(self, call, body):
+    def answer(self, call, body, query):
         match call.replace("/", " ").split():
             case ["POST", "apps", "new-application"]:
                 return 200, {"application-id": f"application_1_{len(self.calls):04}"}
@@ -41,6 +41,9 @@ class ResourceManager(ThreadingHTTPServer):
                 return 202, ""
             case ["GET", "apps"]:
                 live = [one for one in self.applications.values() if one["state"] != "KILLED"]
+                for name, field in {"user": "user", "applicationTypes": "applicationType"}.items():
+                    if name in query:
+                        live = [one for one in live if one.get(field) == query[name]]
                 return 200, {"apps": {"app": live}}
             case ["GET", "apps", name] if name in self.applications:
                 return 200, {"app": self.applications[name]}
@@ -56,7 +59,9 @@ class _Handler(BaseHTTPRequestHandler):
         call = f"{self.command} {urlsplit(self.path).path.removeprefix('/ws/v1/cluster/')}"
         server.calls.append(call)
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        answer = server.answer(call, json.loads(sent or "null"))
+        answer = server.answer(
+            call, json.loads(sent or "null"), dict(parse_qsl(urlsplit(self.path).query))
+        )
         answer = server.faults.get(call) or server.faults.get("*") or answer
         if answer == SAY_NOTHING:
             server.is_closing.wait()

@@ -1,5 +1,7 @@
 """What the Slurm and Grid Engine drivers share."""
 
+import asyncio
+import math
 import os
 import subprocess
 import time
@@ -10,8 +12,7 @@ from tests.drivers.batch import TAG, directives, driver_from, job
 from tests.drivers.test_manual import examples
 from watchbill_server.config import load_config
 from watchbill_server.drivers import DriverError, RefusedError, Site
-from watchbill_server.drivers.batch.files import JobFiles
-from watchbill_server.drivers.batch.shell import RateLimiter
+from watchbill_server.drivers.job_files import JobFiles
 
 each_driver = pytest.mark.parametrize("name", ["slurm", "gridengine"])
 
@@ -110,10 +111,25 @@ async def test_only_a_certain_refusal_is_one(tmp_path, then, is_refusal):
     assert (tmp_path / f"{TAG}.ticket").exists() != is_refusal
 
 
-def test_a_burst_goes_at_once_and_the_rest_at_the_rate():
-    pace = RateLimiter(rate=2, burst=3)
-    assert [pace.delay(100) for _ in range(5)] == [0, 0, 0, 0.5, 1]
-    assert [pace.delay(1000) for _ in range(4)] == [0, 0, 0, 0.5]
+async def test_a_burst_goes_at_once_and_the_rest_in_order_at_the_rate(tmp_path, monkeypatch):
+    driver = driver_from(tmp_path, "slurm", cluster="submit_rate = 2\nsubmit_burst = 3")
+    loop, submitted = asyncio.get_running_loop(), []
+    start = now = math.ceil(loop.time())
+
+    async def record(one):
+        submitted.append((int(one.account), now - start))
+
+    monkeypatch.setattr(driver, "_submit", record)
+    with monkeypatch.context() as clock:
+        clock.setattr(loop, "time", lambda: now)
+        submits = []
+        for number, now in enumerate([start] * 5 + [start + 0.5, start + 1, start + 1.5]):  # noqa: B007
+            submits.append(asyncio.create_task(driver.submit(job(account=str(number)))))
+            for _ in range(20):
+                await asyncio.sleep(0)
+    for submit in submits:
+        submit.cancel()
+    assert submitted == list(enumerate([0, 0, 0, 0.5, 1, 1.5]))
 
 
 def test_files_go_with_their_job_or_when_it_has_long_failed_to_show(tmp_path):
@@ -122,5 +138,5 @@ def test_files_go_with_their_job_or_when_it_has_long_failed_to_show(tmp_path):
         files.write(tag, {"ticket": ""})
         if tag not in ("wb-new", "wb-ended"):
             os.utime(tmp_path / f"{tag}.ticket", (0, time.time() - 1000))
-    files.sweep(live={"wb-live"}, ended={"wb-ended", "wb-live"}, patience=500)
+    files.sweep(live={"wb-live"}, ended={"wb-ended", "wb-live"}, timeout=500)
     assert {path.stem for path in tmp_path.iterdir()} == {"wb-live", "wb-new", "other"}

@@ -40,7 +40,7 @@ def test_a_request_overrides_the_queues_account_and_is_made_preemptible_last(tmp
     assert (lines[:2], lines[-1]) == (["--account=b", "--qos=q"], "--qos=low")
 
 
-def test_a_wish_does_not_replace_the_queues_own_hosts(tmp_path):
+def test_preferred_hosts_do_not_replace_the_queues_own_hosts(tmp_path):
     driver = driver_from(tmp_path, "slurm", 'extra_directives = ["--nodelist=x"]')
     assert driver.render(job(preferred_hosts=("a",))) == driver.render(job())
 

@@ -48,12 +48,17 @@ def test_the_manuals_configs_give_scripts_that_bash_can_read(tmp_path):
 
 async def test_only_this_users_masters_can_be_foreign_jobs(manager, make_driver):
     tag = "wb-elsewhere2-25bf8e"
-    for name, user in (("application_1_0001", "ada"), ("application_1_0002", "bob")):
+    for name, user, kind in [
+        ("application_1_0001", "ada", "watchbill"),
+        ("application_1_0002", "bob", "watchbill"),
+        ("application_1_0003", "ada", "SPARK"),
+    ]:
         manager.applications[name] = {
             "id": name,
             "state": "RUNNING",
             "applicationTags": tag,
             "user": user,
+            "applicationType": kind,
         }
     driver = make_driver(manager, cluster="user = 'ada'")
     assert await driver.foreign_jobs() == [Handle(tag, "application_1_0001")]

@@ -1,4 +1,4 @@
-"""What a driver is. Drivers are found by entry point, and know nothing of etcd or gRPC."""
+"""The public API for drivers. They are found by entry point, and know nothing of etcd or gRPC."""
 
 from watchbill_server.drivers.interface import (
     NEVER_STARTED,

@@ -1,4 +1,4 @@
-"""The interface between the reconciler and a scheduler."""
+"""The interface between the cluster controller and a scheduler."""
 
 import enum
 from abc import ABC, abstractmethod
@@ -10,24 +10,24 @@ from typing import Any, ClassVar
 from watchbill._shared.toml import Table
 
 NEVER_STARTED = "never_started"
-"""As the reason of a job's end: the scheduler has dropped it, and its nodes may have another."""
+"""An end reason: the scheduler dropped the job before it ran, so its nodes get a new job."""
 
 
 class DriverError(Exception):
-    """The scheduler gave no usable answer, so what was asked of it may or may not have happened."""
+    """A call to the scheduler got no usable answer. It may or may not have taken effect."""
 
 
 class RefusedError(DriverError):
-    """The scheduler certainly did not take the job. The message is in its words."""
+    """The scheduler certainly did not take the job. The message is the scheduler's own."""
 
 
 class QuotaError(RefusedError):
-    """It was refused only because a quota in the scheduler is used up."""
+    """The job was refused only because a quota in the scheduler is used up."""
 
 
 @dataclass(frozen=True)
 class Site:
-    """What a driver is given when it is made."""
+    """The identity and settings of one cluster, passed to its driver's constructor."""
 
     cluster: str
     tag_prefix: str
@@ -46,7 +46,7 @@ class Site:
 
 @dataclass(frozen=True)
 class Job:
-    """What to submit. It runs one runner a rank, and nothing else."""
+    """A job to submit. It runs one runner for each rank, and nothing else."""
 
     tag: str
     """Lower-case letters, digits and hyphens, starting with a letter. Never submitted twice."""
@@ -59,18 +59,18 @@ class Job:
     gpus: int = 0
     walltime: float | None = None
     size: int = 1
-    """Its ranks. The amounts above are for each. If one runner fails, the whole job must end."""
+    """The number of ranks. Amounts above are per rank. One runner's failure must end the job."""
     per_host: int | None = None
     image: str = ""
     account: str = ""
     qos: str = ""
     preferred_hosts: tuple[str, ...] = ()
-    """A wish: it must never keep the job waiting, or have it refused."""
+    """A soft constraint: it must never keep the job waiting, or have it refused."""
     preemptible: bool = False
     resources: Mapping[str, str] = field(default_factory=dict)
 
     def refuse(self, *fields: str, driver: str) -> None:
-        """Raises if any of these fields is set, for a driver that cannot honour them."""
+        """Raises RefusedError if any of these fields, which the driver cannot honour, is set."""
         for name in fields:
             if getattr(self, name):
                 raise RefusedError(
@@ -81,7 +81,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Rendering:
-    """Exactly how a job would be submitted."""
+    """The exact command and script that would submit a job."""
 
     command: tuple[str, ...] = ()
     script: str = ""
@@ -89,11 +89,11 @@ class Rendering:
 
 @dataclass(frozen=True)
 class Host:
-    """What the scheduler does not say is free must be given as not free."""
+    """One machine's capacity. Report as free only what the scheduler says is free."""
 
     name: str
     queues: tuple[str, ...]
-    """Those of the site's queues that reach it."""
+    """The site's queues whose jobs can run on this host."""
     total_cpu: float
     free_cpu: float
     total_memory_bytes: int = 0
@@ -113,9 +113,9 @@ class QueueLimits:
     max_hosts: int | None = None
     max_cpu: float | None = None
     max_memory_bytes: int | None = None
-    """These two are for the ranks that `per_host` puts together, or else for one."""
+    """Like `max_cpu`, for the ranks that `per_host` puts together, or else for one rank."""
     grows: bool = False
-    """Hosts are added on demand, so those that it has now are no limit."""
+    """The queue autoscales, so its present hosts are no limit."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class Handle:
     job_id: str
     """The scheduler's id, as the job's runner reports it too."""
     detail: str = ""
-    """Whatever else the driver needs. Empty if the job was first heard of from its runner."""
+    """Whatever else the driver needs. Empty if the service learnt of the job from its runner."""
 
 
 class JobState(enum.Enum):
@@ -145,24 +145,24 @@ class Wait(enum.Enum):
     QUOTA = enum.auto()
     """A limit on the account, which jobs in any queue may count against."""
     HOLD = enum.auto()
-    """Something that no other job's end would change."""
+    """A cause that no other job's end would remove, such as an administrator's hold."""
 
 
 @dataclass(frozen=True)
 class Observation:
-    """What the scheduler says of one job."""
+    """One job's status, as the scheduler reports it."""
 
     handle: Handle
     state: JobState
     scheduler_reason: str = ""
-    """In the scheduler's words. For an unknown state, the raw state."""
+    """The scheduler's own message. For an unknown state, the raw state."""
     reason: str = ""
     """Why it ended, if known: a node's reason, such as walltime, out_of_memory or cancelled."""
     exit_code: int | None = None
     output: str = ""
-    """The end of what an ended job's runner itself printed."""
+    """The last output of an ended job's runner (not of its command)."""
     hosts: tuple[str, ...] = ()
-    """Only a simulated job needs these: one for each rank."""
+    """The host of each rank. Only a simulated job needs these."""
     waits_for: Wait = Wait.UNKNOWN
 
 
@@ -199,8 +199,8 @@ class Driver(ABC):
     foreign_poll_interval: float = 300.0
     """Seconds between calls of `foreign_jobs`."""
     parallel_submits: int = 32
-    """How many submits it can begin at once. The others wait outside it, where a replica that has
-    been deposed meanwhile calls them off."""
+    """The most `submit` calls in flight. Further jobs wait in the controller, which drops them if
+    its replica loses leadership."""
 
     def __init__(self, site: Site) -> None:
         self.site = site
@@ -209,11 +209,11 @@ class Driver(ABC):
         return Capabilities()
 
     def warnings(self) -> list[str]:
-        """What is amiss on this machine, each with its cure. It must not call the scheduler."""
+        """Lists this machine's set-up problems, each with a hint. Must not call the scheduler."""
         return []
 
     def missing_prerequisite(self) -> str:
-        """What keeps this machine from driving the cluster, with its cure, or nothing.
+        """Says why this machine cannot lead the cluster, with a hint. Empty if it can.
 
         Another replica then leads, if one can. It is called every few seconds, in a thread, and
         must not call the scheduler.
@@ -221,7 +221,7 @@ class Driver(ABC):
         return ""
 
     async def foreign_jobs(self) -> Collection[Handle]:
-        """The account's live jobs that may be another installation's. They are only ever shown.
+        """Lists the account's live jobs that may be another installation's, for display only.
 
         The service picks them by their tags, so it does no harm to give any other job too.
         """
@@ -229,22 +229,22 @@ class Driver(ABC):
 
     @abstractmethod
     def render(self, job: Job) -> Rendering:
-        """What `submit` would do. Raises RefusedError, naming the field, for what it cannot."""
+        """Shows what `submit` would do. Raises RefusedError, naming a field it cannot honour."""
 
     @abstractmethod
     async def hosts(self) -> list[Host]:
-        """Every host that one of the site's queues reaches, even those that are down."""
+        """Lists every host that one of the site's queues reaches, even those that are down."""
 
     async def queue_limits(self) -> Mapping[str, QueueLimits]:
-        """By the site's queue names. A queue that is left out has none."""
+        """Gives the scheduler's limits, by the site's queue names. A missing queue has none."""
         return {}
 
     async def verify(self, job: Job) -> None:  # noqa: B027
-        """Has the scheduler check a job without taking it. Raises RefusedError in its words."""
+        """Has the scheduler check a job in a dry run. Raises RefusedError with its message."""
 
     @abstractmethod
     async def submit(self, job: Job) -> Handle:
-        """Once this returns, `observe` lists the job until it has ended."""
+        """Submits a job. Once this returns, `observe` lists the job until it has ended."""
 
     @abstractmethod
     async def observe(self, known: Collection[Handle]) -> list[Observation]:

@@ -68,7 +68,7 @@ class DriverContract:
 
     @pytest.fixture
     def user(self, contract_service: Service, bench: DriverHarness) -> Iterator["_User"]:
-        """Afterwards its app is deleted, and nothing may be left."""
+        """A client with an app of its own. Afterwards the app is deleted, and no job may stay."""
         with contract_service.client() as client:
             user = _User(client, bench, self.patience)
             yield user
@@ -196,15 +196,15 @@ class DriverContract:
             assert not is_shown, f"The ticket shows in {str(listing)[:200]}"
 
     def test_a_node_is_requested_reconstructed_and_released(self, user: "_User") -> None:
-        client, words = user.client, 'it\'s "$(this)"\n#SBATCH `too`'
-        first = user.request(["sh", "-c", f'printf "%s" "$0"; {_STAY}', words])
+        client, text = user.client, 'it\'s "$(this)"\n#SBATCH `too`'
+        first = user.request(["sh", "-c", f'printf "%s" "$0"; {_STAY}', text])
         assert (first.state, first.queue) == (NodeState.READY, user.bench.queue_path)
         assert first.host
-        user.until_logged(first, words)
+        user.until_logged(first, text)
         second = client.reconstruct_worker(user.app, first.id)
         assert (second.state, second.id) == (NodeState.READY, first.id)
         assert second.incarnation == first.incarnation + 1
-        user.until_logged(first, words * 2)
+        user.until_logged(first, text * 2)
         client.release_worker(user.app, first.id)
         assert user.until_ended(first).state is NodeState.FINISHED
         user.until_no_job()
@@ -280,9 +280,9 @@ class DriverContract:
 class _User:
     """Uses the service, in an app of its own."""
 
-    def __init__(self, client: Client, bench: DriverHarness, patience: float) -> None:
+    def __init__(self, client: Client, bench: DriverHarness, timeout: float) -> None:
         self.client, self.bench = client, bench
-        self._options: dict[str, Any] = {"queue": bench.queue_path, "timeout": patience}
+        self._options: dict[str, Any] = {"queue": bench.queue_path, "timeout": timeout}
         # As awkward as a name may be.
         self.app = f"0_Contract.{secrets.token_hex(26)}"
         self.prefixes = {f"wb-{cluster.id}-" for cluster in client.list_clusters()}
@@ -316,7 +316,7 @@ class _User:
         return [job for job in self.client.list_jobs() if not job.warm]
 
     def until_no_job(self) -> None:
-        """Warm slots apart."""
+        """Waits until the records and the scheduler have no job but warm slots."""
 
         def only_slots_are_listed() -> bool:
             lines = [line for prefix in self.prefixes for line in self.bench.listed(prefix)]

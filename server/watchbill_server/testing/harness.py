@@ -1,4 +1,4 @@
-"""What the contract suite works with: drivers made as the service makes them, and a witness."""
+"""Gives the contract suite drivers, made as the service makes them, and the scheduler's listing."""
 
 import asyncio
 import base64
@@ -29,7 +29,7 @@ class DriverHarness:
     """Calls drivers from a blocking test, on an event loop of its own."""
 
     def __init__(
-        self, config: str, folder: Path, scheduler_jobs: SchedulerJobs, patience: float
+        self, config: str, folder: Path, scheduler_jobs: SchedulerJobs, timeout: float
     ) -> None:
         (folder / "config.toml").write_text(config)
         loaded = load_config(folder / "config.toml")
@@ -37,7 +37,7 @@ class DriverHarness:
             raise ValueError("The contract's config must have exactly one cluster.")
         ((self._name, self._cluster),) = loaded.clusters.items()
         self._settings, self._folder = loaded.settings, folder
-        self._scheduler_jobs, self._patience = scheduler_jobs, patience
+        self._scheduler_jobs, self._timeout = scheduler_jobs, timeout
         self._loop = asyncio.new_event_loop()
         self._secret = secrets.token_bytes()
         self._numbers = itertools.count()
@@ -50,17 +50,17 @@ class DriverHarness:
         self.prefix = new_prefix()
 
     def run(self, call: Coroutine[Any, Any, _T]) -> _T:
-        return self._loop.run_until_complete(asyncio.wait_for(call, self._patience))
+        return self._loop.run_until_complete(asyncio.wait_for(call, self._timeout))
 
     def until(self, condition: Callable[[], _T | None], what: str) -> _T:
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._timeout
         while not (result := condition()):
-            assert time.monotonic() < deadline, f"Waited {self._patience:g} s until {what}."
+            assert time.monotonic() < deadline, f"Waited {self._timeout:g} s until {what}."
             self.run(asyncio.sleep(_PAUSE))
         return result
 
     def driver(self, prefix: str = "") -> Driver:
-        """A new one, as on another replica: it shares neither memory nor a folder with the rest."""
+        """Makes a driver as another replica would: it shares no memory or folder with the rest."""
         site = Site(
             self._name,
             prefix or self.prefix,
@@ -77,7 +77,7 @@ class DriverHarness:
         return self.run(make())
 
     def job(self, prefix: str = "", **fields: Any) -> Job:
-        """Its runner waits for a service that never comes, and calls no address meanwhile."""
+        """Makes a job whose runner waits for a service that never comes, and calls no address."""
         ticket = Ticket(credential=secrets.token_hex(), client_file=os.devnull)
         ticket.give_up_after.FromSeconds(_ABANDONED_SECONDS)
         fields.setdefault("ticket", base64.b64encode(ticket.SerializeToString()).decode())
@@ -112,7 +112,7 @@ class DriverHarness:
         self.until(has_ended, f"job {handle.job_id} has ended")
 
     def listed(self, part_of_tag: str) -> list[str]:
-        """The scheduler's own lines."""
+        """Gives the lines of the scheduler's own job listing that contain `part_of_tag`."""
         return [line for line in self._scheduler_jobs() if part_of_tag in line]
 
     def until_unlisted(self, part_of_tag: str) -> None:

@@ -141,7 +141,7 @@ def test_hosts_are_those_that_the_selector_reaches_less_what_pods_hold(tmp_path)
     spec = {"containers": [needing(cpu="1", **{"nvidia.com/gpu": "1"}), needing(memory="1Gi")]}
     spec |= {"nodeName": "used", "initContainers": [needing(cpu="2")]}
     nodes = [node("used", "a"), node("other", "b"), tainted]
-    seen = hosts.hosts_of(nodes, [hosts.holding_of({"spec": spec})], queues)
+    seen = hosts.hosts_of(nodes, [hosts.usage_of({"spec": spec})], queues)
     assert [(one.name, one.free_cpu, one.free_memory_bytes, one.free_gpus) for one in seen] == [
         ("used", 5.91, 15 * 2**30, 3),
         ("tainted", 0, 0, 0),

@@ -1,4 +1,4 @@
-"""Submitting, and keeping track of jobs and their files, whatever the scheduler."""
+"""The base of the batch drivers: submits job scripts, and tracks the jobs and their files."""
 
 import asyncio
 import dataclasses
@@ -6,21 +6,13 @@ import os
 import re
 import shutil
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, ClassVar
+
+from aiolimiter import AsyncLimiter
 
 from watchbill.runner.environment import inheritable
-from watchbill_server.drivers.batch.files import JobFiles
-from watchbill_server.drivers.batch.options import BatchOptions
-from watchbill_server.drivers.batch.scripts import Places, Shape
-from watchbill_server.drivers.batch.shell import (
-    AT_ONCE,
-    CommandResult,
-    NotStartedError,
-    RateLimiter,
-    Shell,
-)
-from watchbill_server.drivers.interface import (
+from watchbill_server.drivers import (
     Driver,
     DriverError,
     Handle,
@@ -31,12 +23,16 @@ from watchbill_server.drivers.interface import (
     Rendering,
     Site,
 )
+from watchbill_server.drivers.batch.options import BatchOptions
+from watchbill_server.drivers.batch.scripts import JobPaths, Shape
+from watchbill_server.drivers.batch.shell import AT_ONCE, CommandResult, NotStartedError, Shell
+from watchbill_server.drivers.job_files import JobFiles
 
 Key = tuple[str, str]
 """A job's tag and id."""
 
 # These describe the host or the job that the service itself was started in.
-_OF_THIS_PLACE = re.compile(
+_HOST_VARIABLES = re.compile(
     r"TMPDIR|TMP|HOSTNAME|ENVIRONMENT|OLDPWD|PWD|XDG_RUNTIME_DIR|PMIX?_.*"
     r"|(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
 )
@@ -54,9 +50,12 @@ class BatchDriver(Driver):
     programs: ClassVar[tuple[str, ...]]
     """The first three submit, list and cancel. Jobs can be run without the rest."""
     unwanted_variables: ClassVar[re.Pattern[str]]
-    """Those that describe another job, or change what the scheduler's commands do."""
+    """Variables not passed on: they describe another job, or change the scheduler's commands."""
     no_answer: ClassVar[re.Pattern[str]]
-    """Found in a failed submit's words if the scheduler was not heard from."""
+    """Matches the output of a submit that failed because the scheduler did not answer."""
+    render_script: ClassVar[Callable[[Job, Any, JobPaths], Rendering]]
+    parse_handle: ClassVar[Callable[[str, str], Handle | None]]
+    """Makes a handle from a tag and the submit command's stdout."""
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
@@ -65,13 +64,15 @@ class BatchDriver(Driver):
         env = {
             name: value
             for name, value in inheritable(os.environ).items()
-            if not (_OF_THIS_PLACE.fullmatch(name) or self.unwanted_variables.fullmatch(name))
+            if not (_HOST_VARIABLES.fullmatch(name) or self.unwanted_variables.fullmatch(name))
         }
         folder = options.folder / "watchbill-jobs" if options.folder else site.folder
-        self._commands = Shell({**env, **options.env}, options.command_timeout)
-        self._places = Places(folder.absolute(), os.getcwd())
-        self._files = JobFiles(self._places.folder, site.tag_prefix)
-        self._pace = RateLimiter(options.submit_rate, options.submit_burst)
+        self._shell = Shell({**env, **options.env}, options.command_timeout)
+        self._paths = JobPaths(folder.absolute(), os.getcwd())
+        self._files = JobFiles(self._paths.folder, site.tag_prefix)
+        burst = options.submit_burst
+        self._limiter = AsyncLimiter(burst, burst / options.submit_rate)
+        self._in_order = asyncio.Lock()
         self._submitting: set[str] = set()
         self._live: dict[Key, Handle] = {}
         self._ended: dict[Key, Observation] = {}
@@ -79,18 +80,14 @@ class BatchDriver(Driver):
         """The account's other live jobs, by name, as `_list` last saw them."""
 
     @abstractmethod
-    def _handle(self, tag: str, said: str) -> Handle | None:
-        """From what the submit command printed."""
-
-    @abstractmethod
     async def _is_listed(self, tag: str) -> bool: ...
 
     @abstractmethod
     async def _list(self, expected: Mapping[Key, Handle]) -> list[Observation]:
-        """Every job of ours that the scheduler lists."""
+        """Lists this cluster's jobs from the scheduler, and notes the rest in `_others`."""
 
     async def _explain(self, missing: Sequence[Handle]) -> list[Observation]:
-        """What became of jobs that the scheduler no longer lists."""
+        """Finds out how jobs ended that the scheduler no longer lists."""
         return [Observation(handle, JobState.ENDED) for handle in missing]
 
     def _files_for(self, job: Job, rendering: Rendering) -> dict[str, str]:
@@ -111,15 +108,19 @@ class BatchDriver(Driver):
     async def foreign_jobs(self) -> Collection[Handle]:
         return self._others
 
+    def render(self, job: Job) -> Rendering:
+        return type(self).render_script(job, self.site.queues[job.queue], self._paths)
+
     async def submit(self, job: Job) -> Handle:
         self._submitting.add(job.tag)
         try:
-            await self._pace.turn()
-            if job.preferred_hosts and (wished := await self._with_free_hosts(job)):
+            async with self._in_order:  # The limiter alone lets a new submit pass a waiting one.
+                await self._limiter.acquire()
+            if job.preferred_hosts and (preferred := await self._with_free_hosts(job)):
                 try:
-                    return await self._submit(wished)
+                    return await self._submit(preferred)
                 except RefusedError:
-                    pass  # The wish may be the cause.
+                    pass  # The preferred hosts may be the cause.
             return await self._submit(dataclasses.replace(job, preferred_hosts=()))
         finally:
             self._submitting.discard(job.tag)
@@ -137,48 +138,50 @@ class BatchDriver(Driver):
         newer = {key: self._live[key] for key in self._live.keys() - expected.keys() - seen.keys()}
         self._live = {**newer, **{key: one.handle for key, one in live.items()}}
         in_use = {tag for tag, _ in self._live} | self._submitting
-        for one in await asyncio.to_thread(self._clear_up, fresh, in_use):
+        for one in await asyncio.to_thread(self._clean_up, fresh, in_use):
             ended[key_of(one.handle)] = one
         self._ended = ended
         return [*live.values(), *ended.values()]
 
     def _missing(self, programs: Sequence[str]) -> list[str]:
-        path = self._commands.env.get("PATH")
+        path = self._shell.env.get("PATH")
         return [name for name in programs if not shutil.which(name, path=path)]
 
     async def _check(self, rendering: Rendering, *flags: str) -> None:
-        """Runs the submit command with the flags that make it a trial."""
-        answer = await self._commands.run(*rendering.command, *flags, stdin=rendering.script)
-        if answer.status:
-            raise (RefusedError if self._is_verdict(answer) else DriverError)(answer.words)
+        """Runs the submit command with `flags` that make it a dry run."""
+        result = await self._shell.run(*rendering.command, *flags, stdin=rendering.script)
+        if result.status:
+            raise (RefusedError if self._is_refusal(result) else DriverError)(result.message)
 
     async def _submit(self, job: Job) -> Handle:
         rendering = self.render(job)
         files = self._files_for(job, rendering)
         try:
             await asyncio.to_thread(self._files.write, job.tag, files)
-            answer = await self._commands.run(*rendering.command, stdin=rendering.script)
+            result = await self._shell.run(*rendering.command, stdin=rendering.script)
         except OSError as error:
-            words = f"{self._places.folder} cannot be written to: {error.strerror}. Check `folder`."
+            message = (
+                f"{self._paths.folder} cannot be written to: {error.strerror}. Check `folder`."
+            )
         except NotStartedError as error:
-            words = str(error)
+            message = str(error)
         else:
-            if not answer.status and (handle := self._handle(job.tag, answer.out)):
+            if not result.status and (handle := type(self).parse_handle(job.tag, result.out)):
                 self._live[key_of(handle)] = handle
                 return handle
-            # A site's wrapper can fail after the real command has worked, so words are no proof.
-            if not self._is_verdict(answer) or await self._is_listed(job.tag):
-                raise DriverError(answer.words)
-            words = answer.words
+            # A site's wrapper can fail after the real command has worked, so check the listing too.
+            if not self._is_refusal(result) or await self._is_listed(job.tag):
+                raise DriverError(result.message)
+            message = result.message
         await asyncio.to_thread(self._files.remove, job.tag, files)
-        raise RefusedError(words)
+        raise RefusedError(message)
 
-    def _is_verdict(self, answer: CommandResult) -> bool:
-        said = (answer.err + answer.out).strip()
-        return 0 < answer.status < 124 and bool(said) and not self.no_answer.search(said)
+    def _is_refusal(self, result: CommandResult) -> bool:
+        text = (result.err + result.out).strip()
+        return 0 < result.status < 124 and bool(text) and not self.no_answer.search(text)
 
     async def _with_free_hosts(self, job: Job) -> Job | None:
-        """The job, wishing only for hosts that have room for it now, if any has."""
+        """Narrows the job's preferred hosts to those with room now. None if none has room."""
         shape = Shape.of(job)
         ranks = shape.per_host or 1
         try:
@@ -194,27 +197,27 @@ class BatchDriver(Driver):
             and host.free_gpus >= job.gpus * ranks
             and host.free_memory_bytes >= (job.memory_bytes or 0) * ranks
         }
-        wished = tuple(name for name in job.preferred_hosts if name in free)
-        return dataclasses.replace(job, preferred_hosts=wished) if wished else None
+        preferred = tuple(name for name in job.preferred_hosts if name in free)
+        return dataclasses.replace(job, preferred_hosts=preferred) if preferred else None
 
     def _partitions(self) -> dict[str, str]:
         return {name: queue.partition_for(name) for name, queue in self.site.queues.items()}
 
-    def _clear_up(self, ended: Sequence[Observation], in_use: set[str]) -> list[Observation]:
+    def _clean_up(self, ended: Sequence[Observation], in_use: set[str]) -> list[Observation]:
         """Gives ended jobs their output, and removes the files that no job needs."""
-        told = [dataclasses.replace(one, output=self._output(one)) for one in ended]
+        with_output = [dataclasses.replace(one, output=self._output(one)) for one in ended]
         self._files.sweep(
             live=in_use,
             ended={one.handle.tag for one in ended},
-            patience=self.settle_time + self.site.options.command_timeout,
+            timeout=self.settle_time + self.site.options.command_timeout,
         )
-        return told
+        return with_output
 
     def _output(self, ended: Observation) -> str:
         output = self._files.tail(ended.handle.tag, "log")
         if output is None and ended.scheduler_reason and not ended.reason:
             return (
-                f"The job left no output in {self._places.folder}. If the compute hosts cannot "
+                f"The job left no output in {self._paths.folder}. If the compute hosts cannot "
                 "write there, set the cluster's `folder` to one that they share."
             )
         return output or ""

@@ -1,20 +1,17 @@
 """The settings that every batch cluster and queue takes."""
 
 import re
-import shlex
-import sys
 from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from watchbill._shared.toml import Amount, Name, Seconds, Table
 from watchbill._shared.values import suggest
+from watchbill_server.drivers.common import PLAIN_VALUE, Argv, OneOrList, RunnerOptions
 
 PLACEHOLDER = re.compile(r"\{(\w*)\}")
-PLAIN_VALUE = re.compile(r"\w[\w.:+@/-]*", re.ASCII)
-"""Has no meaning to a shell, nor to either scheduler's reader of directives."""
 
 _PLACEHOLDERS = (
     *("partition", "account", "qos", "size", "per_host", "hosts", "minutes", "seconds"),
@@ -45,20 +42,10 @@ def _absolute(path: Path) -> Path:
     return path.expanduser()
 
 
-def _as_words(value: Any) -> Any:
-    return shlex.split(value) if isinstance(value, str) else value
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 Plain = Annotated[str, AfterValidator(_plain)]
 Directive = Annotated[str, AfterValidator(lambda text: _directive(text, _PLACEHOLDERS))]
-_Directives = Annotated[list[Directive], BeforeValidator(_as_list)]
+_Directives = Annotated[list[Directive], OneOrList]
 _Resource = Annotated[str, Field(min_length=1), AfterValidator(lambda t: _directive(t, ["value"]))]
-Words = Annotated[list[str], BeforeValidator(_as_words)]
-Lines = Annotated[list[str], BeforeValidator(_as_list)]
 
 
 class BatchOptions(Table):
@@ -71,17 +58,15 @@ class BatchOptions(Table):
     submit_burst: Annotated[int, Field(gt=0)] = 50
 
 
-class BatchQueueOptions(Table):
+class BatchQueueOptions(RunnerOptions):
     directive_names: ClassVar[tuple[str, ...]] = ()
     reserved_flags: ClassVar[tuple[str, ...]] = ()
-    """They would hide a job from the driver, or make it several."""
+    """Flags that are refused, since they would hide a job from the driver or make it several."""
 
     partition: Plain | None = None
     account: Plain = ""
     qos: Plain = ""
-    setup: Lines = Field(default_factory=list, repr=False)
-    runner_command: Words = Field(default_factory=list, repr=False)
-    submit_args: Words = Field(default_factory=list, repr=False)
+    submit_args: Argv = Field(default_factory=list, repr=False)
     directives: dict[str, Directive] = Field(default_factory=dict)
     extra_directives: _Directives = Field(default_factory=list)
     resources: dict[Name, _Resource] = Field(default_factory=dict)
@@ -111,10 +96,7 @@ class BatchQueueOptions(Table):
         return ([] if value else None) if isinstance(value, bool) else value
 
     def partition_for(self, queue: str) -> str:
-        """Empty for the scheduler's own choice."""
+        """Names the scheduler's partition for a queue. Empty for the scheduler's default."""
         if self.partition is None:
             return "" if queue == "default" else queue
         return self.partition
-
-    def runner(self) -> list[str]:
-        return self.runner_command or [sys.executable, "-m", "watchbill.runner"]

@@ -1,22 +1,22 @@
-"""The parts of a job script that no scheduler changes. Nothing here does I/O."""
+"""Builds the parts of a job script that all batch schedulers share. Nothing here does I/O."""
 
 import math
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from watchbill._shared.values import suggest
-from watchbill_server.drivers.batch.options import PLACEHOLDER, PLAIN_VALUE, BatchQueueOptions
-from watchbill_server.drivers.interface import Job, RefusedError
+from watchbill_server.drivers import Job, RefusedError
+from watchbill_server.drivers.batch.options import PLACEHOLDER, BatchQueueOptions
+from watchbill_server.drivers.common import PLAIN_VALUE, allowed_resource
 
 # Dropping any other directive leaves the site's default, which is the point of dropping it.
 _NEVER_IGNORED = ("account", "qos", "gpus")
 
 
 @dataclass(frozen=True)
-class Places:
+class JobPaths:
     folder: Path
     """Shared with the compute hosts. Each of a job's files there is named TAG.SOMETHING."""
     cwd: str
@@ -41,7 +41,7 @@ class Shape:
 
 
 def values_for(job: Job, queue: BatchQueueOptions) -> dict[str, object]:
-    """Each placeholder that has a value for this job."""
+    """Gives the value of each directive placeholder that has one for this job."""
     shape, megabytes = Shape.of(job), math.ceil((job.memory_bytes or 0) / 2**20)
     values = {
         "partition": queue.partition_for(job.queue),
@@ -67,11 +67,11 @@ def values_for(job: Job, queue: BatchQueueOptions) -> dict[str, object]:
 
 
 def directives(
-    job: Job, queue: BatchQueueOptions, usual: Mapping[str, str], resource_value: re.Pattern[str]
+    job: Job, queue: BatchQueueOptions, defaults: Mapping[str, str], resource_value: re.Pattern[str]
 ) -> list[str]:
-    """`usual` has those that this job needs, by name. One that the scheduler lacks is empty."""
+    """Fills in a job's directives. `defaults` has those it needs, empty if unsupported."""
     values, lines = values_for(job, queue), []
-    for name, default in usual.items():
+    for name, default in defaults.items():
         template = queue.directives.get(name, default)
         if not template and name in _NEVER_IGNORED and getattr(job, name):
             raise RefusedError(
@@ -88,34 +88,19 @@ def directives(
         if set(PLACEHOLDER.findall(template)) <= values.keys():
             lines.append(_filled(template, values))
     for name, value in sorted(job.resources.items()):
-        if name not in queue.resources:
-            raise RefusedError(
-                f"resources: the queue {job.queue} does not allow {name[:100]!r}; "
-                + suggest(name, queue.resources)
-            )
-        if PLACEHOLDER.search(queue.resources[name]) and not value:
+        template = allowed_resource(job, name, queue.resources)
+        if PLACEHOLDER.search(template) and not value:
             raise RefusedError(f"resources.{name}: it is empty. Give a value, or leave it out.")
         checked = _checked(f"resources.{name}", value, resource_value)
-        lines.append(_filled(queue.resources[name], {"value": checked}))
+        lines.append(_filled(template, {"value": checked}))
     return [line for line in lines if line]
 
 
-def wished_hosts(job: Job) -> list[str]:
-    return [host for host in dict.fromkeys(job.preferred_hosts) if PLAIN_VALUE.fullmatch(host)]
-
-
-def setup_lines(setup: Sequence[str]) -> list[str]:
-    if not setup:
-        return []
-    complaint = 'echo "watchbill: the setup of this queue failed with status $?" >&2; exit 1'
-    return [f"trap {shlex.quote(complaint)} ERR", *setup, "trap - ERR"]
-
-
-def runner_line(job: Job, queue: BatchQueueOptions, places: Places, id_variable: str) -> str:
+def runner_line(job: Job, queue: BatchQueueOptions, paths: JobPaths, id_variable: str) -> str:
     return (
         f'{shlex.join([*queue.runner(), job.tag])} --job-id "${id_variable}" '
-        f"--ticket-file {places.file(job.tag, 'ticket')} "
-        + shlex.join(["--scratch", str(places.folder), "--chdir", places.cwd])
+        f"--ticket-file {paths.file(job.tag, 'ticket')} "
+        + shlex.join(["--scratch", str(paths.folder), "--chdir", paths.cwd])
     )
 
 

@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 import os
+import re
 import signal
 import subprocess
-import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from watchbill_server.drivers.interface import DriverError
+from watchbill_server.drivers import DriverError
 
 # For each program, so that a flood of submits or cancels delays no status query.
 AT_ONCE = 4
@@ -27,10 +27,10 @@ class CommandResult(NamedTuple):
     err: str
 
     @property
-    def words(self) -> str:
-        """What it said of its failure, on one line."""
-        said = " ".join((self.err.strip() or self.out).split())
-        return said or f"{self.program} exited with status {self.status}, and said nothing."
+    def message(self) -> str:
+        """The command's error output on one line, or else its stdout or exit status."""
+        text = " ".join((self.err.strip() or self.out).split())
+        return text or f"{self.program} exited with status {self.status}, and said nothing."
 
 
 class Shell:
@@ -39,11 +39,12 @@ class Shell:
         self._timeout = timeout
         self._threads: dict[str, ThreadPoolExecutor] = {}
 
-    async def output(self, *command: str) -> str:
-        answer = await self.run(*command)
-        if answer.status:
-            raise DriverError(answer.words)
-        return answer.out
+    async def output(self, *command: str, ignore: re.Pattern[str] | None = None) -> str:
+        """Returns stdout. A failure raises DriverError, unless its output matches `ignore`."""
+        result = await self.run(*command)
+        if result.status and not (ignore and ignore.search(result.out + result.err)):
+            raise DriverError(result.message)
+        return result.out
 
     async def run(self, *command: str, stdin: str = "") -> CommandResult:
         if command[0] not in self._threads:
@@ -89,25 +90,8 @@ class Shell:
         return CommandResult(program, child.returncode, *text)
 
 
-class RateLimiter:
-    """Lets a burst through at once, and what follows at a steady rate, in order."""
-
-    def __init__(self, rate: float, burst: int) -> None:
-        self._rate, self._burst = rate, burst
-        self._credit, self._counted_at = float(burst), 0.0
-
-    def delay(self, now: float) -> float:
-        """Takes a turn, and says how many seconds away it is."""
-        earned = (now - self._counted_at) * self._rate
-        self._credit, self._counted_at = min(self._credit + earned, self._burst) - 1, now
-        return max(-self._credit / self._rate, 0)
-
-    async def turn(self) -> None:
-        await asyncio.sleep(self.delay(time.monotonic()))
-
-
 def _kill(child: subprocess.Popen[bytes]) -> None:
-    """With its group, since a site's command may be a script around the real one."""
+    """Kills the child's process group, since a site's command may wrap the real one."""
     if child.returncode is None:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)

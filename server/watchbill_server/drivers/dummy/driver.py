@@ -1,4 +1,4 @@
-"""A pretend cluster, for tests and planning. It starts no process, and its faults are scripted."""
+"""Simulates a cluster, for tests and planning. It starts no process; its faults are scripted."""
 
 import asyncio
 import json
@@ -13,8 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from watchbill._shared.toml import Table
 from watchbill._shared.values import parse_duration
-from watchbill_server.drivers.dummy.hosts import Hosts, Shape
-from watchbill_server.drivers.interface import (
+from watchbill_server.drivers import (
     Capabilities,
     Driver,
     DriverError,
@@ -28,6 +27,8 @@ from watchbill_server.drivers.interface import (
     Site,
     Wait,
 )
+from watchbill_server.drivers.dummy.hosts import Hosts, Shape
+from watchbill_server.reasons import NodeReason
 
 # An ended job stays listed this long, so that a handle recorded late is not adopted as a live job.
 _REMEMBERED_SECONDS = 10.0
@@ -81,7 +82,7 @@ class _Simulated:
     started: float = math.inf
     cancelled: float = math.inf
     running: Observation | None = None
-    """Kept once it is seen running, since making these would be most of a large cluster's poll."""
+    """Cached once the job runs, since building these would be most of a large cluster's poll."""
 
 
 class DummyDriver(Driver):
@@ -160,15 +161,15 @@ class DummyDriver(Driver):
             job.cancelled = min(job.cancelled, self._clock())
 
     def _shape(self, job: Job) -> Shape:
-        wished = (self._numbers.get(name) for name in dict.fromkeys(job.preferred_hosts))
-        preferred = tuple(number for number in wished if number is not None)
+        names = dict.fromkeys(job.preferred_hosts)
+        preferred = tuple(self._numbers[name] for name in names if name in self._numbers)
         shape = Shape(max(math.ceil(job.cpu), 1), job.gpus, job.size, job.per_host, preferred)
-        if problem := self._hosts.why_never(shape):
+        if problem := self._hosts.infeasible_reason(shape):
             raise RefusedError(problem)
         return shape
 
     def _adopt(self, handles: Collection[Handle]) -> None:
-        """Takes on an earlier driver's jobs. They wait out no delay again; their clocks restart."""
+        """Restores a previous leader's jobs from their handles, with no delay and a new clock."""
         adopted = []
         for handle in handles:
             is_new = handle.tag not in self._live and handle.tag not in self._ended
@@ -184,18 +185,18 @@ class DummyDriver(Driver):
     def _ending(self, job: _Simulated, now: float) -> Observation | None:
         options = self._options
         if now >= job.cancelled + (options.stop_delay if job.hosts else 0):
-            return Observation(job.handle, JobState.ENDED, "Cancelled", reason="cancelled")
-        if not job.hosts and (problem := self._hosts.why_never(job.shape)):
+            return Observation(job.handle, JobState.ENDED, "Cancelled", reason=NodeReason.CANCELLED)
+        if not job.hosts and (problem := self._hosts.infeasible_reason(job.shape)):
             # It was adopted, and the cluster has been made smaller since.
-            return Observation(job.handle, JobState.ENDED, problem, reason="host_failed")
+            return Observation(job.handle, JobState.ENDED, problem, reason=NodeReason.HOST_FAILED)
         if now >= job.started + job.walltime:
-            return Observation(job.handle, JobState.ENDED, "TimeLimit", reason="walltime")
-        if self._is_doomed(job) and now >= job.started + options.fail_after:
+            return Observation(job.handle, JobState.ENDED, "TimeLimit", reason=NodeReason.WALLTIME)
+        if self._should_fail(job) and now >= job.started + options.fail_after:
             output = f"job {job.number} fails (fail_every = {options.fail_every})"
             return Observation(job.handle, JobState.ENDED, "Failed", exit_code=1, output=output)
         return None
 
-    def _is_doomed(self, job: _Simulated) -> bool:
+    def _should_fail(self, job: _Simulated) -> bool:
         return _picks(self._options.fail_every, job.number)
 
     def _place(self, now: float) -> None:
@@ -215,7 +216,7 @@ class DummyDriver(Driver):
             reason = "start_delay has not passed" if is_delayed else "waiting for free slots"
             wait = Wait.HOLD if is_delayed else Wait.RESOURCES
             return Observation(job.handle, JobState.QUEUED, reason, waits_for=wait)
-        if self._is_doomed(job) and not options.fail_after:
+        if self._should_fail(job) and not options.fail_after:
             return Observation(job.handle, JobState.QUEUED, "starting")
         if _picks(options.unknown_every, job.number) and now < job.started + options.unknown_for:
             return Observation(job.handle, JobState.UNKNOWN, "SCRIPTED_UNKNOWN")

@@ -1,4 +1,4 @@
-"""The dummy driver's hosts, known by their numbers from 0, and where ranks fit on them."""
+"""Places ranks on the dummy driver's hosts, which are numbered from 0."""
 
 import itertools
 import math
@@ -28,8 +28,8 @@ class Hosts:
         # Until something is given back, the search for each need goes on where it stopped.
         self._first_with_room: dict[tuple[int, int], int] = {}
 
-    def why_never(self, shape: Shape) -> str | None:
-        """Why it would not fit even if every host were free."""
+    def infeasible_reason(self, shape: Shape) -> str | None:
+        """Says why a job would not fit even if every host were free."""
         if shape.slots > self._slots:
             return f"cpu: {shape.slots} slots are needed, and a host has {self._slots}."
         if shape.gpus > self._gpus:
@@ -42,7 +42,7 @@ class Hosts:
         return None
 
     def take(self, shape: Shape) -> tuple[int, ...]:
-        """Returns a host for each rank, or takes nothing and returns none."""
+        """Reserves and returns a host for each rank, or nothing if they do not all fit."""
         preferred = [host for host in shape.preferred if host < self._count]
         others = (host for host in range(self._first(shape), self._count) if host not in preferred)
         chosen: list[int] = []
@@ -74,5 +74,5 @@ class Hosts:
 
 
 def _room(shape: Shape, slots: int, gpus: int) -> int:
-    """How many ranks fit."""
+    """Counts the ranks that fit in these slots and GPUs."""
     return min(slots // shape.slots, gpus // shape.gpus if shape.gpus else slots)

@@ -9,9 +9,7 @@ import re
 import time
 from collections.abc import Collection, Mapping, Sequence
 
-from watchbill_server.drivers.batch.driver import BatchDriver, Key, key_of
-from watchbill_server.drivers.gridengine import parse, script
-from watchbill_server.drivers.interface import (
+from watchbill_server.drivers import (
     DriverError,
     Handle,
     Host,
@@ -22,19 +20,24 @@ from watchbill_server.drivers.interface import (
     Rendering,
     Site,
 )
+from watchbill_server.drivers.batch.driver import BatchDriver, Key, key_of
+from watchbill_server.drivers.gridengine import parse, script
+from watchbill_server.reasons import NodeReason
 
-_ALREADY_GONE = re.compile("do(es)? not exist|already in deletion")
-_POLLS_A_REASON = 12
-"""Why jobs wait is a further and dearer query, so it is asked only once in this many polls."""
+_GONE = re.compile("do(es)? not exist|already in deletion")
+_DETAILS_EVERY = 12
+"""Polls between `qstat -j` queries for why jobs wait, which cost more than a listing."""
 _MOST_DETAILS = 500
 _ACCOUNTING_LAG = 20.0
 """By default, qmaster writes its accounting file every 15 s."""
 
 
 class GridEngineDriver(BatchDriver):
-    """A job has its tag as its name, and in its context."""
+    """Tags a job by its name and by a variable in its context."""
 
     QueueOptions = script.GridEngineQueueOptions
+    render_script = script.render
+    parse_handle = parse.submitted
 
     programs = ("qsub", "qstat", "qdel", "qhost", "qconf", "qacct")
     unwanted_variables = re.compile(
@@ -50,12 +53,9 @@ class GridEngineDriver(BatchDriver):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self._details: dict[str, parse.Fields] = {}
-        self._polls_since_details = _POLLS_A_REASON
-        self._foretold: dict[Key, Observation] = {}
+        self._polls_since_details = _DETAILS_EVERY
+        self._known_ends: dict[Key, Observation] = {}
         self._missing_since: dict[Key, float] = {}
-
-    def render(self, job: Job) -> Rendering:
-        return script.render(job, self.site.queues[job.queue], self._places)
 
     async def verify(self, job: Job) -> None:
         rendering = self.render(dataclasses.replace(job, preferred_hosts=()))
@@ -71,17 +71,17 @@ class GridEngineDriver(BatchDriver):
         }
         gpus = {view.gpu_resource for view in views.values()} - {""}
         wanted = {"slots", *gpus, *(view.memory_resource for view in views.values())} - {""}
-        said = await self._commands.output("qhost", "-xml", "-q", "-F", ",".join(sorted(wanted)))
+        stdout = await self._shell.output("qhost", "-xml", "-q", "-F", ",".join(sorted(wanted)))
         # qhost has only what is left of a resource.
-        names = parse.hosts_with(said, gpus)
-        stocks = await asyncio.gather(*(self._commands.output("qconf", "-se", n) for n in names))
-        return parse.hosts(said, views, dict(zip(names, stocks, strict=True)))
+        names = parse.hosts_with(stdout, gpus)
+        configs = await asyncio.gather(*(self._shell.output("qconf", "-se", n) for n in names))
+        return parse.hosts(stdout, views, dict(zip(names, configs, strict=True)))
 
     async def queue_limits(self) -> Mapping[str, QueueLimits]:
         partitions = self._partitions()
         names = sorted(set(partitions.values()) - {""})
-        said = await asyncio.gather(*(self._commands.run("qconf", "-sq", name) for name in names))
-        longest = dict(zip(names, (parse.longest_walltime(one.out) for one in said), strict=True))
+        stdout = await asyncio.gather(*(self._shell.run("qconf", "-sq", name) for name in names))
+        longest = dict(zip(names, (parse.longest_walltime(one.out) for one in stdout), strict=True))
         return {queue: QueueLimits(longest.get(name)) for queue, name in partitions.items()}
 
     async def cancel(self, handle: Handle) -> None:
@@ -90,22 +90,13 @@ class GridEngineDriver(BatchDriver):
         # qdel has no filter, so the id is looked up first: it may be another job's by now.
         details = (await self._describe([handle.job_id])).get(handle.job_id, {})
         if parse.has_tag(details, handle.tag) or details.get("job_name") == handle.tag:
-            answer = await self._commands.run("qdel", handle.job_id)
-            if answer.status and not _ALREADY_GONE.search(answer.out + answer.err):
-                raise DriverError(answer.words)
-            cancelled = Observation(handle, JobState.ENDED, reason="cancelled")
-            self._foretold.setdefault(key_of(handle), cancelled)
-
-    def _handle(self, tag: str, said: str) -> Handle | None:
-        return parse.submitted(tag, said)
+            await self._shell.output("qdel", handle.job_id, ignore=_GONE)
+            cancelled = Observation(handle, JobState.ENDED, reason=NodeReason.CANCELLED)
+            self._known_ends.setdefault(key_of(handle), cancelled)
 
     def _files_for(self, job: Job, rendering: Rendering) -> dict[str, str]:
-        env = script.exports(self._commands.env)
-        return {
-            "ticket": job.ticket,
-            "env": env,
-            **({"sh": rendering.script} if job.size > 1 else {}),
-        }
+        files = {"ticket": job.ticket, "env": script.exports(self._shell.env)}
+        return {**files, "sh": rendering.script} if job.size > 1 else files
 
     async def _is_listed(self, tag: str) -> bool:
         return any(row.name == tag for row in await self._rows())
@@ -132,73 +123,75 @@ class GridEngineDriver(BatchDriver):
                     handle = Handle(tag, row.job_id)
                     found[handle] = parse.observation(handle, row.state, details)
                     if "E" in row.state:
-                        await self._remove_parked(found[handle])
-        self._foretold = {key: self._foretold[key] for key in self._foretold.keys() & expected}
+                        await self._delete_errored(found[handle])
+        self._known_ends = {
+            key: self._known_ends[key] for key in self._known_ends.keys() & expected
+        }
         return list(found.values())
 
     async def _update_details(self, rows: Sequence[parse.JobRow], known: Collection[Key]) -> None:
         details = {row.job_id: self._details.get(row.job_id, {}) for row in rows}
-        doubtful = [r for r in rows if (r.name, r.job_id) not in known and not details[r.job_id]]
-        doubtful += [r for r in rows if "E" in r.state and "error reason" not in details[r.job_id]]
-        asked = [row.job_id for row in doubtful]
+        unverified = [r for r in rows if (r.name, r.job_id) not in known and not details[r.job_id]]
+        unverified += [
+            r for r in rows if "E" in r.state and "error reason" not in details[r.job_id]
+        ]
+        asked = [row.job_id for row in unverified]
         # A job that waits at two polls in a row has been looked at by the scheduler.
         waiting = [row.job_id for row in rows if row.state == "qw" and row.job_id in self._details]
         is_new = any("scheduling info" not in details[job_id] for job_id in waiting[:_MOST_DETAILS])
         self._polls_since_details += 1
-        if waiting and self._polls_since_details >= (3 if is_new else _POLLS_A_REASON):
+        if waiting and self._polls_since_details >= (3 if is_new else _DETAILS_EVERY):
             asked, self._polls_since_details = asked + waiting[:_MOST_DETAILS], 0
         for first in range(0, len(asked), _MOST_DETAILS):
             described = await self._describe(asked[first : first + _MOST_DETAILS])
             details.update({i: {"scheduling info": "", **one} for i, one in described.items()})
         self._details = details
 
-    async def _remove_parked(self, seen: Observation) -> None:
-        """A job in the error state would wait for ever."""
+    async def _delete_errored(self, seen: Observation) -> None:
+        """Deletes a job in the error state, where it would wait for ever."""
         failed = Observation(seen.handle, JobState.ENDED, seen.scheduler_reason)
-        self._foretold[key_of(seen.handle)] = failed
+        self._known_ends[key_of(seen.handle)] = failed
         with contextlib.suppress(DriverError):  # The next poll tries again.
             await self.cancel(seen.handle)
 
     async def _explain(self, missing: Sequence[Handle]) -> list[Observation]:
-        """A job counts as running while the accounting file may yet say why it was killed."""
-        told = [self._foretold[key_of(one)] for one in missing if key_of(one) in self._foretold]
-        others = [one for one in missing if key_of(one) not in self._foretold]
-        traces = await asyncio.to_thread(lambda: {one: self._traces(one) for one in others})
+        """Finds how unlisted jobs ended. One counts as running while qacct may yet say why."""
+        seen = [self._known_ends[key_of(one)] for one in missing if key_of(one) in self._known_ends]
+        others = [one for one in missing if key_of(one) not in self._known_ends]
+        from_files = await asyncio.to_thread(lambda: {one: self._from_files(one) for one in others})
         now, before = time.monotonic(), self._missing_since
         self._missing_since = {key: before.get(key, now) for key in map(key_of, others)}
         accounts = None
-        for handle, (notes, ending) in traces.items():
+        for handle, (notes, ending) in from_files.items():
             if not ending:
                 accounts = await self._accounts() if accounts is None else accounts
                 is_overdue = now - self._missing_since[key_of(handle)] > _ACCOUNTING_LAG
                 account = accounts.get(handle.job_id, {} if is_overdue else None)
                 ending = parse.ending(handle, notes, account)
-            told.append(ending or Observation(handle, JobState.RUNNING))
-        return told
+            seen.append(ending or Observation(handle, JobState.RUNNING))
+        return seen
 
-    def _traces(self, handle: Handle) -> tuple[str, Observation | None]:
-        """The notes of the job's script, and its ending if its files are enough to tell."""
+    def _from_files(self, handle: Handle) -> tuple[str, Observation | None]:
+        """Reads the notes that a job's script wrote, and the job's end if its files show it."""
         if self._files.tail(handle.tag, "log") is None:
             # Only qdel takes a waiting job away. But with no ticket here, its log is elsewhere.
-            reason = "cancelled" if self._files.tail(handle.tag, "ticket") else ""
+            reason = NodeReason.CANCELLED if self._files.tail(handle.tag, "ticket") else ""
             return "", Observation(handle, JobState.ENDED, reason=reason)
         notes = self._files.tail(handle.tag, f"notes.{handle.job_id}") or ""
         return notes, parse.ending(handle, notes, None)
 
     async def _rows(self) -> list[parse.JobRow]:
         user = pwd.getpwuid(os.getuid()).pw_name
-        return parse.job_rows(await self._commands.output("qstat", "-xml", "-s", "prs", "-u", user))
+        return parse.job_rows(await self._shell.output("qstat", "-xml", "-s", "prs", "-u", user))
 
     async def _describe(self, job_ids: Sequence[str]) -> dict[str, parse.Fields]:
-        answer = await self._commands.run("qstat", "-j", ",".join(job_ids))
-        if answer.status and not _ALREADY_GONE.search(answer.out + answer.err):
-            raise DriverError(answer.words)
-        return parse.records(answer.out, "job_number")
+        stdout = await self._shell.output("qstat", "-j", ",".join(job_ids), ignore=_GONE)
+        return parse.records(stdout, "job_number")
 
     async def _accounts(self) -> dict[str, parse.Fields]:
-        """Of the last day. Not every site lets a login node read them."""
+        """Reads the last day's accounting records. Not every site lets a login node do so."""
         with contextlib.suppress(DriverError):
             pattern = f"{self.site.tag_prefix}*"
-            answer = await self._commands.run("qacct", "-E", "-d", "1", "-j", pattern)
-            return parse.records(answer.out, "jobnumber")
+            result = await self._shell.run("qacct", "-E", "-d", "1", "-j", pattern)
+            return parse.records(result.out, "jobnumber")
         return {}

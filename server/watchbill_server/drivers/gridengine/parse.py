@@ -6,14 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from watchbill_server.drivers.interface import (
-    DriverError,
-    Handle,
-    Host,
-    JobState,
-    Observation,
-    Wait,
-)
+from watchbill_server.drivers import DriverError, Handle, Host, JobState, Observation, Wait
+from watchbill_server.reasons import NodeReason
 
 Fields = Mapping[str, str]
 
@@ -31,29 +25,29 @@ class JobRow(NamedTuple):
 
 
 class QueueView(NamedTuple):
-    """What one of the site's queues is in Grid Engine."""
+    """The Grid Engine queue and resource names behind one of the site's queues."""
 
     partition: str
     memory_resource: str
     gpu_resource: str
 
 
-def submitted(tag: str, said: str) -> Handle | None:
-    ids = re.findall(r"(?m)^(\d+)\s*$", said)
+def submitted(tag: str, stdout: str) -> Handle | None:
+    ids = re.findall(r"(?m)^(\d+)\s*$", stdout)
     return Handle(tag, ids[0]) if len(ids) == 1 else None
 
 
-def job_rows(said: str) -> list[JobRow]:
+def job_rows(stdout: str) -> list[JobRow]:
     return [
         JobRow(*(job.findtext(name, "") for name in ("JB_job_number", "JB_name", "state")))
-        for job in _xml("qstat", said, "job_info").iter("job_list")
+        for job in _xml("qstat", stdout, "job_info").iter("job_list")
     ]
 
 
-def records(said: str, id_field: str) -> dict[str, Fields]:
-    """The jobs that `qstat -j` or `qacct -j` prints, by id. Of several, the last counts."""
+def records(stdout: str, id_field: str) -> dict[str, Fields]:
+    """Parses `qstat -j` or `qacct -j` into fields by job id. Of repeated ids, the last counts."""
     found: dict[str, Fields] = {}
-    for block in re.split(r"(?m)^=+$", said):
+    for block in re.split(r"(?m)^=+$", stdout):
         pairs = re.findall(
             r"(?m)^(error reason|scheduling info|\w+)(?: +\d+:|:|) +(.*(?:\n .*)*)", block
         )
@@ -72,54 +66,54 @@ def observation(handle: Handle, state: str, details: Fields) -> Observation:
         why = details.get("error reason" if "E" in state else "scheduling info", "")
         if "h" in state and "E" not in state:
             why = "it is on hold"
-        words = f"{state}: {why[:500]}" if why else state
+        message = f"{state}: {why[:500]}" if why else state
         wait = Wait.HOLD if "h" in state or "E" in state else Wait.UNKNOWN
-        return Observation(handle, JobState.QUEUED, words, waits_for=wait)
+        return Observation(handle, JobState.QUEUED, message, waits_for=wait)
     if re.fullmatch("h?R?[rt]|d[hRrtsST]+", state):
         return Observation(handle, JobState.RUNNING)
     return Observation(handle, JobState.UNKNOWN, state)
 
 
 def ending(handle: Handle, notes: str, account: Fields | None) -> Observation | None:
-    """From the notes of the job's script, and qacct's record. None if only that can tell."""
+    """Decides how a job ended from its script's notes and qacct's record. None if it needs that."""
     noted = dict(re.findall(r"(?m)^(\w+)=(.*)$", notes))
     if "status" in noted and "warned" not in noted:
         return Observation(handle, JobState.ENDED, exit_code=int(_amount(noted["status"])))
     if 0 < _amount(noted.get("walltime")) <= _amount(noted.get("warned")) + _CLOCK_SLACK:
-        return Observation(handle, JobState.ENDED, "h_rt was reached", "walltime")
+        return Observation(handle, JobState.ENDED, "h_rt was reached", NodeReason.WALLTIME)
     if account is None:
         return None
     failed = " ".join(account.get("failed", "").split())
     code, reason = failed.partition(" ")[0], ""
     if code == _OVER_A_LIMIT:
         too_large = 0 < _amount(noted.get("h_vmem")) <= _amount(account.get("maxvmem"))
-        reason = "out_of_memory" if too_large else "walltime"
+        reason = NodeReason.OUT_OF_MEMORY if too_large else NodeReason.WALLTIME
     elif code in _HOST_FAILED:
-        reason = "host_failed"
+        reason = NodeReason.HOST_FAILED
     elif "warned" in noted and (account or not _amount(noted.get("h_vmem"))):
-        reason = "cancelled"
+        reason = NodeReason.CANCELLED
     return Observation(
         handle, JobState.ENDED, f"failed {failed}" if code.strip("0") else "", reason
     )
 
 
-def hosts(said: str, queues: Mapping[str, QueueView], stocks: Mapping[str, str]) -> list[Host]:
-    """From qhost. `stocks` has what `qconf -se` says of each host that has GPUs."""
-    found = (_host(one, queues, stocks) for one in _xml("qhost", said, "qhost").iter("host"))
+def hosts(stdout: str, queues: Mapping[str, QueueView], configs: Mapping[str, str]) -> list[Host]:
+    """Parses qhost. `configs` has the output of `qconf -se` for each host that has GPUs."""
+    found = (_host(one, queues, configs) for one in _xml("qhost", stdout, "qhost").iter("host"))
     return [host for host in found if host]
 
 
-def hosts_with(said: str, resources: set[str]) -> list[str]:
+def hosts_with(stdout: str, resources: set[str]) -> list[str]:
     return [
         host.get("name", "")
-        for host in _xml("qhost", said, "qhost").iter("host")
+        for host in _xml("qhost", stdout, "qhost").iter("host")
         if host.get("name") != "global" and resources & _values(host, "resourcevalue").keys()
     ]
 
 
-def longest_walltime(said: str) -> float | None:
-    """From `qconf -sq`, where some hosts may have a limit of their own."""
-    match = re.search(r"(?m)^h_rt\s+((?:.*\\\n)*.*)", said)
+def longest_walltime(stdout: str) -> float | None:
+    """Finds the largest h_rt in `qconf -sq`, where some hosts may have a limit of their own."""
+    match = re.search(r"(?m)^h_rt\s+((?:.*\\\n)*.*)", stdout)
     if not match or "INFINITY" in match[1].upper():
         return None
     clocks = re.findall(r"(?:^|=)[\s\\]*(\d[\d:]*)", match[1])
@@ -128,7 +122,7 @@ def longest_walltime(said: str) -> float | None:
 
 
 def _host(
-    element: ElementTree.Element, queues: Mapping[str, QueueView], stocks: Mapping[str, str]
+    element: ElementTree.Element, queues: Mapping[str, QueueView], configs: Mapping[str, str]
 ) -> Host | None:
     name = element.get("name", "")
     instances = {one.get("name", ""): _values(one, "queuevalue") for one in element.iter("queue")}
@@ -146,7 +140,7 @@ def _host(
     memory_left = [left[v.memory_resource] for v in views.values() if v.memory_resource in left]
     free_memory = min(memory_left, default=max(memory - _amount(facts.get("mem_used")), 0))
     gpu = next((v.gpu_resource for v in views.values() if v.gpu_resource in left), "")
-    stock = re.search(rf"[\s,]{re.escape(gpu)}=(\d+)", stocks.get(name, "")) if gpu else None
+    capacity = re.search(rf"[\s,]{re.escape(gpu)}=(\d+)", configs.get(name, "")) if gpu else None
     free_gpus = math.floor(left.get(gpu, 0) + 1e-4)
     return Host(
         name=name,
@@ -155,7 +149,7 @@ def _host(
         free_cpu=min(free_slots, left.get("slots", math.inf)),
         total_memory_bytes=int(max(memory, free_memory)),
         free_memory_bytes=int(free_memory) if open_ones else 0,
-        total_gpus=max(int(stock[1]) if stock else 0, free_gpus),
+        total_gpus=max(int(capacity[1]) if capacity else 0, free_gpus),
         free_gpus=free_gpus if open_ones else 0,
         available=any(one.get("state_string", "") in ("", "a") for one in ours),
         scheduler_state=",".join(sorted({one.get("state_string", "") for one in ours} - {""})),
@@ -172,19 +166,19 @@ def _values(element: ElementTree.Element, kind: str) -> dict[str, str]:
 
 
 def _amount(text: str | None) -> float:
-    """0 for anything but a number, with or without its unit."""
+    """Parses a number, with or without a unit. Anything else gives 0."""
     match = re.fullmatch(r"(\d+\.?\d*)([kmgtKMGT]?)B?", text or "")
     return float(match[1]) * _UNITS.get(match[2], 1) if match else 0
 
 
-def _xml(program: str, said: str, root: str) -> ElementTree.Element:
+def _xml(program: str, stdout: str, root: str) -> ElementTree.Element:
     try:
         # Some releases print control characters as they are.
         tree = ElementTree.fromstring(
-            re.sub(r"[\0-\10\13-\37]", "", said[max(said.find("<"), 0) :])
+            re.sub(r"[\0-\10\13-\37]", "", stdout[max(stdout.find("<"), 0) :])
         )
     except ElementTree.ParseError:
         tree = None
     if tree is None or tree.tag != root:
-        raise DriverError(f"{program} did not print its whole list: {said.strip()[:200]!r}")
+        raise DriverError(f"{program} did not print its whole list: {stdout.strip()[:200]!r}")
     return tree

@@ -1,4 +1,4 @@
-"""How a job is put to qsub. Nothing here does I/O."""
+"""Builds a job's qsub command and script. Nothing here does I/O."""
 
 import re
 import shlex
@@ -7,16 +7,16 @@ from typing import Annotated
 
 from pydantic import Field, model_validator
 
+from watchbill_server.drivers import Job, RefusedError, Rendering, common
 from watchbill_server.drivers.batch import scripts
 from watchbill_server.drivers.batch.options import BatchQueueOptions, Plain
-from watchbill_server.drivers.interface import Job, RefusedError, Rendering
 
 # A comma would start another resource.
 _RESOURCE_VALUE = re.compile(r"[\w*][\w.:+@/|*-]*", re.ASCII)
 _EXPORTABLE = re.compile(r"(?!(_|E?UID|PPID|SHLVL|SECONDS|SHELLOPTS|BASH\w*)$)[A-Za-z_]\w*", re.A)
 
 # With -notify, every process gets USR1 before a suspension and USR2 before KILL. Only this shell
-# heeds them, and turns USR2 into TERM. Status 99 would run the job again, and 100 would park it.
+# traps them, and turns USR2 into TERM. Status 99 would run the job again, and 100 set state E.
 _SUPERVISION = """\
 wb_note() {{ [ -n "$wb_first" ] || printf '%s\\n' "$@" >>{notes}."$JOB_ID"; }}
 wb_start() {{ trap '' USR2; exec "$@"; }}
@@ -83,25 +83,25 @@ class GridEngineQueueOptions(BatchQueueOptions):
         return self
 
 
-def render(job: Job, queue: GridEngineQueueOptions, places: scripts.Places) -> Rendering:
+def render(job: Job, queue: GridEngineQueueOptions, paths: scripts.JobPaths) -> Rendering:
     job.refuse("image", driver="gridengine")
     slots, is_spread = _slots(job, queue)
-    directives = scripts.directives(job, queue, _usual(job, queue, slots), _RESOURCE_VALUE)
-    if wished := scripts.wished_hosts(job):
-        directives.append(f"-soft -l hostname={'|'.join(wished)} -hard")
+    directives = scripts.directives(job, queue, _defaults(job, queue, slots), _RESOURCE_VALUE)
+    if preferred := common.preferred_hosts(job):
+        directives.append(f"-soft -l hostname={'|'.join(preferred)} -hard")
     command = (
         *("qsub", *queue.submit_args, "-terse", "-r", "n", "-b", "n", "-notify", "-S", "/bin/bash"),
         *("-N", job.tag, "-ac", f"watchbill={job.tag}"),
-        *("-wd", str(places.folder), "-j", "y", "-o", f"{job.tag}.log"),
+        *("-wd", str(paths.folder), "-j", "y", "-o", f"{job.tag}.log"),
     )
-    runner = scripts.runner_line(job, queue, places, "JOB_ID")
+    runner = scripts.runner_line(job, queue, paths, "JOB_ID")
     if is_spread:
         launch = _SPREADING.format(
             runner=runner,
             size=job.size,
             cpus=scripts.Shape.of(job).cpus,
-            # qrsh gives its words to another shell.
-            copy=shlex.quote(places.file(job.tag, "sh")),
+            # qrsh gives its arguments to another shell.
+            copy=shlex.quote(paths.file(job.tag, "sh")),
         )
     else:
         launch = f"wb_start {runner} --ranks {job.size} &\nwait $!"
@@ -110,17 +110,17 @@ def render(job: Job, queue: GridEngineQueueOptions, places: scripts.Places) -> R
         *(f"#$ {directive}" for directive in directives),
         "wb_first=${1-} wb_count=${2-}",
         _SUPERVISION.format(
-            notes=places.file(job.tag, "notes"), walltime=f"walltime={job.walltime or 0:.0f}"
+            notes=paths.file(job.tag, "notes"), walltime=f"walltime={job.walltime or 0:.0f}"
         ),
-        f". {places.file(job.tag, 'env')} || exit",
-        *scripts.setup_lines(queue.setup),
+        f". {paths.file(job.tag, 'env')} || exit",
+        *common.setup_lines(queue.setup),
         launch,
     ]
     return Rendering(command, "\n".join(lines) + "\n")
 
 
 def exports(env: Mapping[str, str]) -> str:
-    """For a private file. With qsub -V, every user could read the values in qstat."""
+    """Writes `env` as a script for a private file. With qsub -V, qstat would show it to all."""
     names = filter(_EXPORTABLE.fullmatch, env)
     return "".join(f"export {name}={shlex.quote(env[name])}\n" for name in names)
 
@@ -148,7 +148,7 @@ def _slots(job: Job, queue: GridEngineQueueOptions) -> tuple[str, bool]:
     return f"-pe {queue.parallel_environment} {{total_cpus}}", False
 
 
-def _usual(job: Job, queue: GridEngineQueueOptions, slots: str) -> dict[str, str]:
+def _defaults(job: Job, queue: GridEngineQueueOptions, slots: str) -> dict[str, str]:
     values, memory, gpu = scripts.values_for(job, queue), queue.memory_resource, queue.gpu_resource
     if job.gpus and not (gpu or queue.directives.get("gpus")):
         raise RefusedError(

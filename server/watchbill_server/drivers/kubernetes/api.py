@@ -1,4 +1,4 @@
-"""The calls that the driver makes. Every failure leaves here as a DriverError."""
+"""Calls the Kubernetes API, with retries. Every failure is raised as a DriverError."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ import msgspec
 from lightkube import ApiError, AsyncClient, ConfigError
 from lightkube.resources.core_v1 import Node, Pod, Secret
 
-from watchbill_server.drivers.interface import DriverError, QuotaError, RefusedError
+from watchbill_server.drivers import DriverError, QuotaError, RefusedError
 from watchbill_server.drivers.kubernetes import kubeconfig
 from watchbill_server.drivers.kubernetes.connection import client_for
 from watchbill_server.drivers.kubernetes.credentials import Credential, PluginError, from_plugin
@@ -48,11 +48,11 @@ class Api:
         self._has_answered = False
 
     async def namespace(self, name: str) -> str:
-        """An empty name stands for the namespace of the kubeconfig's context."""
+        """Returns `name`, or if that is empty the namespace of the kubeconfig's context."""
         return name or str((await self._connect()).namespace)
 
     async def create_pod(self, namespace: str, pod: Manifest, *, dry_run: bool = False) -> str:
-        """Returns its uid."""
+        """Creates a pod, and returns its uid."""
         made = await self._create(namespace, msgspec.convert(pod, Pod), dry_run=dry_run)
         return str(made.metadata.uid)
 
@@ -70,7 +70,7 @@ class Api:
     async def list_pods(
         self, namespace: str, read: Callable[[Manifest], _T], **selectors: Any
     ) -> tuple[list[_T], str]:
-        """Also returns the version from which to watch. Only what `read` gives is kept."""
+        """Lists pods, each converted by `read`, and the resource version to watch from."""
 
         async def pages(client: AsyncClient) -> tuple[list[_T], str]:
             listing = client.list(Pod, namespace=namespace, chunk_size=_PAGE, **selectors)
@@ -87,7 +87,7 @@ class Api:
     async def watch_pods(
         self, namespace: str, labels: Mapping[str, str], version: str
     ) -> AsyncIterator[tuple[str, Manifest]]:
-        """Ends at any failure, such as a version that has expired. The next list tells which."""
+        """Yields pod events until any failure, such as an expired version. A relist reports it."""
         client = await self._connect()
         with contextlib.suppress(httpx2.HTTPError, ConfigError, OSError, ValueError):
             async for change, pod in client.watch(
@@ -115,7 +115,7 @@ class Api:
                         continue  # The credential has been renewed.
                 pause = _pause_asked_by(error.response)
                 if pause is None or attempt == _TRIES:
-                    raise _of_answer(error, server) from None
+                    raise _to_driver_error(error, server) from None
                 await asyncio.sleep(pause)
             except (
                 httpx2.ConnectError,
@@ -126,12 +126,12 @@ class Api:
                 # Nothing was sent. An API that has answered before is away, and is waited for.
                 self._must_load = True
                 raise (DriverError if self._has_answered else RefusedError)(
-                    f"The Kubernetes API at {server} cannot be reached: {_words(error)}. "
+                    f"The Kubernetes API at {server} cannot be reached: {_message(error)}. "
                     "Check the kubeconfig's server and certificate authority."
                 ) from None
             except (httpx2.HTTPError, ConfigError, OSError, ValueError) as error:
                 raise DriverError(
-                    f"The Kubernetes API at {server} gave no usable answer: {_words(error)}."
+                    f"The Kubernetes API at {server} gave no usable answer: {_message(error)}."
                 ) from None
             else:
                 self._has_answered = True
@@ -146,7 +146,7 @@ class Api:
             return self._client
 
     def _load(self) -> AsyncClient:
-        """Takes up a renewed credential, but never follows `kubectl config use-context`."""
+        """Reloads the kubeconfig for a renewed credential, but keeps to the first context."""
         access, credential = kubeconfig.load(self._path, self._context), self._credential
         if access != self._access or self._refused is self._client or credential.has_expired():
             try:
@@ -171,7 +171,7 @@ class Api:
 
 
 def _pause_asked_by(response: httpx2.Response) -> float | None:
-    """For a call that had no effect, and may work later."""
+    """Gives the seconds to wait before retrying a throttled or conflicting call, or else None."""
     if response.status_code == 429:
         asked = response.headers.get("Retry-After", "")
         return min(int(asked), _LONGEST_PAUSE) if asked.isdecimal() else 1
@@ -179,21 +179,21 @@ def _pause_asked_by(response: httpx2.Response) -> float | None:
     return 0.1 if response.status_code == 409 and "resourcequotas" in response.text else None
 
 
-def _of_answer(error: ApiError, server: str) -> DriverError:
-    code, words = error.response.status_code, (error.status.message or "").strip()[:800]
+def _to_driver_error(error: ApiError, server: str) -> DriverError:
+    code, message = error.response.status_code, (error.status.message or "").strip()[:800]
     if code == 401:
         return RefusedError(
-            f"The Kubernetes API at {server} does not accept the service's credential ({words}). "
+            f"The Kubernetes API at {server} does not accept the service's credential ({message}). "
             "Renew it in the kubeconfig."
         )
     if code == 403:
-        return (QuotaError if "exceeded quota" in words else ForbiddenError)(words)
+        return (QuotaError if "exceeded quota" in message else ForbiddenError)(message)
     if code == 404 and error.status.reason == "NotFound":
-        return NotFoundError(words)
+        return NotFoundError(message)
     if code in (400, 413, 422):
-        return RefusedError(words)
-    return DriverError(f"The Kubernetes API at {server} answered {code}: {words}")
+        return RefusedError(message)
+    return DriverError(f"The Kubernetes API at {server} answered {code}: {message}")
 
 
-def _words(error: Exception) -> str:
+def _message(error: Exception) -> str:
     return str(error).rstrip(".") or type(error).__name__

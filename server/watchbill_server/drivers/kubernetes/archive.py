@@ -13,7 +13,7 @@ _PARTS = ("__init__.py", "_shared/*.py", "runner/**/*.py")
 
 @functools.cache
 def runner_archive() -> bytes:
-    """A zip file that Python can run."""
+    """Builds a zip file of the runner that Python can run."""
     package, content = Path(watchbill.__file__).parent, io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         archive.write(bootstrap.__file__, "__main__.py")

@@ -14,7 +14,7 @@ _NEEDED = ["grpcio>=1.62", "protobuf>=4.25"]
 
 
 def _has_packages() -> bool:
-    """Without importing grpcio, which must come after the runner's fork."""
+    """Looks for grpcio and protobuf. Importing grpcio must wait until the runner has forked."""
     try:
         return all(map(importlib.util.find_spec, ["grpc", "google.protobuf.internal.builder"]))
     except ImportError:
@@ -22,7 +22,7 @@ def _has_packages() -> bool:
 
 
 def _install_packages(folder: str) -> bool:
-    """For the runner alone: the command's Python stays as the image has it."""
+    """Installs the runner's packages in `folder`, leaving the image's Python unchanged."""
     import subprocess
 
     flags = "--quiet --no-cache-dir --disable-pip-version-check --only-binary=:all: --retries=1"

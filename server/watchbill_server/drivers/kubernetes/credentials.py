@@ -19,7 +19,7 @@ _TIMEOUT = 60
 
 
 class PluginError(Exception):
-    """It quotes none of the plugin's standard output, which may hold a secret."""
+    """An `exec` plugin failed. The message never quotes its stdout, which may hold a secret."""
 
 
 class Credential(msgspec.Struct, rename="camel", frozen=True):
@@ -38,7 +38,7 @@ class _Output(msgspec.Struct):
 
 
 def from_plugin(access: Access) -> Credential:
-    """As with kubectl, no plugin is run for a user who has another credential."""
+    """Runs the user's `exec` plugin, unless (as with kubectl) the user has another credential."""
     user = access.user
     others = (user.token, user.token_file, user.username, user.client_cert, user.client_cert_data)
     if user.exec is None or any(others):
@@ -73,13 +73,13 @@ def _run(plugin: Exec, cluster: Cluster) -> bytes:
             timeout=_TIMEOUT,
         )
     except OSError as error:
-        cure = plugin.installHint or "Check the service's PATH"
-        raise PluginError(f"cannot run {plugin.command}: {error.strerror}. {cure}") from None
+        hint = plugin.installHint or "Check the service's PATH"
+        raise PluginError(f"cannot run {plugin.command}: {error.strerror}. {hint}") from None
     except subprocess.TimeoutExpired:
         raise PluginError(f"{plugin.command} gave no answer in {_TIMEOUT} s") from None
     if done.returncode:
-        words = " ".join(done.stderr.decode(errors="replace").split())[-400:]
-        raise PluginError(f"{plugin.command} exited with {done.returncode}: {words}")
+        message = " ".join(done.stderr.decode(errors="replace").split())[-400:]
+        raise PluginError(f"{plugin.command} exited with {done.returncode}: {message}")
     return done.stdout
 
 

@@ -1,4 +1,4 @@
-"""Makes a job's pods, and carries out what is decided about them at each look."""
+"""Creates each job's pods, and at each poll applies what decisions.py decides about them."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ import yaml
 from lightkube import ALL_NS
 from lightkube.operators import exists, not_in
 
-from watchbill_server.drivers.interface import (
+from watchbill_server.drivers import (
     Driver,
     DriverError,
     Handle,
@@ -28,8 +28,8 @@ from watchbill_server.drivers.interface import (
 from watchbill_server.drivers.kubernetes import hosts, kubeconfig, manifests, options, pods
 from watchbill_server.drivers.kubernetes.api import AT_ONCE, Api, ForbiddenError
 from watchbill_server.drivers.kubernetes.archive import runner_archive
+from watchbill_server.drivers.kubernetes.cache import PodCache
 from watchbill_server.drivers.kubernetes.decisions import Decision, decide
-from watchbill_server.drivers.kubernetes.mirror import Mirror
 from watchbill_server.util.timers import ConditionTimers
 
 _UNGATE = {"spec": {"schedulingGates": [{"$patch": "delete", "name": manifests.GATE}]}}
@@ -38,7 +38,7 @@ _ANY_AGE = float("-inf")
 
 
 class KubernetesDriver(Driver):
-    """A job's id is its tag, and its handle's detail is its namespace."""
+    """Runs a job as one pod a rank. A job's id is its tag; its handle's detail is its namespace."""
 
     Options = options.Options
     QueueOptions = options.QueueOptions
@@ -51,9 +51,9 @@ class KubernetesDriver(Driver):
         self.settle_time = site.options.settle_time
         self._api = Api(site.options)
         self._labels = manifests.cluster_labels(site)
-        self._mirrors: dict[str, Mirror] = {}
+        self._caches: dict[str, PodCache] = {}
         self._timers = ConditionTimers()
-        self._endings: dict[str, pods.Ending] = {}
+        self._outcomes: dict[str, pods.Outcome] = {}
         self._submitting: set[str] = set()
         self._unseen: dict[Handle, float] = {}
         """When each job was submitted, until the watch has shown it."""
@@ -70,7 +70,7 @@ class KubernetesDriver(Driver):
         return ""
 
     async def foreign_jobs(self) -> Collection[Handle]:
-        """Those in the queues' namespaces. Selecting by label keeps the answer small."""
+        """Lists other installations' jobs in the queues' namespaces, by label selector."""
         ours = self._labels[manifests.CLUSTER_LABEL]
         labels = {manifests.CLUSTER_LABEL: not_in([ours]), manifests.JOB_LABEL: exists()}
         found: set[Handle] = set()
@@ -88,13 +88,13 @@ class KubernetesDriver(Driver):
         return Rendering(script=script + yaml.safe_dump_all(documents, sort_keys=False))
 
     async def hosts(self) -> list[Host]:
-        """An account with rights in its namespace alone sees no host, or not what is free."""
-        nodes, holdings = [], None
+        """Lists Kubernetes nodes. Without cluster-wide rights it shows none, or none as free."""
+        nodes, usages = [], None
         with contextlib.suppress(ForbiddenError):
             nodes = await self._api.list_nodes()
             live = {"status.phase": not_in(["Succeeded", "Failed"])}
-            holdings, _ = await self._api.list_pods(ALL_NS, hosts.holding_of, fields=live)
-        return list(hosts.hosts_of(nodes, holdings, self.site.queues))
+            usages, _ = await self._api.list_pods(ALL_NS, hosts.usage_of, fields=live)
+        return list(hosts.hosts_of(nodes, usages, self.site.queues))
 
     async def queue_limits(self) -> Mapping[str, QueueLimits]:
         return {name: QueueLimits(grows=one.autoscaled) for name, one in self.site.queues.items()}
@@ -123,15 +123,15 @@ class KubernetesDriver(Driver):
         accounted = {*decisions, *self._submitting, *(handle.tag for handle in self._unseen)}
         # The watch may lag, which must never make a job count as gone or as stuck.
         if any(handle.tag not in accounted for handle in ours) or any(
-            decision.is_impatient for decision in decisions.values()
+            decision.is_timeout for decision in decisions.values()
         ):
             decisions = await self._decide(ours, began)
         # A runner can call before its submit has returned.
         unseen = [*self._unseen, *(handle for handle in ours if handle.tag in self._submitting)]
         jobs = self._jobs()
-        self._endings = {tag: one.ending for tag, one in decisions.items() if one.ending}
+        self._outcomes = {tag: one.outcome for tag, one in decisions.items() if one.outcome}
         seen = await asyncio.gather(
-            *(self._carry_out(jobs[tag][0], one) for tag, one in decisions.items())
+            *(self._apply(jobs[tag][0], one) for tag, one in decisions.items())
         )
         seen = [one for one in seen if one.handle.tag not in self._refused]
         self._forget(decisions.keys() - {handle.tag for handle in ours}, jobs)
@@ -144,7 +144,7 @@ class KubernetesDriver(Driver):
             await _all(self._api.delete_pod(namespace, p.name) for p in listed if not p.is_deleted)
 
     async def _complete(self, job: Job, handle: Handle, first_uid: str) -> None:
-        """If this is cut short, the pods stay behind their gate until `observe` removes them."""
+        """Creates the Secret and the other pods. If cut short, `observe` deletes the gated pods."""
         api, namespace = self._api, handle.detail
         archive = await asyncio.to_thread(runner_archive)
         has_secret = False
@@ -177,16 +177,16 @@ class KubernetesDriver(Driver):
             if handle.tag not in jobs and not self._is_listed_since(handle.detail, at)
         }
         self._timers.start_pass(time.monotonic(), 0)
-        return decide(jobs, self._endings, self.site.options, self._timers)
+        return decide(jobs, self._outcomes, self.site.options, self._timers)
 
     async def _refresh(self, known: Collection[Handle], newer_than: float) -> None:
-        """One queue's forbidden namespace holds up no other, unless a job may be in it."""
+        """Refreshes the pod caches. A forbidden namespace is skipped, unless a job may be in it."""
         namespaces = await self._namespaces() | {one.detail for one in known if one.detail}
         refusals = {}
         for name in sorted(namespaces):
-            mirror = self._mirrors.setdefault(name, Mirror(self._api, name, self._labels))
+            cache = self._caches.setdefault(name, PodCache(self._api, name, self._labels))
             try:
-                await mirror.refresh(newer_than)
+                await cache.refresh(newer_than)
             except ForbiddenError as refusal:
                 refusals[name] = refusal
         for name, error in refusals.items():
@@ -198,13 +198,13 @@ class KubernetesDriver(Driver):
 
     def _jobs(self) -> dict[str, list[pods.Pod]]:
         jobs = defaultdict(list)
-        for mirror in self._mirrors.values():
-            for pod in mirror.pods.values():
+        for cache in self._caches.values():
+            for pod in cache.pods.values():
                 if pod.tag.startswith(self.site.tag_prefix) and pod.tag not in self._submitting:
                     jobs[pod.tag].append(pod)
         return jobs
 
-    async def _carry_out(self, first: pods.Pod, decision: Decision) -> Observation:
+    async def _apply(self, first: pods.Pod, decision: Decision) -> Observation:
         api, handle = self._api, Handle(first.tag, first.tag, first.namespace)
         try:
             await _all(api.patch_pod(pod.namespace, pod.name, _UNGATE) for pod in decision.ungate)
@@ -212,17 +212,17 @@ class KubernetesDriver(Driver):
             await _all(api.delete_pod(pod.namespace, pod.name) for pod in decision.delete)
         except DriverError as error:
             return Observation(handle, JobState.UNKNOWN, str(error))
-        if decision.state is JobState.ENDED and (end := decision.ending):
+        if decision.state is JobState.ENDED and (end := decision.outcome):
             return Observation(
-                handle, JobState.ENDED, end.words, end.reason, end.exit_code, end.output
+                handle, JobState.ENDED, end.message, end.reason, end.exit_code, end.output
             )
-        return Observation(handle, decision.state, decision.words)
+        return Observation(handle, decision.state, decision.message)
 
     def _forget(self, unknown: Collection[str], jobs: Mapping[str, list[pods.Pod]]) -> None:
         for tag in unknown:
             if all(pod.is_gone for pod in jobs[tag]):
                 for pod in jobs[tag]:
-                    self._mirrors[pod.namespace].pods.pop(pod.name, None)
+                    self._caches[pod.namespace].pods.pop(pod.name, None)
         self._refused = {
             tag: refusal
             for tag, refusal in self._refused.items()
@@ -230,7 +230,7 @@ class KubernetesDriver(Driver):
         }
 
     def _is_listed_since(self, namespace: str, moment: float) -> bool:
-        return namespace in self._mirrors and self._mirrors[namespace].listed_at > moment
+        return namespace in self._caches and self._caches[namespace].listed_at > moment
 
     async def _namespace_of(self, queue: str) -> str:
         return await self._api.namespace(self.site.queues[queue].namespace)
@@ -240,7 +240,7 @@ class KubernetesDriver(Driver):
 
 
 async def _all(calls: Iterable[Awaitable[object]]) -> None:
-    """Lets every call finish before it raises, so that none is still under way afterwards."""
+    """Awaits every call and then raises the first error, so that none is left in flight."""
     for outcome in await asyncio.gather(*calls, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome

@@ -1,19 +1,19 @@
-"""Kubernetes's nodes as hosts. Nothing here does I/O."""
+"""Converts Kubernetes nodes and their pods' requests to hosts. Nothing here does I/O."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from lightkube.utils.quantity import parse_quantity
 
-from watchbill_server.drivers.interface import Host
+from watchbill_server.drivers import Host
 from watchbill_server.drivers.kubernetes.manifests import Manifest
 from watchbill_server.drivers.kubernetes.options import QueueOptions
 
-Holding = tuple[str, Counter[str]]
-"""A host's name, and what one pod holds there, in thousandths."""
+PodUsage = tuple[str, Counter[str]]
+"""A host's name, and what one pod requests there, in thousandths."""
 
 
-def holding_of(pod: Manifest) -> Holding:
+def usage_of(pod: Manifest) -> PodUsage:
     spec = pod["spec"]
     beside, before = _amounts({}), _amounts({})
     for container in spec.get("initContainers", ()):
@@ -27,12 +27,12 @@ def holding_of(pod: Manifest) -> Holding:
 
 def hosts_of(
     nodes: Iterable[Manifest],
-    holdings: Iterable[Holding] | None,
+    usages: Iterable[PodUsage] | None,
     queues: Mapping[str, QueueOptions],
 ) -> Iterator[Host]:
-    """With no holdings known, nothing is free."""
+    """Yields a host for each node that a queue selects. Without `usages`, nothing is free."""
     held: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for name, amounts in holdings or ():
+    for name, amounts in usages or ():
         held[name] += amounts
     for node in nodes:
         metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
@@ -52,7 +52,7 @@ def hosts_of(
         is_cordoned = spec.get("unschedulable", False)
         is_open = any(_tolerates(queue, spec.get("taints", ())) for queue in reached.values())
         total = _amounts(status.get("allocatable", {}))
-        is_known = holdings is not None and is_ready and is_open
+        is_known = usages is not None and is_ready and is_open
         free = total - held[metadata["name"]] if is_known else _amounts({})
         state = "Ready" if is_ready else "NotReady"
         yield Host(
@@ -70,7 +70,7 @@ def hosts_of(
 
 
 def _tolerates(queue: QueueOptions, taints: Iterable[Manifest]) -> bool:
-    """Clusters commonly add the toleration for a GPU's taint to a pod that asks for one."""
+    """Checks a node's taints. A GPU's taint passes: clusters commonly add that toleration."""
     tolerations = [*_spec(queue).get("tolerations", ())]
     tolerations.append({"key": queue.gpu_resource, "operator": "Exists"})
     return all(

@@ -11,7 +11,7 @@ from lightkube import ConfigError, KubeConfig
 from lightkube.config import models
 
 from watchbill._shared.values import suggest
-from watchbill_server.drivers.interface import RefusedError
+from watchbill_server.drivers import RefusedError
 from watchbill_server.drivers.kubernetes.templates import read_yaml
 
 _T = TypeVar("_T", bound=msgspec.Struct)
@@ -55,7 +55,7 @@ class User(models.User):
 
 @dataclass(frozen=True, repr=False)
 class Access:
-    """One context. Its paths are absolute."""
+    """One kubeconfig context, with its cluster and user. Its paths are absolute."""
 
     context: str
     """Empty for a pod's service account."""
@@ -67,7 +67,7 @@ class Access:
 
 
 def load(path: Path | None, context: str) -> Access:
-    """A file that is named, in the settings or in KUBECONFIG, is never passed over for another."""
+    """Loads a context. A file named in the settings or KUBECONFIG is never skipped for another."""
     listed = [Path(one) for one in os.environ.get("KUBECONFIG", "").split(os.pathsep) if one]
     paths = [path] if path else [one for one in listed if one.exists()] or listed
     try:
@@ -83,7 +83,7 @@ def load(path: Path | None, context: str) -> Access:
 
 
 class _Merged:
-    """Of several files that define a name, the first wins."""
+    """Merges kubeconfig files. Of several that define a name, the first wins."""
 
     def __init__(self, paths: list[Path]) -> None:
         self.current_context = ""
@@ -133,7 +133,7 @@ def _access(name: str, context: models.Context, cluster: Cluster, user: User) ->
 
 
 def _check(keys: dict[str, Any], model: type[msgspec.Struct]) -> None:
-    """Refuses what would leave a key without its effect."""
+    """Raises ValueError for a key that would be ignored, or that conflicts with another."""
     known = model.__struct_encode_fields__
     for key in map(str, keys):
         if key not in known and _OF_IDENTITY_OR_TRUST.match(key):

@@ -1,4 +1,4 @@
-"""A job's pods and its Secret. Nothing here does I/O."""
+"""Builds the manifests of a job's pods and its Secret. Nothing here does I/O."""
 
 import base64
 import copy
@@ -6,8 +6,8 @@ import math
 import re
 from typing import Any
 
-from watchbill._shared.values import suggest
-from watchbill_server.drivers.interface import Job, RefusedError, Site
+from watchbill_server.drivers import Job, RefusedError, Site
+from watchbill_server.drivers.common import allowed_resource
 from watchbill_server.drivers.kubernetes.options import DNS_NAME, QueueOptions
 
 Manifest = dict[str, Any]
@@ -15,16 +15,16 @@ Manifest = dict[str, Any]
 CLUSTER_LABEL, JOB_LABEL = "watchbill/cluster", "watchbill/job"
 SIZE, CONTAINER = "watchbill/size", "watchbill/container"
 GATE = "watchbill/turn"
-"""Keeps a pod from the scheduler until its job is whole, Secret included, and it is its turn."""
+"""The scheduling gate. It is removed once a job's pods and Secret exist, in the job's turn."""
 GATHERED = "watchbill/gathered"
-"""A set's runners wait for this annotation. Until then its pods can be given back unused."""
+"""A set's runners wait for this annotation. Until then its pods can be deleted unused."""
 
 _HOST_GROUP = "watchbill/host-group"
 _KUEUE = "kueue.x-k8s.io"
 _FOLDER = "/run/watchbill"
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
 _STOP_MARGIN = 5
-_MOST_WISHES = 100
+_MAX_PREFERRED_HOSTS = 100
 
 
 def cluster_labels(site: Site) -> dict[str, str]:
@@ -32,7 +32,7 @@ def cluster_labels(site: Site) -> dict[str, str]:
 
 
 def pod_for(job: Job, rank: int, site: Site) -> Manifest:
-    """Raises RefusedError, naming the field, for what a pod cannot be given."""
+    """Builds one rank's pod. Raises RefusedError, naming a field that a pod cannot honour."""
     job.refuse("account", "qos", "preemptible", driver="kubernetes")
     queue: QueueOptions = site.queues[job.queue]
     template = copy.deepcopy(queue.pod_template)
@@ -59,7 +59,7 @@ def pod_for(job: Job, rank: int, site: Site) -> Manifest:
 
 
 def secret_for(job: Job, site: Site, archive: bytes, owner_uid: str) -> Manifest:
-    """Its owner is the first pod, so Kubernetes removes it even if the service never returns."""
+    """Builds a job's Secret. The first pod owns it, so Kubernetes garbage-collects it."""
     owner = {"apiVersion": "v1", "kind": "Pod", "name": _pod_name(job, 0), "uid": owner_uid}
     files = {"ticket": job.ticket.encode(), "runner.zip": archive}
     return {
@@ -150,19 +150,15 @@ def _mount_volumes(spec: Manifest, container: Manifest, job: Job) -> None:
 
 def _place(spec: Manifest, job: Job, rank: int, queue: QueueOptions) -> None:
     for name, value in sorted(job.resources.items()):
-        if name not in queue.resources:
-            raise RefusedError(
-                f"resources: the queue {job.queue} does not allow {name[:100]!r}; "
-                + suggest(name, queue.resources)
-            )
+        label = allowed_resource(job, name, queue.resources)
         if not _LABEL_VALUE.fullmatch(value):
             raise RefusedError(
                 f"resources.{name}: {value[:100]!r} cannot be a node label's value. "
                 "Write at most 63 letters, digits and ._-"
             )
-        _table(spec, "nodeSelector")[queue.resources[name]] = value
-    wishes = [host for host in job.preferred_hosts if len(host) < 254 and DNS_NAME.fullmatch(host)]
-    for host in wishes[:_MOST_WISHES]:
+        _table(spec, "nodeSelector")[label] = value
+    hosts = [host for host in job.preferred_hosts if len(host) < 254 and DNS_NAME.fullmatch(host)]
+    for host in hosts[:_MAX_PREFERRED_HOSTS]:
         named = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [host]}]}
         _add(
             _table(spec, "affinity", "nodeAffinity"),

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from watchbill._shared.toml import Name, Seconds, Table
-from watchbill_server.drivers.batch.options import Lines, Words
+from watchbill_server.drivers.common import RunnerOptions, Text, relative_to_config
 from watchbill_server.drivers.kubernetes.templates import checked_template, read_yaml
 
 DNS_NAME = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*")
@@ -21,39 +21,32 @@ def _object_name(name: str) -> str:
     return name.strip()
 
 
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", ""), path.expanduser())
-
-
 def _template(value: Any, info: ValidationInfo) -> dict[str, Any]:
     if isinstance(value, str):
-        value = read_yaml(_beside_config(Path(value.strip()), info))
+        value = read_yaml(relative_to_config(Path(value.strip()), info))
     return checked_template(value)
 
 
-_Text = Annotated[str, AfterValidator(str.strip)]
 _ObjectName = Annotated[str, AfterValidator(_object_name)]
 
 
 class Options(Table):
-    kubeconfig: Annotated[Path, AfterValidator(_beside_config)] | None = None
-    context: _Text = ""
+    kubeconfig: Annotated[Path, AfterValidator(relative_to_config)] | None = None
+    context: Text = ""
     gather_timeout: Seconds = 120
     start_timeout: Seconds = 900
     settle_time: Seconds = 30
 
 
-class QueueOptions(Table):
+class QueueOptions(RunnerOptions):
     namespace: _ObjectName = ""
-    image: _Text = ""
+    image: Text = ""
     pod_template: Annotated[dict[str, Any], BeforeValidator(_template)] = Field(
         default_factory=dict, repr=False
     )
-    python: _Text = "python3"
-    setup: Lines = Field(default_factory=list, repr=False)
-    runner_command: Words = Field(default_factory=list, repr=False)
-    gpu_resource: _Text = "nvidia.com/gpu"
-    resources: dict[Name, _Text] = Field(default_factory=dict)
+    python: Text = "python3"
+    gpu_resource: Text = "nvidia.com/gpu"
+    resources: dict[Name, Text] = Field(default_factory=dict)
     """The node label that each stands for."""
     kueue_queue: _ObjectName = ""
     autoscaled: bool = False

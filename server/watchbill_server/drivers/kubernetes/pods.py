@@ -1,8 +1,8 @@
-"""What one pod's status says. Nothing here does I/O."""
+"""Reduces a pod's manifest and status to what the driver decides on. Nothing here does I/O."""
 
 from dataclasses import dataclass
 
-from watchbill_server.drivers.interface import NEVER_STARTED
+from watchbill_server.drivers import NEVER_STARTED
 from watchbill_server.drivers.kubernetes.bootstrap import UNUSABLE_IMAGE
 from watchbill_server.drivers.kubernetes.manifests import (
     CONTAINER,
@@ -12,34 +12,35 @@ from watchbill_server.drivers.kubernetes.manifests import (
     SIZE,
     Manifest,
 )
+from watchbill_server.reasons import NodeReason
 
 _REASONS = {
-    "DeadlineExceeded": "walltime",
-    "OOMKilled": "out_of_memory",
-    "Evicted": "evicted",
-    "EvictionByEvictionAPI": "evicted",
-    "TerminationByKubelet": "evicted",
-    "Preempting": "preempted",
-    "PreemptionByScheduler": "preempted",
-    "DeletionByPodGC": "host_failed",
-    "DeletionByTaintManager": "host_failed",
-    "StartError": "image_unusable",
+    "DeadlineExceeded": NodeReason.WALLTIME,
+    "OOMKilled": NodeReason.OUT_OF_MEMORY,
+    "Evicted": NodeReason.EVICTED,
+    "EvictionByEvictionAPI": NodeReason.EVICTED,
+    "TerminationByKubelet": NodeReason.EVICTED,
+    "Preempting": NodeReason.PREEMPTED,
+    "PreemptionByScheduler": NodeReason.PREEMPTED,
+    "DeletionByPodGC": NodeReason.HOST_FAILED,
+    "DeletionByTaintManager": NodeReason.HOST_FAILED,
+    "StartError": NodeReason.IMAGE_UNUSABLE,
 }
 _DISRUPTIONS = ("DisruptionTarget", "TerminationTarget")
-_UNJUDGED = (None, "SchedulingGated")
-# A kubelet has many reasons, such as OutOfcpu and SysctlForbidden, and these words for all.
+_NOT_EVALUATED = (None, "SchedulingGated")
+# A kubelet has many reasons, such as OutOfcpu and SysctlForbidden, and this prefix for all.
 _REJECTED = "Pod was rejected"
 
 
 @dataclass(frozen=True)
-class Ending:
+class Outcome:
     reason: str = ""
-    words: str = ""
+    message: str = ""
     exit_code: int | None = None
     output: str = ""
 
 
-DELETED = Ending("cancelled", "The pod was deleted")
+DELETED = Outcome(NodeReason.CANCELLED, "The pod was deleted")
 
 
 @dataclass(frozen=True)
@@ -48,24 +49,24 @@ class Pod:
     namespace: str
     tag: str
     size: int
-    """Of its job."""
+    """The number of pods in its job."""
     created: str
     is_gated: bool
-    """By us."""
-    is_judged: bool
-    """The scheduler has placed it, found no room for it, or may not look at it yet."""
-    is_placed: bool
+    """It has watchbill's scheduling gate."""
+    is_evaluated: bool
+    """The scheduler has bound it or found it unschedulable, or a gate holds it back."""
+    is_bound: bool
     is_admitted: bool
-    """Its kubelet has taken it on."""
+    """Its kubelet has admitted it."""
     is_gathered: bool
     has_started: bool
     has_stopped: bool
     has_succeeded: bool
     is_deleted: bool
-    """Its processes may still be running."""
-    obstacle: str
+    """It has a deletionTimestamp. Its processes may still be running."""
+    wait_reason: str
     """Why it has not started, as Kubernetes's reason and message."""
-    failure: Ending | None
+    failure: Outcome | None
     is_gone: bool = False
 
 
@@ -81,18 +82,18 @@ def read(pod: Manifest) -> Pod:
     conditions = {one["type"]: one for one in status.get("conditions", ())}
     scheduled = conditions.get("PodScheduled", {})
     gates = [gate["name"] for gate in spec.get("schedulingGates", ())]
-    is_placed, is_deleted = "nodeName" in spec, "deletionTimestamp" in metadata
+    is_bound, is_deleted = "nodeName" in spec, "deletionTimestamp" in metadata
     has_succeeded = terminated.get("exitCode") == 0
     # A failure's cause comes with the phase, which lags, and which a sidecar holds up for good.
     has_stopped = (
         status.get("phase") in ("Succeeded", "Failed")
         or has_succeeded
         or (bool(terminated) and len(spec["containers"]) > 1)
-        or (is_deleted and not is_placed)
+        or (is_deleted and not is_bound)
     )
     waiting = [one["waiting"] for one in states.values() if "waiting" in one]
     waiting.sort(key=lambda one: one.get("reason") in ("PodInitializing", "ContainerCreating"))
-    obstacle = _words(waiting[0] if waiting else {} if is_placed else scheduled)
+    wait_reason = _message(waiting[0] if waiting else {} if is_bound else scheduled)
     has_failed = (has_stopped or is_deleted) and not has_succeeded
     failure = _failure(status, conditions, terminated, is_deleted) if has_failed else None
     if failure and status.get("message", "").startswith(_REJECTED):
@@ -105,29 +106,29 @@ def read(pod: Manifest) -> Pod:
         size=int(size) if (size := annotations.get(SIZE, "")).isdecimal() else 1,
         created=str(metadata.get("creationTimestamp")),
         is_gated=GATE in gates,
-        is_judged=is_placed or bool(gates) or scheduled.get("reason") not in _UNJUDGED,
-        is_placed=is_placed,
+        is_evaluated=is_bound or bool(gates) or scheduled.get("reason") not in _NOT_EVALUATED,
+        is_bound=is_bound,
         is_admitted=bool(states),
         is_gathered=GATHERED in annotations,
         has_started="running" in state or bool(terminated),
         has_stopped=has_stopped,
         has_succeeded=has_succeeded,
         is_deleted=is_deleted,
-        obstacle=f"SchedulingGated: {', '.join(gates)}" if gates else obstacle,
+        wait_reason=f"SchedulingGated: {', '.join(gates)}" if gates else wait_reason,
         failure=failure,
     )
 
 
-def _rejection(status: Manifest, host: str, has_run: bool) -> Ending:
-    """A kubelet that restarts judges its running pods again."""
+def _rejection(status: Manifest, host: str, has_run: bool) -> Outcome:
+    """Classifies a kubelet's rejection. A restarted kubelet may reject pods that have run."""
     if has_run:
-        return Ending("evicted", _words(status))
-    return Ending(NEVER_STARTED, f"{_words(status).rstrip('. ')} (on {host})")
+        return Outcome(NodeReason.EVICTED, _message(status))
+    return Outcome(NEVER_STARTED, f"{_message(status).rstrip('. ')} (on {host})")
 
 
 def _failure(
     status: Manifest, conditions: Manifest, terminated: Manifest, is_deleted: bool
-) -> Ending:
+) -> Outcome:
     code, output = terminated.get("exitCode"), terminated.get("message", "")
     container = {"reason": terminated.get("reason")}
     disruptions = [
@@ -135,18 +136,18 @@ def _failure(
     ]
     for cause in (status, *disruptions, container):
         if reason := _REASONS.get(cause.get("reason") or ""):
-            return Ending(reason, _words(cause), code, output)
+            return Outcome(reason, _message(cause), code, output)
     if code == UNUSABLE_IMAGE:
-        return Ending("image_unusable", _words(container), code, output)
+        return Outcome(NodeReason.IMAGE_UNUSABLE, _message(container), code, output)
     if disruptions:
-        return Ending("evicted", _words(disruptions[0]), code, output)
+        return Outcome(NodeReason.EVICTED, _message(disruptions[0]), code, output)
     if is_deleted:
-        return Ending(DELETED.reason, DELETED.words, code, output)
+        return Outcome(DELETED.reason, DELETED.message, code, output)
     for init in status.get("initContainerStatuses", ()):
         if not terminated and (end := init.get("state", {}).get("terminated", {})).get("exitCode"):
-            return Ending("", f"Init container {init['name']}: {_words(end)}", end["exitCode"])
-    return Ending("", _words(status) or _words(container), code, output)
+            return Outcome("", f"Init container {init['name']}: {_message(end)}", end["exitCode"])
+    return Outcome("", _message(status) or _message(container), code, output)
 
 
-def _words(cause: Manifest) -> str:
+def _message(cause: Manifest) -> str:
     return ": ".join(filter(None, (cause.get("reason"), cause.get("message"))))[:1000]

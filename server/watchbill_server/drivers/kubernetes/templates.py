@@ -1,4 +1,4 @@
-"""Reads a queue's `pod_template`, and refuses what a pod of ours could not keep."""
+"""Reads a queue's `pod_template`, and refuses unknown fields and those that watchbill sets."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +20,7 @@ _OURS = {
 
 
 def read_yaml(path: Path) -> Any:
-    """Raises ValueError that quotes nothing, since the file may hold a secret."""
+    """Reads a YAML file. Errors quote none of it, since it may hold a secret."""
     try:
         return yaml.safe_load(path.read_bytes())
     except OSError as error:
@@ -32,7 +32,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def checked_template(written: Any) -> dict[str, Any]:
-    """Takes a Pod, or just its metadata and spec. The result has a first container."""
+    """Validates a Pod, or just its metadata and spec. The result has a first container."""
     if not isinstance(written, dict) or written.get("kind", "Pod") != "Pod":
         raise ValueError("give a Pod's metadata and spec, as a table or as the path of a YAML file")
     try:
@@ -55,7 +55,7 @@ def checked_template(written: Any) -> dict[str, Any]:
 
 
 def _paths(written: Any, model: Any, above: str = "") -> Iterator[str]:
-    """Every field that was written. Raises for one that the model would drop in silence."""
+    """Yields the path of each written field. Raises for one that the model would drop."""
     if isinstance(model, list):
         for number, pair in enumerate(zip(written, model, strict=True)):
             yield from _paths(*pair, f"{above}{number}.")

@@ -1,7 +1,6 @@
 """Runs each job as a process of the replica's own host and account."""
 
 import asyncio
-import contextlib
 import errno
 import os
 import signal
@@ -19,7 +18,7 @@ import psutil
 from watchbill.runner.environment import inheritable
 from watchbill.runner.exit_reasons import signal_name
 from watchbill.runner.process import cgroups, processes
-from watchbill_server.drivers.interface import (
+from watchbill_server.drivers import (
     Capabilities,
     Driver,
     DriverError,
@@ -32,13 +31,13 @@ from watchbill_server.drivers.interface import (
     Rendering,
     Site,
 )
+from watchbill_server.drivers.job_files import JobFiles
 from watchbill_server.drivers.local import processes as local_processes
 from watchbill_server.util.files import why_unwritable
 
 _ArgumentT = TypeVar("_ArgumentT")
 _ResultT = TypeVar("_ResultT")
 
-_OUTPUT_TAIL = 2**12
 # On top of the command's grace, a runner gets this long to report and exit.
 _EXIT_SECONDS = 3.0
 
@@ -46,7 +45,7 @@ _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class LocalDriver(Driver):
-    """A job is a runner, or a set's launcher, that leads a session. Its id is that pid."""
+    """Starts each job as a runner or a rank launcher in a new session. The job's id is the pid."""
 
     host_bound = True
     whole_cpus = False
@@ -66,6 +65,7 @@ class LocalDriver(Driver):
             gpus=0,
         )
         self._folder = site.folder.absolute()
+        self._files = JobFiles(self._folder, site.tag_prefix)
         # One thread does all the work, so a listing never meets a job that is half launched.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="local-driver")
         self._children: dict[Handle, subprocess.Popen[bytes]] = {}
@@ -88,12 +88,12 @@ class LocalDriver(Driver):
             cwd = os.getcwd()
         except FileNotFoundError:
             cwd = "/"
-        runner = (sys.executable, *local_processes.RUNNER_WORDS, job.tag)
+        runner = (sys.executable, *local_processes.RUNNER_ARGS, job.tag)
         ranks = ("--ranks", str(job.size)) if job.size > 1 else ()
         return Rendering((*runner, *ranks, "--scratch", str(self._folder), "--chdir", cwd))
 
     async def hosts(self) -> list[Host]:
-        """Nothing is reserved here, so what is free is what no program is using."""
+        """Describes this host. Nothing is reserved here, so free means not in use."""
         cpu, memory = len(os.sched_getaffinity(0)), psutil.virtual_memory()
         host = Host(
             socket.gethostname(),
@@ -106,19 +106,19 @@ class LocalDriver(Driver):
         return [host]
 
     async def submit(self, job: Job) -> Handle:
-        return await self._off_loop(self._launch, job)
+        return await self._in_thread(self._launch, job)
 
     async def observe(self, known: Collection[Handle]) -> list[Observation]:
-        return await self._off_loop(self._list, {Handle(h.tag, h.job_id) for h in known})
+        return await self._in_thread(self._list, {Handle(h.tag, h.job_id) for h in known})
 
     async def cancel(self, handle: Handle) -> None:
-        await self._off_loop(self._signal, Handle(handle.tag, handle.job_id))
+        await self._in_thread(self._signal, Handle(handle.tag, handle.job_id))
 
     async def foreign_jobs(self) -> Collection[Handle]:
-        return await self._off_loop(self._abandoned, self._others) if self._others else ()
+        return await self._in_thread(self._abandoned, self._others) if self._others else ()
 
     def _abandoned(self, jobs: set[Handle]) -> list[Handle]:
-        """Leaves out the jobs that have their log in another state folder, which is not lost."""
+        """Drops the jobs whose log is in another state folder: a live installation owns those."""
         return [
             job
             for job in jobs
@@ -129,7 +129,7 @@ class LocalDriver(Driver):
             )
         ]
 
-    async def _off_loop(
+    async def _in_thread(
         self, work: Callable[[_ArgumentT], _ResultT], argument: _ArgumentT
     ) -> _ResultT:
         try:
@@ -174,12 +174,12 @@ class LocalDriver(Driver):
         self._ended = {h: self._ended[h] for h in (self._ended.keys() & known) - running}
         ours = {handle for handle in known if handle.tag.startswith(self.site.tag_prefix)}
         gone = (ours | self._running | self._children.keys()) - running - self._ended.keys()
-        running |= local_processes.clear_up_after(gone)
+        running |= local_processes.kill_leftovers(gone)
         for handle in gone - running:
             self._ended[handle] = self._last_observation(handle)
         self._running = running
         self._kill_at = {h: moment for h, moment in self._kill_at.items() if h in running}
-        self._remove_files_except({handle.tag for handle in running})
+        self._files.sweep(live={handle.tag for handle in running})
         hosts = (socket.gethostname(),)
         return [
             *(Observation(handle, JobState.RUNNING, hosts=hosts) for handle in running),
@@ -189,24 +189,14 @@ class LocalDriver(Driver):
     def _last_observation(self, handle: Handle) -> Observation:
         child = self._children.pop(handle, None)
         code = child.poll() if child else None
-        output = b""
-        with contextlib.suppress(OSError), (self._folder / f"{handle.tag}.log").open("rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - _OUTPUT_TAIL, 0))
-            output = file.read(_OUTPUT_TAIL)
         number = -code if code and code < 0 else 0
         return Observation(
             handle,
             JobState.ENDED,
             scheduler_reason=f"its runner was ended by {signal_name(number)}" if number else "",
             exit_code=128 + number if number else code,
-            output=output.decode(errors="replace"),
+            output=self._files.tail(handle.tag, "log") or "",
         )
-
-    def _remove_files_except(self, tags: set[str]) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            for name in os.listdir(self._folder):
-                if name.startswith(self.site.tag_prefix) and name.partition(".")[0] not in tags:
-                    (self._folder / name).unlink(missing_ok=True)
 
     def _signal(self, handle: Handle) -> None:
         if not handle.tag.startswith(self.site.tag_prefix):

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from watchbill.runner.process import cgroups, processes
-from watchbill_server.drivers.interface import Handle
+from watchbill_server.drivers import Handle
 
-RUNNER_WORDS = ("-m", "watchbill.runner")
+RUNNER_ARGS = ("-m", "watchbill.runner")
 
 
 def find_runners(tag_prefix: str) -> set[Handle]:
@@ -23,9 +23,9 @@ def find_runner(handle: Handle) -> processes.Process | None:
 
 
 def scratch_folder(handle: Handle) -> Path | None:
-    """The folder that a live runner was given for its files, if any."""
-    words = _arguments(int(handle.job_id))
-    return Path(words[words.index("--scratch") + 1]) if "--scratch" in words[:-1] else None
+    """Reads a live runner's --scratch argument, if it has one."""
+    argv = _arguments(int(handle.job_id))
+    return Path(argv[argv.index("--scratch") + 1]) if "--scratch" in argv[:-1] else None
 
 
 def _arguments(pid: int) -> list[str]:
@@ -33,18 +33,18 @@ def _arguments(pid: int) -> list[str]:
 
 
 def _runner_tag(pid: int) -> str | None:
-    """A job's forks have its arguments too, but lead no session. A zombie has no arguments."""
+    """Reads the tag from a runner's arguments. Forks lead no session; zombies have no arguments."""
     try:
         if os.getsid(pid) != pid or os.stat(f"/proc/{pid}").st_uid != os.geteuid():
             return None
     except (ProcessLookupError, FileNotFoundError, PermissionError):
         return None
-    words = _arguments(pid)
-    return words[3] if len(words) > 4 and tuple(words[1:3]) == RUNNER_WORDS else None
+    argv = _arguments(pid)
+    return argv[3] if len(argv) > 4 and tuple(argv[1:3]) == RUNNER_ARGS else None
 
 
-def clear_up_after(jobs: Collection[Handle]) -> set[Handle]:
-    """Kills what jobs whose runners are gone have left. Returns those that still had processes."""
+def kill_leftovers(jobs: Collection[Handle]) -> set[Handle]:
+    """Kills the processes of jobs whose runners are gone. Returns the jobs that still had any."""
     if not jobs:
         return set()
     by_mark = {processes.job_marker(job.tag, job.job_id): job for job in jobs}

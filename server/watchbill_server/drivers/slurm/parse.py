@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from watchbill._shared.values import parse_duration
-from watchbill_server.drivers.interface import (
+from watchbill_server.drivers import (
     DriverError,
     Handle,
     Host,
@@ -15,6 +15,7 @@ from watchbill_server.drivers.interface import (
     QueueLimits,
     Wait,
 )
+from watchbill_server.reasons import NodeReason
 
 # With no width, a field is never cut short.
 JOB_FORMAT = "--Format=JobID:|,State:|,Reason:|,exit_code:|,Comment:|,Name:"
@@ -29,13 +30,13 @@ _RUNNING = {"RUNNING", "COMPLETING", "RESIZING", "SIGNALING", "STAGE_OUT"}
 _ENDINGS = {
     "COMPLETED": "",
     "FAILED": "",
-    "CANCELLED": "cancelled",
-    "TIMEOUT": "walltime",
-    "DEADLINE": "walltime",
-    "OUT_OF_MEMORY": "out_of_memory",
-    "PREEMPTED": "preempted",
-    "NODE_FAIL": "host_failed",
-    "BOOT_FAIL": "host_failed",
+    "CANCELLED": NodeReason.CANCELLED,
+    "TIMEOUT": NodeReason.WALLTIME,
+    "DEADLINE": NodeReason.WALLTIME,
+    "OUT_OF_MEMORY": NodeReason.OUT_OF_MEMORY,
+    "PREEMPTED": NodeReason.PREEMPTED,
+    "NODE_FAIL": NodeReason.HOST_FAILED,
+    "BOOT_FAIL": NodeReason.HOST_FAILED,
 }
 _WAITS = {
     Wait.RESOURCES: "Resources|Priority",
@@ -56,14 +57,14 @@ class JobRow(NamedTuple):
     name: str
 
 
-def submitted(tag: str, said: str) -> Handle | None:
-    """The runner knows only the number, so a cluster's name after it goes in the detail."""
-    ids = re.findall(r"(?m)^(?:Submitted batch job )?(\d+)(?:;([\w.-]+))?\s*$", said)
+def submitted(tag: str, stdout: str) -> Handle | None:
+    """Parses sbatch's output. A cluster's name goes in the detail: runners know only the id."""
+    ids = re.findall(r"(?m)^(?:Submitted batch job )?(\d+)(?:;([\w.-]+))?\s*$", stdout)
     return Handle(tag, *ids[0]) if len(ids) == 1 else None
 
 
-def job_rows(said: str) -> list[JobRow]:
-    return [JobRow(*fields) for fields in _table("squeue", said, "JOBID", len(JobRow._fields))]
+def job_rows(stdout: str) -> list[JobRow]:
+    return [JobRow(*fields) for fields in _table("squeue", stdout, "JOBID", len(JobRow._fields))]
 
 
 def has_ended(row: JobRow) -> bool:
@@ -73,32 +74,32 @@ def has_ended(row: JobRow) -> bool:
 def observation(handle: Handle, row: JobRow) -> Observation:
     why = "" if row.reason == "None" else row.reason
     if row.state in _QUEUED:
-        words = why if row.state == "PENDING" else row.state
+        message = why if row.state == "PENDING" else row.state
         wait = next((wait for wait, reasons in _WAITS.items() if re.match(reasons, why)), None)
-        return Observation(handle, JobState.QUEUED, words, waits_for=wait or Wait.UNKNOWN)
+        return Observation(handle, JobState.QUEUED, message, waits_for=wait or Wait.UNKNOWN)
     if row.state in _RUNNING:
         return Observation(handle, JobState.RUNNING)
     if row.state not in _ENDINGS:
         return Observation(handle, JobState.UNKNOWN, row.state)
-    words = f"{row.state} ({why})" if why else row.state
-    reason = "out_of_memory" if why == "OutOfMemory" else _ENDINGS[row.state]
+    message = f"{row.state} ({why})" if why else row.state
+    reason = NodeReason.OUT_OF_MEMORY if why == "OutOfMemory" else _ENDINGS[row.state]
     # Where Slurm ended the job, the status is its own code and not the runner's.
     exit_code = None if reason or why == "JobLaunchFailure" else _exit_code(row.wait_status)
-    return Observation(handle, JobState.ENDED, words, reason, exit_code)
+    return Observation(handle, JobState.ENDED, message, reason, exit_code)
 
 
-def hosts(said: str, partitions: Mapping[str, str]) -> list[Host]:
-    """`partitions` has each queue's. A host has a line for each partition that it is in."""
+def hosts(stdout: str, partitions: Mapping[str, str]) -> list[Host]:
+    """Parses sinfo's line for each host and partition. `partitions` has each queue's partition."""
     lines: dict[str, list[list[str]]] = {}
-    for fields in _table("sinfo", said, "NODELIST", 9):
+    for fields in _table("sinfo", stdout, "NODELIST", 9):
         if _queues_of(fields[1], partitions):
             lines.setdefault(fields[0], []).append(fields)
     return [_host(own, partitions) for own in lines.values()]
 
 
-def limits(said: str, partitions: Mapping[str, str]) -> dict[str, QueueLimits]:
+def limits(stdout: str, partitions: Mapping[str, str]) -> dict[str, QueueLimits]:
     found = {}
-    for partition, time, size in _table("sinfo", said, "PARTITION", 3):
+    for partition, time, size in _table("sinfo", stdout, "PARTITION", 3):
         most = size.rpartition("-")[2]
         clock = f"00:{time}" if time.count(":") == 1 else time
         for queue in _queues_of(partition, partitions):
@@ -134,10 +135,10 @@ def _host(lines: list[list[str]], partitions: Mapping[str, str]) -> Host:
     )
 
 
-def _table(program: str, said: str, heading: str, width: int) -> Iterator[list[str]]:
-    """Its heading and last line end show that the list is whole, however short it is."""
-    before, found, rest = said.partition(f"{heading}|")
-    if not found or not said.endswith("\n"):
+def _table(program: str, stdout: str, heading: str, width: int) -> Iterator[list[str]]:
+    """Splits a listing into fields. Raises if its heading or last line end is missing."""
+    before, found, rest = stdout.partition(f"{heading}|")
+    if not found or not stdout.endswith("\n"):
         raise DriverError(f"{program} did not print its whole list: {before.strip()[:200]!r}")
     for line in rest.split("\n")[1:]:
         fields = [field.strip() for field in line.split("|", width - 1)]

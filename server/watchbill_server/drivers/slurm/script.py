@@ -1,13 +1,13 @@
-"""How a job is put to sbatch. Nothing here does I/O."""
+"""Builds a job's sbatch command and script. Nothing here does I/O."""
 
 import re
 
+from watchbill_server.drivers import Job, Rendering, common
 from watchbill_server.drivers.batch import scripts
 from watchbill_server.drivers.batch.options import BatchQueueOptions
-from watchbill_server.drivers.interface import Job, Rendering
 
-WISH = ",wish"
-"""Follows the tag in the comment of a job whose --nodelist is only a wish."""
+PREFERRED_MARK = ",wish"
+"""Follows the tag in the comment of a job whose --nodelist holds only preferred hosts."""
 
 # Constraints, licences and generic resources have a syntax of their own.
 _RESOURCE_VALUE = re.compile(r"[\w\[(][\w.:+@/,&|*()\[\]-]*", re.ASCII)
@@ -25,31 +25,31 @@ class SlurmQueueOptions(BatchQueueOptions):
     )
 
 
-def render(job: Job, queue: SlurmQueueOptions, places: scripts.Places) -> Rendering:
+def render(job: Job, queue: SlurmQueueOptions, paths: scripts.JobPaths) -> Rendering:
     job.refuse("image", driver="slurm")
-    directives = scripts.directives(job, queue, _usual(job, queue), _RESOURCE_VALUE)
-    wished = scripts.wished_hosts(job)[: scripts.Shape.of(job).hosts or job.size]
+    directives = scripts.directives(job, queue, _defaults(job, queue), _RESOURCE_VALUE)
+    preferred = common.preferred_hosts(job)[: scripts.Shape.of(job).hosts or job.size]
     if any(word.startswith(("--nodelist", "-w")) for word in (*directives, *queue.submit_args)):
-        wished = []
-    if wished:
-        directives.append(f"--nodelist={','.join(wished)}")
+        preferred = []
+    if preferred:
+        directives.append(f"--nodelist={','.join(preferred)}")
     command = (
         *("sbatch", *queue.submit_args, "--parsable", "--no-requeue"),
-        *(f"--job-name={job.tag}", f"--comment={job.tag}{WISH if wished else ''}"),
-        *(f"--chdir={places.folder}", f"--output={job.tag}.log"),
+        *(f"--job-name={job.tag}", f"--comment={job.tag}{PREFERRED_MARK if preferred else ''}"),
+        *(f"--chdir={paths.folder}", f"--output={job.tag}.log"),
     )
     lines = [
         "#!/bin/bash",
         *(f"#SBATCH {directive}" for directive in directives),
         # Directives end at the first command, so no line of the setup is read as one.
         "unset SLURM_JWT",
-        *scripts.setup_lines(queue.setup),
-        *_launch(job, scripts.runner_line(job, queue, places, "SLURM_JOB_ID")),
+        *common.setup_lines(queue.setup),
+        *_launch(job, scripts.runner_line(job, queue, paths, "SLURM_JOB_ID")),
     ]
     return Rendering(command, "\n".join(lines) + "\n")
 
 
-def _usual(job: Job, queue: SlurmQueueOptions) -> dict[str, str]:
+def _defaults(job: Job, queue: SlurmQueueOptions) -> dict[str, str]:
     values = scripts.values_for(job, queue)
     has_hosts, is_set = "hosts" in values, job.size > 1
     memory = "--mem={memory_mb_per_host}M" if has_hosts else "--mem-per-cpu={memory_mb_per_cpu}M"

@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Collection, Mapping, Sequence
 
-from watchbill_server.drivers.interface import (
+from watchbill_server.drivers import (
     Driver,
     DriverError,
     Handle,
@@ -22,10 +22,12 @@ from watchbill_server.drivers.interface import (
     Site,
 )
 from watchbill_server.drivers.yarn import launch, observations
+from watchbill_server.drivers.yarn.manager import KINIT_HINT
 from watchbill_server.drivers.yarn.masters import Masters, NotTakenError
 from watchbill_server.drivers.yarn.observations import parts_of
 from watchbill_server.drivers.yarn.options import YarnOptions, YarnQueueOptions
 from watchbill_server.drivers.yarn.parse import WAITING, Application
+from watchbill_server.reasons import NodeReason
 
 _RETRY_EVERY = 0.5
 
@@ -44,7 +46,7 @@ class YarnDriver(Driver):
         self._submitting = 0
         self._waiting: set[Handle] = set()
         """Jobs that wait for a master. No one but the service knows of them."""
-        self._withdrawn: set[Handle] = set()
+        self._cancelled: set[Handle] = set()
 
     def missing_prerequisite(self) -> str:
         try:
@@ -54,14 +56,10 @@ class YarnDriver(Driver):
         return ""
 
     async def foreign_jobs(self) -> Collection[Handle]:
-        """Lists masters, since only a master's own installation can ask it for its jobs."""
+        """Lists this user's masters. Only a master's own installation can ask it for its jobs."""
         user = await asyncio.to_thread(self._user)
-        return [
-            Handle(tag, one.id)
-            for one in await self._manager.live_applications("")
-            for tag in one.tags
-            if one.user == user
-        ]
+        live = await self._manager.live_applications(user=user, applicationTypes=launch.TYPE)
+        return [Handle(tag, one.id) for one in live for tag in one.tags]
 
     def render(self, job: Job) -> Rendering:
         queue = self.site.queues[job.queue]
@@ -94,7 +92,7 @@ class YarnDriver(Driver):
         try:
             while True:
                 try:
-                    return await self._hand_over(job)
+                    return await self._submit_to_master(job)
                 except NotTakenError:
                     deadline = min(deadline, time.monotonic() + self._options.call_timeout)
                     if time.monotonic() > deadline:
@@ -105,7 +103,7 @@ class YarnDriver(Driver):
 
     async def observe(self, known: Collection[Handle]) -> list[Observation]:
         ours = {one for one in known if one.tag.startswith(self.site.tag_prefix)} | self._waiting
-        self._withdrawn &= ours
+        self._cancelled &= ours
         live = {one.id: one for one in await self._masters.live()}
         by_application: dict[str, list[Handle]] = {name: [] for name in live}
         for handle in ours:
@@ -119,7 +117,7 @@ class YarnDriver(Driver):
         )
         seen = [one for group in groups for one in group]
         self._waiting -= {one.handle for one in seen if one.state is JobState.ENDED}
-        await self._dismiss_unwanted(live.values(), seen)
+        await self._kill_unused(live.values(), seen)
         return seen
 
     async def cancel(self, handle: Handle) -> None:
@@ -127,13 +125,13 @@ class YarnDriver(Driver):
         if not name or not handle.tag.startswith(self.site.tag_prefix):
             return
         if not number:
-            self._withdrawn.add(handle)
+            self._cancelled.add(handle)
             return
         application = await self._manager.application(name)
         if not application.has_ended and self._masters.is_ours(application):
             await self._masters.call(application, "cancel", {"number": number, "tag": handle.tag})
 
-    async def _hand_over(self, job: Job) -> Handle:
+    async def _submit_to_master(self, job: Job) -> Handle:
         application = await self._masters.for_queue(self._yarn_queue(job.queue))
         if application.state in WAITING:
             self._waiting.add(handle := Handle(job.tag, application.id))
@@ -149,8 +147,8 @@ class YarnDriver(Driver):
             return [observations.of_ended_application(one, application) for one in handles]
         numbered = {number: one for one in handles if (number := parts_of(one)[1])}
         seen = [
-            Observation(one, JobState.ENDED, reason="cancelled")
-            if one in self._withdrawn
+            Observation(one, JobState.ENDED, reason=NodeReason.CANCELLED)
+            if one in self._cancelled
             else observations.of_waiting_job(one, application)
             for one in handles
             if not parts_of(one)[1]
@@ -162,20 +160,20 @@ class YarnDriver(Driver):
             return seen + [Observation(h, JobState.UNKNOWN, str(error)) for h in numbered.values()]
         return [*seen, *observations.of_listing(application.id, listing, numbered)]
 
-    async def _dismiss_unwanted(
+    async def _kill_unused(
         self, applications: Collection[Application], seen: Sequence[Observation]
     ) -> None:
-        """A master that runs ends by itself once idle. One that waits for room must be killed."""
+        """Kills queued masters that no job needs. A running master exits by itself once idle."""
         handles = [one.handle for one in seen if one.state is not JobState.ENDED]
         for one in applications:
             if one.state in WAITING and not one.was_placed and self._masters.is_ours(one):
                 wanted = {parts_of(handle)[0] for handle in (*handles, *self._waiting)}
                 if one.id not in wanted and not self._submitting:
                     with contextlib.suppress(DriverError):  # The next poll tries again.
-                        await self._masters.dismiss(one)
+                        await self._masters.kill(one)
 
     def _user(self) -> str:
-        """The account as YARN names it by default. With Kerberos it blocks, and needs a ticket."""
+        """Names the account as YARN does. With Kerberos this blocks, and needs a ticket."""
         if self._options.auth != "kerberos":
             return self._options.user_name()
         import gssapi
@@ -186,10 +184,7 @@ class YarnDriver(Driver):
                 return re.split("[/@]", str(credentials.name))[0]
         except gssapi.exceptions.GSSError:
             pass
-        raise DriverError(
-            "There is no valid Kerberos ticket. "
-            "Run kinit as the service's account, or start the service with KRB5_CLIENT_KTNAME."
-        )
+        raise DriverError(f"There is no valid Kerberos ticket. {KINIT_HINT}")
 
     def _yarn_queue(self, name: str) -> str:
         return str(self.site.queues[name].partition or name)

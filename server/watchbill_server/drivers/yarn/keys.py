@@ -1,4 +1,4 @@
-"""How a driver and its masters know each other. Every replica derives the same keys."""
+"""Derives the keys by which a driver and its masters authenticate, the same on every replica."""
 
 import datetime
 import hmac
@@ -29,7 +29,7 @@ class Keys:
         self.trust = ssl.create_default_context(cadata=certificate.public_bytes(Encoding.DER))
 
     def proof(self, application: str) -> str:
-        """A tag that shows an application to be ours. Copied to another, it shows nothing."""
+        """Derives a tag that marks one application as ours. On any other it is invalid."""
         return f"wb-proof-{self._derive(f'proof {application}')[:16].hex()}"
 
     def password(self, application: str) -> str:

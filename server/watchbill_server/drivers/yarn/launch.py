@@ -1,4 +1,4 @@
-"""What YARN is asked to run, for a master and for a job. Nothing here does I/O."""
+"""Builds the scripts and request bodies that start a master or a job. Nothing here does I/O."""
 
 import base64
 import math
@@ -6,10 +6,11 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from watchbill_server.drivers.batch.scripts import setup_lines, wished_hosts
-from watchbill_server.drivers.interface import Job, RefusedError
+from watchbill_server.drivers import Job, RefusedError
+from watchbill_server.drivers.common import preferred_hosts, setup_lines
 from watchbill_server.drivers.yarn.options import YarnOptions, YarnQueueOptions
 
+TYPE = "watchbill"
 OUT_OF_TIME = 124
 """The exit status of `timeout`."""
 
@@ -67,7 +68,7 @@ def application(
     return {
         "application-id": application_id,
         "application-name": name,
-        "application-type": "watchbill",
+        "application-type": TYPE,
         "application-tags": {"tag": tags},
         "queue": queue,
         "resource": {"memory": _megabytes(memory_bytes), "vCores": 1},
@@ -118,7 +119,7 @@ def needs(job: Job, queue: YarnQueueOptions) -> dict[str, Any]:
         "memoryMb": _megabytes(job.memory_bytes or queue.default_memory),
         "vcores": math.ceil(job.cpu),
         "gpus": job.gpus,
-        "preferredHosts": wished_hosts(job),
+        "preferredHosts": preferred_hosts(job),
     }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx
 
-from watchbill_server.drivers.interface import DriverError, RefusedError, Site
+from watchbill_server.drivers import DriverError, RefusedError, Site
 from watchbill_server.drivers.yarn import launch, observations, parse
 from watchbill_server.drivers.yarn.keys import Keys, server_name
 from watchbill_server.drivers.yarn.manager import Manager, cause_of
@@ -15,10 +15,10 @@ from watchbill_server.drivers.yarn.options import YarnOptions
 from watchbill_server.drivers.yarn.parse import Application
 from watchbill_server.util.tasks import ignore_outcome
 
-_PLACING_PATIENCE = 10.0
-_STARTING_PATIENCE = 90.0
-"""Seconds of a master's life for which submits wait, before its jobs are shown as queued."""
-_LOOK_EVERY = 0.2
+_PLACEMENT_TIMEOUT = 10.0
+_START_TIMEOUT = 90.0
+"""Seconds that submits wait for a placed master to start, before its jobs are shown as queued."""
+_POLL_INTERVAL = 0.2
 
 
 class NotTakenError(DriverError):
@@ -32,26 +32,27 @@ class Masters:
         self._tag = site.tag_prefix.rstrip("-")
         self._keys = Keys(site.secret)
         self._searches: dict[str, asyncio.Task[Application]] = {}
-        self._dismissed: set[str] = set()
+        self._killed: set[str] = set()
         self.manager = Manager(self._options)
 
     async def live(self) -> list[Application]:
-        return list(filter(self.is_ours, await self.manager.live_applications(self._tag)))
+        tagged = await self.manager.live_applications(applicationTags=self._tag)
+        return list(filter(self.is_ours, tagged))
 
     def is_ours(self, application: Application) -> bool:
         return self._keys.proof(application.id) in application.tags
 
     async def for_queue(self, queue: str) -> Application:
-        """A running master, or else one that is slow to start. Callers share one search."""
+        """Finds or starts a queue's master, which may still be queued. Callers share one search."""
         search = self._searches.get(queue)
         if search is None or search.done():
             search = self._searches[queue] = asyncio.create_task(self._search(queue))
             search.add_done_callback(ignore_outcome)
         return await asyncio.shield(search)
 
-    async def dismiss(self, application: Application) -> None:
-        """It gets no job from now on. Killing takes YARN a while, and may be repeated."""
-        self._dismissed.add(application.id)
+    async def kill(self, application: Application) -> None:
+        """Kills a master, and gives it no more jobs. YARN takes a while; repeats are harmless."""
+        self._killed.add(application.id)
         await self.manager.kill(application.id)
 
     async def call(self, application: Application, name: str, body: Any) -> Any:
@@ -89,25 +90,25 @@ class Masters:
     async def _search(self, queue: str) -> Application:
         name = f"watchbill {self._cluster} {queue}"
         live = [one for one in await self.live() if one.name == name]
-        usable = [one for one in live if one.id not in self._dismissed]
+        usable = [one for one in live if one.id not in self._killed]
         if usable:
             application = min(usable, key=lambda one: (one.state != parse.RUNNING, one.id))
         else:
             application = await self.manager.application(await self._start(name, queue))
-        born = time.monotonic() - application.age
+        started = time.monotonic() - application.age
         while not (application.address or application.has_ended):
-            patience = _STARTING_PATIENCE if application.was_placed else _PLACING_PATIENCE
-            if time.monotonic() - born > patience:
+            timeout = _START_TIMEOUT if application.was_placed else _PLACEMENT_TIMEOUT
+            if time.monotonic() - started > timeout:
                 break
-            await asyncio.sleep(_LOOK_EVERY)
+            await asyncio.sleep(_POLL_INTERVAL)
             application = await self.manager.application(application.id)
         if application.state in ("FAILED", "KILLED"):
-            words = observations.why_failed(application)
-            raise RefusedError(f"The master of {application.id} did not start. {words}")
+            message = observations.why_failed(application)
+            raise RefusedError(f"The master of {application.id} did not start. {message}")
         return application
 
     async def _start(self, name: str, queue: str) -> str:
-        """If the answer is lost, the next search finds the application by its tags."""
+        """Submits a master. If the answer is lost, the next search finds it by its tags."""
         folder = files("watchbill_server.drivers.yarn") / "master"
         sources = {one.name: one.read_text() for one in folder.iterdir()}
         application_id = await self.manager.new_id()

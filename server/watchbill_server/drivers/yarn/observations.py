@@ -1,4 +1,4 @@
-"""What an application and its master's answer mean for jobs. Nothing here does I/O.
+"""Converts YARN's applications and masters' listings to observations. Nothing here does I/O.
 
 A job's id is APPLICATION.NUMBER. A job that only waits for a master has no number: it is in no
 master, and the service submits it anew once there is one.
@@ -8,43 +8,44 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from watchbill_server.drivers.interface import NEVER_STARTED, Handle, JobState, Observation
+from watchbill_server.drivers import NEVER_STARTED, Handle, JobState, Observation
 from watchbill_server.drivers.yarn.launch import OUT_OF_TIME
 from watchbill_server.drivers.yarn.parse import RUNNING, WAITING, Application, without_stamps
+from watchbill_server.reasons import NodeReason
 
 _JOB_ID = re.compile(r"(application_\d+_\d+)(?:\.(\d{1,10}))?", re.ASCII)
 _LONGEST_REASON = 400
 _LAST_LINES = 5
 # From Hadoop's ContainerExitStatus.
 _REASONS = {
-    -100: "host_failed",
-    -101: "host_failed",
-    -102: "preempted",
-    -103: "out_of_memory",
-    -104: "out_of_memory",
-    -105: "cancelled",
-    -106: "cancelled",
-    -107: "host_failed",  # While the master lives, only a NodeManager that stops gives this.
-    -108: "preempted",
-    OUT_OF_TIME: "walltime",
+    -100: NodeReason.HOST_FAILED,
+    -101: NodeReason.HOST_FAILED,
+    -102: NodeReason.PREEMPTED,
+    -103: NodeReason.OUT_OF_MEMORY,
+    -104: NodeReason.OUT_OF_MEMORY,
+    -105: NodeReason.CANCELLED,
+    -106: NodeReason.CANCELLED,
+    -107: NodeReason.HOST_FAILED,  # With a live master, only a stopping NodeManager gives this.
+    -108: NodeReason.PREEMPTED,
+    OUT_OF_TIME: NodeReason.WALLTIME,
 }
-_APPLICATION_REASONS = {"KILLED": "cancelled", "FAILED": "master_failed"}
+_APPLICATION_REASONS = {"KILLED": NodeReason.CANCELLED, "FAILED": NodeReason.MASTER_FAILED}
 _STDERR = re.compile(r"Last \d+ bytes of stderr ?:\n(.*?)(?:\nContainer exited with|\Z)", re.DOTALL)
 
 
 def parts_of(handle: Handle) -> tuple[str, int]:
-    """Its application, which is empty for an id that is not ours, and its number or 0."""
+    """Splits a job's id into its application (empty if malformed) and its number (or 0)."""
     match = _JOB_ID.fullmatch(handle.job_id)
     return (match[1], int(match[2] or 0)) if match else ("", 0)
 
 
 def of_ended_application(handle: Handle, application: Application) -> Observation:
-    words = summary(application)
+    message = summary(application)
     if reason := _APPLICATION_REASONS.get(application.state):
         output = stderr_in(application.diagnostics)
-        return Observation(handle, JobState.ENDED, words, reason, output=output)
-    reason = "" if parts_of(handle)[1] else NEVER_STARTED
-    return Observation(handle, JobState.ENDED, words, reason)
+        return Observation(handle, JobState.ENDED, message, reason, output=output)
+    was_in_master = parts_of(handle)[1] > 0
+    return Observation(handle, JobState.ENDED, message, "" if was_in_master else NEVER_STARTED)
 
 
 def of_waiting_job(handle: Handle, application: Application) -> Observation:
@@ -58,7 +59,7 @@ def of_waiting_job(handle: Handle, application: Application) -> Observation:
 def of_listing(
     application: str, listing: Sequence[Mapping[str, Any]], known: Mapping[int, Handle]
 ) -> Iterator[Observation]:
-    """A master knows the jobs that it has inherited only by their numbers."""
+    """Converts a master's listing. Jobs from an earlier attempt have a number and no tag."""
     for fields in listing:
         number = fields["number"]
         if fields["tag"]:
@@ -66,17 +67,17 @@ def of_listing(
         elif number in known:
             yield _of_job(known[number], fields)
     for number in known.keys() - {fields["number"] for fields in listing}:
-        words = "Its master was restarted, and found no container of it."
-        yield Observation(known[number], JobState.ENDED, words, NEVER_STARTED)
+        message = "Its master was restarted, and found no container of it."
+        yield Observation(known[number], JobState.ENDED, message, NEVER_STARTED)
 
 
 def summary(application: Application) -> str:
-    words = f"{application.id} is {application.state}. {application.diagnostics}"
-    return " ".join(words.split())[:_LONGEST_REASON]
+    message = f"{application.id} is {application.state}. {application.diagnostics}"
+    return " ".join(message.split())[:_LONGEST_REASON]
 
 
 def why_failed(application: Application) -> str:
-    """The master's last lines, without the frames of a stack trace, or else YARN's words."""
+    """The master's last lines, without the frames of a stack trace, or else YARN's message."""
     lines = [line for line in stderr_in(application.diagnostics).splitlines() if line[:1].strip()]
     return "\n".join(lines[-_LAST_LINES:])[-2 * _LONGEST_REASON :] or summary(application)
 

@@ -3,16 +3,15 @@
 import getpass
 import re
 import ssl
-import sys
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from watchbill._shared.toml import Memory, Seconds, Table
-from watchbill_server.drivers.batch.options import Lines, Words
+from watchbill_server.drivers.common import RunnerOptions, Text, if_str, relative_to_config
 
 # Hadoop's own default for yarn.application.classpath. NodeManagers pass these variables on.
 _USUAL_CLASSPATH = ":".join(
@@ -40,7 +39,7 @@ def _url(text: str) -> str:
 
 
 def _ca(path: Path, info: ValidationInfo) -> Path:
-    path = Path((info.context or {}).get("folder", ""), path.expanduser())
+    path = relative_to_config(path, info)
     try:
         ssl.create_default_context(cafile=path)
     except OSError as error:
@@ -48,26 +47,17 @@ def _ca(path: Path, info: ValidationInfo) -> Path:
     return path
 
 
-def _when_text(convert: Any) -> BeforeValidator:
-    return BeforeValidator(lambda value: convert(value) if isinstance(value, str) else value)
-
-
-_Word = Annotated[str, _when_text(str.strip)]
-
-
 class YarnOptions(Table):
     resource_managers: Annotated[
         list[Annotated[str, AfterValidator(_url)]],
-        _when_text(lambda text: text.split(",")),
+        if_str(lambda text: text.split(",")),
         Field(min_length=1),
     ]
-    auth: Annotated[Literal["simple", "kerberos"], _when_text(lambda t: t.strip().lower())] = (
-        "simple"
-    )
-    user: _Word = ""
+    auth: Annotated[Literal["simple", "kerberos"], if_str(lambda t: t.strip().lower())] = "simple"
+    user: Text = ""
     ca: Annotated[Path, AfterValidator(_ca)] | None = None
-    java_home: _Word = Field("$JAVA_HOME", repr=False)
-    classpath: _Word = Field(f"$HADOOP_CONF_DIR:{_USUAL_CLASSPATH}", repr=False)
+    java_home: Text = Field("$JAVA_HOME", repr=False)
+    classpath: Text = Field(f"$HADOOP_CONF_DIR:{_USUAL_CLASSPATH}", repr=False)
     master_memory: Annotated[Memory, Field(ge=2**29)] = 2**30
     master_idle: Annotated[Seconds, Field(ge=1)] = 60
     gather_timeout: Annotated[Seconds, Field(le=_LONGEST_GATHERING)] = 60
@@ -90,11 +80,6 @@ class YarnOptions(Table):
         return self.user or getpass.getuser()
 
 
-class YarnQueueOptions(Table):
-    partition: _Word = ""
+class YarnQueueOptions(RunnerOptions):
+    partition: Text = ""
     default_memory: Memory = 2**30
-    setup: Lines = Field(default_factory=list, repr=False)
-    runner_command: Words = Field(default_factory=list, repr=False)
-
-    def runner(self) -> list[str]:
-        return self.runner_command or [sys.executable, "-m", "watchbill.runner"]

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from watchbill._shared.values import suggest
-from watchbill_server.drivers.interface import Host, QueueLimits
+from watchbill_server.drivers import Host, QueueLimits
 
 WAITING = ("NEW", "NEW_SAVING", "SUBMITTED", "ACCEPTED")
 RUNNING = "RUNNING"
 ENDED = ("FINISHED", "FAILED", "KILLED")
 GONE = "GONE"
-"""Ours, for an application that the ResourceManager does not know."""
+"""watchbill's own state, for an application that the ResourceManager does not know."""
 
 _MB = 2**20
 _STAMP = re.compile(r"^\[[^]]*\d\d:\d\d:\d\d[^]]*\] ?", re.MULTILINE)
@@ -26,11 +26,10 @@ class Application:
     tags: tuple[str, ...] = ()
     diagnostics: str = ""
     address: str = ""
-    """Of its master, while that is running."""
+    """The master's HOST:PORT, while it is running."""
     was_placed: bool = False
     """Whether a master of it has ever had a container. If not, it cannot have a job."""
     age: float = 0
-    user: str = ""
 
     @property
     def has_ended(self) -> bool:
@@ -54,8 +53,8 @@ class Queues:
     def why_unusable(self, name: str) -> str:
         if (queue := self.by_name.get(name)) is None:
             leaves = [one for one, each in self.by_name.items() if each.is_leaf]
-            cure = f"Set `partition` in the queue's settings; {suggest(name, leaves)}"
-            return f"YARN has no queue {name!r}. {cure}" if self.is_complete else ""
+            hint = f"Set `partition` in the queue's settings; {suggest(name, leaves)}"
+            return f"YARN has no queue {name!r}. {hint}" if self.is_complete else ""
         if not queue.is_leaf:
             return f"YARN's queue {name!r} only holds others. Set `partition` to one of those."
         return "" if queue.is_open else f"YARN's queue {name!r} is stopped. Use another."
@@ -73,7 +72,6 @@ def application(fields: Mapping[str, Any]) -> Application:
         was_placed=state == RUNNING
         or bool(fields.get("launchTime") or fields.get("amContainerLogs")),
         age=fields.get("elapsedTime", 0) / 1000,
-        user=fields.get("user", ""),
     )
 
 
@@ -82,7 +80,7 @@ def applications(answer: Mapping[str, Any]) -> list[Application]:
 
 
 def hosts(answer: Mapping[str, Any], queues: tuple[str, ...]) -> list[Host]:
-    """A host that has come back on another port is listed twice, so the live entry counts."""
+    """Parses the node list. Of a host listed twice, on two ports, the live entry counts."""
     nodes = sorted(_items(answer["nodes"], "node"), key=lambda node: node["state"] == RUNNING)
     return list({node["nodeHostName"]: _host(node, queues) for node in nodes}.values())
 
@@ -101,12 +99,12 @@ def queues(answer: Mapping[str, Any]) -> Queues:
 
 
 def without_stamps(diagnostics: str) -> str:
-    """Or else a waiting node's record would change with every poll."""
+    """Strips timestamps, which would change a waiting node's record with every poll."""
     return _STAMP.sub("", diagnostics).strip()
 
 
 def _items(holder: Any, key: str) -> list[Any]:
-    """No items come as null or {}, and some releases give a single one bare."""
+    """Reads a JSON list. An empty one comes as null or {}, and a single item may come bare."""
     items = (holder or {}).get(key) or []
     return items if isinstance(items, list) else [items]
 

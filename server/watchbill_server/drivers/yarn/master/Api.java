@@ -21,7 +21,7 @@ import javax.net.ssl.SSLContext;
 import org.apache.hadoop.io.Text;
 import org.apache.hadoop.security.Credentials;
 
-/** What the driver calls: JSON over TLS. A later driver must still speak /v1, to older masters. */
+/** Serves the driver's calls, as JSON over TLS. Later drivers must keep /v1, for older masters. */
 final class Api {
   private static final int THREADS = 16;
   private static final int BACKLOG = 128;

@@ -36,7 +36,7 @@ final class Job {
   private Integer exitStatus;
   private String diagnostics = "";
 
-  /** With no order, it is one that an earlier master launched, and has no tag. */
+  /** A null order makes a job that an earlier attempt launched, whose tag is unknown. */
   Job(int number, Order order, AMRMClient<ContainerRequest> manager, Launcher launcher) {
     this.number = number;
     this.order = order;
@@ -63,8 +63,8 @@ final class Job {
     slots.add(slot);
   }
 
-  /** YARN cannot grant a set at once, so a part of one is held only for so long. */
-  void tend() {
+  /** Requests containers, and releases a partial set on timeout: YARN has no gang scheduling. */
+  void reconcile() {
     if (state != State.QUEUED) {
       return;
     }
@@ -78,7 +78,7 @@ final class Job {
     }
   }
 
-  /** Returns false for a container that it does not want. */
+  /** Assigns a granted container to a slot. Returns false if the job does not want it. */
   boolean take(Container container) {
     Slot slot =
         slots.stream()
@@ -119,7 +119,7 @@ final class Job {
     }
   }
 
-  void containerEnded(ContainerId id, int status, String words) {
+  void containerEnded(ContainerId id, int status, String message) {
     if (slots.stream().noneMatch(slot -> holds(slot, id))) {
       return;
     }
@@ -129,22 +129,22 @@ final class Job {
     }
     slots.removeIf(slot -> holds(slot, id));
     if (status != ContainerExitStatus.SUCCESS) {
-      stop(status, words);
+      stop(status, message);
     }
     state = slots.isEmpty() ? State.ENDED : state;
   }
 
-  /** The first cause stands. */
-  void stop(int status, String words) {
+  /** Stops the job's containers. Only the first call's status is kept. */
+  void stop(int status, String message) {
     if (state == State.ENDED || exitStatus != null) {
       return;
     }
     exitStatus = status;
     int half = LONGEST_DIAGNOSTICS / 2;
     diagnostics =
-        words.length() <= LONGEST_DIAGNOSTICS
-            ? words
-            : words.substring(0, half) + "\n...\n" + words.substring(words.length() - half);
+        message.length() <= LONGEST_DIAGNOSTICS
+            ? message
+            : message.substring(0, half) + "\n...\n" + message.substring(message.length() - half);
     if (state == State.QUEUED) {
       withdraw();
       slots.clear();
@@ -165,7 +165,7 @@ final class Job {
     return fields;
   }
 
-  /** A container's priority is its job's number, since YARN keeps that through any restart. */
+  /** Requests a container. Its priority is the job's number, which YARN keeps through restarts. */
   private void ask(Slot slot) {
     slot.request =
         ContainerRequest.newBuilder()

@@ -34,7 +34,7 @@ final class Jobs {
   private static final int NUMBERS_PER_ATTEMPT = 1_000_000;
 
   /** Whoever started this master must have time to learn that it is running. */
-  private static final long FIRST_JOB_PATIENCE_MILLIS = 60_000;
+  private static final long FIRST_JOB_TIMEOUT_MILLIS = 60_000;
 
   private static final int MOST_ENDED = 10_000;
   private static final long BUSY_SPELL_MILLIS = 5000;
@@ -73,7 +73,7 @@ final class Jobs {
     requireFit(order);
     Job job = new Job(++latestNumber, order, manager, launcher);
     live.put(latestNumber, job);
-    job.tend();
+    job.reconcile();
     noteChange();
     return latestNumber;
   }
@@ -108,9 +108,9 @@ final class Jobs {
     }
   }
 
-  synchronized void absorb(AllocateResponse news) {
-    inherit(news.getContainersFromPreviousAttempts());
-    for (Container container : news.getAllocatedContainers()) {
+  synchronized void onAllocate(AllocateResponse response) {
+    inherit(response.getContainersFromPreviousAttempts());
+    for (Container container : response.getAllocatedContainers()) {
       Job job = live.get(container.getPriority().getPriority());
       if (job != null && job.take(container)) {
         owners.put(container.getId(), job);
@@ -120,34 +120,34 @@ final class Jobs {
       }
       noteChange();
     }
-    for (ContainerStatus status : news.getCompletedContainersStatuses()) {
+    for (ContainerStatus status : response.getCompletedContainersStatuses()) {
       containerEnded(status.getContainerId(), status.getExitStatus(), status.getDiagnostics());
     }
-    live.values().forEach(Job::tend);
+    live.values().forEach(Job::reconcile);
     retireEnded();
     avoidHosts();
   }
 
-  synchronized void containerEnded(ContainerId id, int status, String words) {
+  synchronized void containerEnded(ContainerId id, int status, String message) {
     Job job = owners.remove(id);
     if (job != null) {
-      job.containerEnded(id, status, words == null ? "" : words);
+      job.containerEnded(id, status, message == null ? "" : message);
       noteChange();
     }
   }
 
-  synchronized void awaitNextReport() throws InterruptedException {
+  synchronized void awaitNextHeartbeat() throws InterruptedException {
     wait(now() - changedAt < BUSY_SPELL_MILLIS ? BUSY_PAUSE_MILLIS : QUIET_PAUSE_MILLIS);
   }
 
   synchronized boolean closeIfIdle(long idleMillis) {
     boolean isNew = latestNumber == lastNumber - NUMBERS_PER_ATTEMPT;
-    long patience = isNew ? Math.max(idleMillis, FIRST_JOB_PATIENCE_MILLIS) : idleMillis;
-    isClosed = live.isEmpty() && now() - changedAt > patience;
+    long timeout = isNew ? Math.max(idleMillis, FIRST_JOB_TIMEOUT_MILLIS) : idleMillis;
+    isClosed = live.isEmpty() && now() - changedAt > timeout;
     return isClosed;
   }
 
-  /** YARN would answer a request that is too large by refusing every later report. */
+  /** Refuses a container that is too large, for which YARN would fail every later heartbeat. */
   private void requireFit(Order order) throws RefusedException {
     Resource needed;
     try {
@@ -174,7 +174,7 @@ final class Jobs {
     }
   }
 
-  /** The list holds for the whole application, so only the earliest set that needs it has it. */
+  /** Blacklists the hosts held by the earliest spreading set. An application has only one list. */
   private void avoidHosts() {
     Set<String> wanted =
         live.values().stream()

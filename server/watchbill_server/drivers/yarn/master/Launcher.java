@@ -18,10 +18,10 @@ import org.apache.hadoop.yarn.client.api.NMClient;
 import org.apache.hadoop.yarn.conf.YarnConfiguration;
 import org.apache.hadoop.yarn.exceptions.YarnException;
 
-/** Calls NodeManagers, on threads of its own, so that a dead host delays no report. */
+/** Calls NodeManagers, on threads of its own, so that a dead host delays no heartbeat. */
 final class Launcher {
   private static final int THREADS = 16;
-  private static final long HOST_PATIENCE_MILLIS = 30_000;
+  private static final long CONNECT_TIMEOUT_MILLIS = 30_000;
 
   private final Executor threads = Executors.newFixedThreadPool(THREADS);
   private final NMClient hosts = NMClient.createNMClient();
@@ -29,7 +29,7 @@ final class Launcher {
 
   Launcher(Configuration settings, AMRMClient<?> manager) {
     this.manager = manager;
-    settings.setLong(YarnConfiguration.CLIENT_NM_CONNECT_MAX_WAIT_MS, HOST_PATIENCE_MILLIS);
+    settings.setLong(YarnConfiguration.CLIENT_NM_CONNECT_MAX_WAIT_MS, CONNECT_TIMEOUT_MILLIS);
     hosts.init(settings);
     hosts.start();
   }
@@ -42,14 +42,14 @@ final class Launcher {
             hosts.startContainer(container, contextFor(slot, order, number));
           } catch (IOException | YarnException | RuntimeException error) {
             manager.releaseAssignedContainer(container.getId());
-            String words = "It could not be started on " + container.getNodeId() + ": " + error;
-            jobs.containerEnded(container.getId(), ContainerExitStatus.ABORTED, words);
+            String message = "It could not be started on " + container.getNodeId() + ": " + error;
+            jobs.containerEnded(container.getId(), ContainerExitStatus.ABORTED, message);
           }
         };
     slot.lastCall = slot.lastCall.thenRunAsync(call, threads);
   }
 
-  /** A container that is only released counts as ended while its processes still run. */
+  /** Stops a container. One that is only released counts as ended while its processes still run. */
   void stop(Slot slot) {
     Container container = slot.container;
     Runnable call =
@@ -63,7 +63,7 @@ final class Launcher {
     slot.lastCall = slot.lastCall.thenRunAsync(call, threads);
   }
 
-  /** Credentials are the one part of a launch that YARN neither shows nor logs. */
+  /** Builds a launch context. The ticket goes in credentials, which YARN neither shows nor logs. */
   private static ContainerLaunchContext contextFor(Slot slot, Order order, int number)
       throws IOException {
     Map<String, String> environment = new HashMap<>(order.environment);

@@ -20,7 +20,7 @@ public final class Master {
 
   /** The one argument is how many milliseconds it stays without a job. */
   public static void main(String[] arguments) {
-    // Exiting without a goodbye makes YARN start a successor, which inherits the containers.
+    // Exiting unregistered makes YARN start a new attempt, which inherits the containers.
     Thread.setDefaultUncaughtExceptionHandler(
         (thread, error) -> {
           error.printStackTrace();
@@ -44,9 +44,9 @@ public final class Master {
 
     Api api = new Api(UserGroupInformation.getCurrentUser().getCredentials());
     InetSocketAddress address = api.bind(System.getenv("NM_HOST"));
-    RegisterApplicationMasterResponse welcome =
+    RegisterApplicationMasterResponse registration =
         manager.registerApplicationMaster(System.getenv("NM_HOST"), address.getPort(), "");
-    ResourceUtils.reinitializeResources(welcome.getResourceTypes());
+    ResourceUtils.reinitializeResources(registration.getResourceTypes());
 
     ContainerId own = ContainerId.fromString(System.getenv("CONTAINER_ID"));
     Jobs jobs =
@@ -54,20 +54,20 @@ public final class Master {
             manager,
             new Launcher(settings, manager),
             own.getApplicationAttemptId().getAttemptId(),
-            welcome.getMaximumResourceCapability());
-    jobs.inherit(welcome.getContainersFromPreviousAttempts());
+            registration.getMaximumResourceCapability());
+    jobs.inherit(registration.getContainersFromPreviousAttempts());
     api.serve(jobs);
-    reportUntilIdle(manager, jobs, idleMillis);
+    heartbeatUntilIdle(manager, jobs, idleMillis);
     manager.unregisterApplicationMaster(FinalApplicationStatus.SUCCEEDED, "It had no jobs.", "");
   }
 
-  private static void reportUntilIdle(
+  private static void heartbeatUntilIdle(
       AMRMClient<ContainerRequest> manager, Jobs jobs, long idleMillis)
       throws IOException, YarnException, InterruptedException {
     while (!jobs.closeIfIdle(idleMillis)) {
-      AllocateResponse news = manager.allocate(0);
-      jobs.absorb(news);
-      jobs.awaitNextReport();
+      AllocateResponse response = manager.allocate(0);
+      jobs.onAllocate(response);
+      jobs.awaitNextHeartbeat();
     }
   }
 }

@@ -1,4 +1,4 @@
-"""A copy of our pods in one namespace, kept by one list and one watch."""
+"""Caches this cluster's pods in one namespace by a list and a watch, as an informer does."""
 
 import asyncio
 import contextlib
@@ -11,15 +11,15 @@ from watchbill_server.drivers.kubernetes.api import Api
 from watchbill_server.util.tasks import ignore_outcome
 
 _WATCH_SECONDS = 60.0
-"""A watch that has gone dead looks like one with no news. It also ends one that nobody reads."""
+"""Seconds until a relist. A dead watch looks like a quiet one, and an unread one must end."""
 
 
-class Mirror:
+class PodCache:
     def __init__(self, api: Api, namespace: str, labels: Mapping[str, str]) -> None:
         self._api, self._namespace, self._labels = api, namespace, labels
         self._watch: asyncio.Task[None] | None = None
         self.pods: dict[str, pods.Pod] = {}
-        """By name. One that is gone stays until the reader removes it, as it has the cause."""
+        """By name. A deleted pod stays until the driver removes it: it shows why a job ended."""
         self.listed_at = float("-inf")
         """Every change from before this time is in `pods`."""
 
@@ -36,14 +36,14 @@ class Mirror:
         for name in self.pods.keys() - current.keys():
             current[name] = dataclasses.replace(self.pods[name], is_gone=True)
         self.pods, self.listed_at = current, began
-        self._watch = asyncio.create_task(self._follow_for_a_while(version))
+        self._watch = asyncio.create_task(self._watch_until_resync(version))
         self._watch.add_done_callback(ignore_outcome)
 
-    async def _follow_for_a_while(self, version: str) -> None:
+    async def _watch_until_resync(self, version: str) -> None:
         with contextlib.suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(self._follow(version), _WATCH_SECONDS)
+            await asyncio.wait_for(self._apply_events(version), _WATCH_SECONDS)
 
-    async def _follow(self, version: str) -> None:
+    async def _apply_events(self, version: str) -> None:
         async for change, manifest in self._api.watch_pods(self._namespace, self._labels, version):
             pod = dataclasses.replace(pods.read(manifest), is_gone=change == "DELETED")
             self.pods[pod.name] = pod

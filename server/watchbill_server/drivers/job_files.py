@@ -1,4 +1,4 @@
-"""The files that the service and its jobs share. These calls block, as a network disk may."""
+"""Writes, reads and removes jobs' files, named TAG.KIND. Calls block, as a network disk may."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ class JobFiles:
                 file.write(os.fsencode(text))
 
     def tail(self, tag: str, kind: str) -> str | None:
-        """None if the job did not write that file."""
+        """Reads the end of a job's file. None if the job did not write it."""
         try:
             with (self._folder / f"{tag}.{kind}").open("rb") as file:
                 file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
@@ -29,14 +29,18 @@ class JobFiles:
         except OSError:
             return None
 
-    def sweep(self, *, live: Collection[str], ended: Collection[str], patience: float) -> None:
-        """A job that is in neither may be on its way, from another replica too."""
+    def sweep(self, live: Collection[str], ended: Collection[str] = (), timeout: float = 0) -> None:
+        """Removes the files of jobs that are not `live`, once they are `ended` or `timeout` old.
+
+        Until then the job may still be being submitted, by another replica too.
+        """
+        cutoff = time.time() - timeout
         with contextlib.suppress(OSError):
             for name in os.listdir(self._folder):
                 tag, path = name.partition(".")[0], self._folder / name
                 if tag.startswith(self._prefix) and tag not in live:
                     with contextlib.suppress(OSError):
-                        if tag in ended or time.time() - path.stat().st_mtime > patience:
+                        if tag in ended or not timeout or path.stat().st_mtime < cutoff:
                             path.unlink()
 
     def remove(self, tag: str, kinds: Collection[str]) -> None:
