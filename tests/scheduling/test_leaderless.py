@@ -95,7 +95,7 @@ def test_a_removed_cluster_takes_requests_only_for_as_long_as_a_restart_may_take
         .put(state.clusters, "new", ClusterRecord(queues=state.clusters["c"].queues))
         .put(state.leaders, leadership.cluster_role("new"), Holder(replica="r"))
     )
-    for now in (1, leaderless.RESTART_PATIENCE, leaderless.RESTART_PATIENCE + 2):
+    for now in (1, leaderless.RESTART_TIMEOUT, leaderless.RESTART_TIMEOUT + 2):
         assert queues.choose_queue(state, "c", "") == "c/q"
         assert queues.choose_queue(state, "", "") == "new/q"
         timers.start_pass(now, 0)

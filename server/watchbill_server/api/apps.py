@@ -81,7 +81,7 @@ class AppHandlers:
             in_doubt = not progress.up and any(one.given_up for one in progress.templates.values())
             if failed := in_doubt and reconcile.failed_group(self._groups(name, state.apps[name])):
                 message = crash_loops.explain_with_log(failed)
-                raise ServiceError(Reason.TEMPLATE_FAILED, message, failed.track.failure.id)
+                raise ServiceError(Reason.TEMPLATE_FAILED, message, failed.history.failure.id)
             if not progress.settled:
                 leaderless.require_startable(
                     state, lambda: self._groups(name, state.apps[name]).values()
@@ -166,10 +166,10 @@ def _status(
         count=group.count,
         ready_count=len(group.ready),
         outdated_count=len(group.outdated),
-        failed=group.track.given_up and not group.is_settled,
+        failed=group.history.given_up and not group.is_settled,
         message="" if group.is_settled else crash_loops.explain(group) or waits * _WAITS,
-        node_id=group.track.failure.id,
-        log_tail=group.track.failure.log_tail,
+        node_id=group.history.failure.id,
+        log_tail=group.history.failure.log_tail,
     )
 
 

@@ -1,4 +1,4 @@
-"""Decides which ended nodes and requests to delete from the store. It does no I/O."""
+"""Deletes ended nodes and requests from the store, by age and by count."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from watchbill_server.store.state import ARCHIVE_PREFIX, State
 from watchbill_server.store.tables import Txn
 
 _REQUEST_RETENTION = 86400
-_FORESTALLED_RETENTION = 600
+_PRECANCELLED_RETENTION = 600
 _LEAST_KEPT = 5
 """Seconds for which no count pushes out an ended node, so that its waiters learn how it ended."""
 
@@ -26,7 +26,7 @@ def collect(state: State, limits: LimitSettings, now: float) -> Iterator[Txn]:
             tombstone = RequestRecord(fingerprint=request.fingerprint, emptied_at=now)
             yield Txn().put(state.requests, key, tombstone)
     yield from _tombstones(state, "ended", limits.ended_requests, now - _REQUEST_RETENTION)
-    yield from _tombstones(state, "forestalled", None, now - _FORESTALLED_RETENTION)
+    yield from _tombstones(state, "precancelled", None, now - _PRECANCELLED_RETENTION)
     yield from collect_annotations(state)
 
 

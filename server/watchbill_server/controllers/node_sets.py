@@ -9,7 +9,7 @@ from watchbill_server.store.tables import Txn
 
 
 def watches(state: State) -> list[Watch]:
-    """Keys are those of the sets' requests."""
+    """Returns the watches. Keys are those of the sets' requests."""
     return [
         Watch(state.requests, lambda row: own_key(row) if row.value.prototype.node_set else ()),
         Watch(

@@ -1,4 +1,4 @@
-"""Decides what time alone brings about: timeouts and orphans. No I/O happens here."""
+"""The request controller: releases requests that time out or are orphaned."""
 
 import copy
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from watchbill_server.store.tables import Row, Txn
 
 
 def watches(state: State) -> list[Watch]:
-    """Keys are requests' keys. An app's name stands for all of its live requests."""
+    """Returns the watches. Keys are requests'; an app's name stands for all of its live ones."""
 
     def of_node(row: Row[NodeRecord]) -> Iterator[str]:
         node = row.value.node

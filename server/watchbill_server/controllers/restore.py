@@ -12,7 +12,7 @@ from watchbill_server.store.tables import Txn
 
 
 def begin_epoch(state: State, epoch: str, now: float) -> Iterator[Txn]:
-    """After a restore, a node that the snapshot shows as pending may have run since."""
+    """Fails what the snapshot shows as pending, since it may have run, and changes the epoch."""
     cause = Cause(
         reason=NodeReason.RESTORED,
         message="The store was restored from before it started, so it may have run already. "

@@ -1,4 +1,4 @@
-"""What it means for a template that its kept nodes were released, or ended."""
+"""Updates an app's counts and failure history when its managed nodes are released or end."""
 
 import bisect
 import copy
@@ -18,17 +18,19 @@ _NODES_A_TRANSACTION = 50
 
 
 def apply_releases(state: State, name: str) -> Txn:
-    """A node that someone has released lowers its count, and so is not replaced."""
-    released, change = _take(state, name, lambda record: record.node.reason in node_state.RELEASES)
+    """Lowers a template's count for each of its nodes that was released, so none is replaced."""
+    released, change = _detach(
+        state, name, lambda record: record.node.reason in node_state.RELEASES
+    )
     if not released or name not in state.apps.rows:
         return change
     app, lowered = copy.copy(state.apps[name]), {}
     templates = template_groups.templates_of(app)
-    births = _births(state, name)
+    created = _creation_times(state, name)
     for record in released:
         template = templates.get(record.node.template)
         if record.keeping.app_id == app.id and template and template.count:
-            others = births[record.node.template]
+            others = created[record.node.template]
             younger = len(others) - bisect.bisect(others, record.node.created_at.ToMilliseconds())
             if younger >= template.count:
                 continue  # It has a successor already, which must not go with it.
@@ -45,18 +47,18 @@ def apply_failures(
     progress: AppProgress,
     now: float,
 ) -> Txn:
-    """Updates `progress`, which the caller must store in the same transaction."""
-    ended, change = _take(state, name, lambda record: has_ended(record.node))
+    """Counts ended nodes into `progress`, which the caller must store in the same transaction."""
+    ended, change = _detach(state, name, lambda record: has_ended(record.node))
     for record in sorted(ended, key=lambda record: record.node.state_since.ToMilliseconds()):
         group = current.get(record.node.template)
         if not group or not group.count or record.keeping.version != group.version:
             continue
-        had_given_up = group.track.given_up
-        group.track = crash_loops.after_end(group.track, record, now)
+        had_given_up = group.history.given_up
+        group.history = crash_loops.after_end(group.history, record, now)
         if group.name == template_groups.SUPERVISOR:
-            group.track.address = record.given_address
-        progress.templates[group.name].CopyFrom(group.track)
-        if group.track.given_up and not had_given_up:
+            group.history.address = record.given_address
+        progress.templates[group.name].CopyFrom(group.history)
+        if group.history.given_up and not had_given_up:
             change.report(crash_loops.failure_event(group, EventKind.TEMPLATE_FAILED))
     return change
 
@@ -66,21 +68,21 @@ def scaled(app: str, template: str, count: int) -> Event:
     return Event(kind=EventKind.APP_SCALED, app=app, template=template, message=message)
 
 
-def _births(state: State, name: str) -> defaultdict[str, list[int]]:
-    """By template and in order, when each kept node that stays was made."""
-    births = defaultdict(list)
+def _creation_times(state: State, name: str) -> defaultdict[str, list[int]]:
+    """Returns the sorted creation times of each template's active nodes."""
+    created = defaultdict(list)
     for row in state.managed_nodes_by_app[name].values():
         if not node_state.is_leaving(row.value):
-            births[row.value.node.template].append(row.value.node.created_at.ToMilliseconds())
-    for moments in births.values():
+            created[row.value.node.template].append(row.value.node.created_at.ToMilliseconds())
+    for moments in created.values():
         moments.sort()
-    return births
+    return created
 
 
-def _take(
+def _detach(
     state: State, name: str, is_chosen: Callable[[NodeRecord], bool]
 ) -> tuple[list[NodeRecord], Txn]:
-    """The change unties the nodes from their count, so each is taken once."""
+    """Returns the chosen nodes, and a Txn that detaches them so that each is counted once."""
     kept = (row.value for row in state.managed_nodes_by_app[name].values())
     chosen = list(itertools.islice(filter(is_chosen, kept), _NODES_A_TRANSACTION))
     change = Txn().expect(state.apps, name)

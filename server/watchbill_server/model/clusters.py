@@ -1,4 +1,4 @@
-"""Publishes clusters' settings, and says where replicas disagree on them. No I/O happens here."""
+"""Publishes each cluster's settings in etcd, and warns where replicas disagree on them."""
 
 import hashlib
 import json
@@ -30,7 +30,7 @@ _MOST_FOREIGN_JOBS = 500
 
 
 class HostAffinity(NamedTuple):
-    """Where a replica runs. Empty for a cluster whose jobs are not bound to that."""
+    """The host and process space that a cluster's jobs are tied to. Empty under a scheduler."""
 
     host: str = ""
     process_space: str = ""
@@ -39,6 +39,7 @@ class HostAffinity(NamedTuple):
 def describe(
     cluster_id: str, config: ClusterConfig, driver: Driver, advertised: Address
 ) -> ClusterRecord:
+    """Builds the record of a cluster from this replica's config and driver."""
     capabilities = driver.capabilities()
     settings = [
         config.driver_name,
@@ -71,7 +72,7 @@ def warnings_of(driver: Driver, advertised: Address) -> list[str]:
 def set_foreign_jobs(
     record: ClusterRecord, installation: Installation, seen: Iterable[Handle]
 ) -> None:
-    """Puts those of the jobs that are another installation's in the record."""
+    """Stores in the record those of the listed jobs that are another installation's."""
     jobs = sorted({(one.tag, one.job_id) for one in seen if tags.is_foreign(installation, one.tag)})
     del record.foreign_jobs[:]
     for tag, job_id in jobs[:_MOST_FOREIGN_JOBS]:
@@ -80,9 +81,9 @@ def set_foreign_jobs(
 
 
 def publish(state: State, replica: str, ours: Mapping[str, ClusterRecord]) -> Iterator[Txn]:
-    """Settings stand for as long as a live replica has them, so a failover changes no limit.
+    """Stores this replica's cluster records, unless a live replica has the stored settings.
 
-    What is true of one machine alone is published by whoever drives the cluster.
+    So a failover changes no limit. Facts about one machine are published by the cluster's leader.
     """
     for name, record in ours.items():
         stored = state.clusters.get(name)
@@ -101,7 +102,7 @@ def publish(state: State, replica: str, ours: Mapping[str, ClusterRecord]) -> It
 
 
 def can_lead(state: State, name: str, ours: ClusterRecord, place: HostAffinity) -> bool:
-    """A cluster that is bound to a host stays there for as long as it has jobs."""
+    """Whether this replica has the cluster's driver and queues, and can see all of its jobs."""
     stored = state.clusters.get(name)
     jobs = state.jobs_by_cluster[name].values() if place.process_space else ()
     return (
@@ -147,14 +148,14 @@ def warnings(state: State) -> Iterator[str]:
 
 
 def _can_judge(state: State, row: Row[JobRecord], place: HostAffinity) -> bool:
-    """Whether a job that is not seen from this place may be taken for gone."""
+    """Whether this replica may take a job that it does not see to be gone."""
     job = row.value
     if job.process_space == place.process_space:
         return True
     ranks = range(len(job.node_ids) or 1)
     if any(is_connected(state, row.id, rank) for rank in ranks):
         return False
-    # Its host has started afresh, or an operator has given it up. A warm slot runs no one's work.
+    # Its host has rebooted, or an operator has cancelled it. A warm slot runs no one's work.
     return job.host == place.host or job.cancelling or is_slot(job)
 
 
@@ -168,7 +169,7 @@ def _replicas_with_config(state: State, name: str) -> list[str]:
 
 
 def _is_tied(state: State, name: str, record: ClusterRecord) -> bool:
-    """Another driver would not see the cluster's jobs, and would take them for gone."""
+    """Whether jobs tie the cluster to its stored driver. Another would take them to be gone."""
     return bool(state.jobs_by_cluster[name]) and state.clusters[name].driver != record.driver
 
 
@@ -192,7 +193,7 @@ def _caveats(driver: Driver, advertised: Address) -> Iterator[str]:
 
 
 def _shown(settings: Table, model: type[Table]) -> dict[str, str]:
-    """The settings that `model` declares, as text, less its secrets."""
+    """Returns the settings that `model` declares, as text, without its secrets."""
     public = {
         name
         for name, field in model.model_fields.items()

@@ -19,7 +19,7 @@ _PASSED_TO_DRIVERS = (FIELDS.keys() & Job.__annotations__.keys()) - {"queue", "c
 
 
 def nodes_in(state: State, tag: str) -> list[NodeRecord]:
-    """The nodes that a job still carries."""
+    """Returns the nodes that are still in the job."""
     records = (state.nodes.get(node_id) for node_id in state.jobs[tag].node_ids)
     return [record for record in records if record and record.job == tag]
 
@@ -45,6 +45,7 @@ def has_scheduler(job: JobRecord) -> bool:
 
 
 def job_of(request: RequestRecord, tag: str, ticket: str) -> Job:
+    """Builds the Job for one node or set. Raises RefusedError if a field is unknown here."""
     node, template = request.prototype, request.template
     try:
         feature_gates.require_known(template)
@@ -64,7 +65,7 @@ def job_of(request: RequestRecord, tag: str, ticket: str) -> Job:
 
 
 def _plain(value: Any) -> Any:
-    """A proto field's value as drivers take it."""
+    """Converts a proto field's value to the type that drivers take."""
     if isinstance(value, Duration):
         return value.ToMilliseconds() / 1000 or None
     if isinstance(value, Mapping):

@@ -1,4 +1,4 @@
-"""Decides which replicas may lead a cluster, and explains why none does. No I/O happens here."""
+"""Decides which replicas may lead a cluster, and explains why none does."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ def has_leader(state: State, name: str) -> bool:
 
 
 def configured(state: State, name: str) -> list[ReplicaRecord]:
-    """The live replicas whose config has the cluster, with the driver that its jobs need."""
+    """Returns the live replicas whose config has the cluster, with the driver of its jobs."""
     driver = state.clusters[name].driver
     return [
         one
@@ -27,7 +27,7 @@ def configured(state: State, name: str) -> list[ReplicaRecord]:
 
 
 def candidates(state: State, name: str) -> set[str]:
-    """The ids of the replicas that could lead the cluster, and lack nothing that it needs."""
+    """Returns the ids of the replicas that could lead the cluster, and lack no prerequisite."""
     fingerprint = state.clusters[name].fingerprint
     return {
         one.replica.id
@@ -61,7 +61,7 @@ def missing_prerequisites(state: State, name: str) -> Iterator[str]:
 
 
 def explain(state: State, name: str) -> str:
-    """Why a cluster has no leader, and what to do about it."""
+    """Returns why a cluster has no leader, and what to do about it."""
     start = f"No replica drives the cluster {name}"
     if not configured(state, name):
         return (
@@ -75,8 +75,8 @@ def explain(state: State, name: str) -> str:
             f"{start}, which has jobs on the host {host}. Start one there that has it in its "
             "config, or if that host is gone, use `watchbill jobs cancel`."
         )
-    cure = next(missing_prerequisites(state, name), "See `watchbill status` if this lasts.")
-    return f"{start}. {cure}"
+    hint = next(missing_prerequisites(state, name), "See `watchbill status` if this lasts.")
+    return f"{start}. {hint}"
 
 
 def require_leader(state: State, name: str, consequence: str) -> None:

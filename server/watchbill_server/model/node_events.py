@@ -1,4 +1,4 @@
-"""The events that a write of a node's record amounts to. Nothing here does I/O."""
+"""Derives the events to publish from a change of a node's record."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

@@ -1,4 +1,9 @@
-"""A node set is a request whose nodes share one job. Nothing here does I/O."""
+"""The rules of node sets: their state, start barrier, restarts and annotations.
+
+A set is a request whose nodes, its ranks, share one job. A restart is decided by the write to rank
+0. Any replica then brings the other ranks into it, so it may take many transactions and outlives
+its caller. Rank 0 starts again once every runner has reported that its old command has ended.
+"""
 
 import copy
 import hashlib
@@ -43,7 +48,7 @@ def is_ready(nodes: Sequence[NodeRecord]) -> bool:
 
 
 def root_cause_rank(nodes: Sequence[NodeRecord]) -> NodeRecord | None:
-    """The rank that keeps the set from being whole, if any does."""
+    """Returns the rank whose failure came first and was its own, if any rank has failed."""
 
     def is_broken(record: NodeRecord) -> bool:
         node = record.node
@@ -52,16 +57,20 @@ def root_cause_rank(nodes: Sequence[NodeRecord]) -> NodeRecord | None:
             return node.reason not in (*node_state.RELEASES, NodeReason.JOB_ENDED)
         return node.state == node_state.FAILED
 
-    def innocence(record: NodeRecord) -> tuple[bool, bool, int]:
+    def blame_order(record: NodeRecord) -> tuple[bool, bool, int]:
         node = record.node
-        bystander = node.message.startswith(node_state.TERMINATED)
-        return node.reason == NodeReason.SET_FAILED, bystander, node.state_since.ToMilliseconds()
+        was_terminated = node.message.startswith(node_state.TERMINATED)
+        return (
+            node.reason == NodeReason.SET_FAILED,
+            was_terminated,
+            node.state_since.ToMilliseconds(),
+        )
 
-    return min(filter(is_broken, nodes), key=innocence, default=None)
+    return min(filter(is_broken, nodes), key=blame_order, default=None)
 
 
 def failure(nodes: Sequence[NodeRecord]) -> Cause | None:
-    """The cause for which the other ranks must go."""
+    """Returns the cause for stopping the other ranks, if a rank has failed."""
     if not (record := root_cause_rank(nodes)):
         return None
     return Cause(
@@ -70,7 +79,7 @@ def failure(nodes: Sequence[NodeRecord]) -> Cause | None:
 
 
 def report_state(state: State, key: str) -> Txn:
-    """Ranks change on many replicas at once, so the set's event follows theirs, a step a time."""
+    """Publishes the set's next event, if it is due. That follows the events of its ranks."""
     request = state.requests[key]
     nodes = [row.value for row in state.nodes_by_request[key].values()]
     if request.reported_state == pb.NODE_SET_STATE_PENDING and _is_placed(request, nodes):
@@ -90,7 +99,7 @@ def report_state(state: State, key: str) -> Txn:
 
 
 def to_public(request: RequestRecord, nodes: Sequence[NodeRecord]) -> pb.NodeSet:
-    """Without its annotations, or its nodes, which `nodes` gives by rank."""
+    """Builds the set as users see it, from its ranks in order. Adds no annotations or nodes."""
     prototype = request.prototype
     placed = _is_placed(request, nodes)
     state = pb.NODE_SET_STATE_COMMITTED if placed else pb.NODE_SET_STATE_PENDING
@@ -134,12 +143,12 @@ def _about(record: NodeRecord) -> Cause:
 
 
 def rank_zero(state: State, record: NodeRecord) -> NodeRecord | None:
-    """Rank 0 of the job that the node is in."""
+    """Returns rank 0 of the job that the node is in."""
     return state.nodes.get(state.jobs[record.job].node_ids[0])
 
 
 def start_barrier_passed(state: State, record: NodeRecord) -> bool:
-    """Rank 0 starts once every rank can, and the others once its address is known."""
+    """Whether a rank may start: rank 0 once every rank can, the others once rank 0 runs."""
     if record.node.rank == 0:
         ranks = map(state.nodes.get, state.jobs[record.job].node_ids)
         return all(rank and _is_ready_for(rank, record.set_restarts) for rank in ranks)
@@ -162,7 +171,7 @@ def join_restart(state: State, record: NodeRecord, set_restarts: int, now: float
 
 
 def advance_restart(state: State, record: NodeRecord, report: Report, now: float) -> Txn:
-    """The rank's next step in its set's restart, if one is due."""
+    """Returns the rank's next step in its set's restart, if one is due."""
     if not record.node.node_set or not (leader := rank_zero(state, record)):
         return Txn()
     if record.set_restarts < leader.set_restarts:
@@ -199,7 +208,7 @@ def annotations_of(state: State, set_id: str) -> dict[str, str]:
 
 
 def annotate(state: State, set_id: str, given: Mapping[str, str]) -> Iterator[Txn]:
-    """An empty value removes its key."""
+    """Writes annotations, each under its own key so that ranks never conflict. Empty removes."""
     for key, value in given.items():
         row_id = f"{set_id}/{hashlib.sha256(key.encode()).hexdigest()[:32]}"
         wanted = Annotation(key=key, value=value) if value else None

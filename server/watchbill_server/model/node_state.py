@@ -1,4 +1,4 @@
-"""A node's legal moves. Each function gives a new record, and leaves its argument alone."""
+"""The state machine of a node. Each function returns a new record."""
 
 import copy
 
@@ -31,7 +31,7 @@ RESTARTS = {
     FINISHED: {PENDING},
     FAILED: {PENDING},
 }
-"""The moves that begin a new incarnation."""
+"""The transitions that begin a new incarnation."""
 
 RELEASES = (NodeReason.RELEASED, NodeReason.ORPHANED)
 """The reasons for stopping a node that are no failure of its own."""
@@ -72,7 +72,7 @@ def claim(record: NodeRecord, runner_id: str, host: str, job_id: str, now: float
 
 
 def stop(record: NodeRecord, cause: Cause, now: float) -> NodeRecord:
-    """The first cause stands. A node with a job is only ever asked to stop."""
+    """Asks a node to stop, or ends it if it is pending. The first cause stands."""
     if record.node.state == PENDING:
         return end(record, cause, now)
     if record.node.state == STOPPING or has_ended(record.node):
@@ -81,7 +81,7 @@ def stop(record: NodeRecord, cause: Cause, now: float) -> NodeRecord:
 
 
 def end(record: NodeRecord, cause: Cause, now: float, exit_code: int | None = None) -> NodeRecord:
-    """Only for a node of which nothing runs any more."""
+    """Moves a node to finished or failed. Nothing of it may be running any more."""
     success = cause.reason in RELEASES or (cause.reason == NodeReason.EXITED and exit_code == 0)
     ended = transition(record, FINISHED if success else FAILED, cause, now)
     if exit_code is not None:
@@ -116,7 +116,7 @@ def revoke_claim(record: NodeRecord) -> NodeRecord:
 
 
 def is_ready_or_succeeded(record: NodeRecord) -> bool:
-    """Whether it is what its requester waited for: ready, or finished by itself since."""
+    """Whether the node is ready, or has exited with status 0 since."""
     node = record.node
     return node.state == READY or (node.state == FINISHED and node.reason == NodeReason.EXITED)
 
@@ -135,7 +135,7 @@ def set_cause(node: pb.Node, cause: Cause) -> None:
 
 
 def to_public(record: NodeRecord) -> pb.Node:
-    """The node as users see it."""
+    """Returns the node as users see it, with any condition in place of its own reason."""
     node = copy.copy(record.node)
     if record.concern.reason:
         set_cause(node, record.concern)

@@ -1,4 +1,4 @@
-"""Finds and writes node records. Nothing here does I/O."""
+"""Finds and writes node records."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ _MEMBER_STATES = {
 
 
 def find_node(state: State, app: str, name: str) -> NodeRecord:
-    """By id, or by address within an app, where a live node comes before ended ones."""
+    """Finds a node by id, or by address within an app. A live one comes before ended ones."""
     record = state.nodes.get(name)
     if record and app in ("", record.node.app):
         return record

@@ -1,4 +1,4 @@
-"""Finds a queue, and counts against its totals. Nothing here does I/O."""
+"""Finds the queue that a request means, and counts amounts against its totals."""
 
 import copy
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ ROUNDING = 1e-6
 
 
 def usable_clusters(state: State) -> list[str]:
-    """Those in a live replica's config, and those with nodes whose replica may be restarting."""
+    """Returns the clusters in a live replica's config, or whose replica may be restarting."""
     if not state.replicas.rows:
         # Even this replica's record has gone with its lease, so nothing is known to be missing.
         raise StoreError(
@@ -30,7 +30,7 @@ def usable_clusters(state: State) -> list[str]:
 
 
 def choose_queue(state: State, asked: str, default: str) -> str:
-    """`asked` is cluster/queue, or either half where that leaves no doubt."""
+    """Returns the queue that `asked` means: cluster/queue, or either half if that is unique."""
     name = asked or default
 
     def matching(clusters: Iterable[str]) -> list[str]:
@@ -72,7 +72,7 @@ def _queues_of(state: State, clusters: Iterable[str]) -> list[str]:
 
 
 def settings_of(state: State, queue: str) -> tuple[ClusterRecord, QueueRecord | None]:
-    """A queue can have been taken out of its cluster's settings while nodes still name it."""
+    """Returns a queue's cluster and settings. The latter are None once it has left the config."""
     cluster_name, _, queue_name = queue.partition("/")
     cluster = state.clusters[cluster_name]
     return cluster, cluster.queues.get(queue_name)
@@ -105,7 +105,7 @@ def add(parts: Iterable[Amounts]) -> Amounts:
 
 
 def over_total(amounts: Amounts, queue: QueueRecord) -> str:
-    """The total that these amounts would pass, as its setting, or nothing."""
+    """Returns the total that these amounts would exceed, as its setting, or nothing."""
     total = queue.total
     if total.HasField("nodes") and amounts.nodes > total.nodes:
         return f"total_nodes = {total.nodes}"
@@ -119,6 +119,7 @@ def over_total(amounts: Amounts, queue: QueueRecord) -> str:
 
 
 def unenforced(template: Template, cluster: ClusterRecord) -> list[str]:
+    """Returns a warning for each limit in the template that the cluster cannot enforce."""
     asked = {
         "cpu": template.HasField("cpu") and not cluster.enforces_cpu,
         "memory": template.HasField("memory_bytes") and not cluster.enforces_memory,

@@ -1,4 +1,4 @@
-"""Turns what a caller asks for into a request record, and that into nodes. No I/O happens here."""
+"""Creates a request's nodes in batches, finds them, and ends them together."""
 
 import copy
 import hashlib
@@ -24,7 +24,7 @@ NODES_A_TRANSACTION = 100
 
 @dataclass(frozen=True)
 class RequestSpec:
-    """A caller's checked arguments."""
+    """A caller's validated arguments."""
 
     app: str
     request_id: str
@@ -42,7 +42,7 @@ class RequestSpec:
 
     @property
     def fingerprint(self) -> str:
-        """Leaves out what a caller who rejoins may well have otherwise: its timeout and folder."""
+        """Hashes the arguments that a retry must repeat: all but its timeout and folder."""
         overrides = copy.copy(self.overrides)
         overrides.ClearField("preferred_cwd")
         shape = f"{self.count}x{self.per_host}" if self.together else self.count
@@ -59,7 +59,7 @@ def set_template(request: RequestRecord, template: Template) -> None:
 def create_next_nodes(
     state: State, key: str, request: RequestRecord, extras: NodeRecord | None = None
 ) -> Txn:
-    """Writes a request's next nodes. Anyone may do it, since the count moves with them."""
+    """Writes a request's next batch of nodes. Any replica may: the count moves with them."""
     change = Txn()
     if request.expanded == request.count:
         return change
@@ -83,10 +83,10 @@ def new_node(request: RequestRecord, index: int, extras: NodeRecord) -> NodeReco
 
 
 def end_request(state: State, key: str, cause: Cause, now: float) -> Iterator[Txn]:
-    """Marks the request first, so that whoever finds it half released can finish the job."""
+    """Stops all of a request's nodes. It is marked first, so that a controller can finish."""
     request = state.requests.get(key)
     if request is None:
-        if state.tombstones_by_age.count("forestalled") >= limits.FORESTALLED_REQUESTS:
+        if state.tombstones_by_age.count("precancelled") >= limits.FORESTALLED_REQUESTS:
             raise ServiceError(
                 Reason.LIMIT_EXCEEDED,
                 "request_id: there is no such request, and releases of unknown ones are at their "
@@ -123,6 +123,6 @@ def ended_error(request_id: str) -> ServiceError:
 
 
 def canonical(template: Template) -> bytes:
-    """The same on every replica. Protobuf promises no order for a map, even when deterministic."""
+    """Encodes a template alike on every replica. Protobuf promises no order for a map."""
     feature_gates.require_known(template)
     return json.dumps(MessageToDict(template), sort_keys=True).encode()

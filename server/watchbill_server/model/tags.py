@@ -1,6 +1,6 @@
-"""A job's tag, which travels with it so that it can be found after a crash.
+"""Makes and reads the tags by which jobs are found in their scheduler after a crash.
 
-It reads wb-<installation>-<cluster>-<epoch>-<job>, and is the id of the job's record.
+A tag reads wb-<installation>-<cluster>-<epoch>-<job>, and is the id of the job's record.
 """
 
 import hashlib

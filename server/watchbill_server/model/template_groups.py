@@ -1,4 +1,4 @@
-"""A group is one template, with the nodes that its count keeps up."""
+"""Groups an app's managed nodes by template, as a ReplicaSet groups pods."""
 
 import copy
 import hashlib
@@ -23,13 +23,15 @@ _RESTART_NOTHING: list[Any] = [name for name, row in FIELDS.items() if not row.r
 
 @dataclass
 class TemplateGroup:
+    """One template, with its current, expiring and outdated nodes and its failure history."""
+
     name: str
     template: pb.Template
     version: str
-    track: TrackRecord
+    history: TrackRecord
     current: list[NodeRecord] = field(default_factory=list)
     expiring: list[NodeRecord] = field(default_factory=list)
-    """So near their walltime that their successors are due. They are left to reach it."""
+    """Nodes so near their walltime that their successors are due. They run until it."""
     outdated: list[NodeRecord] = field(default_factory=list)
 
     @property
@@ -67,7 +69,7 @@ def templates_of(app: AppRecord) -> dict[str, pb.Template]:
 
 
 def version_of(app: AppRecord, template: pb.Template) -> str:
-    """Differs where a running node would. A command that is told its supervisor goes with that."""
+    """Hashes what a running node depends on, which for `{supervisor}` includes that template."""
     parts = [template]
     if needs_supervisor(template):
         parts.append(app.supervisor)
@@ -82,7 +84,7 @@ def version_of(app: AppRecord, template: pb.Template) -> str:
 def groups_of(
     state: State, name: str, app: AppRecord, progress: AppProgress, now: float
 ) -> dict[str, TemplateGroup]:
-    """The supervisor's comes first. Nodes whose template is gone form a group with no count."""
+    """Returns an app's groups, the supervisor's first. One whose template is gone has no count."""
     members = defaultdict(list)
     for row in state.managed_nodes_by_app[name].values():
         if not node_state.is_leaving(row.value):
@@ -90,10 +92,10 @@ def groups_of(
     templates, groups = templates_of(app), {}
     for key in sorted({*templates, *members}):
         template = templates.get(key) or pb.Template()
-        version, track = version_of(app, template), progress.templates.get(key)
-        if not track or track.version != version:
-            track = TrackRecord(version=version)
-        group = groups[key] = TemplateGroup(key, template, version, track)
+        version, history = version_of(app, template), progress.templates.get(key)
+        if not history or history.version != version:
+            history = TrackRecord(version=version)
+        group = groups[key] = TemplateGroup(key, template, version, history)
         for record in members[key]:
             if (record.keeping.app_id, record.keeping.version) != (app.id, version):
                 group.outdated.append(record)
@@ -105,7 +107,7 @@ def groups_of(
 
 
 def successors_lead(walltime: float, took: float) -> float:
-    """A node's successor is given twice the time that it took itself to become ready."""
+    """Returns how early to start a node's successor: about twice the time that it took itself."""
     return min(max(2 * took, min(walltime / 10, 300)), walltime / 2)
 
 

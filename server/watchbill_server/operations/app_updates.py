@@ -1,4 +1,4 @@
-"""Stores, scales and deletes an app's record."""
+"""Stores, scales and deletes an app's record. The app controller then acts on it."""
 
 import copy
 import math
@@ -37,7 +37,7 @@ from watchbill_server.store.tables import Txn
 
 
 def as_stored(state: State, name: str, given: AppRecord) -> AppRecord:
-    """An app that exists keeps its id and its secret."""
+    """Returns the app as it would be stored. One that exists keeps its id and its secret."""
     app = copy.copy(given)
     if stored := state.apps.get(name):
         app.id, app.secret = stored.id, stored.secret
@@ -45,6 +45,7 @@ def as_stored(state: State, name: str, given: AppRecord) -> AppRecord:
 
 
 def apply(state: State, name: str, given: AppRecord, request_id: str) -> Txn | None:
+    """Stores an app's templates and resets their backoff, once for each request id."""
     before = state.app_progress.get(name) or AppProgress()
     if before.request_id == request_id:
         return None
@@ -62,13 +63,13 @@ def apply(state: State, name: str, given: AppRecord, request_id: str) -> Txn | N
 
 
 def scaled(state: State, name: str, template: str, count: int) -> tuple[AppRecord, str]:
-    """The app with that count, and the name of the template that was meant."""
+    """Returns the app with that count, and the name of the template that was meant."""
     app = copy.copy(state.apps.get(name) or AppRecord())
     key = template or (next(iter(app.workers)) if len(app.workers) == 1 else "default")
     if key not in app.workers:
-        cure = suggest(key, app.workers) if app.workers else "store one with `watchbill up`."
+        hint = suggest(key, app.workers) if app.workers else "store one with `watchbill up`."
         raise ServiceError(
-            Reason.NO_TEMPLATE, f"The app {name!r} has no worker template {key!r}; {cure}"
+            Reason.NO_TEMPLATE, f"The app {name!r} has no worker template {key!r}; {hint}"
         )
     app.workers[key].count = count
     return app, key
@@ -100,7 +101,7 @@ def delete(state: State, name: str) -> Txn | None:
 
 
 def check_totals(state: State, app: AppRecord, default_queue: str) -> None:
-    """Requested nodes can take turns in a queue. Kept ones must all fit at once."""
+    """Raises if the app's counts could never all run at once within their queues' totals."""
     used: dict[str, Amounts] = defaultdict(Amounts)
     for template in template_groups.templates_of(app).values():
         if template.count:
@@ -119,6 +120,7 @@ def check_totals(state: State, app: AppRecord, default_queue: str) -> None:
 
 
 def plans(state: State, name: str, app: AppRecord, now: float) -> Iterator[pb.TemplatePlan]:
+    """Yields what applying the app would do to each template's nodes."""
     stored = template_groups.templates_of(state.apps.get(name) or AppRecord())
     planned = template_groups.groups_of(state, name, app, AppProgress(), now)
     for key in sorted({*planned, *stored}):
@@ -144,7 +146,7 @@ def _differences(old: pb.Template, new: pb.Template) -> list[str]:
 
 
 async def take_down(store: Store, app: str) -> int:
-    """Gives how many nodes it released, once their jobs are gone too."""
+    """Deletes an app and releases its nodes. Returns how many, once their jobs are gone too."""
     state = store.state
     cause = Cause(reason=NodeReason.RELEASED, message="Its app was taken down.")
     ids = {

@@ -1,4 +1,4 @@
-"""Carries out callers' requests, releases and restarts. Any replica may."""
+"""Records callers' requests, releases and restarts, on whichever replica was called."""
 
 import time
 from collections.abc import Iterator
@@ -29,6 +29,7 @@ class NodeOperations:
         self._default_queue = default_queue
 
     async def request(self, spec: requests.RequestSpec) -> list[NodeRecord]:
+        """Validates and records a request, and returns its nodes without waiting for them."""
         state, seed = self._state, random_id(9)
         await self._store.sync()
         if spec.key not in state.requests.rows:
@@ -46,7 +47,7 @@ class NodeOperations:
         raise requests.ended_error(spec.request_id)
 
     async def release(self, seen: NodeRecord) -> list[str]:
-        """Gives the ids of the nodes that go. A set is all or nothing, so a rank takes the rest."""
+        """Stops a node, or its whole set if it is a rank, and returns the ids."""
         if seen.node.node_set:
             return await self.release_request(request_key_of(seen.node))
 
@@ -61,7 +62,7 @@ class NodeOperations:
         return [seen.node.id]
 
     async def release_request(self, key: str) -> list[str]:
-        """Gives the ids of its nodes."""
+        """Stops all of a request's nodes, and returns their ids."""
         await self._store.transact_all(
             lambda: requests.end_request(self._state, key, node_state.RELEASED, time.time())
         )
@@ -69,7 +70,7 @@ class NodeOperations:
         return [record.node.id for record in requests.nodes_of(self._state, key)]
 
     async def _lower_counts(self, app: str) -> None:
-        """The steward would too, but the caller must find it done."""
+        """Lowers the counts for released nodes now, so that the caller finds that done."""
         await self._store.transact_all(lambda: [app_accounting.apply_releases(self._state, app)])
 
     async def reconstruct(self, seen: NodeRecord, incarnation: int, whole_set: bool) -> NodeRecord:
@@ -99,14 +100,15 @@ def _restart(state: State, node_id: str, incarnation: int) -> Txn:
     _check_restart(state, record)
     fresh = node_state.restart(record, time.time(), in_place=not has_ended(node))
     if has_ended(node):
-        # Its count has made up for it, and must not now drop a healthy node in its favour.
+        # This node has been replaced already. Detach it from its template's count, or the extra
+        # node would make the app stop a healthy one.
         fresh.node.kept = False
         fresh.ClearField("keeping")
     return write_node(state, fresh).expect(state.requests, key)
 
 
 def _restart_set(state: State, seen: NodeRecord) -> Iterator[Txn]:
-    """Rank 0 comes first. A rank that ends after that write is left out."""
+    """Restarts every rank, rank 0 first. A rank that ends after that write is left out."""
     key, restarts = request_key_of(seen.node), seen.set_restarts + 1
     ranks = requests.nodes_of(state, key)
     if ranks and ranks[0].set_restarts < restarts:

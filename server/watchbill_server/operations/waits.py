@@ -18,7 +18,7 @@ _TAIL_IN_ERROR = 600
 
 
 async def until_ready(state: State, node_id: str) -> NodeRecord:
-    """Raises why, once it is gone, if the node ends without having been ready."""
+    """Returns the node once it is ready. If it ends first, raises why once it is gone."""
     waiting = (node_state.PENDING, node_state.SUBMITTED, node_state.STARTING)
     await state.notifier.until(
         lambda: find_node(state, "", node_id).node.state not in waiting,
@@ -34,7 +34,7 @@ async def until_ready(state: State, node_id: str) -> NodeRecord:
 
 
 async def until_set(state: State, key: str, *, complete: bool) -> None:
-    """Unless only its end is awaited, raises why if the set can no longer be ready."""
+    """Waits until a set is ready, or raises why it cannot be. With `complete`, until its end."""
 
     def settled() -> bool:
         nodes = requests.nodes_of(state, key)
@@ -54,7 +54,7 @@ async def until_set(state: State, key: str, *, complete: bool) -> None:
 
 
 async def until_ended(state: State, node_ids: list[str], timeout: float = STOP_TIMEOUT) -> None:
-    """Raises, once the others have ended, if one cannot for lack of a leader."""
+    """Waits until the nodes have ended. Then raises if one cannot, for lack of a leader."""
     deadline = time.monotonic() + timeout
     for node_id in node_ids:
         await state.notifier.until(
@@ -76,6 +76,7 @@ def _is_gone_or_stuck(state: State, node_id: str) -> bool:
 
 
 def failure(record: NodeRecord) -> ServiceError:
+    """Builds the error for a node that ended or was released before it was ready."""
     node = record.node
     if node.reason in node_state.RELEASES:
         what = f"set {node.node_set}" if node.node_set else f"node {node.id}"

@@ -1,4 +1,4 @@
-"""Tells a runner what should be running. Nothing here does I/O."""
+"""Builds the assignment that tells a runner what to run, and says when it may be sent."""
 
 import zlib
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _PASSED_ON = set(Assignment.DESCRIPTOR.fields_by_name) - {"env", "walltime"}
 
 
 def start_blocker(state: State, record: NodeRecord) -> Cause | None:
-    """What the node's command must wait for, if anything."""
+    """Returns what the node's command must wait for, if anything."""
     node = record.node
     if (
         node.node_set
@@ -52,7 +52,7 @@ def start_blocker_topics(state: State, record: NodeRecord) -> Iterator[Topic]:
 
 
 def due(record: NodeRecord) -> tuple[int, bool]:
-    """The incarnation that its runner is to be told of, and whether to stop it."""
+    """Returns the incarnation that the runner is to be told of, and whether to stop it."""
     if node_sets.must_stop_predecessor(record):
         return record.node.incarnation - 1, True
     return record.node.incarnation, record.node.state == node_state.STOPPING
@@ -80,7 +80,7 @@ def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assig
                 "gpus": str(node.gpus),
                 "rank": str(node.rank),
                 "size": str(len(job.node_ids)),
-                **_meeting_points(state, record),
+                **_peer_placeholders(state, record),
             },
             port=parse_address(record.given_address).port if record.given_address else 0,
             interface=queue.interface if queue else "",
@@ -99,7 +99,7 @@ def _needs_supervisor(state: State, record: NodeRecord) -> bool:
 
 
 def _lasting_supervisors(state: State, app: str) -> list[str]:
-    """Where more kept ones are ready than the count asks for, the oldest are about to end."""
+    """Returns the ready supervisors, less the oldest managed ones above the count."""
     addresses = supervisor_addresses(state, app)
     members = (row.value for row in state.members_by_group[app, ROLE_SUPERVISOR].values())
     kept = sorted(
@@ -114,7 +114,7 @@ def _lasting_supervisors(state: State, app: str) -> list[str]:
     return [one for one in addresses if one not in ending] or addresses
 
 
-def _meeting_points(state: State, record: NodeRecord) -> dict[str, str]:
+def _peer_placeholders(state: State, record: NodeRecord) -> dict[str, str]:
     node, points = record.node, {}
     if supervisors := _lasting_supervisors(state, node.app):
         # Workers spread over the supervisors, and each keeps to one.

@@ -1,4 +1,4 @@
-"""Runs a further command beside each rank of a set, through the ranks' runners."""
+"""Runs `watchbill exec`: a second command beside each rank of a set, through its runner."""
 
 import asyncio
 import contextlib
@@ -32,15 +32,15 @@ class Execs:
     async def run(
         self, node_ids: Sequence[str], command: Sequence[str], relay: Relay | None
     ) -> Output:
-        """Nothing is tried twice. A slow reader holds the commands back, and costs no memory."""
+        """Runs the command once on each node, and yields its output at the reader's pace."""
         pieces: asyncio.Queue[RunCommandResponse] = asyncio.Queue(maxsize=1)
         records = await self._once_reachable(node_ids, may_relay=relay is not None)
         refusals, elsewhere = [], defaultdict(list)
         async with running() as start:
             for record in records:
                 node = record.node
-                if obstacle := self._obstacle(record, may_relay=relay is not None):
-                    refusals.append(_last_words(node, obstacle))
+                if blocker := self._blocker(record, may_relay=relay is not None):
+                    refusals.append(_error_piece(node, blocker))
                 elif stream := self._runners.streams.get(node.id):
                     start(_collect([node], _through(stream, node, command), pieces))
                 else:
@@ -59,17 +59,17 @@ class Execs:
     async def _once_reachable(
         self, node_ids: Sequence[str], *, may_relay: bool
     ) -> list[NodeRecord]:
-        """Gives runners that are starting, or between replicas, a moment."""
+        """Returns the nodes, after waiting a moment for runners that are not yet connected."""
         deadline = time.monotonic() + RECONNECT_TIMEOUT
         while True:
             records = [find_node(self._state, "", node_id) for node_id in node_ids]
             live = (record for record in records if _runs(record.node))
-            awaited = any(self._obstacle(record, may_relay=may_relay) for record in live)
+            awaited = any(self._blocker(record, may_relay=may_relay) for record in live)
             if not awaited or time.monotonic() > deadline:
                 return records
             await asyncio.sleep(0.1)
 
-    def _obstacle(self, record: NodeRecord, *, may_relay: bool) -> str:
+    def _blocker(self, record: NodeRecord, *, may_relay: bool) -> str:
         node = record.node
         if node.simulated:
             return "Its node is simulated, so nothing can run there."
@@ -98,7 +98,7 @@ async def _through(stream: RunnerStream, node: Node, command: Sequence[str]) -> 
 async def _collect(
     nodes: Sequence[Node], output: Output, pieces: "asyncio.Queue[RunCommandResponse]"
 ) -> None:
-    """However the output ends, each of the nodes gets one last piece."""
+    """Queues the output, with one last piece for each node however the output ends."""
     unfinished, error = {node.rank: node for node in nodes}, OUT_OF_TOUCH
     try:
         async with contextlib.aclosing(output):
@@ -109,14 +109,14 @@ async def _collect(
     except ServiceError as refusal:
         error = str(refusal)
     for node in unfinished.values():
-        await pieces.put(_last_words(node, error))
+        await pieces.put(_error_piece(node, error))
 
 
 def _runs(node: Node) -> bool:
     return node.state in (node_state.STARTING, node_state.READY) and not node.simulated
 
 
-def _last_words(node: Node, error: str) -> RunCommandResponse:
+def _error_piece(node: Node, error: str) -> RunCommandResponse:
     return RunCommandResponse(rank=node.rank, host=node.host, error=error)
 
 

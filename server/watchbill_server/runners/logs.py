@@ -33,7 +33,7 @@ class Logs:
     async def read(
         self, node_id: str, offset: int, follow: bool, relay: Relay | None
     ) -> AsyncGenerator[StreamLogsResponse, None]:
-        """With no relay, this is itself a relayed call, and gives up if the runner is elsewhere."""
+        """Yields the log from an offset. With no `relay`, raises if the runner is elsewhere."""
         topics = (self._state.nodes.topic(node_id), (self._runners, node_id))
         with (
             self._state.notifier.subscribe(*topics) as changes,
@@ -91,7 +91,7 @@ class Logs:
                 raise unreachable(node_id)
 
     async def _archived(self, record: NodeRecord, offset: int) -> StreamLogsResponse:
-        """All that the store keeps, or nothing if that ends before the offset."""
+        """Returns all that the store keeps, or nothing if that ends before the offset."""
         if offset >= record.log_end:
             return StreamLogsResponse()
         log = ArchivedLog.FromString(await self._store.read(ARCHIVE_PREFIX + record.node.id) or b"")

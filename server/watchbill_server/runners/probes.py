@@ -14,7 +14,7 @@ _PAST_THE_LOG = 2**62
 
 
 def interval(runners: int, *, is_supervisor: bool) -> float:
-    """Workers are probed less often on a replica that has thousands, to bound the cost."""
+    """Returns the seconds between probes. With thousands of runners, workers' are longer."""
     return _INTERVAL if is_supervisor else max(_INTERVAL, runners / _MOST_A_SECOND)
 
 

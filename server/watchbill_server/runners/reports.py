@@ -1,4 +1,4 @@
-"""What a runner's claim and reports mean for its node. Nothing here does I/O."""
+"""Applies a runner's claim and its reports to the records of its job and node."""
 
 import copy
 
@@ -17,12 +17,12 @@ from watchbill_server.scheduling import warm_slots
 from watchbill_server.store.state import ARCHIVE_PREFIX, State, is_slot
 from watchbill_server.store.tables import Put, Txn
 
-_LONGEST_WORDS = 1000
+_LONGEST_MESSAGE = 1000
 _DUPLICATE = "Another runner has claimed this rank, so this job is a duplicate."
 
 
 class DismissedError(Exception):
-    """The runner has nothing to run, or nothing more. The message says why."""
+    """Tells a runner to exit, since it has nothing more to run. The message says why."""
 
 
 def node_of_rank(state: State, tag: str, rank: int) -> NodeRecord:
@@ -36,7 +36,7 @@ def node_of_rank(state: State, tag: str, rank: int) -> NodeRecord:
 
 
 def claim(state: State, tag: str, hello: pb.Hello, now: float) -> Txn:
-    """The first claim binds the job's record to one scheduler job, and the rank to one runner."""
+    """Binds the record to the caller's job, and the rank to its runner. The first claim wins."""
     if (job := state.jobs.get(tag)) and is_slot(job):
         if hello.rank or (job.claimed and job.slot.runner_id != hello.runner_id):
             raise DismissedError(_DUPLICATE)
@@ -76,32 +76,32 @@ def too_old(hello: pb.Hello, assignment: pb.Assignment) -> Cause | None:
 def apply_report(
     state: State, record: NodeRecord, report: pb.Report, self_at: str, now: float
 ) -> Txn:
-    """`self_at` is where the node's program has registered itself as ready, if it has."""
+    """Updates the node. `self_at` is where its program has registered as ready, if it has."""
     if report.incarnation < record.node.incarnation:
         return Txn()
     template = template_of(state, record)
-    heard = copy.copy(record)
-    node = heard.node
+    reported = copy.copy(record)
+    node = reported.node
     # A runner is ahead of its record only after a restore.
     node.incarnation, node.pid = report.incarnation, report.pid
     if node.role == ROLE_SUPERVISOR:
-        heard.steps = max(record.steps, report.steps)
+        reported.steps = max(record.steps, report.steps)
     if report.address:
-        heard.given_address = str(parse_address(report.address))
+        reported.given_address = str(parse_address(report.address))
         if has_address(template):
             node.address = report.address
     if node.state == node_state.STARTING:
         if template.ready == "self" and self_at:
             node.address = self_at
-            heard = node_state.transition(heard, node_state.READY, Cause(), now)
+            reported = node_state.transition(reported, node_state.READY, Cause(), now)
         elif report.was_ready or report.phase == pb.PHASE_READY:
-            heard = node_state.transition(heard, node_state.READY, Cause(), now)
+            reported = node_state.transition(reported, node_state.READY, Cause(), now)
         else:
             message = _sentence(report.message or "waiting for its readiness check to pass")
             node_state.set_cause(node, Cause(reason=NodeReason.WAITING_FOR_READY, message=message))
     if report.phase != pb.PHASE_ENDED:
-        return write_node(state, heard)
-    return _with_log(state, _ended(heard, report, now), report)
+        return write_node(state, reported)
+    return _with_log(state, _ended(reported, report, now), report)
 
 
 def save_log_tail(state: State, record: NodeRecord, report: pb.Report) -> Txn:
@@ -142,7 +142,7 @@ def _ended(record: NodeRecord, report: pb.Report, now: float) -> NodeRecord:
 
 
 def _sentence(clause: str) -> str:
-    return f"{clause[:1].upper()}{clause[1:_LONGEST_WORDS]}."
+    return f"{clause[:1].upper()}{clause[1:_LONGEST_MESSAGE]}."
 
 
 def _with_log(state: State, record: NodeRecord, report: pb.Report) -> Txn:

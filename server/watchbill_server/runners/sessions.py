@@ -1,4 +1,4 @@
-"""The runners whose streams this replica holds. Each is kept in step with its node's record."""
+"""Serves each runner's stream: stores its claim and reports, and sends it its assignment."""
 
 import asyncio
 import contextlib
@@ -46,9 +46,9 @@ class RunnerSessions:
         self._stop_grace = stop_grace
 
     async def serve(self, tag: str, hello: pb.Hello, messages: Messages, send: Send) -> None:
-        """Returns when the runner hangs up, or has been dismissed."""
+        """Serves one stream until the runner hangs up, or has been dismissed."""
         state = self._state
-        # A dismissal is final, so it must not rest on an old view.
+        # A dismissal is final, so it must not rest on a stale cache.
         await self._store.sync()
         with (
             state.notifier.subscribe(state.replicas) as changes,
@@ -62,7 +62,7 @@ class RunnerSessions:
             )
 
     def holder_elsewhere(self, record: NodeRecord) -> str:
-        """The address of the other replica that the node's runner last called, if any."""
+        """Returns the address of the other replica that the runner last called, if any."""
         holders = self._state.holders_by_subject[runner_subject(record.job, record.node.rank)]
         latest = max(holders.values(), key=lambda row: row.created, default=None)
         if latest is None or latest.value.replica == self._replica:
@@ -73,13 +73,15 @@ class RunnerSessions:
     async def _until_dismissed(self, stream: RunnerStream, hold: Txn) -> None:
         job = self._state.jobs.get(stream.tag)
         try:
-            await (self._direct if job and not job.unrecorded else self._shelter)(stream, hold)
+            await (self._serve_recorded if job and not job.unrecorded else self._serve_unrecorded)(
+                stream, hold
+            )
         except reports.DismissedError as dismissal:
             stream.send(pb.AttachResponse(dismissal=pb.Dismissal(message=str(dismissal))))
-        # The link ends once it has sent that.
+        # The stream ends once it has sent that.
         await asyncio.Future()
 
-    async def _direct(self, stream: RunnerStream, hold: Txn) -> None:
+    async def _serve_recorded(self, stream: RunnerStream, hold: Txn) -> None:
         state = self._state
         await self._store.transact(
             lambda: reports.claim(state, stream.tag, stream.hello, time.time()).include(
@@ -99,7 +101,7 @@ class RunnerSessions:
         try:
             while self._is_latest(stream, hold):
                 self._send_servers(stream)
-                await self._store.transact(lambda: self._absorb(stream))
+                await self._store.transact(lambda: self._apply_report(stream))
                 await self._assign(stream)
                 await stream.changes.next()
             raise _moved()
@@ -112,7 +114,7 @@ class RunnerSessions:
         finally:
             if self.streams.get(node_id) is stream:
                 del self.streams[node_id]
-                self._start(self._keep_last_words(node_id, stream))
+                self._start(self._save_log_tail(node_id, stream))
 
     async def _until_it_has_a_node(self, stream: RunnerStream, hold: Txn) -> None:
         jobs = self._state.jobs
@@ -125,8 +127,8 @@ class RunnerSessions:
             self._send_servers(stream)
             await stream.changes.next()
 
-    async def _shelter(self, stream: RunnerStream, hold: Txn) -> None:
-        """A command with no record is someone's work from before a restore, and is left running."""
+    async def _serve_unrecorded(self, stream: RunnerStream, hold: Txn) -> None:
+        """Leaves a command with no record running: it is someone's work from before a restore."""
         jobs = self._state.jobs
         stream.changes.add(jobs.topic(stream.tag))
         await self._store.commit(hold)
@@ -147,7 +149,7 @@ class RunnerSessions:
         return table is not None and row_id in table.rows
 
     def _is_latest(self, stream: RunnerStream, hold: Txn) -> bool:
-        """A stream that its runner has left can look open for long, with a report that is old."""
+        """Whether this is the runner's newest stream. An older one can look open for long."""
         holders = self._state.holders_by_subject[stream.subject].values()
         latest = max(holders, key=lambda row: row.created, default=None)
         return latest is not None and self._state.holders.prefix + latest.id in hold.writes
@@ -155,7 +157,7 @@ class RunnerSessions:
     def _record(self, stream: RunnerStream) -> NodeRecord:
         return reports.node_of_rank(self._state, stream.tag, stream.hello.rank)
 
-    def _absorb(self, stream: RunnerStream) -> Txn:
+    def _apply_report(self, stream: RunnerStream) -> Txn:
         state, record, report, now = self._state, self._record(stream), stream.report, time.time()
         if (change := node_sets.advance_restart(state, record, report, now)).writes:
             return change
@@ -168,15 +170,15 @@ class RunnerSessions:
         return change
 
     def _registered_at(self, stream: RunnerStream, record: NodeRecord) -> str:
-        """The program is known by its node's token, or else by the address that it was given."""
+        """Returns where the program has registered, found by its node's token or its address."""
         state, node = self._state, record.node
         if node.state != node_state.STARTING or template_of(state, record).ready != "self":
             return ""
-        seat = member_key(Member(app=node.app, role=node.role, address=stream.report.address))
-        stream.changes.add(state.members_by_key.topic(seat))
+        key = member_key(Member(app=node.app, role=node.role, address=stream.report.address))
+        stream.changes.add(state.members_by_key.topic(key))
         for row in (
             *state.members_by_node[node.id].values(),
-            *state.members_by_key[seat].values(),
+            *state.members_by_key[key].values(),
         ):
             # An earlier key is what the incarnation before left behind.
             if row.value.state == MEMBER_STATE_READY and row.revision > stream.assigned_at:
@@ -192,9 +194,9 @@ class RunnerSessions:
         has_it = stream.report.incarnation >= incarnation and not stop
         if has_it or stream.assigned == (incarnation, stop):
             return
-        if not stop and (obstacle := assignments.start_blocker(state, record)):
+        if not stop and (blocker := assignments.start_blocker(state, record)):
             waiting = copy.copy(record)
-            node_state.set_cause(waiting.node, obstacle)
+            node_state.set_cause(waiting.node, blocker)
             if (change := write_node(state, waiting)).writes:
                 await self._store.commit(change)
             return
@@ -214,7 +216,7 @@ class RunnerSessions:
             stream.servers = servers
             stream.send(pb.AttachResponse(servers=pb.Servers(addresses=servers)))
 
-    async def _keep_last_words(self, node_id: str, stream: RunnerStream) -> None:
+    async def _save_log_tail(self, node_id: str, stream: RunnerStream) -> None:
         def decide() -> Txn | None:
             record = self._state.nodes.get(node_id)
             return record and reports.save_log_tail(self._state, record, stream.report)

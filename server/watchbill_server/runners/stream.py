@@ -1,4 +1,4 @@
-"""One runner's stream, and the questions that are asked of the runner over it."""
+"""Carries one runner's stream, and matches the runner's answers to our questions."""
 
 import asyncio
 import contextlib
@@ -51,14 +51,14 @@ class RunnerStream:
         self._outbox.put_nowait(message)
 
     async def read_log(self, offset: int, wait: float) -> pb.LogChunk | None:
-        """None if the stream ends first."""
+        """Returns a chunk of the runner's log, or None if the stream ends first."""
         question = pb.ReadLog(id=next(self._ids), offset=offset)
         question.wait.FromMilliseconds(int(wait * 1000))
         answer = await self._ask(question.id, pb.AttachResponse(read_log=question))
         return answer and answer.log_chunk
 
     async def execute(self, command: Sequence[str]) -> AsyncGenerator[pb.ExecOutput, None]:
-        """Ends with an exit code, unless the stream ends first. Closing it ends the command."""
+        """Runs a command and yields its output, then its exit code. Closing it ends the command."""
         question = pb.Exec(id=next(self._ids), command=command)
         try:
             while answer := await self._ask(question.id, pb.AttachResponse(exec=question)):

@@ -1,4 +1,4 @@
-"""Gives pending nodes their jobs, in the order asked and within each queue's totals. No I/O."""
+"""Admits pending nodes: gives them jobs in the order asked, within their queue's totals."""
 
 import copy
 from collections import defaultdict
@@ -95,7 +95,7 @@ def _record_job(
     place: HostAffinity,
     now: float,
 ) -> Admission:
-    """A large set takes several transactions. The job comes last, so it never lacks a rank."""
+    """Records a job for the nodes. A large set takes several transactions, the job's last."""
     changes = [write_node(state, node_state.submit(record, tag, now)) for record in nodes]
     first = nodes[0].node
     job = JobRecord(

@@ -1,4 +1,4 @@
-"""Whether a job fits on a scheduler's hosts. Nothing here does I/O."""
+"""Decides whether a job fits on a scheduler's hosts."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,13 +10,14 @@ from watchbill_server.scheduling.node_limits import Limit
 
 @dataclass(frozen=True)
 class ClusterCapacity:
-    """What a scheduler has said of itself."""
+    """A scheduler's hosts and its own limits, at one moment."""
 
     hosts: Sequence[Host]
     limits: Mapping[str, QueueLimits]
     whole_cpus: bool
 
     def node_limits(self, job: Job) -> Iterator[Limit]:
+        """Yields the most that one rank of the job may ask for."""
         limits, source = self._limits(job), f"the scheduler's limit for {job.queue}"
         sharing = min(job.per_host or 1, job.size)
         shared = f", shared by {sharing} ranks" if sharing > 1 else ""
@@ -38,7 +39,7 @@ class ClusterCapacity:
             yield Limit("memory_bytes", memory // sharing, source)
 
     def why_never(self, job: Job) -> str:
-        """With no hosts known it says nothing, and leaves the refusal to the scheduler."""
+        """Returns why the job could not run on idle hosts. Nothing, if no host is known."""
         room = self._room(job, idle=True)
         if room >= job.size or not self._hosts(job):
             return ""
@@ -55,7 +56,7 @@ class ClusterCapacity:
         return self._room(job, idle=False, one_job=copies == 1) >= job.size * copies
 
     def _room(self, job: Job, *, idle: bool, one_job: bool = True) -> int:
-        """How many ranks fit."""
+        """Returns how many ranks fit."""
         rooms = sorted((self._room_on(host, job, idle) for host in self._hosts(job)), reverse=True)
         rooms = rooms[: self._limits(job).max_hosts if one_job else None]
         if not job.per_host:

@@ -1,4 +1,4 @@
-"""Asks schedulers what they could run, and judges requests by that and by our own limits."""
+"""Checks whether a request could run, by our own limits and by its scheduler's capacity."""
 
 import asyncio
 import contextlib
@@ -21,8 +21,8 @@ from watchbill_server.util.tasks import ignore_outcome
 _FRESH = 1.0
 """Seconds for which an answer is current, so that callers cannot make us flood a scheduler."""
 _USABLE = 600.0
-_VETTING_PATIENCE = 5.0
-"""A request is recorded unvetted sooner than wait longer for a scheduler that is down."""
+_CAPACITY_TIMEOUT = 5.0
+"""Seconds after which a request is recorded unchecked, since its scheduler may be down."""
 _MOST_VERIFYING = 2
 _NO_TICKET = "JOB-CREDENTIAL"
 
@@ -42,7 +42,7 @@ class FeasibilityChecker:
         return driver is not None and (not queue or queue in driver.site.queues)
 
     async def capacity(self, cluster: str, newer_than: float = _FRESH) -> ClusterCapacity:
-        """Raises DriverError. Callers that come together share one query."""
+        """Returns a cluster's capacity, cached and shared by callers. Raises DriverError."""
         task = self._capacities.get(cluster)
         if task is None or (
             task.done()
@@ -63,7 +63,7 @@ class FeasibilityChecker:
             for age in (_USABLE, _FRESH):
                 with contextlib.suppress(DriverError, asyncio.TimeoutError):
                     capacity = await asyncio.wait_for(
-                        self._rationed(cluster, age), _VETTING_PATIENCE
+                        self._scheduler_capacity(cluster, age), _CAPACITY_TIMEOUT
                     )
                 if not (problem := self._why_never(request, capacity)):
                     break
@@ -71,10 +71,11 @@ class FeasibilityChecker:
             raise ServiceError(Reason.EXCEEDS_QUEUE, problem)
 
     async def check(self, request: RequestRecord, *, coerce: bool) -> pb.CheckRequestResponse:
+        """Answers a dry run: whether the request could run now, later or never."""
         state, cluster = self._state, cluster_of(request.template.queue)
         driver, capacity, silence = self._drivers[cluster], None, ""
         try:
-            capacity = await self._rationed(cluster, _FRESH)
+            capacity = await self._scheduler_capacity(cluster, _FRESH)
         except DriverError as error:
             silence = f"The scheduler does not answer, so its limits are not checked. {error}"
         answer = pb.CheckRequestResponse(warnings=request.prototype.warnings)
@@ -101,8 +102,8 @@ class FeasibilityChecker:
             answer.feasibility = pb.FEASIBILITY_LATER if later else pb.FEASIBILITY_NOW
         return answer
 
-    async def _rationed(self, cluster: str, newer_than: float) -> ClusterCapacity | None:
-        """A driver that is bound to this host does not ration it, so only our limits count."""
+    async def _scheduler_capacity(self, cluster: str, newer_than: float) -> ClusterCapacity | None:
+        """Returns the capacity to check against. With no scheduler, only our limits count."""
         if self._drivers[cluster].host_bound:
             return None
         return await self.capacity(cluster, newer_than)

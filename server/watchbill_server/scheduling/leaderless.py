@@ -1,4 +1,4 @@
-"""What becomes of a cluster with no leader, and of its nodes and jobs. No I/O happens here."""
+"""Handles a cluster that no replica leads: refuses what needs a leader, and says why."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
@@ -14,10 +14,10 @@ from watchbill_server.store.state import State, cluster_of
 from watchbill_server.store.tables import Txn
 from watchbill_server.util.timers import ConditionTimers
 
-RESTART_PATIENCE = 60.0
+RESTART_TIMEOUT = 60.0
 """Seconds for which a cluster with no leader is taken to be waiting for a replica to restart."""
-_WORTH_MENTIONING = 3.0
-_RUNNER_PATIENCE = 10.0
+_REPORT_AFTER = 3.0
+_RECONNECT_TIMEOUT = 10.0
 """Seconds that a runner is given to reconnect, before its node counts as unable to stop."""
 _RUNNING = (node_state.STARTING, node_state.READY)
 
@@ -37,9 +37,9 @@ def reconcile(state: State, timers: ConditionTimers) -> Iterator[Txn]:
             yield mark(state, name, leaderless=False)
             continue
         waited = timers.elapsed("no leader", name)
-        if waited > RESTART_PATIENCE:
+        if waited > RESTART_TIMEOUT:
             yield mark(state, name, leaderless=True)
-        if waited > _WORTH_MENTIONING or leadership.is_leaderless(state, name):
+        if waited > _REPORT_AFTER or leadership.is_leaderless(state, name):
             yield from _explain_to_nodes(state, name, timers)
 
 
@@ -59,7 +59,7 @@ def require_stoppable(state: State, records: Iterable[NodeRecord]) -> None:
 
 
 def require_restartable(state: State, record: NodeRecord) -> None:
-    """A runner restarts its own node. Any other needs a job, and so a leader."""
+    """Raises if restarting the node needs a new job, and its cluster has no leader."""
     if not record.runner_id:
         consequence = f"The node {record.node.id} was not restarted."
         leadership.require_leader(state, cluster_of(record.node.queue), consequence)
@@ -88,7 +88,7 @@ def forget(state: State, name: str, sees: Callable[[str], bool], now: float) -> 
             Reason.CLUSTER_IN_USE,
             f"Nothing was forgotten, since a replica drives the cluster {name}, or may be "
             "restarting. Use `watchbill jobs cancel`, or take the cluster out of every replica's "
-            f"config and try again after {RESTART_PATIENCE:g} s.",
+            f"config and try again after {RESTART_TIMEOUT:g} s.",
         )
     if apps := sorted({one.node.app for one in nodes if one.node.state in _RUNNING}):
         raise ServiceError(
@@ -115,7 +115,7 @@ def _explain_to_nodes(state: State, name: str, timers: ConditionTimers) -> Itera
         if node.state in _RUNNING or is_connected(state, row.value.job, node.rank):
             continue
         has_no_runner = (
-            not row.value.runner_id or timers.elapsed("no runner", node.id) > _RUNNER_PATIENCE
+            not row.value.runner_id or timers.elapsed("no runner", node.id) > _RECONNECT_TIMEOUT
         )
         stuck = is_leaderless and node.state == node_state.STOPPING and has_no_runner
         record = copy.copy(row.value)

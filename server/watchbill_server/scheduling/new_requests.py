@@ -36,7 +36,7 @@ _SLOTS_A_TRANSACTION = 10
 def create_once(
     state: State, spec: RequestSpec, seed: str, default_queue: str, now: float
 ) -> Txn | None:
-    """The change that records the request and its first nodes, or None if it is on record."""
+    """Creates the request and its first nodes. Returns None if its id is on record already."""
     if existing := state.requests.get(spec.key):
         _check_rejoin(existing, spec)
         return None
@@ -47,7 +47,7 @@ def create_once(
 
 
 def create(state: State, request: RequestRecord, first_nodes: NodeRecord, now: float) -> Txn:
-    """Completes a draft and records it. Its first nodes also get the fields of `first_nodes`."""
+    """Stores a resolved request, with nodes that get the fields of `first_nodes` too."""
     if len(state.nodes_by_ended[False]) + request.count > limits.LIVE_NODES:
         raise ServiceError(
             Reason.LIMIT_EXCEEDED,
@@ -65,7 +65,7 @@ def create(state: State, request: RequestRecord, first_nodes: NodeRecord, now: f
         request.reported_state = NODE_SET_STATE_PENDING
         change.report(Event(kind=EventKind.NODE_SET_PENDING, app=node.app, node_set=node.node_set))
     change.include(create_next_nodes(state, request_key_of(node), request, first_nodes))
-    # With nobody ahead of it, it need not wait for the replica that drives its cluster.
+    # With nobody ahead in its queue, it can take warm slots without waiting for the leader.
     if not state.waiting_nodes[node.queue, node_state.PENDING]:
         indexes = range(min(request.count, _SLOTS_A_TRANSACTION))
         for index, slot in zip(indexes, warm_slots.fitting(state, request, now), strict=False):
@@ -76,7 +76,7 @@ def create(state: State, request: RequestRecord, first_nodes: NodeRecord, now: f
 
 
 def resolve(state: State, spec: RequestSpec, seed: str, default_queue: str) -> RequestRecord:
-    """The request as its template and queue complete it. `seed` makes its ids."""
+    """Completes a request from its template and queue. `seed` makes its ids."""
     name, template = _resolve_template(state, spec)
     request = resolve_queue(state, template, default_queue)
     request.count, request.per_host = spec.count, spec.per_host
@@ -94,7 +94,7 @@ def resolve(state: State, spec: RequestSpec, seed: str, default_queue: str) -> R
 
 
 def resolve_queue(state: State, template: Template, default_queue: str) -> RequestRecord:
-    """A nameless request for one node of the template, in its queue."""
+    """Returns an unnamed request for one node of the template, with its queue's defaults."""
     feature_gates.require_everywhere(state, template)
     name = queues.choose_queue(state, template.queue, default_queue)
     cluster, queue = queues.settings_of(state, name)
@@ -135,11 +135,11 @@ def _resolve_template(state: State, spec: RequestSpec) -> tuple[str, Template]:
     stored = app.workers if app else {}
     name = spec.template or DEFAULT_TEMPLATE
     if name not in stored and (spec.template or not spec.overrides.command):
-        cure = f"Give a command, or store a template with `watchbill up`; {suggest(name, stored)}"
+        hint = f"Give a command, or store a template with `watchbill up`; {suggest(name, stored)}"
         raise ServiceError(
             Reason.NO_TEMPLATE,
             f"The app {spec.app!r} has no worker template {name!r}. "
-            + (cure if stored else cure.partition(";")[0] + "."),
+            + (hint if stored else hint.partition(";")[0] + "."),
         )
     template = copy.copy(stored[name]) if name in stored else Template()
     if spec.overrides.command:

@@ -1,4 +1,4 @@
-"""The most that one node may ask for, and what follows for a request. Nothing here does I/O."""
+"""Finds the most that one node may ask for, and refuses or lowers a request by it."""
 
 import copy
 import math
@@ -13,7 +13,7 @@ from watchbill_server.model.node_sets import ranks_per_job
 from watchbill_server.records.records_pb2 import Amounts, RequestRecord
 from watchbill_server.store.state import State
 
-_CURE = "Ask for less, or use another queue."
+_HINT = "Ask for less, or use another queue."
 _SHOW: dict[str, Callable[[float], str]] = {
     "cpu": "{:g}".format,
     "memory_bytes": format_memory,
@@ -23,8 +23,10 @@ _SHOW: dict[str, Callable[[float], str]] = {
 
 
 class Limit(NamedTuple):
+    """The most of one resource, and where that limit comes from."""
+
     field: str
-    limit: float
+    most: float
     source: str
 
     @property
@@ -47,17 +49,17 @@ def of_queue(state: State, request: RequestRecord) -> Iterator[Limit]:
 
 
 def exceeded_reason(template: Template, limits: Iterable[Limit]) -> str:
-    for ceiling, asked in _passed(template, limits):
-        show = _SHOW[ceiling.field]
+    for limit, asked in _passed(template, limits):
+        show = _SHOW[limit.field]
         return (
-            f"{ceiling.key}: {show(asked)} is over the limit of {show(ceiling.limit)} "
-            f"({ceiling.source}). {_CURE}"
+            f"{limit.key}: {show(asked)} is over the limit of {show(limit.most)} "
+            f"({limit.source}). {_HINT}"
         )
     return ""
 
 
 def infeasible_reason(state: State, request: RequestRecord) -> str:
-    """Why our own limits would not let the request run even on an idle queue, or nothing."""
+    """Returns why our own limits would not let the request run even on an idle queue."""
     name, ranks = request.template.queue, ranks_per_job(request)
     _, queue = queues.settings_of(state, name)
     if queue is None:
@@ -65,43 +67,44 @@ def infeasible_reason(state: State, request: RequestRecord) -> str:
     if ranks > (queue.total.nodes or ranks):
         return (
             f"count: a set of {ranks} is over the limit of {queue.total.nodes} "
-            f"(total_nodes of the queue {name}). {_CURE}"
+            f"(total_nodes of the queue {name}). {_HINT}"
         )
     if queue.total.memory_bytes and not request.template.memory_bytes:
         return f"memory: the queue {name} rations it (total_memory). Say how much you need."
     if problem := exceeded_reason(request.template, of_queue(state, request)):
         return problem
-    # Admission's own test has the last word, or a rounding error could block the line for good.
+    # Admission's own test decides, or a rounding error could block the line for good.
     if limit := queues.over_total(queues.amounts_of(request.prototype, ranks), queue):
-        return f"count: a set of {ranks} such nodes is over {limit} of the queue {name}. {_CURE}"
+        return f"count: a set of {ranks} such nodes is over {limit} of the queue {name}. {_HINT}"
     return ""
 
 
 def coerce(template: Template, limits: Iterable[Limit]) -> tuple[Template, list[Adjustment]]:
+    """Lowers the template to the limits, and lists what was changed."""
     fitted, adjustments = copy.copy(template), []
-    for ceiling, asked in _passed(template, limits):
-        field, show = ceiling.field, _SHOW[ceiling.field]
+    for limit, asked in _passed(template, limits):
+        field, show = limit.field, _SHOW[limit.field]
         if field == "walltime":
-            fitted.walltime.FromMilliseconds(int(ceiling.limit * 1000))
+            fitted.walltime.FromMilliseconds(int(limit.most * 1000))
         else:
-            setattr(fitted, field, ceiling.limit if field == "cpu" else int(ceiling.limit))
+            setattr(fitted, field, limit.most if field == "cpu" else int(limit.most))
         granted = _asked(fitted, field)
         message = (
-            f"{ceiling.key}: lowered from {show(asked)} to {show(granted)} ({ceiling.source})."
+            f"{limit.key}: lowered from {show(asked)} to {show(granted)} ({limit.source})."
         )
         adjustments.append(Adjustment(field=field, asked=asked, granted=granted, message=message))
     return fitted, adjustments
 
 
 def _passed(template: Template, limits: Iterable[Limit]) -> Iterator[tuple[Limit, float]]:
-    """For each field, the lowest ceiling, if the template asks for more."""
+    """Yields the lowest limit of each field in which the template asks for more."""
     lowest: dict[str, Limit] = {}
-    for ceiling in limits:
-        if ceiling.field not in lowest or ceiling.limit < lowest[ceiling.field].limit:
-            lowest[ceiling.field] = ceiling
-    for field, ceiling in lowest.items():
-        if (asked := _asked(template, field)) > ceiling.limit + queues.ROUNDING:
-            yield ceiling, asked
+    for limit in limits:
+        if limit.field not in lowest or limit.most < lowest[limit.field].most:
+            lowest[limit.field] = limit
+    for field, limit in lowest.items():
+        if (asked := _asked(template, field)) > limit.most + queues.ROUNDING:
+            yield limit, asked
 
 
 def _asked(template: Template, field: str) -> float:

@@ -1,4 +1,4 @@
-"""Gives a node a warm slot: a job whose runner is waiting already. Nothing here does I/O."""
+"""The rules of warm slots: jobs whose runners are connected, and wait for a node."""
 
 import copy
 from collections.abc import Iterator
@@ -45,14 +45,18 @@ def fitting(state: State, request: RequestRecord, now: float) -> Iterator[Row[Jo
     if not request.prototype.node_set:
         for row in ready_in(state, request.template.queue):
             job = row.value
-            if _holds(state, job, request) and _suits(job, request) and _lasts(job, request, now):
+            if (
+                _is_large_enough(state, job, request)
+                and _matches(job, request)
+                and _lasts_long_enough(job, request, now)
+            ):
                 yield row
 
 
 def bind(
     state: State, request: RequestRecord, pending: NodeRecord, row: Row[JobRecord], now: float
 ) -> Txn:
-    """Any replica may: the job's record is the lock, and its share of the totals never grows."""
+    """Gives a pending node a slot. Any replica may, since the job's record is the lock."""
     job = copy.copy(row.value)
     job.app, job.node_ids[:] = pending.node.app, [pending.node.id]
     moves = [pending, node_state.submit(pending, row.id, now)]
@@ -63,7 +67,7 @@ def bind(
     if not has_scheduler(job):
         job.amounts.CopyFrom(queues.amounts_of(pending.node, 1))
     elif job.claimed and (asked := walltime_of(request.template)):
-        # Whoever counts its walltime from here finds the job's end, if that comes first.
+        # Backdate it, so that `started_at + walltime` is not after the end of the slot's job.
         moves[-1].started_at = min(now, _ends_at(job) - asked)
     return write_node(state, moves[-1], since=moves[:-1]).put(state.jobs, row.id, job)
 
@@ -76,8 +80,8 @@ def _ends_at(job: JobRecord) -> float:
     return job.slot.started_at + walltime_of(job.slot.template)
 
 
-def _holds(state: State, job: JobRecord, request: RequestRecord) -> bool:
-    """With no scheduler above it, a slot can take any size that its queue does not ration."""
+def _is_large_enough(state: State, job: JobRecord, request: RequestRecord) -> bool:
+    """Whether the slot is large enough. With no scheduler, only the queue's totals limit that."""
     _, queue = queues.settings_of(state, job.queue)
     node = request.prototype
     return queue is not None and all(
@@ -87,7 +91,7 @@ def _holds(state: State, job: JobRecord, request: RequestRecord) -> bool:
     )
 
 
-def _suits(job: JobRecord, request: RequestRecord) -> bool:
+def _matches(job: JobRecord, request: RequestRecord) -> bool:
     has, asked = job.slot.template, request.template
     if not feature_gates.OF_RUNNERS.issubset(job.slot.features) and features.used(asked):
         return False
@@ -95,8 +99,8 @@ def _suits(job: JobRecord, request: RequestRecord) -> bool:
     return is_welcome and all(getattr(has, field) == getattr(asked, field) for field in _MUST_MATCH)
 
 
-def _lasts(job: JobRecord, request: RequestRecord, now: float) -> bool:
-    """No walltime means the scheduler's own, which is not known here."""
+def _lasts_long_enough(job: JobRecord, request: RequestRecord, now: float) -> bool:
+    """Whether the slot has enough walltime left. None means the scheduler's own, unknown here."""
     if not has_scheduler(job):
         return True
     asked, has = walltime_of(request.template), walltime_of(job.slot.template)
@@ -113,7 +117,7 @@ def claim(state: State, tag: str, job: JobRecord, hello: Hello, now: float) -> T
 
 
 def is_unanswered(record: NodeRecord, job: JobRecord) -> bool:
-    """Whether it was given a warm slot, and has heard nothing from that slot's runner since."""
+    """Whether the node was given a warm slot whose runner has reported nothing since."""
     node = record.node
     is_unreported = node.state == node_state.STARTING and not node.pid
     is_first = node.reason != NodeReason.RESTARTING and record.silent_slots < _MOST_SILENT_SLOTS

@@ -70,7 +70,7 @@ def _group_if_stale(record: records.NodeRecord) -> tuple[str, int] | None:
 
 
 def _kinds_of_tombstone(request: records.RequestRecord) -> set[str]:
-    return {"ended" if request.fingerprint else "forestalled"} if request.emptied_at else set()
+    return {"ended" if request.fingerprint else "precancelled"} if request.emptied_at else set()
 
 
 def _is_live_supervisor(node: node_pb2.Node) -> bool:
@@ -166,7 +166,7 @@ class State:
             lambda row: _kinds_of_tombstone(row.value),
             lambda row: f"{row.value.emptied_at:020.3f}{row.id}",
         )
-        """Tombstones, under "ended", or "forestalled" if released before they arrived."""
+        """Tombstones, under "ended", or "precancelled" if released before they arrived."""
         self.ordered_nodes = SortedIndex(self.nodes, _lists_of_node, age_of)
         """Nodes by age, under (scope, include_ended). A scope is "", an app or a request key."""
         self.ordered_jobs = SortedIndex(

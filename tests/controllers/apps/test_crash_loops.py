@@ -9,22 +9,23 @@ from watchbill_server.records.records_pb2 import Keeping, NodeRecord, TrackRecor
 NOW = 1000
 
 
-def after(track, reason, ready_for=None):
+def after(history, reason, ready_for=None):
     node = Node(reason=reason, state_since={"seconds": NOW})
-    record = NodeRecord(node=node, keeping=Keeping(round=track.round))
+    record = NodeRecord(node=node, keeping=Keeping(round=history.round))
     if ready_for is not None:
         record.was_ready, record.ready_at = True, NOW - ready_for
-    return crash_loops.after_end(track, record, NOW)
+    return crash_loops.after_end(history, record, NOW)
 
 
 def test_backoff_doubles_until_the_template_is_given_up():
-    track, waits = TrackRecord(), []
-    while not track.given_up:
-        track = after(track, "exited", ready_for=1)
-        waits.append(track.retry_at - NOW)
+    history, waits = TrackRecord(), []
+    while not history.given_up:
+        history = after(history, "exited", ready_for=1)
+        waits.append(history.retry_at - NOW)
     assert waits == [0, 1, 2, 4, 8, 16, 32]
     assert (
-        crash_loops.allowance(TemplateGroup("default", Template(), "", track), 5, NOW + 10**6) == 0
+        crash_loops.allowance(TemplateGroup("default", Template(), "", history), 5, NOW + 10**6)
+        == 0
     )
 
 
@@ -45,5 +46,5 @@ def test_what_counts_against_a_template(reason, ready_for, expected):
 
 def test_nodes_that_were_started_together_and_fail_together_are_one_strike():
     record = NodeRecord(node=Node(reason="exited"))
-    track = crash_loops.after_end(crash_loops.after_end(TrackRecord(), record, NOW), record, NOW)
-    assert track.strikes == 1
+    history = crash_loops.after_end(crash_loops.after_end(TrackRecord(), record, NOW), record, NOW)
+    assert history.strikes == 1

@@ -1,4 +1,4 @@
-"""The next step that brings an app nearer to its counts."""
+"""The app controller: starts nodes until each template has its count, replacing any that end."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
@@ -25,7 +25,7 @@ from watchbill_server.store.tables import Txn
 
 
 def watches(state: State) -> list[Watch]:
-    """Keys are apps' names."""
+    """Returns the watches. Keys are apps' names."""
     return [
         Watch(state.apps, own_key),
         Watch(state.app_progress, own_key),
@@ -45,7 +45,7 @@ def reconcile(state: State, default_queue: str, current: Pass) -> Iterator[Txn]:
 def step(
     state: State, name: str, default_queue: str, new_seed: Callable[[], str], now: float
 ) -> list[Txn]:
-    """Each change rests on the app's record. Whatever it changes calls for another step."""
+    """Returns an app's next changes: count ended nodes, else stop surplus ones, else start some."""
     if (change := app_accounting.apply_releases(state, name)).writes:
         return [change]
     app = state.apps.get(name) or AppRecord()
@@ -55,11 +55,11 @@ def step(
         if releases := list(_releases(state, name, groups, now)):
             return releases
         for group in groups.values():
-            group.track = crash_loops.after_living(group, now)
+            group.history = crash_loops.after_living(group, now)
         change = _start_some(state, name, groups, progress, default_queue, new_seed, now)
         for group in groups.values():
             if group.count:
-                progress.templates[group.name].CopyFrom(group.track)
+                progress.templates[group.name].CopyFrom(group.history)
         change.report(*_conclude(name, groups, progress))
     else:
         progress.settled = False
@@ -69,7 +69,7 @@ def step(
 
 
 def waits_for_supervisor(groups: Mapping[str, TemplateGroup], group: TemplateGroup) -> bool:
-    """So that no worker burns allocation with no supervisor, or is given one that is leaving."""
+    """Whether the group's new nodes must wait for a supervisor that is ready and staying."""
     leader = groups.get(SUPERVISOR)
     if not leader or leader is group or not leader.count:
         return False
@@ -77,7 +77,7 @@ def waits_for_supervisor(groups: Mapping[str, TemplateGroup], group: TemplateGro
     is_handing_over = (
         leader.expiring and successors < leader.count and needs_supervisor(group.template)
     )
-    return not leader.track.given_up if leader.outdated or is_handing_over else not leader.ready
+    return not leader.history.given_up if leader.outdated or is_handing_over else not leader.ready
 
 
 def _releases(
@@ -99,22 +99,22 @@ def _start_some(
     new_seed: Callable[[], str],
     now: float,
 ) -> Txn:
-    """For one group at most, so that it fits a transaction."""
+    """Requests the missing nodes of at most one group, which fits one transaction."""
     leader = groups.get(SUPERVISOR)
     for group in groups.values():
         may_replace = not leader or leader is group or not leader.outdated
         wanted = rollout.nodes_to_start(group, may_replace=may_replace)
         count = min(crash_loops.allowance(group, wanted, now), requests.NODES_A_TRANSACTION)
-        group.track = copy.copy(group.track)
-        group.track.refusal = ""
+        group.history = copy.copy(group.history)
+        group.history.refusal = ""
         if not count or waits_for_supervisor(groups, group):
             continue
         try:
             started = _request(state, name, group, count, default_queue, new_seed(), now)
         except ServiceError as refusal:
-            group.track.refusal = f"No node of the {group.title} can be started. {refusal}"
+            group.history.refusal = f"No node of the {group.title} can be started. {refusal}"
             continue
-        group.track.address = ""
+        group.history.address = ""
         change = Txn()
         if progress.up == AppProgress.UP_ACCEPTED:
             progress.up = AppProgress.UP_BOOTING
@@ -138,8 +138,10 @@ def _request(
     node.id, node.request_id, node.app = f"n-{seed}", f"kept-{seed}", name
     node.role, node.template, node.kept = group.role, group.name, True
     extras = NodeRecord(
-        keeping=Keeping(app_id=state.apps[name].id, version=group.version, round=group.track.round),
-        given_address=group.track.address if count == 1 else "",
+        keeping=Keeping(
+            app_id=state.apps[name].id, version=group.version, round=group.history.round
+        ),
+        given_address=group.history.address if count == 1 else "",
     )
     return new_requests.create(state, request, extras, now)
 
@@ -158,4 +160,6 @@ def _conclude(
 
 
 def failed_group(groups: Mapping[str, TemplateGroup]) -> TemplateGroup | None:
-    return next((one for one in groups.values() if one.track.given_up and not one.is_settled), None)
+    return next(
+        (one for one in groups.values() if one.history.given_up and not one.is_settled), None
+    )

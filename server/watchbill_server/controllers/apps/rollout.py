@@ -1,4 +1,4 @@
-"""Which of a group's nodes should go, and how many more it needs."""
+"""Plans rolling updates and scaling: which of a group's nodes to stop, and how many to start."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from watchbill_server.store.state import State, cluster_of
 _SHARE_AT_A_TIME = 4
 _MIN_READY = 2.0
 """Seconds that a new node must stay ready before an outdated one gives way to it."""
-_QUEUE_PATIENCE = 30.0
+_QUEUED_TIMEOUT = 30.0
 
 _SCALED = Cause(reason=NodeReason.RELEASED, message="Its template's count was lowered.")
 _REPLACED = Cause(
@@ -26,10 +26,10 @@ _QUEUED = (node_state.PENDING, node_state.SUBMITTED)
 
 
 def to_release(group: TemplateGroup, now: float) -> Iterator[tuple[NodeRecord, Cause]]:
-    if group.track.given_up:
+    if group.history.given_up:
         yield from ((one, _GIVEN_UP) for one in group.current if one.node.state in _QUEUED)
     staying = [
-        one for one in group.current if not group.track.given_up or one.node.state not in _QUEUED
+        one for one in group.current if not group.history.given_up or one.node.state not in _QUEUED
     ]
     for surplus in (_beyond(staying, group.count), _beyond(group.expiring, group.count)):
         yield from ((one, _SCALED) for one in surplus)
@@ -45,7 +45,7 @@ def to_release(group: TemplateGroup, now: float) -> Iterator[tuple[NodeRecord, C
 def in_the_way(
     state: State, groups: Sequence[TemplateGroup], now: float
 ) -> Iterator[tuple[NodeRecord, Cause]]:
-    """One outdated node of any template, where the app itself leaves no room for its next node."""
+    """Yields one outdated node to stop, if the app's own nodes leave no room for its next."""
     outdated = [one for group in groups for one in group.outdated]
     current = [(group, one) for group in groups for one in group.current] if outdated else []
     waiting = [one.node for _, one in current if one.concern.reason == NodeReason.WAITING_FOR_QUOTA]
@@ -72,7 +72,7 @@ def nodes_to_start(group: TemplateGroup, *, may_replace: bool) -> int:
 
 
 def _beyond(records: Sequence[NodeRecord], count: int) -> list[NodeRecord]:
-    """Those that have come least far go first, and among equals the youngest."""
+    """Returns the nodes above a count: those least far along first, then the youngest."""
     if len(records) <= count:
         return []
 
@@ -84,8 +84,8 @@ def _beyond(records: Sequence[NodeRecord], count: int) -> list[NodeRecord]:
 
 
 def _is_past_min_ready(group: TemplateGroup, record: NodeRecord, now: float) -> bool:
-    """Once one has failed, being ready for a moment shows nothing."""
-    span = STABLE_AFTER if group.track.strikes else _MIN_READY
+    """Whether the node has been ready for long enough. That is longer after a failure."""
+    span = STABLE_AFTER if group.history.strikes else _MIN_READY
     return is_ready(record) and now - record.ready_at >= span
 
 
@@ -93,6 +93,6 @@ def _is_held_up(group: TemplateGroup, record: NodeRecord, now: float) -> bool:
     """Whether it waits for room that an outdated node could give."""
     node, theirs = record.node, (one.node.queue for one in group.outdated)
     if record.concern.reason == NodeReason.WAITING_FOR_SCHEDULER:
-        is_late = now - node.state_since.ToMilliseconds() / 1000 > _QUEUE_PATIENCE
+        is_late = now - node.state_since.ToMilliseconds() / 1000 > _QUEUED_TIMEOUT
         return is_late and cluster_of(node.queue) in map(cluster_of, theirs)
     return record.concern.reason == NodeReason.WAITING_FOR_QUOTA and node.queue in theirs

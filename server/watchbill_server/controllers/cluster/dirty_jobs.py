@@ -16,7 +16,7 @@ def all_tags(state: State, cluster: str) -> set[str]:
 
 
 def watches(state: State, cluster: str, observed: ObservedState) -> list[Watch]:
-    """Keys are jobs' tags. A pending node has none, and only starts a pass."""
+    """Returns the watches. Keys are jobs' tags; a pending node has none, and only starts a pass."""
 
     def of_node(row: Row[NodeRecord]) -> Iterator[str]:
         record = row.value

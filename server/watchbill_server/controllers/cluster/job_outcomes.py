@@ -1,4 +1,4 @@
-"""What the end of a job means for its nodes. Nothing here does I/O."""
+"""Decides what becomes of a job's nodes once the job is gone: they end, or are queued again."""
 
 from dataclasses import dataclass
 
@@ -28,34 +28,34 @@ _ENDINGS: dict[str, str] = {
 
 @dataclass(frozen=True)
 class JobOutcome:
-    """A job of which nothing is left in the scheduler."""
+    """How a job ended, or why it never existed."""
 
     cause: Cause
     never_existed: bool = False
-    """If so, its nodes may have another."""
+    """If so, its nodes may get another job."""
     submit_failed: bool = False
-    """Only this uses up their tries. A job that a replica's own fault cut short does not."""
+    """Only this counts against the nodes' three submits. A replica's own crash does not."""
     exit_code: int | None = None
     output: str = ""
 
 
 def refused(refusal: DriverError) -> JobOutcome:
-    words = str(refusal)
+    output = str(refusal)
     if isinstance(refusal, QuotaError):
-        message = f"A quota in the scheduler has no room. Ask for less, or later: {words}"
+        message = f"A quota in the scheduler has no room. Ask for less, or later: {output}"
         return JobOutcome(
-            Cause(reason=NodeReason.OVER_QUOTA, message=message, scheduler_reason=words)
+            Cause(reason=NodeReason.OVER_QUOTA, message=message, scheduler_reason=output)
         )
-    message = f"The scheduler refused its job: {words}"
+    message = f"The scheduler refused its job: {output}"
     return JobOutcome(
-        Cause(reason=NodeReason.SUBMIT_REFUSED, message=message, scheduler_reason=words)
+        Cause(reason=NodeReason.SUBMIT_REFUSED, message=message, scheduler_reason=output)
     )
 
 
 def never_arrived(error: DriverError | None) -> JobOutcome:
-    words = str(error or "")
-    message = f"Its job never showed up in the scheduler after being submitted. {words}".strip()
-    cause = Cause(reason=NodeReason.SUBMIT_REFUSED, message=message, scheduler_reason=words)
+    output = str(error or "")
+    message = f"Its job never showed up in the scheduler after being submitted. {output}".strip()
+    cause = Cause(reason=NodeReason.SUBMIT_REFUSED, message=message, scheduler_reason=output)
     return JobOutcome(cause, never_existed=True, submit_failed=error is not None)
 
 
@@ -80,8 +80,8 @@ def ended(last_seen: Observation | None, *, claimed: bool) -> JobOutcome:
     if last_seen.reason == NEVER_STARTED:
         if not claimed:
             message = "Its job never started, and another is about to be submitted."
-        words = last_seen.scheduler_reason
-        cause = Cause(reason=NodeReason.JOB_ENDED, message=message, scheduler_reason=words)
+        output = last_seen.scheduler_reason
+        cause = Cause(reason=NodeReason.JOB_ENDED, message=message, scheduler_reason=output)
         return JobOutcome(cause, never_existed=not claimed)
     cause = Cause(
         reason=last_seen.reason or NodeReason.JOB_ENDED,
@@ -92,6 +92,7 @@ def ended(last_seen: Observation | None, *, claimed: bool) -> JobOutcome:
 
 
 def after_job(record: NodeRecord, outcome: JobOutcome, now: float) -> NodeRecord:
+    """Returns the node after its job: pending again, restarted, finished or failed."""
     node = record.node
     lost_submits = record.lost_submits + outcome.submit_failed
     may_retry = outcome.never_existed and lost_submits < _MOST_LOST_SUBMITS
@@ -119,7 +120,7 @@ def after_job(record: NodeRecord, outcome: JobOutcome, now: float) -> NodeRecord
 
 
 def without_job(record: NodeRecord, now: float) -> NodeRecord:
-    """For a rank of a set whose job was never recorded, or was given up before any claim."""
+    """Returns a rank after its set's job was never recorded, or was dropped before any claim."""
     if record.node.state == node_state.STOPPING:
         return node_state.end(record, node_state.cause_of(record.node), now)
     waiting = Cause(

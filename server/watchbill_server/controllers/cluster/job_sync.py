@@ -75,6 +75,7 @@ class JobSync:
         )
 
     def sync(self, tag: str) -> None:
+        """Plans what one job needs, and requeues it unless nothing is left to wait for."""
         state, poll, plan = self._state, self._observed.poll, self.plan
         seen = poll.observed.get(tag, ()) if poll else ()
         actions = len(plan.changes) + len(plan.cancels)
@@ -153,7 +154,7 @@ class JobSync:
             self.write(Txn().put(self._state.jobs, tag, job))
 
     def _sync_unrecorded(self, tag: str, seen: Sequence[Observation]) -> None:
-        """A job with our tag and no record. One that may be doing someone's work is only listed."""
+        """Cancels a job that has our tag and no record, or lists it if it may be doing work."""
         alive = [one for one in seen if one.state is not JobState.ENDED]
         idle = self._config.simulated or all(one.state is JobState.QUEUED for one in alive)
         if idle and tags.is_of_this_epoch(self._state.installation, tag):
@@ -171,7 +172,7 @@ class JobSync:
             self.write(Txn().put(self._state.jobs, tag, job))
 
     def _confirm(self, tag: str, job: JobRecord, seen: Sequence[Observation]) -> JobRecord | None:
-        """The job with its handle, if that is news. A claim's job id is final."""
+        """Returns the job with its handle, if that is new. A claim's job id is final."""
         answer = self._observed.submitted.get(tag)
         handles = [*([answer] if isinstance(answer, Handle) else []), *(one.handle for one in seen)]
         for handle in handles:
@@ -184,7 +185,7 @@ class JobSync:
     def _outcome(
         self, tag: str, job: JobRecord, own: Observation | None
     ) -> job_outcomes.JobOutcome | None:
-        """None for as long as the job may exist."""
+        """Returns how the job ended, or None for as long as it may exist."""
         observed, poll = self._observed, self._observed.poll
         if job.job_id:
             if own and own.reason == NEVER_STARTED and is_connected(self._state, tag, 0):
@@ -218,7 +219,7 @@ class JobSync:
     def _close(
         self, tag: str, nodes: Sequence[NodeRecord], outcome: job_outcomes.JobOutcome
     ) -> None:
-        """The job's record goes last, and with it its share of the queue's totals."""
+        """Ends the job's nodes, then deletes its record, which frees its share of the totals."""
         state = self._state
         changes = [
             write_node(state, job_outcomes.after_job(record, outcome, self._now)).expect(
@@ -263,7 +264,7 @@ class JobSync:
         if self._config.simulated and own and running:
             record = simulate(record, own, self._now)
         if running and record.node.role == ROLE_SUPERVISOR and not record.started_at:
-            # Its event is due. A worker's claim sets this, which saves a write.
+            # This publishes `supervisor_acquired`. A worker's claim sets it, which saves a write.
             record = copy.copy(record)
             record.started_at = self._now
         if job.cancelling:

@@ -20,7 +20,7 @@ def concern_of(
     own: Observation | None,
     quiet: silent_runners.Silence | None,
 ) -> Cause:
-    """What stands in the node's way, beyond what its own state says."""
+    """Returns the node's condition, or an empty Cause if it has none."""
     state = record.node.state
     is_revoked = record.runner_id == node_state.REVOKED
     if (state == node_state.STOPPING or is_revoked) and (error := observed.cancel_errors.get(tag)):

@@ -1,4 +1,4 @@
-"""What the replica that drives a cluster has learnt from its scheduler."""
+"""Holds what a cluster's leader has learnt from the scheduler."""
 
 import time
 from collections import Counter
@@ -33,7 +33,7 @@ class Poll:
 
 
 class KnownJobs:
-    """The handles of a cluster's confirmed jobs. It follows their table, so a poll makes none."""
+    """Keeps the handles of a cluster's confirmed jobs current, so that a poll makes none."""
 
     def __init__(self, state: State, cluster: str) -> None:
         self.handles: dict[str, Handle] = {}
@@ -60,7 +60,7 @@ async def take_poll(known: KnownJobs, driver: Driver) -> Poll:
 
 @dataclass
 class ObservedState:
-    """Lost when the duty moves. The successor finds it all again by tag."""
+    """The leader's memory of polls, submits and cancels. The next leader finds jobs by tag."""
 
     poll: Poll | None = None
     """The latest query that succeeded."""

@@ -1,4 +1,4 @@
-"""Decides what to do about one cluster, from records, evidence and the time. It does no I/O."""
+"""Plans one pass of a cluster's controller, from the records and the observed state."""
 
 import itertools
 from collections import Counter

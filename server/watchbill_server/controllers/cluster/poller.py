@@ -115,7 +115,7 @@ class Poller:
 
 
 def as_driver_error(error: Exception) -> DriverError:
-    """Whatever a driver raises by mistake means that the outcome is unknown."""
+    """Shortens a driver's error. Any other exception means that the outcome is unknown."""
     if isinstance(error, DriverError):
         return type(error)(str(error)[:_LONGEST_MESSAGE])
     log.error("A driver failed", exc_info=error)

@@ -1,4 +1,4 @@
-"""Decides what becomes of a node whose runner has no stream to any replica. It does no I/O."""
+"""Decides what becomes of a node whose runner has no stream to any replica."""
 
 import copy
 from collections import Counter
@@ -43,7 +43,7 @@ def after_silence(
     give_up_after: float,
     now: float,
 ) -> NodeRecord:
-    """The node, unlisted, given up or listed again. With no `silence`, its runner is in touch."""
+    """Returns the node unlisted, stopped or listed again. No `silence` means connected."""
     if silence is None:
         return _listed_as(record, NodeRecord.LISTING_NORMAL)
     has_called = bool(record.runner_id)

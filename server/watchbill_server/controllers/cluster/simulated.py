@@ -1,4 +1,4 @@
-"""Stands in for the runner on a pretend cluster, where a running job is a ready node."""
+"""Moves the nodes of a simulated cluster, which have no runner, to ready once their job runs."""
 
 import copy
 import zlib

@@ -1,4 +1,4 @@
-"""Keeps each queue's warm slots at their number, out of real requests' way. No I/O happens here."""
+"""Keeps each queue's warm slots at their number, and out of real requests' way."""
 
 from collections.abc import Callable, Iterator
 
@@ -20,9 +20,9 @@ from watchbill_server.scheduling.admission import Admission
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Txn
 
-_QUEUE_PATIENCE = 5.0
+_QUEUED_TIMEOUT = 5.0
 """Seconds that a node waits in the scheduler before slots give way to it."""
-_UNEXPLAINED_PATIENCE = 120.0
+_UNEXPLAINED_TIMEOUT = 120.0
 """Seconds after which a wait that the scheduler does not explain is put down to a quota."""
 _HEAD_START = 2.0
 """Seconds that a starting node has the machine to itself."""
@@ -79,7 +79,7 @@ def back_off(observed: ObservedState, lost: JobRecord, now: float) -> float:
 
 
 def is_closing(state: State, cluster: str) -> bool:
-    """Whether every replica that could drive the cluster is stopping."""
+    """Whether every replica that could lead the cluster is stopping."""
     replicas = (row.value for row in state.replicas.rows.values())
     return {one.stopping for one in replicas if cluster in one.clusters} == {True}
 
@@ -99,7 +99,7 @@ def _new_slot(
 
 
 def _is_old(job: JobRecord, warm: WarmRecord, now: float) -> bool:
-    """A slot with no walltime may still be using up the scheduler's own."""
+    """Whether to renew a slot. One with no walltime may be using up the scheduler's own."""
     if not has_scheduler(job) or not job.slot.started_at:
         return False
     life = warm_slots.walltime_of(job.slot.template) * (1 - warm_slots.FRESH_SHARE) or warm.idle
@@ -109,7 +109,7 @@ def _is_old(job: JobRecord, warm: WarmRecord, now: float) -> bool:
 def _contention(
     state: State, cluster: str, observed: ObservedState, now: float
 ) -> tuple[set[str], set[str]]:
-    """The queues whose slots must give way to a node, and those that must get no new slot yet."""
+    """Returns the queues whose slots must give way, and those that get no new slot yet."""
     names = {f"{cluster}/{name}" for name in state.clusters[cluster].queues}
     in_the_way, busy = set(), set()
     for name in names:
@@ -131,25 +131,25 @@ def _contention(
         for record in submitted:
             wait = _wait_of(record, observed, now)
             busy |= rivals[wait or Wait.RESOURCES]
-            if wait and _age(record, now) > _QUEUE_PATIENCE:
+            if wait and _age(record, now) > _QUEUED_TIMEOUT:
                 in_the_way |= rivals[wait]
     return in_the_way, busy
 
 
 def _wait_of(record: NodeRecord, observed: ObservedState, now: float) -> Wait | None:
-    """What its job waits for, or None unless the scheduler has said that it waits."""
+    """Returns what the node's job waits for, or None unless the scheduler says that it waits."""
     if isinstance(observed.submitted.get(record.job), QuotaError):
         return Wait.QUOTA
     for seen in observed.poll.observed.get(record.job, ()) if observed.poll else ():
         if seen.state is JobState.QUEUED:
-            is_late = _age(record, now) > _UNEXPLAINED_PATIENCE
+            is_late = _age(record, now) > _UNEXPLAINED_TIMEOUT
             guess = Wait.QUOTA if is_late else Wait.RESOURCES
             return guess if seen.waits_for is Wait.UNKNOWN else seen.waits_for
     return None
 
 
 def _sharing_hosts(queue: str, names: set[str], observed: ObservedState) -> set[str]:
-    """A queue whose hosts are not known may share them with any other."""
+    """Returns the queues that share a host with this one, or whose hosts are not known."""
     known = {name for group in observed.queues_by_host for name in group}
     near = {name for group in observed.queues_by_host if queue in group for name in group}
     return near | (names - known) if near else names
