@@ -9,9 +9,9 @@ from cryptography.hazmat.primitives import serialization
 
 from tests.access.wire import Wire
 from tests.support import SLEEP, eventually, is_running
+from watchbill_server.api import listener
 from watchbill_server.config import load_config
 from watchbill_server.errors import StartupError
-from watchbill_server.replica import listener
 
 FILES = '[tls]\ncert = "{0}/cert.pem"\nkey = "{0}/key.pem"\nca = "{0}/ca.pem"'
 BOM = b"\xef\xbb\xbf"

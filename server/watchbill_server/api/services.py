@@ -15,6 +15,7 @@ from watchbill_server.api.calls import Calls
 from watchbill_server.api.events import EventHandlers
 from watchbill_server.api.health import HealthHandlers
 from watchbill_server.api.jobs import JobHandlers
+from watchbill_server.api.listener import Security
 from watchbill_server.api.members import MemberHandlers
 from watchbill_server.api.node_sets import NodeSetHandlers
 from watchbill_server.api.nodes import NodeHandlers
@@ -28,7 +29,6 @@ from watchbill_server.api.workers import WorkerHandlers
 from watchbill_server.config import Settings
 from watchbill_server.membership.sessions import Sessions
 from watchbill_server.operations.nodes import NodeOperations
-from watchbill_server.replica.listener import Security
 from watchbill_server.runners.exec import Execs
 from watchbill_server.runners.logs import Logs
 from watchbill_server.runners.sessions import RunnerSessions

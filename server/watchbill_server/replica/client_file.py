@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from watchbill._shared.addresses import parse_address
 from watchbill_server.access.tokens import shared_admin_token
-from watchbill_server.replica.listener import Security
+from watchbill_server.api.listener import Security
 from watchbill_server.store.store import Store
 from watchbill_server.util.files import write_private
 from watchbill_server.util.tasks import forever

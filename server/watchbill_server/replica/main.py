@@ -19,13 +19,13 @@ from watchbill._shared.addresses import Address
 from watchbill.runner.v1.runner_pb2 import Ticket
 from watchbill.v1.admin_pb2 import Replica
 from watchbill_server.access.certificates import KeyPair
+from watchbill_server.api import listener
 from watchbill_server.api.admin import Identity
 from watchbill_server.api.services import Services
 from watchbill_server.config import Config
 from watchbill_server.controllers.manager import run_controllers
 from watchbill_server.model.tags import random_id
 from watchbill_server.records.records_pb2 import ReplicaRecord
-from watchbill_server.replica import listener
 from watchbill_server.replica.client_file import ClientFile
 from watchbill_server.replica.cluster_manager import ClusterManager
 from watchbill_server.replica.installation import prepare_installation

@@ -89,9 +89,7 @@ def coerce(template: Template, limits: Iterable[Limit]) -> tuple[Template, list[
         else:
             setattr(fitted, field, limit.most if field == "cpu" else int(limit.most))
         granted = _asked(fitted, field)
-        message = (
-            f"{limit.key}: lowered from {show(asked)} to {show(granted)} ({limit.source})."
-        )
+        message = f"{limit.key}: lowered from {show(asked)} to {show(granted)} ({limit.source})."
         adjustments.append(Adjustment(field=field, asked=asked, granted=granted, message=message))
     return fitted, adjustments
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from watchbill._shared.addresses import Address
-from watchbill_server.replica import listener
+from watchbill_server.api import listener
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 from uvicorn.lifespan.off import LifespanOff
 
 from watchbill_server.access.certificates import KeyPair
-from watchbill_server.replica.listener import Security
+from watchbill_server.api.listener import Security
 from watchbill_server.web.port import Port
 
 
