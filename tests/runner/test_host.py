@@ -95,3 +95,9 @@ def test_v1_controllers_have_a_home_each():
 )
 def test_the_v2_home_is_within_our_own_cgroup(root, own, home):
     assert cgroups.find_parents(f"0::{own}\n", V2.format(root=root)).get("memory") == home
+
+
+def test_grpcio_still_has_the_setting_that_keeps_an_idle_runner_asleep():
+    from grpc import _common
+
+    assert "MAXIMUM_WAIT_TIMEOUT" in _common.wait.__code__.co_names

@@ -124,6 +124,10 @@ def _trim_grpc_imports() -> None:
     lazy_aio = types.ModuleType("grpc.aio")
     vars(lazy_aio)["__getattr__"] = from_real_aio
     sys.modules.setdefault("grpc.aio", lazy_aio)
+    # Its waits wake ten times a second to let signals in, which triples an idle runner's CPU. A
+    # grpcio without this private name only costs that CPU again, and a test says when one comes.
+    with contextlib.suppress(ImportError):
+        vars(importlib.import_module("grpc._common"))["MAXIMUM_WAIT_TIMEOUT"] = 10.0
 
 
 def _parse(words: list[str]) -> _Arguments:
