@@ -201,6 +201,10 @@ class Template:
     init: Sequence[str] = ()
     setup: Sequence[str] = ()
     count: int | None = None
+    pass_env: Sequence[str] = ()
+    export_env: bool | None = None
+    directives: Sequence[str] = ()
+    skip_directives: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

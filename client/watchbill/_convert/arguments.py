@@ -5,6 +5,7 @@ import enum
 import math
 import operator
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -144,6 +145,17 @@ def host_names(value: object) -> list[str]:
     if not isinstance(names, Iterable):
         raise ValueError(f"got {type(value).__name__}; give a list of host names")
     return [host for host in map(trimmed, names) if host]
+
+
+def variable_names(value: object) -> list[str]:
+    given = value.split(",") if isinstance(value, str) else value
+    if isinstance(given, bytes | Mapping) or not isinstance(given, Iterable):
+        raise ValueError(f"got {type(value).__name__}; give a list of variables' names")
+    names = sorted(set(map(trimmed, given)) - {""})
+    # What is no name is not shown, since it may be a secret.
+    if not all(re.fullmatch(r"[A-Za-z_][\w.]*", one) for one in names):
+        raise ValueError("give only names, such as HF_TOKEN; a value goes in env")
+    return names
 
 
 def shell_lines(value: object) -> list[str]:

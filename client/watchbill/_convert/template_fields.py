@@ -11,10 +11,12 @@ from watchbill._convert import arguments
 from watchbill._convert.arguments import PathText, Seconds, checked
 from watchbill._errors import InvalidArgumentError
 from watchbill._results import Template
+from watchbill._shared.exported_env import exportable
 from watchbill._shared.values import parse_amount, parse_memory, suggest
 
 COMMAND_BYTES = 120 * 2**10
 ENV_BYTES = 120 * 2**10
+CALLER_ENV_BYTES = 512 * 2**10
 SCRIPT_LINES = 256
 SCRIPT_BYTES = 32 * 2**10
 PATH_BYTES = 4096
@@ -48,6 +50,10 @@ class NodeOptions(TypedDict, total=False):
     image: str | None
     init: Sequence[str] | str | None
     setup: Sequence[str] | str | None
+    pass_env: Sequence[str] | str | None
+    export_env: bool | None
+    directives: Sequence[str] | str | None
+    skip_directives: Sequence[str] | str | None
 
 
 class Access(enum.Enum):
@@ -175,6 +181,20 @@ FIELDS: dict[str, Field] = {
         Access.LAUNCH,
         Flag("--image", "TEXT", "The container image, where nodes run in one."),
     ),
+    "directives": Field(
+        arguments.shell_lines,
+        Access.LAUNCH,
+        Flag("--directive", "TEXT", "A line for the job's header, such as --constraint=ib."),
+        limit=(SCRIPT_LINES, "lines"),
+        appends=True,
+    ),
+    "skip_directives": Field(
+        arguments.shell_lines,
+        Access.LAUNCH,
+        Flag("--skip-directive", "TEXT", "Leaves out the header's lines that contain this."),
+        limit=(SCRIPT_LINES, "lines"),
+        appends=True,
+    ),
     "command": _for_command(arguments.command, Access.LAUNCH, max_bytes=COMMAND_BYTES, shown=True),
     "ready": _for_command(
         arguments.ready_check,
@@ -189,6 +209,15 @@ FIELDS: dict[str, Field] = {
         ),
         max_bytes=ENV_BYTES,
     ),
+    "pass_env": _for_command(arguments.variable_names, Access.LAUNCH, appends=True),
+    "export_env": _for_command(
+        arguments.boolean,
+        Access.LAUNCH,
+        flag=Flag(
+            "--export-env/--no-export-env", "", "Whether the command gets this shell's variables."
+        ),
+    ),
+    "caller_env": _for_command(dict, Access.SECRET, key=None, max_bytes=CALLER_ENV_BYTES),
     "cwd": _for_command(
         arguments.path,
         Access.LAUNCH,
@@ -201,6 +230,7 @@ FIELDS: dict[str, Field] = {
     "init": _for_command(
         arguments.shell_lines,
         Access.LAUNCH,
+        flag=Flag("--init", "LINE", "A shell line that prepares the host, in a shell of its own."),
         max_bytes=SCRIPT_BYTES,
         limit=(SCRIPT_LINES, "lines"),
         appends=True,
@@ -208,6 +238,7 @@ FIELDS: dict[str, Field] = {
     "setup": _for_command(
         arguments.shell_lines,
         Access.LAUNCH,
+        flag=Flag("--setup", "LINE", "A shell line that runs before the command, in its shell."),
         max_bytes=SCRIPT_BYTES,
         limit=(SCRIPT_LINES, "lines"),
         appends=True,
@@ -220,11 +251,14 @@ FIELDS: dict[str, Field] = {
         shown=False,
     ),
 }
+_GIVEN_BY_CALLERS = {name: field for name, field in FIELDS.items() if name != "caller_env"}
 
 
 def node_fields(options: object) -> dict[str, Any]:
     """Checks NodeOptions, and returns them as the fields of a request."""
-    return _parsed(options, {name: field for name, field in FIELDS.items() if name != "count"})
+    return _parsed(
+        options, {name: row for name, row in _GIVEN_BY_CALLERS.items() if name != "count"}
+    )
 
 
 def template_fields(template: object) -> dict[str, Any]:
@@ -232,7 +266,7 @@ def template_fields(template: object) -> dict[str, Any]:
     if isinstance(template, Template):
         unset: tuple[object, ...] = ("", (), [], {})
         template = {k: v for k, v in dataclasses.asdict(template).items() if v not in unset}
-    return _parsed(template, FIELDS)
+    return _parsed(template, _GIVEN_BY_CALLERS)
 
 
 def _parsed(options: object, known: Mapping[str, Field]) -> dict[str, Any]:
@@ -248,4 +282,17 @@ def _parsed(options: object, known: Mapping[str, Field]) -> dict[str, Any]:
         # The folder is only a preference, so one that is deleted or unnameable is left out.
         with contextlib.suppress(OSError, ValueError):
             fields["preferred_cwd"] = arguments.text(os.getcwd())
+    if values := _from_environment(fields):
+        fields["caller_env"] = values
     return fields
+
+
+def _from_environment(fields: Mapping[str, Any]) -> dict[str, bytes]:
+    values = exportable(os.environ) if fields.get("export_env") else {}
+    for name in fields.get("pass_env", ()):
+        if name not in os.environ:
+            raise InvalidArgumentError(
+                f"pass_env: {name} is not set here; export it, or give its value with env"
+            )
+        values[name] = os.environ[name]
+    return {name: os.fsencode(value) for name, value in values.items()}

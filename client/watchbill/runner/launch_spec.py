@@ -32,9 +32,10 @@ class Preparer:
         cwd = os.path.expanduser(assignment.cwd)
         if not cwd and os.access(f"{assignment.preferred_cwd}/", os.X_OK):
             cwd = assignment.preferred_cwd
+        callers = {name: os.fsdecode(value) for name, value in assignment.caller_env.items()}
         env = command_environment(
             self._job_env,
-            assignment.env,
+            {**callers, **assignment.env},
             placeholders,
             servers=servers,
             ca_file=self._ca_file,

@@ -52,6 +52,22 @@ class Template(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class CallerEnvEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.bytes = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     CPU_FIELD_NUMBER: builtins.int
     MEMORY_BYTES_FIELD_NUMBER: builtins.int
     GPUS_FIELD_NUMBER: builtins.int
@@ -71,6 +87,11 @@ class Template(google.protobuf.message.Message):
     INIT_FIELD_NUMBER: builtins.int
     SETUP_FIELD_NUMBER: builtins.int
     COUNT_FIELD_NUMBER: builtins.int
+    PASS_ENV_FIELD_NUMBER: builtins.int
+    EXPORT_ENV_FIELD_NUMBER: builtins.int
+    CALLER_ENV_FIELD_NUMBER: builtins.int
+    DIRECTIVES_FIELD_NUMBER: builtins.int
+    SKIP_DIRECTIVES_FIELD_NUMBER: builtins.int
     cpu: builtins.float
     """CPUs for each node."""
     memory_bytes: builtins.int
@@ -94,9 +115,9 @@ class Template(google.protobuf.message.Message):
     image: builtins.str
     """The container image, on a cluster that runs containers."""
     count: builtins.int
-    """How many nodes to keep up. Default: 1 for a supervisor, and 0 for workers.
-    A new field is numbered from 100. See Replica.features.
-    """
+    """How many nodes to keep up. Default: 1 for a supervisor, and 0 for workers."""
+    export_env: builtins.bool
+    """Whether caller_env is the caller's whole environment, as with sbatch."""
     @property
     def walltime(self) -> google.protobuf.duration_pb2.Duration:
         """How long a node may run."""
@@ -125,6 +146,24 @@ class Template(google.protobuf.message.Message):
     def setup(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Shell lines that run next, in one shell. What they export reaches the command."""
 
+    @property
+    def pass_env(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The variables of caller_env that the caller passes by name. Each must be there."""
+
+    @property
+    def caller_env(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
+        """Input only. Values from the caller's environment, for pass_env and export_env."""
+
+    @property
+    def directives(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Further lines for a batch job's header, such as --constraint=ib."""
+
+    @property
+    def skip_directives(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Leaves out each line of a batch job's header that contains one of these.
+        A new field is numbered from 100. See Replica.features.
+        """
+
     def __init__(
         self,
         *,
@@ -147,13 +186,20 @@ class Template(google.protobuf.message.Message):
         init: collections.abc.Iterable[builtins.str] | None = ...,
         setup: collections.abc.Iterable[builtins.str] | None = ...,
         count: builtins.int | None = ...,
+        pass_env: collections.abc.Iterable[builtins.str] | None = ...,
+        export_env: builtins.bool | None = ...,
+        caller_env: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
+        directives: collections.abc.Iterable[builtins.str] | None = ...,
+        skip_directives: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "resources", b"resources", "setup", b"setup", "walltime", b"walltime"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "export_env", b"export_env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "walltime", b"walltime"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "env", b"env", "export_env", b"export_env", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "pass_env", b"pass_env", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cpu", b"_cpu"]) -> typing.Literal["cpu"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_export_env", b"_export_env"]) -> typing.Literal["export_env"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_gpus", b"_gpus"]) -> typing.Literal["gpus"] | None: ...
     @typing.overload

@@ -415,8 +415,8 @@ global___WatchMembersResponse = WatchMembersResponse
 
 @typing.final
 class RequestWorkerRequest(google.protobuf.message.Message):
-    """Asks for one worker. Giving a command, its env or folder, an image, init or setup needs
-    the launch scope.
+    """Asks for one worker. Giving a command, its env or folder, an image, init, setup or
+    directives needs the launch scope.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -453,6 +453,22 @@ class RequestWorkerRequest(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class CallerEnvEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.bytes = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     APP_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
     TIMEOUT_FIELD_NUMBER: builtins.int
@@ -476,6 +492,11 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     IMAGE_FIELD_NUMBER: builtins.int
     INIT_FIELD_NUMBER: builtins.int
     SETUP_FIELD_NUMBER: builtins.int
+    PASS_ENV_FIELD_NUMBER: builtins.int
+    EXPORT_ENV_FIELD_NUMBER: builtins.int
+    CALLER_ENV_FIELD_NUMBER: builtins.int
+    DIRECTIVES_FIELD_NUMBER: builtins.int
+    SKIP_DIRECTIVES_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app that the work is for."""
     request_id: builtins.str
@@ -508,6 +529,8 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     """Lets the scheduler end the node for other work."""
     image: builtins.str
     """The container image, on a cluster that runs containers."""
+    export_env: builtins.bool
+    """Whether caller_env is the caller's whole environment, as with sbatch."""
     @property
     def timeout(self) -> google.protobuf.duration_pb2.Duration:
         """Releases the whole request if a node is not ready by then, queueing included. Default: none."""
@@ -540,6 +563,22 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     def setup(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Shell lines that run next, in one shell. What they export reaches the command."""
 
+    @property
+    def pass_env(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The variables of caller_env that the caller passes by name. Each must be there."""
+
+    @property
+    def caller_env(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
+        """Input only. Values from the caller's environment, for pass_env and export_env."""
+
+    @property
+    def directives(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Further lines for a batch job's header, such as --constraint=ib."""
+
+    @property
+    def skip_directives(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Leaves out each line of a batch job's header that contains one of these."""
+
     def __init__(
         self,
         *,
@@ -566,11 +605,18 @@ class RequestWorkerRequest(google.protobuf.message.Message):
         image: builtins.str = ...,
         init: collections.abc.Iterable[builtins.str] | None = ...,
         setup: collections.abc.Iterable[builtins.str] | None = ...,
+        pass_env: collections.abc.Iterable[builtins.str] | None = ...,
+        export_env: builtins.bool | None = ...,
+        caller_env: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
+        directives: collections.abc.Iterable[builtins.str] | None = ...,
+        skip_directives: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "cpu", b"cpu", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "owner", b"owner", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "cpu", b"cpu", "export_env", b"export_env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "env", b"env", "export_env", b"export_env", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "owner", b"owner", "pass_env", b"pass_env", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cpu", b"_cpu"]) -> typing.Literal["cpu"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_export_env", b"_export_env"]) -> typing.Literal["export_env"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_gpus", b"_gpus"]) -> typing.Literal["gpus"] | None: ...
     @typing.overload
@@ -603,8 +649,8 @@ global___RequestWorkerResponse = RequestWorkerResponse
 
 @typing.final
 class RequestWorkersRequest(google.protobuf.message.Message):
-    """Asks for several workers. Giving a command, its env or folder, an image, init or setup needs
-    the launch scope.
+    """Asks for several workers. Giving a command, its env or folder, an image, init, setup or
+    directives needs the launch scope.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -641,6 +687,22 @@ class RequestWorkersRequest(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class CallerEnvEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.bytes = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     APP_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
     TIMEOUT_FIELD_NUMBER: builtins.int
@@ -665,6 +727,11 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     IMAGE_FIELD_NUMBER: builtins.int
     INIT_FIELD_NUMBER: builtins.int
     SETUP_FIELD_NUMBER: builtins.int
+    PASS_ENV_FIELD_NUMBER: builtins.int
+    EXPORT_ENV_FIELD_NUMBER: builtins.int
+    CALLER_ENV_FIELD_NUMBER: builtins.int
+    DIRECTIVES_FIELD_NUMBER: builtins.int
+    SKIP_DIRECTIVES_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app that the work is for."""
     request_id: builtins.str
@@ -699,6 +766,8 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     """Lets the scheduler end the node for other work."""
     image: builtins.str
     """The container image, on a cluster that runs containers."""
+    export_env: builtins.bool
+    """Whether caller_env is the caller's whole environment, as with sbatch."""
     @property
     def timeout(self) -> google.protobuf.duration_pb2.Duration:
         """Releases the whole request if a node is not ready by then, queueing included. Default: none."""
@@ -731,6 +800,22 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     def setup(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Shell lines that run next, in one shell. What they export reaches the command."""
 
+    @property
+    def pass_env(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The variables of caller_env that the caller passes by name. Each must be there."""
+
+    @property
+    def caller_env(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
+        """Input only. Values from the caller's environment, for pass_env and export_env."""
+
+    @property
+    def directives(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Further lines for a batch job's header, such as --constraint=ib."""
+
+    @property
+    def skip_directives(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Leaves out each line of a batch job's header that contains one of these."""
+
     def __init__(
         self,
         *,
@@ -758,13 +843,20 @@ class RequestWorkersRequest(google.protobuf.message.Message):
         image: builtins.str = ...,
         init: collections.abc.Iterable[builtins.str] | None = ...,
         setup: collections.abc.Iterable[builtins.str] | None = ...,
+        pass_env: collections.abc.Iterable[builtins.str] | None = ...,
+        export_env: builtins.bool | None = ...,
+        caller_env: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
+        directives: collections.abc.Iterable[builtins.str] | None = ...,
+        skip_directives: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "env", b"env", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "owner", b"owner", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "export_env", b"export_env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "env", b"env", "export_env", b"export_env", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "owner", b"owner", "pass_env", b"pass_env", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cpu", b"_cpu"]) -> typing.Literal["cpu"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_export_env", b"_export_env"]) -> typing.Literal["export_env"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_gpus", b"_gpus"]) -> typing.Literal["gpus"] | None: ...
     @typing.overload

@@ -70,9 +70,11 @@ def require_scope(request: Message, caller: Caller) -> None:
 def shown_template(template: Template, caller: Caller) -> Template:
     """Returns a template as the caller may see it.
 
-    Below the launch scope a secret field is cleared, except that a map keeps its keys.
+    Below the launch scope a secret field is cleared, except that a map keeps its keys. Nobody is
+    shown the values from a caller's environment.
     """
     shown = copy.copy(template)
+    shown.ClearField("caller_env")
     if caller.scope >= SCOPE_LAUNCH:
         return shown
     shown.DiscardUnknownFields()

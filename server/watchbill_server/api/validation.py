@@ -1,5 +1,6 @@
 """Validates callers' arguments. Each error names the field and gives a hint."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
@@ -112,9 +113,16 @@ def template(source: Any, where: str = "") -> Template:
     within(f"{where}queue", len(checked.queue), 127, "characters")
     if checked.command and not checked.command[0].strip():
         raise invalid(f"{where}command", "its first word is empty; put the program there")
-    for variable in checked.env:
-        if not re.fullmatch(r"[^=]+", variable):
-            raise invalid(f"{where}env", f"{variable[:100]!r} cannot name a variable; rename it")
+    for name in ("env", "caller_env"):
+        for variable in getattr(checked, name):
+            if not re.fullmatch(r"[^=]+", variable):
+                raise invalid(where + name, f"{variable[:100]!r} cannot name a variable; rename it")
+    if missing := sorted(set(checked.pass_env) - set(checked.caller_env)):
+        raise invalid(
+            f"{where}pass_env", f"{missing[0][:100]!r} has no value; put it in caller_env"
+        )
+    if not checked.export_env and set(checked.caller_env) - set(checked.pass_env):
+        raise invalid(f"{where}caller_env", "name each variable in pass_env, or set export_env")
     return checked
 
 
@@ -128,7 +136,7 @@ def _template_field(source: Any, name: str, label: str) -> Any:
         value = parsed(label, field.parse, value)
         amount, strings = value, [value] if isinstance(value, str) else []
     elif isinstance(value, Mapping):
-        amount, strings = len(value), [*value, *value.values()]
+        amount, strings = len(value), [*value, *map(os.fsdecode, value.values())]
     else:
         value = [string.strip() for string in value] if field.printable else value
         amount, strings = len(value), value
@@ -150,4 +158,4 @@ def kept_count(field: str, count: int) -> int:
 
 
 def size_of(strings: Iterable[str]) -> int:
-    return sum(len(string.encode()) + 1 for string in strings)
+    return sum(len(string.encode(errors="surrogateescape")) + 1 for string in strings)

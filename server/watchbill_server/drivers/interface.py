@@ -68,6 +68,10 @@ class Job:
     """A soft constraint: it must never keep the job waiting, or have it refused."""
     preemptible: bool = False
     resources: Mapping[str, str] = field(default_factory=dict)
+    directives: tuple[str, ...] = ()
+    """Further lines for the job's header."""
+    skip_directives: tuple[str, ...] = ()
+    """Each line of the header that contains one of these is to be left out."""
 
     def refuse(self, *fields: str, driver: str) -> None:
         """Raises RefusedError if any of these fields, which the driver cannot honour, is set."""
@@ -183,6 +187,12 @@ class Driver(ABC):
     Options: ClassVar[type[Table]] = Table
     QueueOptions: ClassVar[type[Table]] = Table
     """Users are shown both, apart from fields that are a SecretStr or have `repr=False`."""
+
+    honours: ClassVar[frozenset[str]] = frozenset(
+        {"tag", "app", "queue", "ticket", "cpu", "memory_bytes", "gpus", "walltime", "size"}
+        | {"per_host", "image", "account", "qos", "preferred_hosts", "preemptible", "resources"}
+    )
+    """The fields of Job that it knows. A job that sets any other is refused before it gets here."""
 
     host_bound: ClassVar[bool] = False
     """Its jobs run on the replica's own host, with no scheduler to enforce their limits."""

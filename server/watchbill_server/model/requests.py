@@ -42,9 +42,10 @@ class RequestSpec:
 
     @property
     def fingerprint(self) -> str:
-        """Hashes the arguments that a retry must repeat: all but its timeout and folder."""
+        """Hashes the arguments that a retry must repeat: all but its timeout and surroundings."""
         overrides = copy.copy(self.overrides)
         overrides.ClearField("preferred_cwd")
+        overrides.ClearField("caller_env")
         shape = f"{self.count}x{self.per_host}" if self.together else self.count
         head = f"{shape}/{self.template or DEFAULT_TEMPLATE}/{self.owner}/".encode()
         return hashlib.sha256(head + canonical(overrides)).hexdigest()[:32]
@@ -54,6 +55,12 @@ def set_template(request: RequestRecord, template: Template) -> None:
     request.template.CopyFrom(template)
     node = request.prototype
     node.cpu, node.memory_bytes, node.gpus = template.cpu or 1, template.memory_bytes, template.gpus
+
+
+def drop_exported(template: Template) -> None:
+    """Removes the caller's variables, apart from those that were passed by name."""
+    for name in set(template.caller_env) - set(template.pass_env):
+        del template.caller_env[name]
 
 
 def create_next_nodes(

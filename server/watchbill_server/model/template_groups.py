@@ -12,7 +12,7 @@ from watchbill.v1 import app_pb2 as pb
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR, ROLE_WORKER, Role
 from watchbill_server.model import node_state
 from watchbill_server.model.nodes import template_of
-from watchbill_server.model.requests import canonical
+from watchbill_server.model.requests import canonical, drop_exported
 from watchbill_server.records.records_pb2 import AppProgress, AppRecord, NodeRecord, TrackRecord
 from watchbill_server.store.state import State
 
@@ -77,6 +77,8 @@ def version_of(app: AppRecord, template: pb.Template) -> str:
     for part in map(copy.copy, parts):
         for name in _RESTART_NOTHING:
             part.ClearField(name)
+        # No two shells have the same variables, and `up` from another must restart nothing.
+        drop_exported(part)
         digest.update(canonical(part))
     return digest.hexdigest()[:16]
 

@@ -1,16 +1,17 @@
-"""Wraps a driver, to record how long its calls to the scheduler take."""
+"""Wraps a driver, to time its calls to the scheduler and refuse fields that it does not know."""
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from watchbill_server.drivers import Driver, Handle, Job, Observation
+from watchbill_server.drivers import Driver, Handle, Job, Observation, Rendering
 from watchbill_server.telemetry.metrics import SCHEDULER_DURATION
 
 
 class TimedDriver:
-    """Times `submit`, `observe` and `cancel`. Every other attribute is the driver's own."""
+    """Checks each job, and times `submit`, `observe` and `cancel`. The rest is the driver's own."""
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
@@ -23,7 +24,16 @@ class TimedDriver:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._driver, name)
 
+    def render(self, job: Job) -> Rendering:
+        self._refuse_unknown(job)
+        return self._driver.render(job)
+
+    async def verify(self, job: Job) -> None:
+        self._refuse_unknown(job)
+        await self._driver.verify(job)
+
     async def submit(self, job: Job) -> Handle:
+        self._refuse_unknown(job)
         with self._timing("submit"):
             return await self._driver.submit(job)
 
@@ -34,6 +44,11 @@ class TimedDriver:
     async def cancel(self, handle: Handle) -> None:
         with self._timing("cancel"):
             await self._driver.cancel(handle)
+
+    def _refuse_unknown(self, job: Job) -> None:
+        names = (field.name for field in dataclasses.fields(job))
+        unknown = (name for name in names if name not in self._driver.honours)
+        job.refuse(*unknown, driver=f"cluster {self._driver.site.cluster}'s")
 
     @contextlib.contextmanager
     def _timing(self, operation: str) -> Iterator[None]:

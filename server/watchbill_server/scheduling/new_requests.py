@@ -19,6 +19,7 @@ from watchbill_server.model.requests import (
     DEFAULT_TEMPLATE,
     RequestSpec,
     create_next_nodes,
+    drop_exported,
     ended_error,
     new_node,
     set_template,
@@ -145,6 +146,10 @@ def _resolve_template(state: State, spec: RequestSpec) -> tuple[str, Template]:
     if spec.overrides.command:
         # The stored check was written for the stored command.
         template.ClearField("ready")
+    if spec.overrides.HasField("export_env"):
+        drop_exported(template)
+    for variable in spec.overrides.pass_env:
+        template.env.pop(variable, None)
     for field, value in spec.overrides.ListFields():
         if not (isinstance(value, Mapping) or FIELDS[field.name].appends):
             template.ClearField(field.name)  # type: ignore[arg-type]

@@ -355,6 +355,22 @@ class Assignment(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class CallerEnvEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.bytes = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     NODE_ID_FIELD_NUMBER: builtins.int
     INCARNATION_FIELD_NUMBER: builtins.int
     STOP_FIELD_NUMBER: builtins.int
@@ -373,6 +389,7 @@ class Assignment(google.protobuf.message.Message):
     LOG_START_FIELD_NUMBER: builtins.int
     INIT_FIELD_NUMBER: builtins.int
     SETUP_FIELD_NUMBER: builtins.int
+    CALLER_ENV_FIELD_NUMBER: builtins.int
     node_id: builtins.str
     """The node."""
     incarnation: builtins.int
@@ -425,6 +442,10 @@ class Assignment(google.protobuf.message.Message):
     def setup(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Shell lines that run next, in the shell that then becomes the command."""
 
+    @property
+    def caller_env(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
+        """Variables from the caller's environment. Those in env take precedence."""
+
     def __init__(
         self,
         *,
@@ -446,9 +467,10 @@ class Assignment(google.protobuf.message.Message):
         log_start: builtins.int = ...,
         init: collections.abc.Iterable[builtins.str] | None = ...,
         setup: collections.abc.Iterable[builtins.str] | None = ...,
+        caller_env: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["stop_grace", b"stop_grace", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["command", b"command", "cpu_limit", b"cpu_limit", "cwd", b"cwd", "env", b"env", "incarnation", b"incarnation", "init", b"init", "interface", b"interface", "log_start", b"log_start", "memory_limit_bytes", b"memory_limit_bytes", "node_id", b"node_id", "placeholders", b"placeholders", "port", b"port", "preferred_cwd", b"preferred_cwd", "ready", b"ready", "setup", b"setup", "stop", b"stop", "stop_grace", b"stop_grace", "walltime", b"walltime"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["caller_env", b"caller_env", "command", b"command", "cpu_limit", b"cpu_limit", "cwd", b"cwd", "env", b"env", "incarnation", b"incarnation", "init", b"init", "interface", b"interface", "log_start", b"log_start", "memory_limit_bytes", b"memory_limit_bytes", "node_id", b"node_id", "placeholders", b"placeholders", "port", b"port", "preferred_cwd", b"preferred_cwd", "ready", b"ready", "setup", b"setup", "stop", b"stop", "stop_grace", b"stop_grace", "walltime", b"walltime"]) -> None: ...
 
 global___Assignment = Assignment
 
