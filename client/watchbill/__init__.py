@@ -86,6 +86,7 @@ __all__ = [
     "Workers",
     "get_cluster_backend",
     "register_cluster_backend",
+    "start",
 ]
 
 # Searched in this order, the cheapest to import first.
@@ -109,6 +110,7 @@ if TYPE_CHECKING:
     from watchbill._handles.workers import AsyncHold, AsyncWorkers
     from watchbill._results import *
     from watchbill._runtime.blocking import Stream
+    from watchbill._start import start
 
     __version__: str
 else:
@@ -116,6 +118,8 @@ else:
     def __getattr__(name: str) -> object:
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version("watchbill")
+        if name == "start":  # It imports the rest while the service starts.
+            return importlib.import_module("watchbill._start").start
         for module in _MODULES if name in __all__ else ():
             names = vars(importlib.import_module(f"watchbill.{module}"))
             if name in names:

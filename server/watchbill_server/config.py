@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from watchbill._shared import schedulers
 from watchbill._shared.toml import Amount, Memory, Name, Seconds, Table, check_table, read_toml
 from watchbill._shared.values import suggest
 from watchbill_server import limits
@@ -64,6 +65,7 @@ class EtcdSettings(Table):
 
 class LimitSettings(Table):
     calls_per_second: Count = 1000
+    unauthenticated_calls_per_second: Count = 100
     streams: Count = 20_000
     ended_nodes: Count = 10_000
     keep_ended: Seconds = 86400
@@ -123,6 +125,7 @@ class QueueSettings(Table):
 
 class _ClusterKeys(Table):
     driver: str
+    discover_queues: bool = False
     queues: dict[Name, dict[str, Any]] = Field(default_factory=dict)
 
 
@@ -147,6 +150,9 @@ class ClusterConfig:
     """An instance of the driver's Options."""
     queues: Mapping[str, QueueSettings]
     """Each is also an instance of the driver's QueueOptions."""
+    queue_model: type[QueueSettings] = QueueSettings
+    discovers_queues: bool = False
+    """Whether each of the scheduler's partitions is a queue too."""
 
 
 @dataclass(frozen=True)
@@ -172,16 +178,26 @@ _DEFAULT_QUEUE = {"total_nodes": 200, "warm": {"count": 2, "idle": None}}
 _DEFAULT_CLUSTERS = {"local": {"driver": "local", "queues": {"default": _DEFAULT_QUEUE}}}
 
 
-def load_config(path: Path | None) -> Config:
-    """Reads and validates the config file. Raises ValueError that names each wrong key."""
+def load_config(path: Path | None, found: Mapping[str, dict[str, Any]] | None = None) -> Config:
+    """Reads and validates the config file. Raises ValueError that names each wrong key.
+
+    If it names no cluster, the `found` ones are used, or else a local one.
+    """
     settings = check_table(Settings, read_toml(path) if path else {})
     is_named = "clusters" in settings.model_fields_set
-    tables: Mapping[str, dict[str, Any]] = settings.clusters if is_named else _DEFAULT_CLUSTERS
+    tables: Mapping[str, dict[str, Any]] = (
+        settings.clusters if is_named else found or _DEFAULT_CLUSTERS
+    )
     folder = path.absolute().parent if path else Path.cwd()
     clusters = {name: _check_cluster(name, table, folder) for name, table in tables.items()}
     queues = [f"{name}/{queue}" for name in clusters for queue in clusters[name].queues]
     default = settings.default_queue.strip()
-    if default and sum(default in (queue, *queue.split("/")) for queue in queues) != 1:
+    matches = sum(default in (queue, *queue.split("/")) for queue in queues)
+    may_be_discovered = any(
+        cluster.discovers_queues and default.rpartition("/")[0] in ("", name)
+        for name, cluster in clusters.items()
+    )
+    if default and matches != 1 and not may_be_discovered:
         raise ValueError(
             f"default_queue: there is no queue {settings.default_queue!r}; "
             + suggest(settings.default_queue, queues)
@@ -235,8 +251,13 @@ def _check_cluster(name: str, table: dict[str, Any], folder: Path) -> ClusterCon
     cluster_model: Any = type("Cluster", (_ClusterKeys, driver.Options), {})
     queue_model: Any = type("Queue", (QueueSettings, driver.QueueOptions), {})
     options = check_table(cluster_model, table, *where, folder=folder)
+    if options.discover_queues and driver_name not in schedulers.TITLES:
+        raise ValueError(
+            f"clusters.{name}.discover_queues: the {driver_name} driver cannot honour it; remove it"
+        )
+    tables = options.queues or ({} if options.discover_queues else {"default": {}})
     queues = {
         queue: check_table(queue_model, keys, *where, "queues", queue, folder=folder)
-        for queue, keys in (options.queues or {"default": {}}).items()
+        for queue, keys in tables.items()
     }
-    return ClusterConfig(driver_name, driver, options, queues)
+    return ClusterConfig(driver_name, driver, options, queues, queue_model, options.discover_queues)

@@ -7,6 +7,7 @@ import grpc
 
 from watchbill import _errors as errors
 from watchbill._shared.addresses import Address
+from watchbill._shared.schedulers import how_to_start
 from watchbill._transport.settings import Settings
 
 STARTED_ELSEWHERE = "the service was started on"
@@ -129,7 +130,7 @@ def _transport_fault(details: str, server: Address, settings: Settings) -> error
         )
     if matches("connection refused"):
         return errors.UnavailableError(
-            f"no service is running at {server}; start one with `watchbill serve`, or set "
+            f"no service is running at {server}; start one with {how_to_start()}, or set "
             "WATCHBILL_SERVER to where it runs",
             reason="NOT_RUNNING",
         )

@@ -11,6 +11,7 @@ from typing import Any
 from watchbill._convert import arguments
 from watchbill._errors import ConfigurationError, InvalidArgumentError, UnavailableError
 from watchbill._shared.addresses import Address, parse_address
+from watchbill._shared.schedulers import how_to_start
 
 _LARGEST_FILE = 2**20
 _YES_OR_NO = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
@@ -50,17 +51,13 @@ def read_choices(
         variable = f"WATCHBILL_{argument.upper()}"
         return arguments.optional(variable, parse, environ.get(variable, "").strip())
 
-    if not (folder := environ.get("WATCHBILL_STATE_DIR", "").strip()):
-        import platformdirs
-
-        folder = platformdirs.user_state_dir("watchbill")
     choices = Choices(
         servers=choose("server", _parse_servers, server),
         token=choose("token", _parse_token, token),
         token_file=choose("token_file", arguments.path, None),
         ca_path=choose("ca", arguments.path, ca),
         insecure=choose("insecure", _parse_switch, False if ca and insecure is None else insecure),
-        client_file=Path(folder, "client.json").expanduser().absolute(),
+        client_file=_client_file(environ),
     )
     if ca and insecure:
         raise InvalidArgumentError("ca has no use with insecure=True; give only one of them")
@@ -79,7 +76,7 @@ def load_settings(choices: Choices) -> Settings:
     if not servers:
         raise UnavailableError(
             f"no service is configured: WATCHBILL_SERVER is not set and {choices.client_file} "
-            "does not exist; start one with `watchbill serve`, or set WATCHBILL_SERVER, "
+            f"does not exist; start one with {how_to_start()}, or set WATCHBILL_SERVER, "
             "WATCHBILL_TOKEN and WATCHBILL_CA",
             reason="NOT_CONFIGURED",
         )
@@ -100,6 +97,31 @@ def load_settings(choices: Choices) -> Settings:
             token = saved.token
     ca = _read_ca(ca_path) if ca_path and not insecure else None
     return Settings(servers, token or "", ca, ca_path, insecure, host)
+
+
+def saved_service(environ: Mapping[str, str]) -> dict[str, Any]:
+    """Returns the arguments for a client of the state folder's service, whatever variables say.
+
+    With no such variable there are none, so that the client follows a service that moves.
+    """
+    names = ("SERVER", "TOKEN", "TOKEN_FILE", "CA", "INSECURE")
+    is_overridden = any(environ.get(f"WATCHBILL_{name}") for name in names)
+    if not (is_overridden and (saved := _read_client_file(_client_file(environ)))):
+        return {}
+    return {
+        "server": [str(server) for server in saved.servers],
+        "token": saved.token,
+        "ca": saved.ca_path or None,
+        "insecure": saved.insecure,
+    }
+
+
+def _client_file(environ: Mapping[str, str]) -> Path:
+    if not (folder := environ.get("WATCHBILL_STATE_DIR", "").strip()):
+        import platformdirs
+
+        folder = platformdirs.user_state_dir("watchbill")
+    return Path(folder, "client.json").expanduser().absolute()
 
 
 def _parse_servers(value: object) -> tuple[Address, ...]:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,7 @@ from watchbill_server.store.store import Store
 from watchbill_server.util.tasks import running
 
 _STALE_NOTICE_SECONDS = 0.5
+_CATCH_UP_SECONDS = 0.25
 
 
 class Call:
@@ -130,7 +131,18 @@ class Calls:
         self._accounts = defaultdict[str, _Account](
             lambda: _Account(AsyncLimiter(burst, BURST_SECONDS))
         )
+        self._unauthenticated = AsyncLimiter(
+            limits.unauthenticated_calls_per_second * BURST_SECONDS, BURST_SECONDS
+        )
         self._refusal: ServiceError | None = None
+        self._open_count = 0
+        self._closed_at = 0.0
+        self.discover_queues: Callable[[], Awaitable[bool]] | None = None
+        """Looks for new queues, and returns whether any cluster could have some."""
+
+    def used_at(self) -> float:
+        """Returns the monotonic time at which a call was last open. Runners' do not count."""
+        return time.monotonic() if self._open_count else self._closed_at
 
     async def authenticate(self, call: Call, *, job: bool) -> None:
         """Sets `call.caller` from its token, or raises.
@@ -140,6 +152,7 @@ class Calls:
         if self._refusal:
             raise self._refusal.with_traceback(None)
         if not call.token and (job or not self._insecure):
+            await self._count_unauthenticated()
             raise ServiceError(
                 Reason.TOKEN_MISSING,
                 "The call has no token. Send the header 'authorization: Bearer TOKEN', "
@@ -152,8 +165,18 @@ class Calls:
                 call.caller, call.token = ANYONE, ""
                 return
             # Another replica may have made the token a moment ago.
-            await self._store.sync()
-            call.caller = identify(self._store.state, call.token, time.time())
+            if self._unauthenticated.has_capacity():
+                await self._count_unauthenticated()
+                await self._store.sync()
+                call.caller = identify(self._store.state, call.token, time.time())
+                return
+            # Over the limit etcd is not asked, but the cache's watch still brings such a token.
+            if self._replica_lease.has_peers():
+                await asyncio.sleep(_CATCH_UP_SECONDS)
+            try:
+                call.caller = identify(self._store.state, call.token, time.time())
+            except ServiceError:
+                raise self._too_many_unauthenticated() from None
 
     def check_features(self, request: Message) -> None:
         feature_gates.require_everywhere(self._store.state, request)
@@ -165,10 +188,15 @@ class Calls:
         self._check_limits(account, call.caller)
         await account.limiter.acquire()
         account.calls.add(call)
+        is_use = not call.caller.job_tag
+        self._open_count += is_use
         try:
             yield
         finally:
             account.calls.discard(call)
+            if is_use:
+                self._open_count -= 1
+                self._closed_at = time.monotonic()
 
     def close(self) -> None:
         self._refusal = ServiceError(
@@ -183,6 +211,18 @@ class Calls:
                 while True:
                     await changes.next(timeout=0.5)
                     self._review_accounts()
+
+    async def _count_unauthenticated(self) -> None:
+        if not self._unauthenticated.has_capacity():
+            raise self._too_many_unauthenticated()
+        await self._unauthenticated.acquire()
+
+    def _too_many_unauthenticated(self) -> ServiceError:
+        return ServiceError(
+            Reason.RATE_LIMITED,
+            "The call has no valid token, and such calls are over the limit of "
+            f"{self._limits.unauthenticated_calls_per_second} a second. Check WATCHBILL_TOKEN.",
+        )
 
     def _check_limits(self, account: _Account, caller: Caller) -> None:
         if not account.limiter.has_capacity():

@@ -91,8 +91,18 @@ def _intercepted(
                     is_encoded = isinstance(response, bytes)
                     await (call.post(response) if is_encoded else call.send(response))
         else:
-            return bytes((await handler(call.parse(data), call)).SerializeToString())
+            return bytes((await answer(call, data)).SerializeToString())
         return None
+
+    async def answer(call: Call, data: bytes) -> Any:
+        try:
+            return await handler(call.parse(data), call)
+        except ServiceError as error:
+            # The scheduler may have a new partition. A call refused for this has changed nothing.
+            discover = calls.discover_queues
+            if not (error.reason is Reason.UNKNOWN_QUEUE and discover and await discover()):
+                raise
+        return await handler(call.parse(data), call)
 
     async def interceptor(data: Any, context: Any) -> bytes | None:
         call = Call(context, path, request_type, check)

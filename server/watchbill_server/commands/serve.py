@@ -5,22 +5,23 @@ import logging
 import os
 import resource
 import signal
+from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 import platformdirs
 
-from watchbill._shared import address_space
+from watchbill._shared import address_space, schedulers
 from watchbill._shared.addresses import Address, parse_address
 
 if TYPE_CHECKING:
-    from watchbill_server.replica.main import Options
+    from watchbill_server.config import Config
 
 _LEAST_ROOM = 512 * 2**20
 
 
-def _address(_: click.Context, __: click.Parameter, text: str | None) -> Address | None:
+def address_option(_: click.Context, __: click.Parameter, text: str | None) -> Address | None:
     try:
         return None if text is None else parse_address(text, allow_any_port=True)
     except ValueError as error:
@@ -33,19 +34,19 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> Address
     "--listen",
     default="127.0.0.1:7400",
     show_default=True,
-    callback=_address,
+    callback=address_option,
     metavar="HOST:PORT",
     help="Where to listen. Port 0 picks a free one.",
 )
 @click.option(
     "--advertise",
-    callback=_address,
+    callback=address_option,
     metavar="HOST:PORT",
     help="Where jobs and other replicas reach this one. Port 0 is the one it listens on.",
 )
 @click.option(
     "--http",
-    callback=_address,
+    callback=address_option,
     metavar="HOST:PORT",
     help="Where to serve the dashboard and metrics, with TLS unless on loopback. "
     "Default: 127.0.0.1:7480, if that is free.",
@@ -78,28 +79,19 @@ def serve(
     Example:
       watchbill serve --listen 127.0.0.1:7400
     """
-    if not address_space.economize(_LEAST_ROOM):
-        raise click.ClickException(f"The service cannot start. {address_space.advice()}")
-    _quieten_grpc()
-    from watchbill_server.config import load_config
-    from watchbill_server.replica.main import Options
+    check_address_space()
+    quieten_grpc()
+    from watchbill_server.replica.main import Options, run_replica
     from watchbill_server.store.etcd.external import parse_endpoints
     from watchbill_server.telemetry.log_format import log_to_stderr
 
-    try:
-        loaded = load_config(config)
-    except ValueError as error:
-        raise click.UsageError(f"{config}: {error}") from None
+    loaded = read_config(config)
     if etcd is not None:
         try:
             parse_endpoints(etcd.split(","))
         except ValueError as error:
             raise click.BadParameter(str(error), param_hint="--etcd") from None
-    if advertise and advertise.is_wildcard:
-        raise click.BadParameter(
-            f"nobody can dial {advertise}; give this machine's name or address",
-            param_hint="--advertise",
-        )
+    check_advertised(advertise)
     if insecure and not listen.is_loopback and not loaded.settings.allow_insecure:
         raise click.UsageError(
             f"--insecure on {listen} would let anyone on the network run commands as you. "
@@ -111,22 +103,52 @@ def serve(
             "logs. Give a loopback address, or set allow_insecure = true in the config."
         )
     log_to_stderr(as_json=log_format == "json")
-    state_dir = os.environ.get("WATCHBILL_STATE_DIR") or platformdirs.user_state_dir("watchbill")
-    _run(
-        Options(
-            config=loaded,
-            state_dir=Path(state_dir).expanduser().absolute(),
-            listen=listen,
-            advertise=advertise,
-            http=http,
-            etcd=etcd.split(",") if etcd else (),
-            insecure=insecure,
-            after_restore=after_restore,
+    if not config and (found := schedulers.installed()):
+        logging.getLogger(__name__).warning(
+            "With no config, nodes run on this machine. To run them on %s, use `watchbill start`.",
+            schedulers.TITLES[found[0]],
         )
+    options = Options(
+        config=loaded,
+        state_dir=state_folder(),
+        listen=listen,
+        advertise=advertise,
+        http=http,
+        etcd=etcd.split(",") if etcd else (),
+        insecure=insecure,
+        after_restore=after_restore,
     )
+    run(lambda: run_replica(options), options.state_dir)
 
 
-def _quieten_grpc() -> None:
+def state_folder() -> Path:
+    folder = os.environ.get("WATCHBILL_STATE_DIR") or platformdirs.user_state_dir("watchbill")
+    return Path(folder).expanduser().absolute()
+
+
+def read_config(path: Path | None, found: Mapping[str, dict[str, Any]] | None = None) -> "Config":
+    from watchbill_server.config import load_config
+
+    try:
+        return load_config(path, found)
+    except ValueError as error:
+        raise click.UsageError(f"{path}: {error}") from None
+
+
+def check_advertised(address: Address | None) -> None:
+    if address and address.is_wildcard:
+        raise click.BadParameter(
+            f"nobody can dial {address}; give this machine's name or address",
+            param_hint="--advertise",
+        )
+
+
+def check_address_space() -> None:
+    if not address_space.economize(_LEAST_ROOM):
+        raise click.ClickException(f"The service cannot start. {address_space.advice()}")
+
+
+def quieten_grpc() -> None:
     """Turns off gRPC's own log, which repeats our errors. Nodes do not inherit this."""
     if "GRPC_VERBOSITY" not in os.environ:
         os.environ["GRPC_VERBOSITY"] = "NONE"
@@ -137,39 +159,42 @@ def _quieten_grpc() -> None:
         del os.environ["GRPC_VERBOSITY"]
 
 
-def _run(options: "Options") -> None:
+def run(service: Callable[[], Coroutine[Any, Any, None]], state_dir: Path) -> bool:
+    """Runs the service until it ends. Returns whether a signal ended it."""
     import asyncio
 
     import uvloop
 
     from watchbill_server.errors import StartupError, StoreError
-    from watchbill_server.replica.main import run_replica
     from watchbill_server.util.files import why_unwritable
 
-    async def until_signalled() -> None:
-        replica = asyncio.create_task(run_replica(options))
+    async def until_signalled() -> bool:
+        replica = asyncio.create_task(service())
         stopping = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         replica.add_done_callback(lambda _: stopping.set())
         await stopping.wait()
-        replica.cancel()
+        was_signalled = replica.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await replica
+        return was_signalled
 
     # Each member and runner holds a connection, and the usual soft limit is 1,024.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        uvloop.run(until_signalled())
+        return uvloop.run(until_signalled())
     except (StartupError, StoreError) as error:
         raise click.ClickException(str(error)) from None
     except OSError as error:
         raise click.ClickException(
-            f"{why_unwritable(options.state_dir, error)} "
+            f"{why_unwritable(state_dir, error)} "
             "If that cannot be mended, set WATCHBILL_STATE_DIR to a folder that you can write."
         ) from None
+    except click.ClickException:
+        raise
     except Exception:
         logging.getLogger(__name__).exception("Stopping after a bug. Nodes keep running.")
         raise SystemExit(1) from None

@@ -55,7 +55,7 @@ def describe(
         fingerprint=hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16],
         parameters=_shown(config.options, driver.Options),
         warnings=warnings_of(driver, advertised),
-        queues={name: _queue(queue, driver) for name, queue in config.queues.items()},
+        queues={name: describe_queue(queue, driver) for name, queue in config.queues.items()},
         simulated=config.driver.simulated,
         enforces_cpu=capabilities.enforces_cpu,
         enforces_memory=capabilities.enforces_memory,
@@ -206,7 +206,7 @@ def _shown(settings: Table, model: type[Table]) -> dict[str, str]:
     }
 
 
-def _queue(queue: QueueSettings, driver: Driver) -> QueueRecord:
+def describe_queue(queue: QueueSettings, driver: Driver) -> QueueRecord:
     record = QueueRecord(
         per_node=Amounts(cpu=queue.max_cpu, memory_bytes=queue.max_memory, gpus=queue.max_gpus),
         total=Amounts(

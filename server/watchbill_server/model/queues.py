@@ -34,7 +34,7 @@ def choose_queue(state: State, asked: str, default: str) -> str:
     name = asked or default
 
     def matching(clusters: Iterable[str]) -> list[str]:
-        return [one for one in _queues_of(state, clusters) if name in ("", one, *one.split("/"))]
+        return [one for one in _queues_of(state, clusters) if _is_meant(state, name, one)]
 
     usable = usable_clusters(state)
     queues = _queues_of(state, usable)
@@ -65,6 +65,13 @@ def choose_queue(state: State, asked: str, default: str) -> str:
     else:
         message = f"queue: there is no queue {name[:130]!r}; {suggest(name, queues)}"
     raise ServiceError(Reason.UNKNOWN_QUEUE, message)
+
+
+def _is_meant(state: State, name: str, queue: str) -> bool:
+    cluster, _, short_name = queue.partition("/")
+    if name in ("", cluster):
+        return state.clusters[cluster].default_queue in ("", short_name)
+    return name in (queue, short_name)
 
 
 def _queues_of(state: State, clusters: Iterable[str]) -> list[str]:

@@ -550,6 +550,7 @@ class ClusterRecord(google.protobuf.message.Message):
     LEADERLESS_FIELD_NUMBER: builtins.int
     FOREIGN_JOBS_FIELD_NUMBER: builtins.int
     FOREIGN_JOB_COUNT_FIELD_NUMBER: builtins.int
+    DEFAULT_QUEUE_FIELD_NUMBER: builtins.int
     id: builtins.str
     driver: builtins.str
     fingerprint: builtins.str
@@ -560,6 +561,8 @@ class ClusterRecord(google.protobuf.message.Message):
     """It has had no leader for longer than a restart takes."""
     foreign_job_count: builtins.int
     """Counts those too that are not listed."""
+    default_queue: builtins.str
+    """The queue of the scheduler's default partition. Set only where queues are discovered."""
     @property
     def queues(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___QueueRecord]: ...
     @property
@@ -590,9 +593,10 @@ class ClusterRecord(google.protobuf.message.Message):
         leaderless: builtins.bool = ...,
         foreign_jobs: collections.abc.Iterable[global___ForeignJob] | None = ...,
         foreign_job_count: builtins.int = ...,
+        default_queue: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["largest_host", b"largest_host"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["driver", b"driver", "enforces_cpu", b"enforces_cpu", "enforces_memory", b"enforces_memory", "fingerprint", b"fingerprint", "foreign_job_count", b"foreign_job_count", "foreign_jobs", b"foreign_jobs", "id", b"id", "largest_host", b"largest_host", "leaderless", b"leaderless", "parameters", b"parameters", "queues", b"queues", "simulated", b"simulated", "warnings", b"warnings"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["default_queue", b"default_queue", "driver", b"driver", "enforces_cpu", b"enforces_cpu", "enforces_memory", b"enforces_memory", "fingerprint", b"fingerprint", "foreign_job_count", b"foreign_job_count", "foreign_jobs", b"foreign_jobs", "id", b"id", "largest_host", b"largest_host", "leaderless", b"leaderless", "parameters", b"parameters", "queues", b"queues", "simulated", b"simulated", "warnings", b"warnings"]) -> None: ...
 
 global___ClusterRecord = ClusterRecord
 

@@ -17,11 +17,14 @@ from watchbill_server.controllers.cluster import warm_pool
 from watchbill_server.controllers.cluster.controller import ClusterController
 from watchbill_server.controllers.cluster.job_sync import PlanConfig
 from watchbill_server.drivers import Driver, DriverError, RefusedError, Site
+from watchbill_server.drivers.batch.options import BatchQueueOptions
+from watchbill_server.drivers.discovery import Partitions, queues_for
 from watchbill_server.errors import StartupError
 from watchbill_server.model import clusters, leadership, tags
 from watchbill_server.model.jobs import job_of
-from watchbill_server.records.records_pb2 import Ability
+from watchbill_server.records.records_pb2 import Ability, ClusterRecord
 from watchbill_server.replica.candidacy import Candidacy
+from watchbill_server.replica.queue_discovery import QueueDiscovery
 from watchbill_server.replica.timed_driver import TimedDriver
 from watchbill_server.runners import tickets
 from watchbill_server.scheduling import leaderless, warm_slots
@@ -37,6 +40,7 @@ log = logging.getLogger(__name__)
 
 _SLOTS_END_WITHIN = 10.0
 _CHECK_MACHINE_EVERY = 2.0
+_DISCOVER_EVERY = 60.0
 _FOREIGN_JOBS_A_SECOND = 10
 """Another installation's jobs may change all the time, so a long list is stored less often."""
 
@@ -48,6 +52,7 @@ class ClusterManager:
         config: Config,
         state_dir: Path,
         ticket: Ticket,
+        discovery: QueueDiscovery,
         *,
         is_only_replica: bool,
     ) -> None:
@@ -57,6 +62,9 @@ class ClusterManager:
         self._ticket = ticket
         self._advertised = parse_address(ticket.servers[0])
         self._is_only_replica = is_only_replica
+        self._discovery = discovery
+        self._queues = {name: dict(cluster.queues) for name, cluster in config.clusters.items()}
+        """Shared with the drivers, which thus see the queues that are discovered."""
         installation = store.state.installation
         self._drivers = {
             name: cluster.driver(
@@ -65,7 +73,7 @@ class ClusterManager:
                     tag_prefix=tags.tag_prefix(installation, name),
                     folder=private_folder(state_dir / "clusters" / name),
                     options=cluster.options,
-                    queues=cluster.queues,
+                    queues=self._queues[name],
                     stop_grace=config.settings.stop_grace,
                     secret=cluster_secret(store.state, name),
                 )
@@ -82,6 +90,8 @@ class ClusterManager:
             )
             for name, driver in self._drivers.items()
         }
+        for name in discovery.schedulers:
+            self._add_queues(name, discovery.found.get(name) or self._stored_partitions(name))
         self._check_warm_slots()
         here = clusters.HostAffinity(socket.gethostname(), process_space())
         self._candidacies = {
@@ -113,6 +123,40 @@ class ClusterManager:
             await replica_lease.announce_stop()
             if not await state.notifier.until(are_gone, state.jobs, timeout=_SLOTS_END_WITHIN):
                 log.warning("Some warm slots have not ended yet. They do within 10 minutes.")
+
+    async def discover_queues(self, replica: str) -> bool:
+        """Publishes new partitions as queues. Returns whether any cluster discovers them."""
+        if not self._discovery.schedulers:
+            return False
+        await self._discovery.wait(self._discovery.begin())
+        for name, found in self._discovery.found.items():
+            self._add_queues(name, found)
+        await self.publish(replica)
+        return True
+
+    def _add_queues(self, name: str, found: Partitions) -> None:
+        """Adds queues, but takes none away. The fingerprint is the config's, and so stays."""
+        queues, record = self._queues[name], self.records[name]
+        known = {
+            queue: cast(BatchQueueOptions, queues[queue]).partition_for(queue) for queue in queues
+        }
+        partitions, record.default_queue = queues_for(found, known)
+        for queue in partitions.keys() - known.keys():
+            model = self._config.clusters[name].queue_model
+            queues[queue] = model.model_validate({"partition": partitions[queue]})
+            record.queues[queue].CopyFrom(
+                clusters.describe_queue(queues[queue], self._drivers[name])
+            )
+
+    def _stored_partitions(self, name: str) -> Partitions:
+        """Returns those last seen, so that nodes keep their queues while a scheduler is down."""
+        stored = self._store.state.clusters.get(name) or ClusterRecord()
+        found = {
+            queue: queue
+            for queue, settings in stored.queues.items()
+            if settings.parameters.get("partition") == queue
+        }
+        return Partitions(tuple(found), found.get(stored.default_queue, ""))
 
     def _check_warm_slots(self) -> None:
         for name, driver in self._drivers.items():
@@ -151,8 +195,15 @@ class ClusterManager:
             logged.update(current)
             await changes.next(timeout=1)
 
+        async def discover() -> None:
+            await asyncio.sleep(_DISCOVER_EVERY)
+            await self.discover_queues(replica_lease.id)
+
+        loops = [self._campaign(name, replica_lease) for name in self._drivers]
+        if self._discovery.schedulers:
+            loops.append(forever("queue discovery", discover))
         with state.notifier.subscribe(state.replicas, state.clusters) as changes:
-            async with running(*(self._campaign(name, replica_lease) for name in self._drivers)):
+            async with running(*loops):
                 await forever("cluster settings", step)
 
     async def _campaign(self, name: str, replica_lease: ReplicaLease) -> None:

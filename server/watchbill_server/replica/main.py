@@ -30,6 +30,8 @@ from watchbill_server.replica.client_file import ClientFile
 from watchbill_server.replica.cluster_manager import ClusterManager
 from watchbill_server.replica.installation import prepare_installation
 from watchbill_server.replica.node_log import NodeTransitionLogger
+from watchbill_server.replica.personal import PersonalService, live_nodes
+from watchbill_server.replica.queue_discovery import QueueDiscovery
 from watchbill_server.store import feature_gates
 from watchbill_server.store.connect import admits_anyone, open_store
 from watchbill_server.store.election import run_as_leader
@@ -68,10 +70,12 @@ class Options:
     etcd: Sequence[str] = ()
     insecure: bool = False
     after_restore: bool = False
+    personal: PersonalService | None = None
+    """Set by `watchbill start`."""
 
 
 async def run_replica(options: Options) -> None:
-    """Serves until it is cancelled. Raises StartupError or StoreError if it cannot go on."""
+    """Serves until it is cancelled or stopped. Raises StartupError or StoreError if it cannot."""
     config, settings = options.config, options.config.settings
     endpoints = options.etcd or settings.etcd.endpoints
     warnings = [_INSECURE] if options.insecure else []
@@ -79,6 +83,10 @@ async def run_replica(options: Options) -> None:
         options.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not endpoints:
             ownership = await stack.enter_async_context(own_state_folder(options.state_dir, config))
+        if options.personal:
+            stack.enter_context(options.personal.recorded())
+        discovery = stack.enter_context(contextlib.closing(QueueDiscovery(config)))
+        first_query = discovery.begin()
         client_file = ClientFile(options.state_dir)
         listen = listener.free_address(options.listen, client_file.last_port)
         host = options.advertise.host if options.advertise else listener.advertised_host(listen)
@@ -119,8 +127,9 @@ async def run_replica(options: Options) -> None:
             client_file=str(client_file.path),
         )
         ticket.give_up_after.FromMilliseconds(int(settings.give_up_after * 1000))
+        await discovery.wait(first_query)
         cluster_manager = ClusterManager(
-            store, config, options.state_dir, ticket, is_only_replica=not endpoints
+            store, config, options.state_dir, ticket, discovery, is_only_replica=not endpoints
         )
         identity = Identity(_describe(address), not endpoints, warnings, options.insecure)
         clusters, http = cluster_manager.records, http_port.url
@@ -146,6 +155,7 @@ async def run_replica(options: Options) -> None:
         services = Services(
             store, replica_lease, settings, identity, security, cluster_manager.feasibility, start
         )
+        services.calls.discover_queues = lambda: cluster_manager.discover_queues(replica_lease.id)
         services.attach_to(server)
         await server.start()
         site = make_site(store, replica_lease, services, http_port, insecure=options.insecure)
@@ -170,7 +180,10 @@ async def run_replica(options: Options) -> None:
             # Waking a thousand watchers makes thousands of objects, which go again by themselves.
             gc.set_threshold(20_000)
             try:
-                await asyncio.Future()
+                if options.personal:
+                    await options.personal.serve(address, clusters, store.state, services.calls)
+                else:
+                    await asyncio.Future()
             finally:
                 await cluster_manager.end_warm_slots(replica_lease)
 
@@ -200,8 +213,7 @@ def _describe(address: str) -> Replica:
 async def _stop_serving(server: grpc.aio.Server, services: Services, state: State) -> None:
     services.close()
     await server.stop(grace=0.2)
-    apps = {app: len(nodes) for app, nodes in sorted(state.live_nodes_by_app.groups.items())}
-    if apps:
+    if apps := live_nodes(state):
         log.warning(
             "Stopping, and leaving %d nodes running (%s). Other replicas, or the next "
             "`watchbill serve`, take them over; `watchbill down APP` then ends them.",

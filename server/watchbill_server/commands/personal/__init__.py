@@ -1,0 +1,1 @@
+"""`watchbill start` and `watchbill stop`: one account's service, in the background."""
