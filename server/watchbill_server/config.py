@@ -134,6 +134,8 @@ class Settings(Table):
     lost_after: Seconds = 300
     orphan_grace: Seconds = 600
     give_up_after: Seconds = 86400
+    give_up_ended: Seconds = 30
+    give_up_unclaimed: Seconds = 600
     stop_grace: Seconds = 10
     allow_insecure: bool = False
     tls: TlsSettings = TlsSettings()

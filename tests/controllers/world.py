@@ -19,7 +19,7 @@ from watchbill_server.drivers import (
     QuotaError,
     RefusedError,
 )
-from watchbill_server.model import node_state, requests, tags
+from watchbill_server.model import node_reports, node_state, requests, tags
 from watchbill_server.model.clusters import HostAffinity
 from watchbill_server.model.jobs import is_wanted
 from watchbill_server.model.nodes import write_node
@@ -245,7 +245,7 @@ class World:
             pid=1,
             address=f"host:{handle.job_id}",
         )
-        self.commit(reports.apply_report(state, record, report, "", self.now))
+        self.commit(node_reports.apply_report(state, record, report, "", self.now))
 
     def running_nodes(self):
         return [self.state.nodes[one] for ids in self.runners.values() for one in ids]

@@ -65,6 +65,11 @@ class ServiceConnection:
                 if self._outbox:
                     self._outbox.put(pb.AttachRequest(report=report))
 
+    def hello(self) -> pb.Hello:
+        """Returns what a new stream would start with, which includes the latest report."""
+        with self._lock:
+            return pb.Hello.FromString(self._hello.SerializeToString())
+
     def live_servers(self) -> list[str]:
         return list(dict.fromkeys([self.server, *self._replicas]))
 
@@ -75,7 +80,8 @@ class ServiceConnection:
                 if self._attach(server) > 1:
                     backoff.reset()
             time.sleep(backoff.fail() * (0.5 + os.urandom(1)[0] / 510))
-            known = [*self._replicas, *self._ticket.servers, *_listed_in(self._ticket.client_file)]
+            listed = _listed_in(self._ticket.address_file or self._ticket.client_file)
+            known = [*listed, *self._replicas, *self._ticket.servers]
             # The replica that has just failed us goes last.
             servers = sorted(dict.fromkeys(known), key=lambda server: server == self.server)
 
@@ -132,13 +138,13 @@ class ServiceConnection:
         return grpc.secure_channel(f"dns:///{server}", credentials, _CHANNEL_OPTIONS)
 
 
-def _listed_in(client_file: str) -> list[str]:
-    """Returns the addresses in a client.json. Its token and CA are not for the runner."""
+def _listed_in(path: str) -> list[str]:
+    """Returns the addresses in an address file or a client.json, whose token is not for runners."""
     import json
 
     with (
         contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError),
-        open(client_file, "rb") as file,
+        open(path, "rb") as file,
     ):
         settings = json.load(file)
         listed = [settings["server"], *settings.get("replicas", ())]

@@ -42,6 +42,10 @@ def setup_failed(line: str, code: int) -> ExitReason:
     )
 
 
+def is_failure(reason: str, code: int) -> bool:
+    return reason != STOPPED.reason and (reason, code) != ("exited", 0)
+
+
 def exit_code(returncode: int) -> int:
     """Converts a return code, which is negative for a signal, to the exit status of a shell."""
     return returncode if returncode >= 0 else 128 - returncode

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from watchbill.runner import exit_reasons
+from watchbill.runner import exit_reasons, final_report
 from watchbill.runner.connection import Received, ServiceConnection, StreamEnded
 from watchbill.runner.execs import Execs
 from watchbill.runner.incarnations import Incarnations, Probed
@@ -21,6 +21,7 @@ from watchbill.runner.v1 import runner_pb2 as pb
 _GIVE_UP_DEFAULT = 24 * 3600.0
 _TAIL_INTERVAL = 1.0
 _SIGNAL_LAG = 0.2
+_WRITE_RETRY = 5.0
 _RUNNING_TAIL = 2**11
 _ENDED_TAIL = 2**16
 _LARGEST_PIPE = 2**20
@@ -48,6 +49,9 @@ class Loop:
         why_signalled: Callable[[], str],
     ) -> None:
         self._shim, self._signals, self._why_signalled = shim, signal_pipe, why_signalled
+        self._report_prefix = ticket.report_prefix
+        self._give_up_ended = ticket.give_up_ended.ToNanoseconds() / 1e9 or math.inf
+        self._give_up_unclaimed = ticket.give_up_unclaimed.ToNanoseconds() / 1e9 or math.inf
         self._give_up_after = ticket.give_up_after.ToNanoseconds() / 1e9 or _GIVE_UP_DEFAULT
         self._give_up_unassigned = ticket.give_up_unassigned.ToNanoseconds() / 1e9 or math.inf
         self._inbox: collections.deque[Received | StreamEnded | Probed] = collections.deque()
@@ -55,7 +59,10 @@ class Loop:
         self._log = LogBuffer()
         self._readers: list[_Reader] = []
         self._reported = pb.Report()
-        self._tail_due = 0.0
+        self._reported_at = self._tail_due = self._write_due = 0.0
+        self._keeps_job = False
+        self._is_reported = False
+        """Whether the service has the last report, or will find it in the shared folder."""
         self._exit_code: int | None = None
         self._wants_dismissal = True
         self._has_scheduler = has_scheduler(ticket)
@@ -73,6 +80,8 @@ class Loop:
         deadline = time.monotonic() + (2.0 if self._connection.disconnected_at is None else 0.5)
         while self._wants_dismissal and time.monotonic() < deadline:
             self._step(deadline)
+        if self._incarnations.was_assigned and not self._is_reported:
+            self._write_final_report()
         return self._exit_code
 
     def _deliver(self, message: Received | StreamEnded | Probed) -> None:
@@ -98,21 +107,21 @@ class Loop:
         if self._shim.ipc.fileno() in readable:
             self._on_shim()
         self._incarnations.enforce_walltime()
-        if time.monotonic() >= self._give_up_at():
-            self._wants_dismissal = False
-            self._shut_down(
-                1,
-                f"its runner could not reach the service for {self._give_up_timeout():g} s "
-                f"({self._connection.last_error}); check that this host can reach that address",
-            )
         self._answer_readers()
         self._execs.answer()
         self._report()
+        now = time.monotonic()
+        if now >= self._free_job_at():
+            self._free_job()
+        if now >= self._give_up_at():
+            self._wants_dismissal = False
+            self._shut_down(1, self._unreachable(self._give_up_timeout()))
 
     def _next_deadline(self) -> float:
         has_new_output = self._reported.phase and self._reported.log_end != self._log.end
         return min(
             self._give_up_at(),
+            self._free_job_at(),
             self._incarnations.deadline or math.inf,
             self._tail_due if has_new_output and self._incarnations.report.phase else math.inf,
             *(reader.deadline for reader in self._readers),
@@ -129,6 +138,45 @@ class Loop:
             return math.inf
         return (self._connection.disconnected_at or time.monotonic()) + self._give_up_timeout()
 
+    def _free_job_timeout(self) -> float:
+        """Returns how long a job that has nothing to run is kept for want of the service."""
+        if not self._connection.server:
+            return min(self._give_up_unclaimed, self._give_up_timeout())
+        has_ended = self._reported.phase == pb.PHASE_ENDED and not self._incarnations.is_running
+        return self._give_up_ended if has_ended and not self._keeps_job else math.inf
+
+    def _free_job_at(self) -> float:
+        if self._exit_code is not None or not self._report_prefix:
+            return math.inf
+        since = self._connection.disconnected_at or time.monotonic()
+        return max(since + self._free_job_timeout(), self._write_due)
+
+    def _free_job(self) -> None:
+        """Exits once the report is in the shared folder. While the disk is full, the job stays."""
+        has_run, report = self._incarnations.was_assigned, self._reported
+        if not self._write_final_report("" if has_run else self._connection.last_error):
+            self._write_due = time.monotonic() + _WRITE_RETRY
+            return
+        self._is_reported, self._wants_dismissal = True, False
+        if not has_run:
+            self._shut_down(1, self._unreachable(self._free_job_timeout()))
+        else:
+            # A runner's failure ends the whole job, which frees the other ranks of a set.
+            has_failed = exit_reasons.is_failure(report.reason, report.exit_code)
+            self._shut_down(int(has_failed), f"{report.message}, and the service is away")
+
+    def _write_final_report(self, unanswered: str = "") -> bool:
+        final = pb.FinalReport(
+            hello=self._connection.hello(), reported_at=self._reported_at, unanswered=unanswered
+        )
+        return final_report.write(self._report_prefix, final)
+
+    def _unreachable(self, seconds: float) -> str:
+        return (
+            f"its runner could not reach the service for {seconds:g} s "
+            f"({self._connection.last_error}); check that this host can reach that address"
+        )
+
     def _shut_down(self, exit_code: int, cause: str) -> None:
         if self._exit_code is not None:
             return
@@ -138,15 +186,19 @@ class Loop:
         # A launcher that has given the cause has announced it too.
         if exit_code and cause != self._why_signalled():
             exit_reasons.announce(cause)
+        if self._incarnations.is_running and not self._is_reported:
+            # The scheduler may kill us before the command has ended.
+            self._write_final_report()
 
     def _on_service(
         self, response: pb.AttachResponse, reply: Callable[[pb.AttachRequest], None]
     ) -> None:
         match response.WhichOneof("content"):
             case "assignment" if self._exit_code is None:
+                self._keeps_job = response.assignment.keep_job
                 self._incarnations.assign(response.assignment)
             case "dismissal":
-                self._wants_dismissal = False
+                self._is_reported, self._wants_dismissal = True, False
                 self._shut_down(0, f"its runner was dismissed: {response.dismissal.message}")
             case "read_log":
                 wait = response.read_log.wait.ToNanoseconds() / 1e9
@@ -213,5 +265,7 @@ class Loop:
             _ENDED_TAIL if current.phase == pb.PHASE_ENDED else _RUNNING_TAIL
         )
         report.log_end = self._log.end
+        if report.phase != last.phase:
+            self._reported_at = time.time()
         self._reported, self._tail_due = report, time.monotonic() + _TAIL_INTERVAL
         self._connection.report(report)

@@ -202,6 +202,9 @@ class Driver(ABC):
     whole_cpus: ClassVar[bool] = True
     """Its scheduler rounds each rank's CPUs up to a whole number."""
 
+    shared_folder: Path | None = None
+    """A private folder that its jobs can write to by the same full path, if there is one."""
+
     poll_interval: float = 1.0
     """Seconds between calls of `observe` while there are jobs."""
     settle_time: float = 60.0

@@ -20,12 +20,12 @@ class JobFiles:
             with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                 file.write(os.fsencode(text))
 
-    def tail(self, tag: str, kind: str) -> str | None:
+    def tail(self, tag: str, kind: str, size: int = _TAIL_BYTES) -> str | None:
         """Reads the end of a job's file. None if the job did not write it."""
         try:
             with (self._folder / f"{tag}.{kind}").open("rb") as file:
-                file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-                return file.read(_TAIL_BYTES).decode(errors="replace")
+                file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
+                return file.read(size).decode(errors="replace")
         except OSError:
             return None
 

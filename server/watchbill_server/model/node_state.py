@@ -71,6 +71,15 @@ def claim(record: NodeRecord, runner_id: str, host: str, job_id: str, now: float
     return claimed
 
 
+def requeue(record: NodeRecord, cause: Cause, now: float) -> NodeRecord:
+    """Makes a node wait for another job, in the same incarnation. Its command must not have run."""
+    if record.node.state != STARTING:
+        return transition(record, PENDING, cause, now)
+    unclaimed = _enter(record, PENDING, cause, now)
+    unclaimed.node.host = ""
+    return unclaimed
+
+
 def stop(record: NodeRecord, cause: Cause, now: float) -> NodeRecord:
     """Asks a node to stop, or ends it if it is pending. The first cause stands."""
     if record.node.state == PENDING:

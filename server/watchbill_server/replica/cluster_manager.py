@@ -222,7 +222,7 @@ class ClusterManager:
 
         async def reconcile(lead: Leadership) -> None:
             log.info("This replica drives the cluster %s.", name)
-            ticket = partial(tickets.issue, self._store.state, self._ticket, driver.host_bound)
+            ticket = partial(tickets.issue, self._store.state, self._ticket, settings, driver)
             listing = forever(f"foreign jobs of {name}", lambda: self._list_foreign(name))
             async with running(listing):
                 await ClusterController(

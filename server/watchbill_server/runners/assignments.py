@@ -64,6 +64,7 @@ def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assig
     assignment = Assignment(node_id=node.id, incarnation=incarnation, stop=stop)
     assignment.stop_grace.FromMilliseconds(int(stop_grace * 1000))
     if assignment.stop:
+        assignment.keep_job = node_sets.must_stop_predecessor(record)
         return assignment
     template, job = template_of(state, record), state.jobs[record.job]
     _, queue = queues.settings_of(state, node.queue)

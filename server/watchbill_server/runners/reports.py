@@ -1,23 +1,17 @@
-"""Applies a runner's claim and its reports to the records of its job and node."""
+"""Checks what a runner says of itself, and binds it to the records of its job and node."""
 
 import copy
 
 from watchbill._shared import features
-from watchbill._shared.addresses import parse_address
-from watchbill._shared.placeholders import uses_port
 from watchbill.runner.v1 import runner_pb2 as pb
-from watchbill.v1.app_pb2 import Template
-from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
-from watchbill_server import limits
 from watchbill_server.model import node_state
-from watchbill_server.model.nodes import template_of, write_node
+from watchbill_server.model.nodes import write_node
 from watchbill_server.reasons import NodeReason
-from watchbill_server.records.records_pb2 import ArchivedLog, Cause, JobRecord, NodeRecord
+from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
 from watchbill_server.scheduling import warm_slots
-from watchbill_server.store.state import ARCHIVE_PREFIX, State, is_slot
-from watchbill_server.store.tables import Put, Txn
+from watchbill_server.store.state import State, is_slot
+from watchbill_server.store.tables import Txn
 
-_LONGEST_MESSAGE = 1000
 _DUPLICATE = "Another runner has claimed this rank, so this job is a duplicate."
 
 
@@ -71,86 +65,3 @@ def too_old(hello: pb.Hello, assignment: pb.Assignment) -> Cause | None:
         "started. Upgrade the watchbill that the queue's jobs run, or leave that out."
     )
     return Cause(reason=NodeReason.RUNNER_TOO_OLD, message=message) if missing else None
-
-
-def apply_report(
-    state: State, record: NodeRecord, report: pb.Report, self_at: str, now: float
-) -> Txn:
-    """Updates the node. `self_at` is where its program has registered as ready, if it has."""
-    if report.incarnation < record.node.incarnation:
-        return Txn()
-    template = template_of(state, record)
-    reported = copy.copy(record)
-    node = reported.node
-    # A runner is ahead of its record only after a restore.
-    node.incarnation, node.pid = report.incarnation, report.pid
-    if node.role == ROLE_SUPERVISOR:
-        reported.steps = max(record.steps, report.steps)
-    if report.address:
-        reported.given_address = str(parse_address(report.address))
-        if has_address(template):
-            node.address = report.address
-    if node.state == node_state.STARTING:
-        if template.ready == "self" and self_at:
-            node.address = self_at
-            reported = node_state.transition(reported, node_state.READY, Cause(), now)
-        elif report.was_ready or report.phase == pb.PHASE_READY:
-            reported = node_state.transition(reported, node_state.READY, Cause(), now)
-        else:
-            message = _sentence(report.message or "waiting for its readiness check to pass")
-            node_state.set_cause(node, Cause(reason=NodeReason.WAITING_FOR_READY, message=message))
-    if report.phase != pb.PHASE_ENDED:
-        return write_node(state, reported)
-    return _with_log(state, _ended(reported, report, now), report)
-
-
-def save_log_tail(state: State, record: NodeRecord, report: pb.Report) -> Txn:
-    """Stores the output seen so far, in case a runner that has gone quiet never comes back."""
-    if report.incarnation != record.node.incarnation or report.log_end <= record.log_end:
-        return Txn()
-    return _with_log(state, copy.copy(record), report)
-
-
-def has_address(template: Template) -> bool:
-    if template.ready == "self":
-        return False
-    return template.ready != "started" or uses_port(template.command)
-
-
-def _ended(record: NodeRecord, report: pb.Report, now: float) -> NodeRecord:
-    exit_code = report.exit_code if report.HasField("exit_code") else None
-    message = _sentence(report.message)
-    if record.node.state == node_state.STOPPING:
-        cause = node_state.cause_of(record.node)
-    elif report.reason == "terminated":
-        cause = Cause(reason=NodeReason.JOB_ENDED, message=f"{node_state.TERMINATED}. {message}")
-    elif report.reason == NodeReason.EXITED and not record.was_ready:
-        message = (
-            f"Its command exited with status {exit_code} before it was ready. "
-            "See its log, and check that the readiness check suits the command."
-        )
-        cause = Cause(reason=NodeReason.EXITED_BEFORE_READY, message=message)
-    else:
-        cause = Cause(reason=report.reason, message=message)
-    if cause.reason != NodeReason.JOB_ENDED:
-        return node_state.end(record, cause, now, exit_code)
-    # Only the scheduler knows whether this is a walltime, a preemption or someone's cancel.
-    stopping = copy.copy(node_state.stop(record, cause, now))
-    if exit_code is not None:
-        stopping.node.exit_code = exit_code
-    return stopping
-
-
-def _sentence(clause: str) -> str:
-    return f"{clause[:1].upper()}{clause[1:_LONGEST_MESSAGE]}."
-
-
-def _with_log(state: State, record: NodeRecord, report: pb.Report) -> Txn:
-    if report.log:
-        record.node.log_tail = report.log[-limits.LOG_TAIL_BYTES :].decode(errors="replace")
-        record.log_end = report.log_end
-    change = write_node(state, record)
-    if change.writes and report.log:
-        archive = ArchivedLog(data=report.log[-limits.ARCHIVED_LOG_BYTES :], end=report.log_end)
-        change.writes[ARCHIVE_PREFIX + record.node.id] = Put(archive.SerializeToString())
-    return change

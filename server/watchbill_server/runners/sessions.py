@@ -9,7 +9,7 @@ from itertools import islice
 from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill.v1.member_pb2 import MEMBER_STATE_READY, ROLE_SUPERVISOR, Member
 from watchbill_server.errors import Reason, ServiceError, StoreError
-from watchbill_server.model import node_sets, node_state
+from watchbill_server.model import node_reports, node_sets, node_state
 from watchbill_server.model.jobs import is_staying
 from watchbill_server.model.nodes import template_of, write_node
 from watchbill_server.reasons import NodeReason
@@ -161,7 +161,7 @@ class RunnerSessions:
         state, record, report, now = self._state, self._record(stream), stream.report, time.time()
         if (change := node_sets.advance_restart(state, record, report, now)).writes:
             return change
-        change = reports.apply_report(
+        change = node_reports.apply_report(
             state, record, report, self._registered_at(stream, record), now
         )
         if record.node.node_set and report.phase == pb.PHASE_ENDED:
@@ -219,7 +219,7 @@ class RunnerSessions:
     async def _save_log_tail(self, node_id: str, stream: RunnerStream) -> None:
         def decide() -> Txn | None:
             record = self._state.nodes.get(node_id)
-            return record and reports.save_log_tail(self._state, record, stream.report)
+            return record and node_reports.save_log_tail(self._state, record, stream.report)
 
         with contextlib.suppress(StoreError):
             await self._store.transact(decide)

@@ -4,20 +4,29 @@ import base64
 
 from watchbill.runner.v1.runner_pb2 import Ticket
 from watchbill_server.access.credentials import job_token
+from watchbill_server.config import Settings
+from watchbill_server.drivers import Driver
+from watchbill_server.drivers.shared_folder import SharedFolder
 from watchbill_server.store.state import State, is_slot
 
 _UNUSED_SLOT_TIMEOUT = 600
 """Seconds that an unused warm slot outlasts the service."""
 
 
-def issue(state: State, shared: Ticket, host_bound: bool, tag: str) -> str:
+def issue(state: State, shared: Ticket, settings: Settings, driver: Driver, tag: str) -> str:
     """Returns a job's ticket in base64: `shared`, the job's credential, and the other replicas."""
     ticket = Ticket(credential=job_token(state, tag))
     ticket.MergeFrom(shared)
     ticket.servers.extend(set(state.replica_addresses()) - set(ticket.servers))
-    ticket.has_scheduler = not host_bound
-    if not host_bound:
+    ticket.has_scheduler = not driver.host_bound
+    if ticket.has_scheduler:
         ticket.ClearField("client_file")
+    if driver.shared_folder:
+        folder = SharedFolder(driver.shared_folder, driver.site.tag_prefix)
+        ticket.address_file = str(folder.address_file) if ticket.has_scheduler else ""
+        ticket.report_prefix = folder.report_prefix(tag)
+        ticket.give_up_ended.FromMilliseconds(int(settings.give_up_ended * 1000))
+        ticket.give_up_unclaimed.FromMilliseconds(int(settings.give_up_unclaimed * 1000))
     if is_slot(state.jobs[tag]):
         ticket.give_up_unassigned.FromSeconds(_UNUSED_SLOT_TIMEOUT)
     return base64.b64encode(ticket.SerializeToString()).decode()

@@ -14,7 +14,7 @@ from watchbill_server.drivers.local.driver import LocalDriver
 from watchbill_server.errors import ServiceError
 from watchbill_server.events import reading
 from watchbill_server.membership import queries
-from watchbill_server.model import node_state, queues
+from watchbill_server.model import node_reports, node_state, queues
 from watchbill_server.operations.nodes import NodeOperations
 from watchbill_server.runners import reports
 from watchbill_server.store.store import Store
@@ -63,7 +63,7 @@ def claims_bind_nothing():
         pass
 
     reports.claim, ClusterController._cancel = anyone, never_cancel
-    reports.apply_report = _first_report_only(reports.apply_report)
+    node_reports.apply_report = _first_report_only(node_reports.apply_report)
     LocalDriver._launch = lambda driver, job: launch(driver, job) and launch(driver, job)
 
 

@@ -62,6 +62,10 @@ class Ticket(google.protobuf.message.Message):
     GIVE_UP_AFTER_FIELD_NUMBER: builtins.int
     GIVE_UP_UNASSIGNED_FIELD_NUMBER: builtins.int
     HAS_SCHEDULER_FIELD_NUMBER: builtins.int
+    ADDRESS_FILE_FIELD_NUMBER: builtins.int
+    REPORT_PREFIX_FIELD_NUMBER: builtins.int
+    GIVE_UP_ENDED_FIELD_NUMBER: builtins.int
+    GIVE_UP_UNCLAIMED_FIELD_NUMBER: builtins.int
     ca: builtins.bytes
     """The certificates to trust, as PEM. Empty for the system's."""
     insecure: builtins.bool
@@ -72,6 +76,12 @@ class Ticket(google.protobuf.message.Message):
     """A client.json on the runner's host, if any, that says where a restarted service now listens."""
     has_scheduler: builtins.bool
     """True if a scheduler may signal the job's processes. If unset, true when client_file is empty."""
+    address_file: builtins.str
+    """Like client_file, but in the shared folder, and with addresses alone. It is a field of its own
+    since release 0.1.0 takes a client_file to mean that there is no scheduler.
+    """
+    report_prefix: builtins.str
+    """Starts the path of each FinalReport. Empty if the job shares no folder with the service."""
     @property
     def servers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Every replica's address."""
@@ -84,6 +94,14 @@ class Ticket(google.protobuf.message.Message):
     def give_up_unassigned(self) -> google.protobuf.duration_pb2.Duration:
         """A shorter time for a warm slot, until it is given a node."""
 
+    @property
+    def give_up_ended(self) -> google.protobuf.duration_pb2.Duration:
+        """With report_prefix: a shorter time than give_up_after, once the command has ended."""
+
+    @property
+    def give_up_unclaimed(self) -> google.protobuf.duration_pb2.Duration:
+        """With report_prefix: a shorter time than give_up_after, until the service first answers."""
+
     def __init__(
         self,
         *,
@@ -95,12 +113,47 @@ class Ticket(google.protobuf.message.Message):
         give_up_after: google.protobuf.duration_pb2.Duration | None = ...,
         give_up_unassigned: google.protobuf.duration_pb2.Duration | None = ...,
         has_scheduler: builtins.bool | None = ...,
+        address_file: builtins.str = ...,
+        report_prefix: builtins.str = ...,
+        give_up_ended: google.protobuf.duration_pb2.Duration | None = ...,
+        give_up_unclaimed: google.protobuf.duration_pb2.Duration | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_has_scheduler", b"_has_scheduler", "give_up_after", b"give_up_after", "give_up_unassigned", b"give_up_unassigned", "has_scheduler", b"has_scheduler"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_has_scheduler", b"_has_scheduler", "ca", b"ca", "client_file", b"client_file", "credential", b"credential", "give_up_after", b"give_up_after", "give_up_unassigned", b"give_up_unassigned", "has_scheduler", b"has_scheduler", "insecure", b"insecure", "servers", b"servers"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_has_scheduler", b"_has_scheduler", "give_up_after", b"give_up_after", "give_up_ended", b"give_up_ended", "give_up_unassigned", b"give_up_unassigned", "give_up_unclaimed", b"give_up_unclaimed", "has_scheduler", b"has_scheduler"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_has_scheduler", b"_has_scheduler", "address_file", b"address_file", "ca", b"ca", "client_file", b"client_file", "credential", b"credential", "give_up_after", b"give_up_after", "give_up_ended", b"give_up_ended", "give_up_unassigned", b"give_up_unassigned", "give_up_unclaimed", b"give_up_unclaimed", "has_scheduler", b"has_scheduler", "insecure", b"insecure", "report_prefix", b"report_prefix", "servers", b"servers"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_has_scheduler", b"_has_scheduler"]) -> typing.Literal["has_scheduler"] | None: ...
 
 global___Ticket = Ticket
+
+@typing.final
+class FinalReport(google.protobuf.message.Message):
+    """What a runner that exits with no dismissal writes to the shared folder, in a file named
+    report_prefix + RUNNER_ID.PHASE, with the phase as a number.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HELLO_FIELD_NUMBER: builtins.int
+    REPORTED_AT_FIELD_NUMBER: builtins.int
+    UNANSWERED_FIELD_NUMBER: builtins.int
+    reported_at: builtins.float
+    """When that report was made, in seconds since 1970 by its host's clock. It only orders ranks."""
+    unanswered: builtins.str
+    """Set if it exits because the service never answered, and so has run nothing: its last error."""
+    @property
+    def hello(self) -> global___Hello:
+        """Who it is, and its last report."""
+
+    def __init__(
+        self,
+        *,
+        hello: global___Hello | None = ...,
+        reported_at: builtins.float = ...,
+        unanswered: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["hello", b"hello"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["hello", b"hello", "reported_at", b"reported_at", "unanswered", b"unanswered"]) -> None: ...
+
+global___FinalReport = FinalReport
 
 @typing.final
 class AttachRequest(google.protobuf.message.Message):
@@ -389,6 +442,7 @@ class Assignment(google.protobuf.message.Message):
     LOG_START_FIELD_NUMBER: builtins.int
     INIT_FIELD_NUMBER: builtins.int
     SETUP_FIELD_NUMBER: builtins.int
+    KEEP_JOB_FIELD_NUMBER: builtins.int
     CALLER_ENV_FIELD_NUMBER: builtins.int
     node_id: builtins.str
     """The node."""
@@ -412,6 +466,8 @@ class Assignment(google.protobuf.message.Message):
     """The memory to hold the command to, where the runner can. 0 for no limit."""
     log_start: builtins.int
     """The offset of the runner's first byte of output, after what earlier jobs of the node wrote."""
+    keep_job: builtins.bool
+    """With stop: another incarnation follows in this job, so give_up_ended does not apply."""
     @property
     def command(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The program and its arguments, with placeholders."""
@@ -467,10 +523,11 @@ class Assignment(google.protobuf.message.Message):
         log_start: builtins.int = ...,
         init: collections.abc.Iterable[builtins.str] | None = ...,
         setup: collections.abc.Iterable[builtins.str] | None = ...,
+        keep_job: builtins.bool = ...,
         caller_env: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["stop_grace", b"stop_grace", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["caller_env", b"caller_env", "command", b"command", "cpu_limit", b"cpu_limit", "cwd", b"cwd", "env", b"env", "incarnation", b"incarnation", "init", b"init", "interface", b"interface", "log_start", b"log_start", "memory_limit_bytes", b"memory_limit_bytes", "node_id", b"node_id", "placeholders", b"placeholders", "port", b"port", "preferred_cwd", b"preferred_cwd", "ready", b"ready", "setup", b"setup", "stop", b"stop", "stop_grace", b"stop_grace", "walltime", b"walltime"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["caller_env", b"caller_env", "command", b"command", "cpu_limit", b"cpu_limit", "cwd", b"cwd", "env", b"env", "incarnation", b"incarnation", "init", b"init", "interface", b"interface", "keep_job", b"keep_job", "log_start", b"log_start", "memory_limit_bytes", b"memory_limit_bytes", "node_id", b"node_id", "placeholders", b"placeholders", "port", b"port", "preferred_cwd", b"preferred_cwd", "ready", b"ready", "setup", b"setup", "stop", b"stop", "stop_grace", b"stop_grace", "walltime", b"walltime"]) -> None: ...
 
 global___Assignment = Assignment
 

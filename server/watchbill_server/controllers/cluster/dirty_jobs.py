@@ -37,6 +37,7 @@ def watches(state: State, cluster: str, observed: ObservedState) -> list[Watch]:
 
 
 def changed_between(old: Poll | None, new: Poll | None) -> set[str]:
-    """Returns the tags on which two polls differ."""
+    """Returns the tags on which two polls differ, and those that have final reports."""
     before, now = (poll.observed if poll else {} for poll in (old, new))
-    return (before.keys() - now.keys()) | {tag for tag in now if now[tag] != before.get(tag)}
+    changed = (before.keys() - now.keys()) | {tag for tag in now if now[tag] != before.get(tag)}
+    return changed.union(new.final_reports) if new else changed

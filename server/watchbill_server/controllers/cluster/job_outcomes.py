@@ -59,6 +59,19 @@ def never_arrived(error: DriverError | None) -> JobOutcome:
     return JobOutcome(cause, never_existed=True, submit_failed=error is not None)
 
 
+def unanswered(host: str, error: str, *, was_up: bool) -> JobOutcome:
+    """`was_up` says that this leader submitted the job, so the service was never away."""
+    if was_up:
+        message = (
+            f"Its runner on {host[:255]} could not reach the service ({error[:1000]}). "
+            "Check that this host can reach the address that the service advertises."
+        )
+    else:
+        message = "Its job started while the service was away, and another is to be submitted."
+    cause = Cause(reason=NodeReason.LOST, message=message)
+    return JobOutcome(cause, never_existed=True, submit_failed=was_up)
+
+
 def after_slots() -> JobOutcome:
     message = "Warm slots have given way, and its job is about to be submitted again."
     return JobOutcome(Cause(reason=NodeReason.OVER_QUOTA, message=message), never_existed=True)
@@ -96,9 +109,9 @@ def after_job(record: NodeRecord, outcome: JobOutcome, now: float) -> NodeRecord
     node = record.node
     lost_submits = record.lost_submits + outcome.submit_failed
     may_retry = outcome.never_existed and lost_submits < _MOST_LOST_SUBMITS
-    if node.state == node_state.SUBMITTED and may_retry:
+    if node.state in (node_state.SUBMITTED, node_state.STARTING) and may_retry:
         waiting = Cause(reason=NodeReason.WAITING_FOR_DRIVER, message=outcome.cause.message)
-        again = node_state.transition(record, node_state.PENDING, waiting, now)
+        again = node_state.requeue(record, waiting, now)
         again.lost_submits = lost_submits
         return again
     if (
@@ -120,10 +133,10 @@ def after_job(record: NodeRecord, outcome: JobOutcome, now: float) -> NodeRecord
 
 
 def without_job(record: NodeRecord, now: float) -> NodeRecord:
-    """Returns a rank after its set's job was never recorded, or was dropped before any claim."""
+    """Returns a rank after its set's job was never recorded, or ended before any rank ran."""
     if record.node.state == node_state.STOPPING:
         return node_state.end(record, node_state.cause_of(record.node), now)
     waiting = Cause(
         reason=NodeReason.WAITING_FOR_DRIVER, message="Waiting for its set to be submitted."
     )
-    return node_state.transition(record, node_state.PENDING, waiting, now)
+    return node_state.requeue(record, waiting, now)

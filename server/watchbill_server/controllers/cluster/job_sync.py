@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
-from watchbill_server.controllers.cluster import job_outcomes, silent_runners
+from watchbill_server.controllers.cluster import final_reports, job_outcomes, silent_runners
 from watchbill_server.controllers.cluster.node_conditions import concern_of
 from watchbill_server.controllers.cluster.observed import ObservedState
 from watchbill_server.controllers.cluster.simulated import simulate
@@ -124,7 +124,13 @@ class JobSync:
             self.write(Txn().put(self._state.jobs, tag, confirmed))
             return
         own = next((one for one in seen if one.handle.job_id == job.job_id), None)
+        reports = self._observed.poll.final_reports.get(tag, ()) if self._observed.poll else ()
+        if changes := final_reports.apply(self._state, tag, reports, self._now):
+            self.plan.changes += changes
+            return
         if outcome := self._outcome(tag, job, own):
+            was_up = tag in self._observed.submitted
+            outcome = final_reports.unanswered(self._state, tag, reports, was_up=was_up) or outcome
             self._close(tag, nodes, outcome)
             if is_slot(job) and is_staying(job):
                 self.plan.lost_slots[job.queue] = job, outcome

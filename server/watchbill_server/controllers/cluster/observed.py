@@ -1,12 +1,15 @@
 """Holds what a cluster's leader has learnt from the scheduler."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from watchbill.runner.v1.runner_pb2 import FinalReport
 from watchbill_server.drivers import Driver, DriverError, Handle, JobState, Observation
+from watchbill_server.drivers.shared_folder import SharedFolder
 from watchbill_server.records.records_pb2 import JobRecord
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Row
@@ -21,6 +24,8 @@ class Poll:
     """The job id of each tag confirmed before the query. Only their absence says anything."""
     observed: Mapping[str, Sequence[Observation]]
     """By tag. A scheduler can hold several jobs with one tag."""
+    final_reports: Mapping[str, Sequence[FinalReport]] = field(default_factory=dict)
+    """By tag. They are read after the query, so a job that it shows as gone has left them all."""
 
     @cached_property
     def live_tags(self) -> set[str]:
@@ -50,12 +55,13 @@ class KnownJobs:
             self.job_ids[new.id] = new.value.job_id
 
 
-async def take_poll(known: KnownJobs, driver: Driver) -> Poll:
+async def take_poll(known: KnownJobs, driver: Driver, folder: SharedFolder | None = None) -> Poll:
     started, expected = time.monotonic(), known.job_ids.copy()
     observed: dict[str, list[Observation]] = {}
     for observation in await driver.observe(list(known.handles.values())):
         observed.setdefault(observation.handle.tag, []).append(observation)
-    return Poll(started, expected, observed)
+    reports = await asyncio.to_thread(folder.final_reports) if folder else {}
+    return Poll(started, expected, observed, reports)
 
 
 @dataclass

@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable
 
 from watchbill._shared.backoff import backoff_delay
-from watchbill_server.controllers.cluster import dirty_jobs
+from watchbill_server.controllers.cluster import dirty_jobs, folder_upkeep
 from watchbill_server.controllers.cluster.observed import KnownJobs, ObservedState, take_poll
 from watchbill_server.drivers import Driver, DriverError
+from watchbill_server.drivers.shared_folder import SharedFolder
 from watchbill_server.errors import StoreError
 from watchbill_server.scheduling.feasibility import FeasibilityChecker
 from watchbill_server.store.store import Store
@@ -35,6 +36,8 @@ class Poller:
         """`add` is called with the tag of each job that a poll has news of."""
         self._store, self._state, self._driver = store, store.state, driver
         self._cluster, self._observed, self._add = driver.site.cluster, observed, add
+        path = driver.shared_folder
+        self._folder = SharedFolder(path, driver.site.tag_prefix) if path else None
         self._failed_polls = 0
         self._unanswered_since = math.inf
 
@@ -43,7 +46,9 @@ class Poller:
         with self._state.jobs.observed_by(known):
             async with running(
                 forever(f"hosts of {self._cluster}", lambda: self._learn_hosts(feasibility))
-            ):
+            ) as start:
+                if self._folder:
+                    start(folder_upkeep.keep_current(self._state, self._driver, self._folder))
                 await forever(f"poll of {self._cluster}", lambda: self._poll(known))
 
     def report_problem(self) -> None:
@@ -63,7 +68,7 @@ class Poller:
         last_poll, last_error = observed.poll, observed.poll_error
         self._unanswered_since = min(self._unanswered_since, time.monotonic())
         try:
-            poll = await take_poll(known, self._driver)
+            poll = await take_poll(known, self._driver, self._folder)
         except Exception as error:
             message = str(as_driver_error(error))
             if not self._failed_polls:

@@ -69,6 +69,7 @@ class BatchDriver(Driver):
         folder = options.folder / "watchbill-jobs" if options.folder else site.folder
         self._shell = Shell({**env, **options.env}, options.command_timeout)
         self._paths = JobPaths(folder.absolute(), os.getcwd())
+        self.shared_folder = self._paths.folder
         self._files = JobFiles(self._paths.folder, site.tag_prefix)
         burst = options.submit_burst
         self._limiter = AsyncLimiter(burst, burst / options.submit_rate)

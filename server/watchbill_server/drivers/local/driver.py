@@ -64,7 +64,7 @@ class LocalDriver(Driver):
             memory_bytes=psutil.virtual_memory().total,
             gpus=0,
         )
-        self._folder = site.folder.absolute()
+        self._folder = self.shared_folder = site.folder.absolute()
         self._files = JobFiles(self._folder, site.tag_prefix)
         # One thread does all the work, so a listing never meets a job that is half launched.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="local-driver")

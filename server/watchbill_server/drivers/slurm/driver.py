@@ -1,14 +1,15 @@
 """Drives Slurm through sbatch, squeue, scancel, sinfo and scontrol."""
 
+import asyncio
 import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from watchbill_server.drivers import DriverError, Handle, Host, Job, Observation, QueueLimits, Site
 from watchbill_server.drivers.batch.driver import BatchDriver, Key, key_of
-from watchbill_server.drivers.slurm import parse, script
+from watchbill_server.drivers.slurm import job_log, parse, script
 
 _GONE = re.compile("Invalid job id|already complet")
 
@@ -71,6 +72,13 @@ class SlurmDriver(BatchDriver):
         self._renamed = {key: row.name for key, (_, row) in found.items() if row.name != key[0]}
         await self._drop_preferred_hosts(found)
         return [parse.observation(handle, row) for handle, row in found.values()]
+
+    async def _explain(self, missing: Sequence[Handle]) -> list[Observation]:
+        def from_log(handle: Handle) -> Observation:
+            log = self._files.tail(handle.tag, "log", job_log.SEARCHED_BYTES)
+            return job_log.ending(handle, log or "")
+
+        return await asyncio.to_thread(lambda: [from_log(handle) for handle in missing])
 
     def _tag_of(self, row: parse.JobRow, expected: Mapping[Key, Handle]) -> str:
         """Finds a job's tag: a new job needs it as both name and comment, a known job as one."""

@@ -1,0 +1,23 @@
+"""Finds how a job ended from what slurmstepd wrote to its output, once Slurm has forgotten it."""
+
+import re
+
+from watchbill_server.drivers import Handle, JobState, Observation
+from watchbill_server.reasons import NodeReason
+
+SEARCHED_BYTES = 2**20
+"""Each runner of a set prints a line after slurmstepd's."""
+
+_CAUSES = {
+    "TIME LIMIT": NodeReason.WALLTIME,
+    "PREEMPTION": NodeReason.PREEMPTED,
+    "NODE FAILURE": NodeReason.HOST_FAILED,
+}
+
+
+def ending(handle: Handle, log: str) -> Observation:
+    job = re.escape(handle.job_id)
+    if not (match := re.search(rf"\*\*\* JOB {job} ON \S+ (CANCELLED AT .*?) \*\*\*", log)):
+        return Observation(handle, JobState.ENDED)
+    reasons = (reason for cause, reason in _CAUSES.items() if cause in match[1])
+    return Observation(handle, JobState.ENDED, match[1], next(reasons, NodeReason.CANCELLED))
