@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -15,6 +15,9 @@ from watchbill._shared.values import suggest
 from watchbill_server import limits
 from watchbill_server.drivers import Driver
 from watchbill_server.errors import StartupError
+
+if TYPE_CHECKING:
+    from watchbill_server.drivers.batch.options import BatchQueueOptions
 
 Count = Annotated[int, Field(gt=0, lt=2**31)]
 GpuCount = Annotated[int, Field(ge=0, lt=2**31)]
@@ -155,6 +158,15 @@ class ClusterConfig:
     queue_model: type[QueueSettings] = QueueSettings
     discovers_queues: bool = False
     """Whether each of the scheduler's partitions is a queue too."""
+
+    def partitions(self) -> dict[str, str]:
+        """Returns the partition of each queue of a batch cluster."""
+        queues = cast("Mapping[str, BatchQueueOptions]", self.queues)
+        return {name: queue.partition_for(name) for name, queue in queues.items()}
+
+    def queue_on(self, partition: str) -> QueueSettings:
+        """Returns the settings of a queue that was discovered."""
+        return self.queue_model.model_validate({"partition": partition})
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,8 @@ def read(path: Path) -> tuple[Config | None, Finding]:
                     config.read(value, f"{section}.{key}")
     except (ValueError, StartupError) as error:
         return None, Finding("config", str(path), "failed", "config_invalid", str(error))
-    message = f"It is valid, and has {', '.join(queues(config))}."
+    found = [f"each partition of {n}" for n, one in config.clusters.items() if one.discovers_queues]
+    message = f"It is valid, and has {', '.join(queues(config) + found)}."
     return config, Finding("config", str(path), "ok", "", message)
 
 
@@ -40,7 +41,9 @@ def ask_schedulers(config: Config, only: str | None) -> Iterator[Finding]:
     for name in [only] if only else config.clusters:
         cluster = config.clusters[name]
         with tempfile.TemporaryDirectory() as folder:
-            site = Site(name, "doctor-", Path(folder), cluster.options, cluster.queues)
+            # A queue with no partition stands for those that would be discovered.
+            tried = cluster.queues or {"default": cluster.queue_on("")}
+            site = Site(name, "doctor-", Path(folder), cluster.options, tried)
             driver = cluster.driver(site)
             yield from diagnosis.of_cluster_warnings(name, driver.warnings())
             yield from asyncio.run(_ask(driver, cluster.driver_name))

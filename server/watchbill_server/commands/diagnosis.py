@@ -46,7 +46,7 @@ def of_unreachable_service(error: WatchbillError, *, is_optional: bool) -> Findi
     """Reports no service: only a warning if optional, as when a config is checked first."""
     if is_optional and error.reason in ("NOT_RUNNING", "NOT_CONFIGURED"):
         message = "No service is running, so no job was sent."
-        hint = "Start `watchbill serve --config FILE`, and run this again."
+        hint = "Run `watchbill start --config FILE`, or `watchbill serve`, and then this again."
         if STARTED_ELSEWHERE in str(error):
             message, hint = f"No job was sent: {error}", ""
         return Finding("service", "", "warning", "service_not_running", message, hint)

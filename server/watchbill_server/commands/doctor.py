@@ -21,6 +21,7 @@ from watchbill import (
     Status,
     WatchbillError,
 )
+from watchbill._shared import schedulers
 from watchbill.cli import options
 from watchbill.cli.exits import interrupt_on_sigterm
 from watchbill.cli.output.text import counted, remark, show, show_json
@@ -122,6 +123,11 @@ def _examine(
         return
     clusters = client.list_clusters()
     yield from diagnosis.of_service_warnings(status, clusters)
+    if {one.driver for one in clusters} == {"local"} and (found := schedulers.installed()):
+        remark(
+            f"The service runs nodes on its own machine. To run them on "
+            f"{schedulers.TITLES[found[0]]}, stop it and use `watchbill start`."
+        )
     if config:
         yield from diagnosis.of_drift(config_checks.queues(config), clusters)
     probes: list[_Probe] = []

@@ -47,12 +47,15 @@ class Discovery:
 
 
 def queues_for(found: Partitions, configured: Mapping[str, str]) -> tuple[dict[str, str], str]:
-    """Returns each queue's partition, and the default queue. `configured` queues stay as given."""
+    """Returns each queue's partition, and the default queue.
+
+    The `configured` queues stay as given, and one of them that is named `default` is the default.
+    """
     queues = dict(configured)
     for partition in found.names:
         with contextlib.suppress(ValueError):
             queues.setdefault(parse_name(partition), partition)
-    defaults = [name for name in queues if queues[name] == found.default]
-    if not defaults:
-        queues.setdefault("default", "")
-    return queues, found.default if found.default in defaults else [*defaults, "default"][0]
+    if found.default and queues.get(found.default) == found.default and "default" not in configured:
+        return queues, found.default
+    queues.setdefault("default", "")
+    return queues, "default"

@@ -17,7 +17,6 @@ from watchbill_server.controllers.cluster import warm_pool
 from watchbill_server.controllers.cluster.controller import ClusterController
 from watchbill_server.controllers.cluster.job_sync import PlanConfig
 from watchbill_server.drivers import Driver, DriverError, RefusedError, Site
-from watchbill_server.drivers.batch.options import BatchQueueOptions
 from watchbill_server.drivers.discovery import Partitions, queues_for
 from watchbill_server.errors import StartupError
 from watchbill_server.model import clusters, leadership, tags
@@ -136,14 +135,14 @@ class ClusterManager:
 
     def _add_queues(self, name: str, found: Partitions) -> None:
         """Adds queues, but takes none away. The fingerprint is the config's, and so stays."""
-        queues, record = self._queues[name], self.records[name]
-        known = {
-            queue: cast(BatchQueueOptions, queues[queue]).partition_for(queue) for queue in queues
-        }
-        partitions, record.default_queue = queues_for(found, known)
-        for queue in partitions.keys() - known.keys():
-            model = self._config.clusters[name].queue_model
-            queues[queue] = model.model_validate({"partition": partitions[queue]})
+        queues, record, cluster = (
+            self._queues[name],
+            self.records[name],
+            self._config.clusters[name],
+        )
+        partitions, record.default_queue = queues_for(found, cluster.partitions())
+        for queue in partitions.keys() - queues.keys():
+            queues[queue] = cluster.queue_on(partitions[queue])
             record.queues[queue].CopyFrom(
                 clusters.describe_queue(queues[queue], self._drivers[name])
             )

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import grpc
 
@@ -20,15 +21,10 @@ from watchbill.runner.v1.runner_pb2 import Ticket
 from watchbill.v1.admin_pb2 import Replica
 from watchbill_server.access.certificates import KeyPair
 from watchbill_server.api import listener
-from watchbill_server.api.admin import Identity
-from watchbill_server.api.services import Services
 from watchbill_server.config import Config
-from watchbill_server.controllers.manager import run_controllers
 from watchbill_server.model.tags import random_id
 from watchbill_server.records.records_pb2 import ReplicaRecord
 from watchbill_server.replica.client_file import ClientFile
-from watchbill_server.replica.cluster_manager import ClusterManager
-from watchbill_server.replica.installation import prepare_installation
 from watchbill_server.replica.node_log import NodeTransitionLogger
 from watchbill_server.replica.personal import PersonalService, live_nodes
 from watchbill_server.replica.queue_discovery import QueueDiscovery
@@ -44,8 +40,9 @@ from watchbill_server.store.state_folder.takeover import own_state_folder
 from watchbill_server.util.files import exposures, keep_state_folder
 from watchbill_server.util.tasks import running
 from watchbill_server.web.port import open_port
-from watchbill_server.web.routes import make_site
-from watchbill_server.web.server import serving
+
+if TYPE_CHECKING:
+    from watchbill_server.api.services import Services
 
 log = logging.getLogger(__name__)
 
@@ -103,6 +100,15 @@ async def run_replica(options: Options) -> None:
         else:
             embedded = await stack.enter_async_context(embedded_etcd(ownership, config))
             connection = embedded.connection
+        # Imported while etcd elects itself.
+        from watchbill_server.api.admin import Identity
+        from watchbill_server.api.services import Services
+        from watchbill_server.controllers.manager import run_controllers
+        from watchbill_server.replica.cluster_manager import ClusterManager
+        from watchbill_server.replica.installation import prepare_installation
+        from watchbill_server.web.routes import make_site
+        from watchbill_server.web.server import serving
+
         store = await stack.enter_async_context(open_store(connection, settings.etcd.prefix))
         if not endpoints:
             await make_room(store.etcd, embedded.quota)
@@ -210,7 +216,7 @@ def _describe(address: str) -> Replica:
     return replica
 
 
-async def _stop_serving(server: grpc.aio.Server, services: Services, state: State) -> None:
+async def _stop_serving(server: grpc.aio.Server, services: "Services", state: State) -> None:
     services.close()
     await server.stop(grace=0.2)
     if apps := live_nodes(state):

@@ -95,6 +95,10 @@ def _read_config(arguments: Arguments) -> Config | None:
             f"{arguments.config}: etcd.endpoints: `watchbill start` runs its own etcd; "
             "remove the key, or use `watchbill serve`"
         )
+    # Now, since a service that is running would be stopped for this one.
+    for key, value in config.settings.tls:
+        if isinstance(value, Path) and not os.access(config.path(value), os.R_OK):
+            raise click.UsageError(f"{arguments.config}: tls.{key}: cannot read it; check the path")
     if "clusters" not in config.settings.model_fields_set:
         return None
     if arguments.scheduler not in (None, *(one.driver_name for one in config.clusters.values())):
