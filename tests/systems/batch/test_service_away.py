@@ -60,11 +60,11 @@ def test_jobs_end_and_start_while_the_service_is_away_and_it_returns_in_a_job(sc
         with service.client() as client:
             user = User(service, client, scheduler, "demo")
             counts = ["sh", "-c", f"echo $WATCHBILL_NODE_ID >>{runs}"]
-            (stays,), (fails,), (cancelled,), (queued,) = (
+            (stays,), (fails,), (cancelled,), (queued, dropped) = (
                 user.ask(),
                 user.ask(1, ends("exit 3")),
                 user.ask(1, SAYS_GOODBYE),
-                user.ask(1, counts, queue="later"),
+                user.ask(2, counts, queue="later"),
             )
             late = client.create_node_set("demo", 2, command=counts, queue="later", per_host=1)
             ranks = user.start_set(
@@ -73,10 +73,11 @@ def test_jobs_end_and_start_while_the_service_is_away_and_it_returns_in_a_job(sc
             stays, _, cancelled = (user.until(n, state="ready") for n in (stays, fails, cancelled))
             waiting = [queued, *late.nodes]
             held = {until(lambda one=one: user.now(one).job_id) for one in waiting}
+            dropped_job = until(lambda: user.now(dropped).job_id)
         service.stop()
 
         go.touch()
-        scheduler.cancel(cancelled.job_id)
+        scheduler.cancel(cancelled.job_id, dropped_job)
         for job_id in held:
             scheduler.run(*release, job_id)
         until(lambda: scheduler.jobs().keys() == {stays.job_id})
@@ -97,6 +98,7 @@ def test_jobs_end_and_start_while_the_service_is_away_and_it_returns_in_a_job(sc
             assert [ended[number].exit_code for number in (0, 1, 3)] == [3, 0, 4]
             assert user.log(fails) == user.log(ranks[1]) == "last words\n"
             assert user.log(cancelled).endswith("goodbye\n")
+            assert user.until_ended(dropped).reason == "cancelled"
 
             assert {user.until(node, state="finished").incarnation for node in waiting} == {1}
             assert sorted(runs.read_text().split()) == sorted(node.id for node in waiting)

@@ -15,6 +15,11 @@ _CAUSES = {
 }
 
 
+def never_ran(handle: Handle) -> Observation:
+    """Explains a job that has its ticket in this folder, and no output: as a rule, a scancel."""
+    return Observation(handle, JobState.ENDED, "it left the queue unstarted", NodeReason.CANCELLED)
+
+
 def ending(handle: Handle, log: str) -> Observation:
     job = re.escape(handle.job_id)
     if not (match := re.search(rf"\*\*\* JOB {job} ON \S+ (CANCELLED AT .*?) \*\*\*", log)):
