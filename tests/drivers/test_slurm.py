@@ -17,8 +17,8 @@ GIB = 2**30
         ),
         (
             {"size": 5, "per_host": 2, "memory_bytes": GIB, "gpus": 1},
-            "--nodes=3 --ntasks=5 --ntasks-per-node=2 --cpus-per-task=1 --mem=2048M "
-            "--gpus-per-task=1",
+            "--nodes=3 --ntasks=5 --ntasks-per-node=2 --distribution=plane=2 "
+            "--cpus-per-task=1 --mem=2048M --gpus-per-task=1",
         ),
         (
             {"size": 5, "cpu": 4, "memory_bytes": GIB},
@@ -29,7 +29,7 @@ GIB = 2**30
 )
 def test_directives(tmp_path, fields, expected):
     rendering = driver_from(tmp_path, "slurm").render(job(**fields))
-    assert directives(rendering) == ["--partition=main", *expected.split()]
+    assert " ".join(directives(rendering)) == f"--partition=main {expected}"
 
 
 def test_a_request_overrides_the_queues_account_and_is_made_preemptible_last(tmp_path):

@@ -8,11 +8,20 @@ _NOT_INHERITED = frozenset(
     f"WATCHBILL_{name.upper()}"
     for name in ("token", "token_file", "server", "ca", "insecure", "app", *PLACEHOLDERS)
 )
+SETUP_PREFIX = "WATCHBILL_SETUP_"
+"""Starts a variable that holds what a queue's setup gave another, for the command alone."""
 
 
 def inheritable(env: Mapping[str, str]) -> dict[str, str]:
     """Returns `env` without credentials, or variables that describe another service or node."""
     return {name: value for name, value in env.items() if name not in _NOT_INHERITED}
+
+
+def as_set_up(env: Mapping[str, str]) -> dict[str, str]:
+    """Returns the runner's `env` as the queue's setup left it. An empty value was unset."""
+    moved = {n.removeprefix(SETUP_PREFIX): v for n, v in env.items() if n.startswith(SETUP_PREFIX)}
+    kept = {n: v for n, v in env.items() if n not in moved and not n.startswith(SETUP_PREFIX)}
+    return kept | {name: value for name, value in moved.items() if value}
 
 
 def command_environment(

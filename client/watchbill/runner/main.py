@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from watchbill._shared import address_space
+from watchbill.runner.environment import as_set_up
 from watchbill.runner.process import cgroups, processes, signals
 from watchbill.runner.process.shim import ShimClient
 
@@ -40,6 +41,10 @@ class _Arguments(NamedTuple):
 
 
 def main() -> int:
+    if sys.argv[1:] == ["--check"]:  # A job's script asks whether the runner's libraries load.
+        _trim_grpc_imports()
+        importlib.import_module("watchbill.runner.loop")
+        return 0
     try:
         arguments = _parse(sys.argv[1:])
         ticket = _read_ticket(arguments.ticket_file)
@@ -76,7 +81,7 @@ def _run(
     why_signalled: Callable[[], str],
 ) -> int:
     signal_pipe = signals.SignalPipe(*signals.ENDING)
-    job_env = dict(os.environ)
+    job_env = as_set_up(os.environ)
     if not address_space.economize(_RUNNER_BYTES):
         print(f"watchbill runner: cannot start. {address_space.advice()}", file=sys.stderr)
         return 1

@@ -3,7 +3,7 @@
 import re
 import shlex
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,10 +11,46 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from watchbill._shared.toml import Table
 from watchbill._shared.values import suggest
+from watchbill.runner.environment import SETUP_PREFIX
 from watchbill_server.drivers import Job, RefusedError
 
 PLAIN_VALUE = re.compile(r"\w[\w.:+@/-]*", re.ASCII)
 """Text that is safe unquoted, in a shell and in a scheduler's directives."""
+
+# These decide which code a Python loads.
+_LOADER_VARIABLES = (
+    *("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "PYTHONPLATLIBDIR"),
+    *("LD_LIBRARY_PATH", "LD_PRELOAD", "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"),
+)
+# Bash also runs the trap for each command of a sourced file, where a failure is no line's own.
+_BEFORE_SETUP = """\
+wb_names=({names})
+wb_values=({values})
+wb_path=$PATH
+mapfile -t wb_script <"${{BASH_SOURCE[0]:-/dev/null}}"
+wb_failed() {{
+  [ -z "$3" ] || return 0
+  echo "watchbill: the setup of this queue failed with status $1 at line $(($2 - wb_top)):" \\
+    "${{wb_script[$2 - 1]:0:200}}" >&2
+  exit 1
+}}
+wb_top=$LINENO; trap 'wb_failed $? $LINENO "${{BASH_SOURCE[1]-}}"' ERR"""
+# The runner gets the earlier values, and hands the setup's to the command. One that cannot start
+# with those needs the setup's itself. PATH keeps its earlier folders last, for srun and the like.
+_AFTER_SETUP = """\
+trap - ERR; set +eu
+wb_restore() {{
+  local i name status=1
+  for i in "${{!wb_names[@]}}"; do
+    name=${{wb_names[i]}}
+    [ "${{!name}}" != "${{wb_values[i]}}" ] || continue
+    export "{prefix}$name=${{!name}}" "$name=${{wb_values[i]}}"
+    status=0
+  done
+  return $status
+}}
+[[ :$PATH: == *:"$wb_path":* ]] || export {prefix}PATH="$PATH" PATH="$PATH:$wb_path"
+if (wb_restore && {runner} --check) </dev/null &>/dev/null; then wb_restore; fi"""
 
 
 def if_str(convert: Callable[[str], Any]) -> BeforeValidator:
@@ -38,10 +74,16 @@ class RunnerOptions(Table):
         return self.runner_command or [sys.executable, "-m", "watchbill.runner"]
 
 
-def setup_lines(setup: Sequence[str]) -> list[str]:
-    """Wraps a queue's `setup` in a bash trap that reports a failed line and exits."""
-    on_error = 'echo "watchbill: the setup of this queue failed with status $?" >&2; exit 1'
-    return [f"trap {shlex.quote(on_error)} ERR", *setup, "trap - ERR"] if setup else []
+def setup_lines(queue: RunnerOptions) -> list[str]:
+    """Wraps a queue's `setup`, so that a failed line is named and the runner is not disturbed."""
+    if not queue.setup:
+        return []
+    before = _BEFORE_SETUP.format(
+        names=" ".join(_LOADER_VARIABLES),
+        values=" ".join(f'"${{{name}-}}"' for name in _LOADER_VARIABLES),
+    )
+    after = _AFTER_SETUP.format(prefix=SETUP_PREFIX, runner=shlex.join(queue.runner()))
+    return [before, *queue.setup, after]
 
 
 def preferred_hosts(job: Job) -> list[str]:

@@ -97,10 +97,10 @@ def test_the_dry_run_shows_what_is_then_submitted(user, wrappers, tmp_path):
     check = user.client.check_request(user.app, **options)
     assert check.feasibility == "now" and not user.jobs()
     submit = user.scheduler.submit_command
-    wrappers.inject(submit, f'tee {tmp_path}/script | $real "$@"; exit')
+    wrappers.inject(submit, f'cp "${{@: -1}}" {tmp_path}/script')
     user.request(**options)
     (job,) = user.client.list_jobs()
-    pretend = next(word for word in check.submit_command if user.prefix in word).split("=")[-1]
+    pretend = Path(check.submit_command[-1]).stem
     assert (tmp_path / "script").read_text() == check.script.replace(pretend, job.id)
     assert wrappers.calls(submit)[-1] == " ".join(check.submit_command[1:]).replace(pretend, job.id)
 

@@ -91,7 +91,7 @@ class User:
 
     def jobs(self):
         """The ids of the service's jobs, by the scheduler's own list."""
-        return {id for id, name in self.scheduler.jobs().items() if name.startswith(self.prefix)}
+        return {id for id, name in self.scheduler.jobs().items() if self.prefix in name}
 
     def until_nothing_is_left(self):
         until(lambda: not self.client.list_jobs())

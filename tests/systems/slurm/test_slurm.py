@@ -82,9 +82,7 @@ def test_a_job_that_went_to_another_cluster_is_polled_and_cancelled_there(user, 
 def test_a_site_that_rejects_mem(scheduler, wrappers, own_service):
     rejection = "sbatch: error: --mem is not allowed here"
     wrappers.inject(
-        "sbatch",
-        f"""script=$(cat); ! grep -q -e --mem= <<<"$script" || {{ echo {rejection} >&2; exit 1; }}
-        exec $real "$@" <<<"$script" """,
+        "sbatch", f'! grep -q -e --mem= "${{@: -1}}" || {{ echo {rejection} >&2; exit 1; }}'
     )
     queues = """
         [clusters.hpc.queues.adapted]
@@ -101,3 +99,10 @@ def test_a_site_that_rejects_mem(scheduler, wrappers, own_service):
         node = user.request(SLEEP, queue="adapted", walltime="5m", **needs)
     shown = scheduler.all_that_is_shown(node.job_id).split()
     assert {"MinMemoryCPU=512M", "Nice=7", "TimeLimit=01:00:00", "Requeue=0"} <= set(shown)
+
+
+def test_ranks_fill_each_host_before_the_next(user):
+    user.scheduler.occupy("node1", cpus=6)
+    until(user.scheduler.running)
+    made = user.start_set(4, per_host=3)
+    assert [node.host for node in made.nodes] == [made.hosts[0]] * 3 + [made.hosts[1]]

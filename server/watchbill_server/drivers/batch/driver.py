@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import os
 import re
+import secrets
 import shutil
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -44,6 +45,7 @@ def key_of(handle: Handle) -> Key:
 
 class BatchDriver(Driver):
     Options = BatchOptions
+    honours = Driver.honours | {"directives", "skip_directives"}
     parallel_submits = AT_ONCE
     foreign_poll_interval = 1.0
 
@@ -92,7 +94,7 @@ class BatchDriver(Driver):
         return [Observation(handle, JobState.ENDED) for handle in missing]
 
     def _files_for(self, job: Job, rendering: Rendering) -> dict[str, str]:
-        return {"ticket": job.ticket}
+        return {"ticket": job.ticket, "sh": rendering.script}
 
     def warnings(self) -> list[str]:
         missing = self._missing(self.programs)
@@ -150,7 +152,15 @@ class BatchDriver(Driver):
 
     async def _check(self, rendering: Rendering, *flags: str) -> None:
         """Runs the submit command with `flags` that make it a dry run."""
-        result = await self._shell.run(*rendering.command, *flags, stdin=rendering.script)
+        # Dry runs that overlap may have the same tag.
+        tag = f"{self.site.tag_prefix}trial-{secrets.token_hex(5)}"
+        try:
+            await asyncio.to_thread(self._files.write, tag, {"sh": rendering.script})
+            result = await self._shell.run(*rendering.command[:-1], *flags, self._paths.script(tag))
+        except OSError as error:
+            raise RefusedError(self._cannot_write(error)) from None
+        finally:
+            await asyncio.to_thread(self._files.remove, tag, ["sh"])
         if result.status:
             raise (RefusedError if self._is_refusal(result) else DriverError)(result.message)
 
@@ -159,11 +169,9 @@ class BatchDriver(Driver):
         files = self._files_for(job, rendering)
         try:
             await asyncio.to_thread(self._files.write, job.tag, files)
-            result = await self._shell.run(*rendering.command, stdin=rendering.script)
+            result = await self._shell.run(*rendering.command)
         except OSError as error:
-            message = (
-                f"{self._paths.folder} cannot be written to: {error.strerror}. Check `folder`."
-            )
+            message = self._cannot_write(error)
         except NotStartedError as error:
             message = str(error)
         else:
@@ -180,6 +188,9 @@ class BatchDriver(Driver):
     def _is_refusal(self, result: CommandResult) -> bool:
         text = (result.err + result.out).strip()
         return 0 < result.status < 124 and bool(text) and not self.no_answer.search(text)
+
+    def _cannot_write(self, error: OSError) -> str:
+        return f"{self._paths.folder} cannot be written to: {error.strerror}. Check `folder`."
 
     async def _with_free_hosts(self, job: Job) -> Job | None:
         """Narrows the job's preferred hosts to those with room now. None if none has room."""

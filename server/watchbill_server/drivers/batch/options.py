@@ -1,19 +1,21 @@
 """The settings that every batch cluster and queue takes."""
 
 import re
-from collections.abc import Collection
+import shlex
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from watchbill._shared.toml import Amount, Name, Seconds, Table
 from watchbill._shared.values import suggest
+from watchbill_server.drivers.batch import flags
 from watchbill_server.drivers.common import PLAIN_VALUE, Argv, OneOrList, RunnerOptions
 
 PLACEHOLDER = re.compile(r"\{(\w*)\}")
 
-_PLACEHOLDERS = (
+PLACEHOLDERS = (
     *("partition", "account", "qos", "size", "per_host", "hosts", "minutes", "seconds"),
     *("cpus", "total_cpus", "memory_mb", "memory_mb_per_cpu", "memory_mb_per_host"),
     *("gpus", "gpus_per_cpu", "gpus_per_host", "total_gpus"),
@@ -26,8 +28,12 @@ def _plain(value: str) -> str:
     return value.strip()
 
 
+def _partitions(value: str) -> str:
+    return ",".join(filter(None, map(_plain, value.split(","))))
+
+
 def _directive(text: str, placeholders: Collection[str]) -> str:
-    text = re.sub(r"^\s*#(SBATCH|\$)", "", text).strip()
+    text = flags.without_prefix(text)
     if text and not (text.startswith("-") and text.isprintable()):
         raise ValueError(f"{text[:100]!r} is not a directive; write one line that starts with '-'")
     for name in PLACEHOLDER.findall(text):
@@ -43,7 +49,7 @@ def _absolute(path: Path) -> Path:
 
 
 Plain = Annotated[str, AfterValidator(_plain)]
-Directive = Annotated[str, AfterValidator(lambda text: _directive(text, _PLACEHOLDERS))]
+Directive = Annotated[str, AfterValidator(lambda text: _directive(text, PLACEHOLDERS))]
 _Directives = Annotated[list[Directive], OneOrList]
 _Resource = Annotated[str, Field(min_length=1), AfterValidator(lambda t: _directive(t, ["value"]))]
 
@@ -60,10 +66,9 @@ class BatchOptions(Table):
 
 class BatchQueueOptions(RunnerOptions):
     directive_names: ClassVar[tuple[str, ...]] = ()
-    reserved_flags: ClassVar[tuple[str, ...]] = ()
-    """Flags that are refused, since they would hide a job from the driver or make it several."""
+    directive_prefix: ClassVar[str] = ""
 
-    partition: Plain | None = None
+    partition: Annotated[str, AfterValidator(_partitions)] | None = None
     account: Plain = ""
     qos: Plain = ""
     submit_args: Argv = Field(default_factory=list, repr=False)
@@ -71,6 +76,7 @@ class BatchQueueOptions(RunnerOptions):
     extra_directives: _Directives = Field(default_factory=list)
     resources: dict[Name, _Resource] = Field(default_factory=dict)
     preemptible: _Directives | None = None
+    allow_directives: bool = True
 
     @field_validator("directives")
     @classmethod
@@ -82,21 +88,40 @@ class BatchQueueOptions(RunnerOptions):
             )
         return directives
 
-    @field_validator("submit_args", "directives", "extra_directives", "resources", "preemptible")
-    @classmethod
-    def _check_flags(cls, value: Any) -> Any:
-        for text in value.values() if isinstance(value, dict) else value or ():
-            if (flag := re.split("[ =]", text)[0]) in cls.reserved_flags:
-                raise ValueError(f"watchbill could not keep track of jobs with {flag}; remove it")
-        return value
+    @model_validator(mode="after")
+    def _check_flags(self) -> "BatchQueueOptions":
+        lines = {
+            "submit_args": [shlex.join(self.submit_args)],
+            "directives": list(self.directives.values()),
+            "extra_directives": self.extra_directives,
+            "resources": list(self.resources.values()),
+            "preemptible": self.preemptible or [],
+        }
+        for key, line in ((name, one) for name in lines for one in lines[name]):
+            try:
+                found = self.flags_in(line)
+            except ValueError:
+                raise ValueError(f"{key}: {line[:100]!r} has an open quote; close it") from None
+            for flag in found:
+                if flag.kind == flags.RESERVED:
+                    raise ValueError(
+                        f"{key}: watchbill could not keep track of jobs with {flag.name}; remove it"
+                    )
+        return self
 
     @field_validator("preemptible", mode="before")
     @classmethod
     def _take_yes_or_no(cls, value: Any) -> Any:
         return ([] if value else None) if isinstance(value, bool) else value
 
+    def read_flags(self, words: Iterable[str]) -> list[flags.Flag]:
+        raise NotImplementedError
+
+    def flags_in(self, line: str) -> list[flags.Flag]:
+        return self.read_flags(flags.words_of(line))
+
     def partition_for(self, queue: str) -> str:
-        """Names the scheduler's partition for a queue. Empty for the scheduler's default."""
+        """Names a queue's partitions, with commas between. Empty for the scheduler's default."""
         if self.partition is None:
             return "" if queue == "default" else queue
         return self.partition

@@ -3,16 +3,13 @@
 import math
 import re
 import shlex
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from watchbill_server.drivers import Job, RefusedError
-from watchbill_server.drivers.batch.options import PLACEHOLDER, BatchQueueOptions
-from watchbill_server.drivers.common import PLAIN_VALUE, allowed_resource
-
-# Dropping any other directive leaves the site's default, which is the point of dropping it.
-_NEVER_IGNORED = ("account", "qos", "gpus")
+from watchbill_server.drivers.batch.options import BatchQueueOptions
+from watchbill_server.drivers.common import PLAIN_VALUE
 
 
 @dataclass(frozen=True)
@@ -22,8 +19,30 @@ class JobPaths:
     cwd: str
     """Where a command runs if its template does not say."""
 
+    def script(self, tag: str) -> str:
+        return str(self.folder / f"{tag}.sh")
+
     def file(self, tag: str, kind: str) -> str:
         return shlex.quote(str(self.folder / f"{tag}.{kind}"))
+
+
+class Start(NamedTuple):
+    """Where the scheduler starts a job, and how its script gets to the jobs' folder and its log."""
+
+    folder: str
+    output: str
+    lines: list[str]
+
+    @classmethod
+    def of(cls, job: Job, paths: JobPaths, special: str, *, has_own_output: bool) -> "Start":
+        """`special` has the characters that the scheduler cannot be given in a path."""
+        if not (has_own_output or set(special) & set(str(paths.folder))):
+            return cls(str(paths.folder), str(paths.folder / f"{job.tag}.log"), [])
+        move = f"cd {shlex.quote(str(paths.folder))} && exec >>{job.tag}.log 2>&1 || exit"
+        if not has_own_output:
+            return cls("/", "/dev/null", [move])
+        note = f"watchbill: `watchbill logs {job.app}` has the output of this job's command."
+        return cls(paths.cwd, "/dev/null", [f"echo {shlex.quote(note)}", move])
 
 
 @dataclass(frozen=True)
@@ -45,8 +64,8 @@ def values_for(job: Job, queue: BatchQueueOptions) -> dict[str, object]:
     shape, megabytes = Shape.of(job), math.ceil((job.memory_bytes or 0) / 2**20)
     values = {
         "partition": queue.partition_for(job.queue),
-        "account": _checked("account", job.account, PLAIN_VALUE) or queue.account,
-        "qos": _checked("qos", job.qos, PLAIN_VALUE) or queue.qos,
+        "account": checked("account", job.account, PLAIN_VALUE) or queue.account,
+        "qos": checked("qos", job.qos, PLAIN_VALUE) or queue.qos,
         "size": job.size,
         "per_host": shape.per_host,
         "hosts": shape.hosts,
@@ -66,34 +85,13 @@ def values_for(job: Job, queue: BatchQueueOptions) -> dict[str, object]:
     return {name: value for name, value in values.items() if value}
 
 
-def directives(
-    job: Job, queue: BatchQueueOptions, defaults: Mapping[str, str], resource_value: re.Pattern[str]
-) -> list[str]:
-    """Fills in a job's directives. `defaults` has those it needs, empty if unsupported."""
-    values, lines = values_for(job, queue), []
-    for name, default in defaults.items():
-        template = queue.directives.get(name, default)
-        if not template and name in _NEVER_IGNORED and getattr(job, name):
-            raise RefusedError(
-                f"{name}: the queue {job.queue} has no way to ask for it. "
-                f"Leave it out, or set directives.{name} in the queue's settings."
-            )
-        if lacking := set(PLACEHOLDER.findall(template)) - values.keys():
-            raise RefusedError(
-                f"{name}: the queue {job.queue} asks for it as {template}, and this request gives "
-                f"no {{{min(lacking)}}}. Add to the request, or change directives.{name}."
-            )
-        lines.append(_filled(template, values))
-    for template in (*queue.extra_directives, *_preemptible(job, queue)):
-        if set(PLACEHOLDER.findall(template)) <= values.keys():
-            lines.append(_filled(template, values))
-    for name, value in sorted(job.resources.items()):
-        template = allowed_resource(job, name, queue.resources)
-        if PLACEHOLDER.search(template) and not value:
-            raise RefusedError(f"resources.{name}: it is empty. Give a value, or leave it out.")
-        checked = _checked(f"resources.{name}", value, resource_value)
-        lines.append(_filled(template, {"value": checked}))
-    return [line for line in lines if line]
+def job_name(job: Job) -> str:
+    return f"{job.app}.{job.tag}"
+
+
+def tag_in(name: str) -> str:
+    """Takes the tag from a job's name. Release 0.1.0 named a job by its tag alone."""
+    return name.rpartition(".")[2]
 
 
 def runner_line(job: Job, queue: BatchQueueOptions, paths: JobPaths, id_variable: str) -> str:
@@ -104,25 +102,10 @@ def runner_line(job: Job, queue: BatchQueueOptions, paths: JobPaths, id_variable
     )
 
 
-def _preemptible(job: Job, queue: BatchQueueOptions) -> list[str]:
-    if not job.preemptible:
-        return []
-    if queue.preemptible is None:
-        raise RefusedError(
-            f"preemptible: the queue {job.queue} does not say how to ask for that. "
-            "Leave it out, or set preemptible in the queue's settings."
-        )
-    return queue.preemptible
-
-
-def _checked(field: str, value: str, allowed: re.Pattern[str]) -> str:
+def checked(field: str, value: str, allowed: re.Pattern[str]) -> str:
     if value and not allowed.fullmatch(value):
         raise RefusedError(
             f"{field}: {value[:100]!r} cannot be given to the scheduler. Start with a letter or "
             "digit, and leave out spaces, quotes and other signs."
         )
     return value
-
-
-def _filled(template: str, values: Mapping[str, object]) -> str:
-    return PLACEHOLDER.sub(lambda match: str(values[match[1]]), template)

@@ -21,6 +21,7 @@ from watchbill_server.drivers import (
     Site,
 )
 from watchbill_server.drivers.batch.driver import BatchDriver, Key, key_of
+from watchbill_server.drivers.batch.scripts import tag_in
 from watchbill_server.drivers.gridengine import parse, script
 from watchbill_server.reasons import NodeReason
 
@@ -89,14 +90,13 @@ class GridEngineDriver(BatchDriver):
             return
         # qdel has no filter, so the id is looked up first: it may be another job's by now.
         details = (await self._describe([handle.job_id])).get(handle.job_id, {})
-        if parse.has_tag(details, handle.tag) or details.get("job_name") == handle.tag:
+        if parse.has_tag(details, handle.tag) or tag_in(details.get("job_name", "")) == handle.tag:
             await self._shell.output("qdel", handle.job_id, ignore=_GONE)
             cancelled = Observation(handle, JobState.ENDED, reason=NodeReason.CANCELLED)
             self._known_ends.setdefault(key_of(handle), cancelled)
 
     def _files_for(self, job: Job, rendering: Rendering) -> dict[str, str]:
-        files = {"ticket": job.ticket, "env": script.exports(self._shell.env)}
-        return {**files, "sh": rendering.script} if job.size > 1 else files
+        return {**super()._files_for(job, rendering), "env": script.exports(self._shell.env)}
 
     async def _is_listed(self, tag: str) -> bool:
         return any(row.name == tag for row in await self._rows())
@@ -181,8 +181,10 @@ class GridEngineDriver(BatchDriver):
         return notes, parse.ending(handle, notes, None)
 
     async def _rows(self) -> list[parse.JobRow]:
+        """Lists the account's jobs, with their apps taken off their names."""
         user = pwd.getpwuid(os.getuid()).pw_name
-        return parse.job_rows(await self._shell.output("qstat", "-xml", "-s", "prs", "-u", user))
+        stdout = await self._shell.output("qstat", "-xml", "-s", "prs", "-u", user)
+        return [row._replace(name=tag_in(row.name)) for row in parse.job_rows(stdout)]
 
     async def _describe(self, job_ids: Sequence[str]) -> dict[str, parse.Fields]:
         stdout = await self._shell.output("qstat", "-j", ",".join(job_ids), ignore=_GONE)
@@ -191,7 +193,7 @@ class GridEngineDriver(BatchDriver):
     async def _accounts(self) -> dict[str, parse.Fields]:
         """Reads the last day's accounting records. Not every site lets a login node do so."""
         with contextlib.suppress(DriverError):
-            pattern = f"{self.site.tag_prefix}*"
+            pattern = f"*{self.site.tag_prefix}*"
             result = await self._shell.run("qacct", "-E", "-d", "1", "-j", pattern)
             return parse.records(result.out, "jobnumber")
         return {}

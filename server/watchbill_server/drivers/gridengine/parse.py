@@ -31,6 +31,11 @@ class QueueView(NamedTuple):
     memory_resource: str
     gpu_resource: str
 
+    @property
+    def names(self) -> set[str]:
+        """Those of Grid Engine's queues, without the hosts that may follow an @."""
+        return {one.partition("@")[0] for one in self.partition.split(",")}
+
 
 def submitted(tag: str, stdout: str) -> Handle | None:
     ids = re.findall(r"(?m)^(\d+)\s*$", stdout)
@@ -113,10 +118,10 @@ def hosts_with(stdout: str, resources: set[str]) -> list[str]:
 
 def longest_walltime(stdout: str) -> float | None:
     """Finds the largest h_rt in `qconf -sq`, where some hosts may have a limit of their own."""
-    match = re.search(r"(?m)^h_rt\s+((?:.*\\\n)*.*)", stdout)
-    if not match or "INFINITY" in match[1].upper():
+    limits = "=".join(re.findall(r"(?m)^h_rt\s+((?:.*\\\n)*.*)", stdout))
+    if "INFINITY" in limits.upper():
         return None
-    clocks = re.findall(r"(?:^|=)[\s\\]*(\d[\d:]*)", match[1])
+    clocks = re.findall(r"(?:^|=)[\s\\]*(\d[\d:]*)", limits)
     parts = (reversed(clock.split(":")) for clock in clocks)
     return max((sum(int(n or 0) * 60**i for i, n in enumerate(p)) for p in parts), default=None)
 
@@ -126,10 +131,10 @@ def _host(
 ) -> Host | None:
     name = element.get("name", "")
     instances = {one.get("name", ""): _values(one, "queuevalue") for one in element.iter("queue")}
-    views = {q: v for q, v in queues.items() if instances and v.partition in ("", *instances)}
+    views = {q: v for q, v in queues.items() if instances and v.names & {"", *instances}}
     if not views:
         return None
-    partitions = {view.partition for view in views.values()}
+    partitions = {name for view in views.values() for name in view.names}
     ours = [one for queue, one in instances.items() if partitions & {"", queue}]
     # In the state `a` a host is only too busy.
     open_ones = [one for one in ours if not one.get("state_string")]

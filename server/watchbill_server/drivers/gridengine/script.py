@@ -2,14 +2,16 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated
 
 from pydantic import Field, model_validator
 
 from watchbill_server.drivers import Job, RefusedError, Rendering, common
-from watchbill_server.drivers.batch import scripts
+from watchbill_server.drivers.batch import header, scripts
+from watchbill_server.drivers.batch.flags import Flag
 from watchbill_server.drivers.batch.options import BatchQueueOptions, Plain
+from watchbill_server.drivers.gridengine import flags
 
 # A comma would start another resource.
 _RESOURCE_VALUE = re.compile(r"[\w*][\w.:+@/|*-]*", re.ASCII)
@@ -68,7 +70,7 @@ for ((; parts > 0; parts--)); do wait -n || exit; done"""
 
 class GridEngineQueueOptions(BatchQueueOptions):
     directive_names = ("verify", "partition", "account", "qos", "cpu", "memory", "gpus", "walltime")
-    reserved_flags = ("-N", "-t", "-sync", "-r", "-b", "-o", "-e", "-wd", "-cwd", "-sc", "-verify")
+    directive_prefix = "#$"
 
     parallel_environment: Plain = "smp"
     spread_environment: Plain = ""
@@ -82,17 +84,27 @@ class GridEngineQueueOptions(BatchQueueOptions):
             raise ValueError('Grid Engine has no qos; set directives.qos, such as "-P {qos}"')
         return self
 
+    def read_flags(self, words: Iterable[str]) -> list[Flag]:
+        return flags.read(words, self.memory_resource, self.gpu_resource)
+
 
 def render(job: Job, queue: GridEngineQueueOptions, paths: scripts.JobPaths) -> Rendering:
     job.refuse("image", driver="gridengine")
     slots, is_spread = _slots(job, queue)
-    directives = scripts.directives(job, queue, _defaults(job, queue, slots), _RESOURCE_VALUE)
+    head = header.build(job, queue, _defaults(job, queue, slots), _RESOURCE_VALUE)
+    directives = [*head.lines]
     if preferred := common.preferred_hosts(job):
         directives.append(f"-soft -l hostname={'|'.join(preferred)} -hard")
+    start = scripts.Start.of(job, paths, "$:,\\\n", has_own_output=head.has("-o", "-e"))
+    name = scripts.job_name(job)
     command = (
-        *("qsub", *queue.submit_args, "-terse", "-r", "n", "-b", "n", "-notify", "-S", "/bin/bash"),
-        *("-N", job.tag, "-ac", f"watchbill={job.tag}"),
-        *("-wd", str(paths.folder), "-j", "y", "-o", f"{job.tag}.log"),
+        *("qsub", *head.arguments, "-terse", "-r", "n", "-b", "n", "-notify", "-S", "/bin/bash"),
+        # A name cannot start with a digit.
+        *("-N", f"_{name}" if name[0].isdigit() else name, "-ac", f"watchbill={job.tag}"),
+        *("-wd", start.folder),
+        *(() if head.has("-e") else ("-j", "y")),
+        *(() if head.has("-o") else ("-o", start.output)),
+        paths.script(job.tag),
     )
     runner = scripts.runner_line(job, queue, paths, "JOB_ID")
     if is_spread:
@@ -109,11 +121,12 @@ def render(job: Job, queue: GridEngineQueueOptions, paths: scripts.JobPaths) -> 
         "#!/bin/bash",
         *(f"#$ {directive}" for directive in directives),
         "wb_first=${1-} wb_count=${2-}",
+        *start.lines,
         _SUPERVISION.format(
             notes=paths.file(job.tag, "notes"), walltime=f"walltime={job.walltime or 0:.0f}"
         ),
         f". {paths.file(job.tag, 'env')} || exit",
-        *common.setup_lines(queue.setup),
+        *common.setup_lines(queue),
         launch,
     ]
     return Rendering(command, "\n".join(lines) + "\n")

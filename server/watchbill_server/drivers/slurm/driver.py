@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from watchbill_server.drivers import DriverError, Handle, Host, Job, Observation, QueueLimits, Site
 from watchbill_server.drivers.batch.driver import BatchDriver, Key, key_of
+from watchbill_server.drivers.batch.scripts import tag_in
 from watchbill_server.drivers.slurm import job_log, parse, script
 
 _GONE = re.compile("Invalid job id|already complet")
@@ -57,17 +58,17 @@ class SlurmDriver(BatchDriver):
         await self._shell.output("scancel", *_at(cluster), name, handle.job_id, ignore=_GONE)
 
     async def _is_listed(self, tag: str) -> bool:
-        return bool(await self._rows("", f"--name={tag}"))
+        return any(tag_in(row.name) == tag for row in await self._rows(""))
 
     async def _list(self, expected: Mapping[Key, Handle]) -> list[Observation]:
         found: dict[Key, tuple[Handle, parse.JobRow]] = {}
         others = []
         for cluster in sorted({"", *(handle.detail for handle in expected.values())}):
             for row in await self._rows(cluster):
-                if tag := self._tag_of(row, expected):
+                if tag := self._tag_of(row, expected) or await self._tag_by_files(row, cluster):
                     found[tag, row.job_id] = Handle(tag, row.job_id, cluster), row
                 elif not parse.has_ended(row):
-                    others.append(Handle(row.name, row.job_id))
+                    others.append(Handle(tag_in(row.name), row.job_id))
         self._others = others
         self._renamed = {key: row.name for key, (_, row) in found.items() if row.name != key[0]}
         await self._drop_preferred_hosts(found)
@@ -84,10 +85,19 @@ class SlurmDriver(BatchDriver):
 
     def _tag_of(self, row: parse.JobRow, expected: Mapping[Key, Handle]) -> str:
         """Finds a job's tag: a new job needs it as both name and comment, a known job as one."""
-        comment = row.comment.removesuffix(script.PREFERRED_MARK)
-        if row.name == comment and comment.startswith(self.site.tag_prefix):
+        named, comment = tag_in(row.name), row.comment.removesuffix(script.PREFERRED_MARK)
+        if named == comment and comment.startswith(self.site.tag_prefix):
             return comment if re.fullmatch("[a-z0-9-]+", comment) else ""
-        return next((tag for tag in (row.name, comment) if (tag, row.job_id) in expected), "")
+        return next((tag for tag in (named, comment) if (tag, row.job_id) in expected), "")
+
+    async def _tag_by_files(self, row: parse.JobRow, cluster: str) -> str:
+        """Finds the tag of a new job whose comment is the site's: its script or log has it too."""
+        tag = tag_in(row.name)
+        if parse.has_ended(row) or not tag.startswith(self.site.tag_prefix):
+            return ""
+        query = ("--all", "--states=all", f"--jobs={row.job_id}", "--Format=Command:|,StdOut:")
+        paths = await self._shell.output("squeue", *_at(cluster), *query, ignore=_GONE)
+        return tag if f"/{tag}.sh|" in paths or f"/{tag}.log" in paths else ""
 
     async def _drop_preferred_hosts(self, found: Mapping[Key, tuple[Handle, parse.JobRow]]) -> None:
         """Clears the --nodelist of pending jobs, since Slurm has no soft host constraint."""

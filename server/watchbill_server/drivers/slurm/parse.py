@@ -98,16 +98,23 @@ def hosts(stdout: str, partitions: Mapping[str, str]) -> list[Host]:
 
 
 def limits(stdout: str, partitions: Mapping[str, str]) -> dict[str, QueueLimits]:
-    found = {}
+    found: dict[str, list[QueueLimits]] = {}
     for partition, time, size in _table("sinfo", stdout, "PARTITION", 3):
         most = size.rpartition("-")[2]
         clock = f"00:{time}" if time.count(":") == 1 else time
         for queue in _queues_of(partition, partitions):
-            found[queue] = QueueLimits(
+            own = QueueLimits(
                 max_walltime=parse_duration(clock) if re.search("[1-9]", clock) else None,
                 max_hosts=int(most) if most.isdecimal() else None,
             )
-    return found
+            found.setdefault(queue, []).append(own)
+    return {queue: _widest(each) for queue, each in found.items()}
+
+
+def _widest(limits: list[QueueLimits]) -> QueueLimits:
+    """A job that names several partitions needs to fit only one."""
+    times, hosts = [one.max_walltime or 0 for one in limits], [one.max_hosts or 0 for one in limits]
+    return QueueLimits(max(times) if all(times) else None, max(hosts) if all(hosts) else None)
 
 
 def _host(lines: list[list[str]], partitions: Mapping[str, str]) -> Host:
@@ -148,8 +155,8 @@ def _table(program: str, stdout: str, heading: str, width: int) -> Iterator[list
 
 
 def _queues_of(partition: str, partitions: Mapping[str, str]) -> list[str]:
-    names = (partition.removesuffix("*"), "") if partition.endswith("*") else (partition,)
-    return [queue for queue, own in partitions.items() if own in names]
+    names = {partition.removesuffix("*"), ""} if partition.endswith("*") else {partition}
+    return [queue for queue, own in partitions.items() if names & set(own.split(","))]
 
 
 def _gpus(gres: str) -> int | None:

@@ -1,10 +1,13 @@
 """Builds a job's sbatch command and script. Nothing here does I/O."""
 
 import re
+from collections.abc import Iterable
 
 from watchbill_server.drivers import Job, Rendering, common
-from watchbill_server.drivers.batch import scripts
+from watchbill_server.drivers.batch import header, scripts
+from watchbill_server.drivers.batch.flags import Flag
 from watchbill_server.drivers.batch.options import BatchQueueOptions
+from watchbill_server.drivers.slurm import flags
 
 PREFERRED_MARK = ",wish"
 """Follows the tag in the comment of a job whose --nodelist holds only preferred hosts."""
@@ -16,50 +19,57 @@ _RESOURCE_VALUE = re.compile(r"[\w\[(][\w.:+@/,&|*()\[\]-]*", re.ASCII)
 class SlurmQueueOptions(BatchQueueOptions):
     directive_names = (
         *("partition", "account", "qos", "hosts", "ranks", "per_host"),
-        *("cpu", "memory", "gpus", "walltime"),
+        *("cpu", "memory", "gpus", "walltime", "comment"),
     )
-    reserved_flags = (
-        *("--job-name", "-J", "--comment", "--array", "-a", "--wait", "-W", "--wrap"),
-        *("--requeue", "--test-only", "--output", "-o", "--error", "-e", "--chdir", "-D"),
-        *("--clusters", "-M"),
-    )
+    directive_prefix = "#SBATCH"
+
+    def read_flags(self, words: Iterable[str]) -> list[Flag]:
+        return flags.read(words)
 
 
 def render(job: Job, queue: SlurmQueueOptions, paths: scripts.JobPaths) -> Rendering:
     job.refuse("image", driver="slurm")
-    directives = scripts.directives(job, queue, _defaults(job, queue), _RESOURCE_VALUE)
-    preferred = common.preferred_hosts(job)[: scripts.Shape.of(job).hosts or job.size]
-    if any(word.startswith(("--nodelist", "-w")) for word in (*directives, *queue.submit_args)):
-        preferred = []
-    if preferred:
-        directives.append(f"--nodelist={','.join(preferred)}")
-    command = (
-        *("sbatch", *queue.submit_args, "--parsable", "--no-requeue"),
-        *(f"--job-name={job.tag}", f"--comment={job.tag}{PREFERRED_MARK if preferred else ''}"),
-        *(f"--chdir={paths.folder}", f"--output={job.tag}.log"),
-    )
+    head = header.build(job, queue, _defaults(job, queue), _RESOURCE_VALUE)
+    directives, arguments = [*head.lines], [*head.arguments]
+    is_argument = any(flag.name == "--gres" for flag in flags.read(arguments))
+    (arguments if is_argument else directives).extend(flags.merged_gres(head.flags))
+    start = scripts.Start.of(job, paths, "\\", has_own_output=head.has("--output", "--error"))
+    arguments += ["--parsable", "--no-requeue", f"--job-name={scripts.job_name(job)}"]
+    if not (head.has("--comment") or "comment" in queue.directives):
+        preferred = common.preferred_hosts(job)[: scripts.Shape.of(job).hosts or job.size]
+        if is_marked := bool(preferred) and not head.has("--nodelist", "--nodefile"):
+            directives.append(f"--nodelist={','.join(preferred)}")
+        arguments.append(f"--comment={job.tag}{PREFERRED_MARK if is_marked else ''}")
+    arguments.append(f"--chdir={start.folder}")
+    if not head.has("--output"):
+        arguments.append(f"--output={start.output.replace('%', '%%')}")
     lines = [
         "#!/bin/bash",
         *(f"#SBATCH {directive}" for directive in directives),
         # Directives end at the first command, so no line of the setup is read as one.
         "unset SLURM_JWT",
-        *common.setup_lines(queue.setup),
+        *start.lines,
+        *common.setup_lines(queue),
         *_launch(job, scripts.runner_line(job, queue, paths, "SLURM_JOB_ID")),
     ]
-    return Rendering(command, "\n".join(lines) + "\n")
+    return Rendering(("sbatch", *arguments, paths.script(job.tag)), "\n".join(lines) + "\n")
 
 
 def _defaults(job: Job, queue: SlurmQueueOptions) -> dict[str, str]:
     values = scripts.values_for(job, queue)
     has_hosts, is_set = "hosts" in values, job.size > 1
     memory = "--mem={memory_mb_per_host}M" if has_hosts else "--mem-per-cpu={memory_mb_per_cpu}M"
+    per_host = "--ntasks-per-node={per_host}"
+    if job.size % (scripts.Shape.of(job).per_host or 1):
+        # Alone, that is only a maximum, and Slurm would spread the ranks evenly.
+        per_host += " --distribution=plane={per_host}"
     needs = {
         "partition": ("partition" in values, "--partition={partition}"),
         "account": ("account" in values, "--account={account}"),
         "qos": ("qos" in values, "--qos={qos}"),
         "hosts": (has_hosts, "--nodes={hosts}"),
         "ranks": (True, "--ntasks={size}"),
-        "per_host": (has_hosts and is_set, "--ntasks-per-node={per_host}"),
+        "per_host": (has_hosts and is_set, per_host),
         "cpu": (True, "--cpus-per-task={cpus}"),
         "memory": ("memory_mb" in values, memory),
         "gpus": ("gpus" in values, "--gpus-per-task={gpus}" if is_set else "--gres=gpu:{gpus}"),

@@ -95,7 +95,7 @@ def job_script(job: Job, queue: YarnQueueOptions) -> str:
         "export WATCHBILL_YARN_JOB_ID=$WATCHBILL_YARN_APPLICATION.$WATCHBILL_YARN_NUMBER",
         f"(umask 077; LC_ALL=C grep -ao '{_TICKET_MARK}[^;]*' \"$HADOOP_TOKEN_FILE_LOCATION\" |",
         "  cut -d: -f2 >ticket)",
-        *setup_lines(queue.setup),
+        *setup_lines(queue),
         f"exec {shlex.join(runner)} \\",
         '  --job-id "$WATCHBILL_YARN_JOB_ID" \\',
         '  --rank "$WATCHBILL_YARN_RANK" --ranks "$WATCHBILL_YARN_RANKS" \\',
