@@ -271,6 +271,12 @@ class AsyncClient:
         """Returns a node by id or address. An id needs no app, and may be given alone."""
         return await requests.get_node(self._connection, *self._node(app, node))
 
+    async def get_node_template(self, app: str | None = None, node: str | None = None) -> Template:
+        """Returns how a node is started: its command, folder and so on. `env` has no values."""
+        app, node = self._node(app, node)
+        response = await self._connection.call(cluster_pb2.GetNodeRequest(app=app, node=node))
+        return decode(Template, response.template)
+
     async def list_nodes(
         self, app: str | None = None, *, request_id: str | None = None, include_ended: bool = False
     ) -> list[Node]:

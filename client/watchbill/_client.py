@@ -194,6 +194,7 @@ class Client(_Facade[AsyncClient]):
     release_worker = _call(AsyncClient.release_worker)
     reconstruct_worker = _call(AsyncClient.reconstruct_worker)
     get_node = _call(AsyncClient.get_node)
+    get_node_template = _call(AsyncClient.get_node_template)
     list_nodes = _call(AsyncClient.list_nodes)
     watch_nodes = _stream(AsyncClient.watch_nodes)
     stream_logs = _stream(AsyncClient.stream_logs)

@@ -7,11 +7,21 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from watchbill._shared import schedulers
-from watchbill._shared.toml import Amount, Memory, Name, Seconds, Table, check_table, read_toml
-from watchbill._shared.values import suggest
+from watchbill._shared.toml import (
+    Amount,
+    Memory,
+    Name,
+    Seconds,
+    Table,
+    Walltime,
+    check_table,
+    dotted_name_hint,
+    read_toml,
+)
+from watchbill._shared.values import is_unlimited, suggest
 from watchbill_server import limits
 from watchbill_server.drivers import Driver
 from watchbill_server.errors import StartupError
@@ -81,16 +91,22 @@ def _count_alone(value: Any) -> Any:
     return value if isinstance(value, dict) else {"count": value}
 
 
+def _none_if_unlimited(value: Any) -> Any:
+    return None if is_unlimited(value) else value
+
+
 class WarmSettings(Table):
     count: Annotated[int, Field(ge=0, le=limits.WARM_SLOTS)]
     cpu: Amount | None = None
     memory: Memory | None = None
     gpus: GpuCount | None = None
-    walltime: Seconds | None = None
+    walltime: Walltime | None = None
     image: str = ""
     account: str = ""
     qos: str = ""
     idle: Seconds | None = 1800
+
+    _unlimited = field_validator("walltime", "idle", mode="before")(_none_if_unlimited)
 
 
 class QueueSettings(Table):
@@ -99,14 +115,20 @@ class QueueSettings(Table):
     max_cpu: Amount | None = None
     max_memory: Memory | None = None
     max_gpus: GpuCount | None = None
-    max_walltime: Seconds | None = None
-    default_walltime: Seconds | None = None
+    max_walltime: Walltime | None = None
+    default_walltime: Walltime | None = None
     total_nodes: Count | None = None
     total_cpu: Amount | None = None
     total_memory: Memory | None = None
     total_gpus: GpuCount | None = None
     interface: str = ""
     warm: Annotated[WarmSettings, BeforeValidator(_count_alone)] = WarmSettings(count=0)
+
+    _unlimited = field_validator(
+        *("max_cpu", "max_memory", "max_gpus", "max_walltime", "default_walltime"),
+        *("total_nodes", "total_cpu", "total_memory", "total_gpus"),
+        mode="before",
+    )(_none_if_unlimited)
 
     @model_validator(mode="after")
     def _check_walltimes(self) -> "QueueSettings":
@@ -188,6 +210,10 @@ class Config:
             ) from None
 
 
+_OTHER_DRIVER_NAMES = {
+    **dict.fromkeys(("sge", "uge", "soge", "ogs", "grid engine", "grid-engine"), "gridengine"),
+    "k8s": "kubernetes",
+}
 _DEFAULT_QUEUE = {"total_nodes": 200, "warm": {"count": 2, "idle": None}}
 _DEFAULT_CLUSTERS = {"local": {"driver": "local", "queues": {"default": _DEFAULT_QUEUE}}}
 
@@ -250,9 +276,13 @@ def _check_cluster(name: str, table: dict[str, Any], folder: Path) -> ClusterCon
     drivers = entry_points(group="watchbill.drivers")
     driver_name = str(table.get("driver", "")).strip().lower()
     if driver_name not in drivers.names:
+        driver_name = _OTHER_DRIVER_NAMES.get(driver_name, driver_name)
+    if driver_name not in drivers.names:
+        nested = [key for key in table if isinstance(table[key], dict) and key != "queues"]
         problem = f"there is no driver {driver_name!r}" if driver_name else "this key is missing"
         raise ValueError(
             f"clusters.{name}.driver: {problem}; {suggest(driver_name, drivers.names)}"
+            + (dotted_name_hint(where, nested[0]) if nested and not driver_name else "")
         )
     try:
         driver: type[Driver] = drivers[driver_name].load()

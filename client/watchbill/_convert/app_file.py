@@ -56,7 +56,7 @@ def _toml_type(name: str) -> Any:
     if kind == Mapping[str, str]:
         return dict[str, _Text]
     if kind == timedelta | None:
-        return Annotated[Any, AfterValidator(lambda value: parse(value).ToTimedelta())]
+        return Annotated[Any, AfterValidator(lambda value: parse(str(value)).ToTimedelta())]
     return bool if kind == bool | None else Annotated[Any, AfterValidator(parse)]
 
 

@@ -16,7 +16,7 @@ from watchbill._errors import InvalidArgumentError
 from watchbill._results import Word
 from watchbill._shared.addresses import parse_address
 from watchbill._shared.placeholders import parse_ready_check
-from watchbill._shared.values import parse_duration, parse_name, suggest
+from watchbill._shared.values import parse_duration, parse_name, parse_walltime, suggest
 
 Seconds = float | str | timedelta
 PathText = str | os.PathLike[str]
@@ -83,6 +83,10 @@ def timeout(value: Any) -> float:
 def duration(value: object) -> Duration:
     whole, nanos = divmod(max(1, round(seconds(value) * 1e9)), 10**9)
     return Duration(seconds=whole, nanos=nanos)
+
+
+def walltime(value: object) -> Duration:
+    return duration(parse_walltime(value) if isinstance(value, str) else value)
 
 
 def whole_number(least: int, most: int = _LARGEST_INT32) -> Callable[[Any], int]:

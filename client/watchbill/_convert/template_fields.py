@@ -12,11 +12,11 @@ from watchbill._convert.arguments import PathText, Seconds, checked
 from watchbill._errors import InvalidArgumentError
 from watchbill._results import Template
 from watchbill._shared.exported_env import exportable
-from watchbill._shared.values import parse_amount, parse_memory, suggest
+from watchbill._shared.values import format_memory, parse_amount, parse_memory, suggest
 
 COMMAND_BYTES = 120 * 2**10
 ENV_BYTES = 120 * 2**10
-CALLER_ENV_BYTES = 512 * 2**10
+CALLER_ENV_BYTES = 256 * 2**10
 SCRIPT_LINES = 256
 SCRIPT_BYTES = 32 * 2**10
 PATH_BYTES = 4096
@@ -129,7 +129,7 @@ FIELDS: dict[str, Field] = {
         limit=(GPUS_PER_NODE, "GPUs"),
     ),
     "walltime": Field(
-        arguments.duration,
+        arguments.walltime,
         Access.ALLOCATE,
         Flag("--walltime", "DURATION", "How long each may run, such as 30m."),
         slot_must_match=False,
@@ -205,7 +205,10 @@ FIELDS: dict[str, Field] = {
         arguments.text_map,
         Access.SECRET,
         flag=Flag(
-            "--env", "NAME=VALUE", "A variable for the command.", example="OMP_NUM_THREADS=1"
+            "--env",
+            "NAME[=VALUE]",
+            "A variable for the command. NAME alone passes this shell's value.",
+            example="OMP_NUM_THREADS=1",
         ),
         max_bytes=ENV_BYTES,
     ),
@@ -251,14 +254,11 @@ FIELDS: dict[str, Field] = {
         shown=False,
     ),
 }
-_GIVEN_BY_CALLERS = {name: field for name, field in FIELDS.items() if name != "caller_env"}
 
 
 def node_fields(options: object) -> dict[str, Any]:
     """Checks NodeOptions, and returns them as the fields of a request."""
-    return _parsed(
-        options, {name: row for name, row in _GIVEN_BY_CALLERS.items() if name != "count"}
-    )
+    return _parsed(options, without={"count", "caller_env"})
 
 
 def template_fields(template: object) -> dict[str, Any]:
@@ -266,10 +266,11 @@ def template_fields(template: object) -> dict[str, Any]:
     if isinstance(template, Template):
         unset: tuple[object, ...] = ("", (), [], {})
         template = {k: v for k, v in dataclasses.asdict(template).items() if v not in unset}
-    return _parsed(template, _GIVEN_BY_CALLERS)
+    return _parsed(template, without={"caller_env"})
 
 
-def _parsed(options: object, known: Mapping[str, Field]) -> dict[str, Any]:
+def _parsed(options: object, without: set[str]) -> dict[str, Any]:
+    known = {name: field for name, field in FIELDS.items() if name not in without}
     if not isinstance(options, Mapping):
         raise InvalidArgumentError(f"got {type(options).__name__}; give a Template or a dict")
     fields = {}
@@ -292,7 +293,16 @@ def _from_environment(fields: Mapping[str, Any]) -> dict[str, bytes]:
     for name in fields.get("pass_env", ()):
         if name not in os.environ:
             raise InvalidArgumentError(
-                f"pass_env: {name} is not set here; export it, or give its value with env"
+                f"pass_env: {name} is not set here; export it first, or leave it out"
             )
         values[name] = os.environ[name]
-    return {name: os.fsencode(value) for name, value in values.items()}
+    encoded = {name: os.fsencode(value) for name, value in values.items()}
+    sizes = {name: len(name.encode()) + len(value) + 2 for name, value in encoded.items()}
+    if sum(sizes.values()) > CALLER_ENV_BYTES:
+        largest = ", ".join(sorted(sizes, key=sizes.__getitem__, reverse=True)[:3])
+        raise InvalidArgumentError(
+            f"{'export_env' if fields.get('export_env') else 'pass_env'}: the variables take "
+            f"{format_memory(sum(sizes.values()))}, over the limit of "
+            f"{format_memory(CALLER_ENV_BYTES)}; unset the largest ({largest}), or pass fewer"
+        )
+    return encoded

@@ -10,13 +10,18 @@ _OF_HOST = """
     APPTAINER_CONTAINER APPTAINER_NAME SINGULARITY_CONTAINER SINGULARITY_NAME
 """
 _OF_JOB = """
-    WATCHBILL_* SLURM_* SLURMD_* SRUN_* PMI_* PMIX_* OMPI_COMM_WORLD_* ENVIRONMENT
-    SGE_* JOB_ID JOB_NAME JOB_SCRIPT NSLOTS NHOSTS NQUEUES PE PE_HOSTFILE QUEUE REQUEST REQNAME
-    RESTARTED ARC PBS_* LSB_* KUBERNETES_SERVICE_* KUBERNETES_PORT* JOB_COMPLETION_INDEX
+    WATCHBILL_* SLURM_* SLURMD_* SRUN_* PMI_* PMIX_* OMPI_COMM_WORLD_*
+    SGE_* NSLOTS NHOSTS NQUEUES PE_HOSTFILE PBS_* LSB_* KUBERNETES_SERVICE_*
+    KUBERNETES_PORT* JOB_COMPLETION_INDEX
     CONTAINER_ID NM_* LOCAL_DIRS LOG_DIRS HADOOP_TOKEN_FILE_LOCATION
     CUDA_VISIBLE_DEVICES NVIDIA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES
     GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK
 """
+# Outside a batch job, these plain names are the user's own.
+_OF_BATCH_JOB = frozenset(
+    {"ENVIRONMENT", "JOB_ID", "JOB_NAME", "JOB_SCRIPT", "PE", "QUEUE", "REQUEST", "REQNAME"}
+    | {"RESTARTED", "ARC"}
+)
 _OF_TERMINAL = """
     _ PWD OLDPWD SHLVL PS1 PS2 PROMPT_COMMAND TERM TERMCAP TERM_* COLORTERM COLUMNS LINES TTY
     GPG_TTY SSH_* DISPLAY WAYLAND_DISPLAY XAUTHORITY WINDOWID XDG_SESSION_* XDG_SEAT XDG_VTNR
@@ -29,8 +34,12 @@ _LEFT_BEHIND = re.compile(
 
 def exportable(env: Mapping[str, str]) -> dict[str, str]:
     """Returns `env` without what describes its host, job or terminal, or has no printable name."""
+    in_job = env.get("ENVIRONMENT") == "BATCH" or "SGE_TASK_ID" in env
     return {
         name: value
         for name, value in env.items()
-        if name and name.isprintable() and not _LEFT_BEHIND.match(name)
+        if name
+        and name.isprintable()
+        and not _LEFT_BEHIND.match(name)
+        and not (in_job and name in _OF_BATCH_JOB)
     }

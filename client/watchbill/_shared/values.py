@@ -4,9 +4,12 @@ Each parser raises ValueError with the value and a hint. Its caller adds the fie
 """
 
 import difflib
+import functools
+import logging
 import math
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import humanfriendly
 import pytimeparse2
@@ -18,6 +21,13 @@ _SIZE = re.compile(
 _SMALLEST_MEMORY = 2**20
 _LARGEST_MEMORY = 2**60
 _LONGEST_SECONDS = 100 * 365 * 86400
+_DAYS_AND_CLOCK = re.compile(r"(\d{1,9})-(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?")
+_CLOCK = re.compile(r"(\d{1,9}):(\d{1,9})(?::(\d{1,9}))?")
+
+UNLIMITED = _LONGEST_SECONDS
+"""The walltime that stands for Slurm's UNLIMITED."""
+
+log = logging.getLogger("watchbill.values")
 
 
 def parse_name(text: str) -> str:
@@ -31,9 +41,10 @@ def parse_name(text: str) -> str:
 
 
 def parse_amount(value: str | float) -> float:
-    """Parses a finite number above zero, such as a count of CPUs."""
+    """Parses a number above 0, such as a count of CPUs. `500m` is 0.5, as in Kubernetes."""
+    thousandths = re.fullmatch(r"\s*(\d+)m\s*", str(value))
     try:
-        amount = float(value)
+        amount = float(thousandths[1]) / 1000 if thousandths else float(value)
     except (TypeError, ValueError):
         amount = math.nan
     if isinstance(value, bool) or not 0 < amount < math.inf:
@@ -61,20 +72,53 @@ def parse_memory(value: str | float) -> int:
 
 
 def parse_duration(value: str | float) -> float:
-    """Parses seconds, from a number or from `90m`, `1h30m`, `01:30:00` or `2-12:00:00`."""
+    """Parses seconds, from a number or from `90m`, `1h30m`, `01:30:00` or `2-12[:00[:00]]`."""
     text = str(value).strip()
-    if re.fullmatch(r"\d+:\d+", text):
-        raise ValueError(
-            f"{value!r} could be minutes:seconds or hours:minutes; write 00:{text} or {text}:00"
-        )
-    text = re.sub(r"^(\d+)-(?=\d+:\d+:\d+$)", r"\1:", text)
-    seconds = pytimeparse2.parse(text)
+    seconds: Any
+    if dated := _DAYS_AND_CLOCK.fullmatch(text):
+        seconds = _in_seconds(*dated.groups("0"))
+    elif clock := _CLOCK.fullmatch(text):
+        seconds = _in_seconds("0", *clock.groups("0"))
+        if clock[3] is None and 0 < seconds <= _LONGEST_SECONDS:
+            first, second = int(clock[1]), int(clock[2])
+            raise ValueError(
+                f"{value!r} could be minutes:seconds or hours:minutes; "
+                f"write {first}m{second}s or {first}h{second}m"
+            )
+    else:
+        seconds = pytimeparse2.parse(text)
     if seconds is None or not 0 < seconds <= _LONGEST_SECONDS:
         raise ValueError(
             f"{value!r} is not a duration; write one above 0 and under 100 years, "
             "such as 30s, 90m or 01:30:00"
         )
     return float(seconds)
+
+
+def _in_seconds(days: str, hours: str, minutes: str, seconds: str) -> float:
+    return ((int(days) * 24 + int(hours)) * 60 + int(minutes)) * 60 + int(seconds)
+
+
+def is_unlimited(value: object) -> bool:
+    return str(value).strip().lower() in ("unlimited", "infinite")
+
+
+def parse_walltime(value: str | float) -> float:
+    """Parses a duration or UNLIMITED, and warns of a bare number, which Slurm reads otherwise."""
+    if is_unlimited(value):
+        return UNLIMITED
+    seconds, text = parse_duration(value), str(value).strip()
+    if text.isdecimal():
+        _warn_once(
+            f"a walltime of {text} is {format_duration(seconds)}, though Slurm would read it as "
+            f"minutes; write {text}s" + f" or {text}m" * (seconds * 60 <= _LONGEST_SECONDS)
+        )
+    return seconds
+
+
+@functools.lru_cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def format_memory(size: float) -> str:

@@ -1,6 +1,7 @@
 """Gives commands their exit statuses for misuse (2) and for signals."""
 
 import signal
+from collections.abc import Callable
 from typing import NoReturn
 
 import click
@@ -12,18 +13,32 @@ class Misuse(click.ClickException):
     exit_code = 2
 
 
-class _Terminated(KeyboardInterrupt):
-    pass
+class _Signalled(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.number = number
 
 
 def interrupt_on_sigterm() -> None:
-    """Makes SIGTERM run the same clean-up as Ctrl-C."""
+    """Makes SIGTERM and SIGHUP run the same clean-up as Ctrl-C."""
 
-    def interrupt(*_: object) -> NoReturn:
-        raise _Terminated
+    def interrupt(number: int, _: object) -> NoReturn:
+        outlive_hangup()
+        raise _Signalled(number)
 
     signal.signal(signal.SIGTERM, interrupt)
+    _on_hangup(interrupt)
+
+
+def outlive_hangup() -> None:
+    """Keeps SIGHUP from cutting a clean-up short. Both the shell and the kernel send one."""
+    _on_hangup(lambda *_: None)
+
+
+def _on_hangup(handler: Callable[[int, object], None]) -> None:
+    # Under nohup it stays ignored. Windows has no such signal.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, handler)
 
 
 def status_after(interruption: KeyboardInterrupt) -> int:
-    return 128 + (signal.SIGTERM if isinstance(interruption, _Terminated) else signal.SIGINT)
+    return 128 + (interruption.number if isinstance(interruption, _Signalled) else signal.SIGINT)

@@ -70,7 +70,8 @@ class LazyGroup(SuggestingGroup):
         if cmd_name not in _BUILT_IN:
             return _load_entry_point(cmd_name)
         # gRPC's own lines would only repeat, less clearly, what we report.
-        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+        # It stays out of os.environ, which --export-env passes on.
+        os.putenv("GRPC_VERBOSITY", os.environ.get("GRPC_VERBOSITY", "NONE"))
         module = importlib.import_module(f"watchbill.cli.commands.{_BUILT_IN[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)
         return command

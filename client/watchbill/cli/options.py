@@ -15,6 +15,7 @@ from watchbill._results import Node
 from watchbill._shared import values
 from watchbill._shared.placeholders import parse_ready_check
 from watchbill.cli.exits import Misuse
+from watchbill.cli.output.text import remark
 
 CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 
@@ -22,6 +23,14 @@ _COMPLETION_SECONDS = 2.0
 
 # Commands print their own messages for whatever the client would log.
 logging.getLogger("watchbill").addHandler(logging.NullHandler())
+
+
+class _WarningRemarks(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        remark(f"Warning: {record.getMessage()}")
+
+
+values.log.addHandler(_WarningRemarks())
 
 READ_OUTAGE_TIMEOUT = 2
 """Seconds for which a read-only command retries. It is short, so that an outage shows soon."""

@@ -20,9 +20,8 @@ _QUIET_SECONDS = 3.0
 
 
 def say(text: str) -> None:
-    """Prints a remark, unless standard error, which the command shares, is closed."""
-    with contextlib.suppress(OSError):
-        remark(f"watchbill: {text}")
+    """Prints a remark, marked as ours since the command shares standard error."""
+    remark(f"watchbill: {text}")
 
 
 async def supervise(

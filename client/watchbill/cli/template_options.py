@@ -29,8 +29,10 @@ def _settings(name: str, flag: Flag, kind: object) -> dict[str, Any]:
         parse(text)
         return options.not_blank(text)
 
-    def pair(text: str) -> tuple[str, str]:
+    def pair(text: str) -> tuple[str, str | None]:
         key, equals, value = text.partition("=")
+        if name == "env" and not equals and FIELDS["pass_env"].parse(key):
+            return key.strip(), None
         if not (key.strip() and equals):
             # The text is not shown, since it may be a secret.
             raise ValueError(f"write NAME=VALUE, such as {flag.example}")

@@ -32,9 +32,10 @@ class Preparer:
         cwd = os.path.expanduser(assignment.cwd)
         if not cwd and os.access(f"{assignment.preferred_cwd}/", os.X_OK):
             cwd = assignment.preferred_cwd
+        unset = set(assignment.unset_env)
         callers = {name: os.fsdecode(value) for name, value in assignment.caller_env.items()}
         env = command_environment(
-            self._job_env,
+            {name: value for name, value in self._job_env.items() if name not in unset},
             {**callers, **assignment.env},
             placeholders,
             servers=servers,

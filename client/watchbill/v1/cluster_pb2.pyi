@@ -10,6 +10,7 @@ import google.protobuf.duration_pb2
 import google.protobuf.internal.containers
 import google.protobuf.message
 import typing
+import watchbill.v1.app_pb2
 import watchbill.v1.member_pb2
 import watchbill.v1.node_pb2
 
@@ -1056,17 +1057,23 @@ class GetNodeResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     NODE_FIELD_NUMBER: builtins.int
+    TEMPLATE_FIELD_NUMBER: builtins.int
     @property
     def node(self) -> watchbill.v1.node_pb2.Node:
         """The node."""
+
+    @property
+    def template(self) -> watchbill.v1.app_pb2.Template:
+        """How it is started. The values in env are empty."""
 
     def __init__(
         self,
         *,
         node: watchbill.v1.node_pb2.Node | None = ...,
+        template: watchbill.v1.app_pb2.Template | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["node", b"node"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["node", b"node"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["node", b"node", "template", b"template"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["node", b"node", "template", b"template"]) -> None: ...
 
 global___GetNodeResponse = GetNodeResponse
 

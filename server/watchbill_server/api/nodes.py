@@ -6,7 +6,7 @@ from typing import Protocol
 
 from watchbill.v1 import cluster_pb2 as pb
 from watchbill_server.access.credentials import Caller
-from watchbill_server.api import paging, validation
+from watchbill_server.api import paging, request_specs, validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.relay import Relay, may_relay
 from watchbill_server.api.watches import Watches
@@ -15,7 +15,7 @@ from watchbill_server.model.nodes import find_node
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.runners import logs
 from watchbill_server.store.notifier import Topic
-from watchbill_server.store.state import age_of, has_ended, request_key
+from watchbill_server.store.state import age_of, has_ended, request_key, request_key_of
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Row
 
@@ -42,7 +42,11 @@ class NodeHandlers:
 
     async def get_node(self, request: pb.GetNodeRequest, call: Call) -> pb.GetNodeResponse:
         record = await named_node(self._store, request, call.caller)
-        return pb.GetNodeResponse(node=node_state.to_public(record))
+        answer = pb.GetNodeResponse(node=node_state.to_public(record))
+        if origin := self._state.requests.get(request_key_of(record.node)):
+            answer.template.CopyFrom(request_specs.shown_template(origin.template, call.caller))
+            answer.template.env.update(dict.fromkeys(answer.template.env, ""))
+        return answer
 
     async def list_nodes(self, request: pb.ListNodesRequest, call: Call) -> pb.ListNodesResponse:
         listing = _scope(request, call.caller), request.include_ended

@@ -65,7 +65,7 @@ class ClusterManager:
         self._queues = {name: dict(cluster.queues) for name, cluster in config.clusters.items()}
         """Shared with the drivers, which thus see the queues that are discovered."""
         installation = store.state.installation
-        self._drivers = {
+        drivers = {
             name: cluster.driver(
                 Site(
                     cluster=name,
@@ -79,6 +79,7 @@ class ClusterManager:
             )
             for name, cluster in config.clusters.items()
         }
+        self._drivers = {name: cast(Driver, TimedDriver(one)) for name, one in drivers.items()}
         self.feasibility = FeasibilityChecker(store.state, self._drivers)
         self.records = {
             name: clusters.describe(
@@ -207,7 +208,7 @@ class ClusterManager:
 
     async def _campaign(self, name: str, replica_lease: ReplicaLease) -> None:
         """Stands for election as the cluster's leader, and runs its controller while leading."""
-        driver, settings = cast(Driver, TimedDriver(self._drivers[name])), self._config.settings
+        driver, settings = self._drivers[name], self._config.settings
         candidacy = self._candidacies[name]
         plan_config = PlanConfig(
             cluster=name,

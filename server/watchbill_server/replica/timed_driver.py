@@ -48,7 +48,7 @@ class TimedDriver:
     def _refuse_unknown(self, job: Job) -> None:
         names = (field.name for field in dataclasses.fields(job))
         unknown = (name for name in names if name not in self._driver.honours)
-        job.refuse(*unknown, driver=f"cluster {self._driver.site.cluster}'s")
+        job.refuse(*unknown, driver=f"{self._driver.site.cluster} cluster's")
 
     @contextlib.contextmanager
     def _timing(self, operation: str) -> Iterator[None]:

@@ -1,9 +1,11 @@
 """Builds the assignment that tells a runner what to run, and says when it may be sent."""
 
+import os
 import zlib
 from collections.abc import Iterator
 
 from watchbill._shared.addresses import parse_address
+from watchbill._shared.exported_env import exportable
 from watchbill.runner.v1.runner_pb2 import Assignment
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.access.credentials import node_token
@@ -88,6 +90,9 @@ def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assig
             log_start=record.log_end,
         )
     )
+    if template.export_env:
+        # A job inherits this shell's variables, and a stray PYTHONPATH would spoil the caller's.
+        assignment.unset_env[:] = sorted(exportable(os.environ).keys() - set(template.caller_env))
     if not has_scheduler(job):
         assignment.cpu_limit, assignment.memory_limit_bytes = template.cpu, template.memory_bytes
     if template.HasField("walltime") and (not has_scheduler(job) or job.HasField("slot")):

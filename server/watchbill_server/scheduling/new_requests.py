@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from watchbill._convert.template_fields import FIELDS
 from watchbill._event_kinds import EventKind
 from watchbill._shared.placeholders import default_ready_check
-from watchbill._shared.values import suggest
+from watchbill._shared.values import UNLIMITED, format_duration, suggest
 from watchbill.v1.app_pb2 import Template
 from watchbill.v1.event_pb2 import Event
 from watchbill.v1.member_pb2 import ROLE_WORKER
@@ -25,7 +25,7 @@ from watchbill_server.model.requests import (
     set_template,
 )
 from watchbill_server.reasons import NodeReason
-from watchbill_server.records.records_pb2 import NodeRecord, RequestRecord
+from watchbill_server.records.records_pb2 import NodeRecord, QueueRecord, RequestRecord
 from watchbill_server.scheduling import node_limits, warm_slots
 from watchbill_server.store import feature_gates
 from watchbill_server.store.state import State, cluster_of, request_key_of
@@ -102,6 +102,7 @@ def resolve_queue(state: State, template: Template, default_queue: str) -> Reque
     assert queue is not None
     walltime_is_default = not template.HasField("walltime")
     template = queues.with_queue_defaults(template, queue)
+    warnings = _lift_walltime(template, queue)
     template.queue = name
     template.ClearField("count")
     template.ready = template.ready or default_ready_check(template.command)
@@ -113,11 +114,22 @@ def resolve_queue(state: State, template: Template, default_queue: str) -> Reque
         reason=NodeReason.WAITING_FOR_DRIVER,
         message=f"Waiting for the replica that drives {cluster_of(name)} to submit it.",
         simulated=cluster.simulated,
-        warnings=queues.unenforced(template, cluster),
+        warnings=[*warnings, *queues.unenforced(template, cluster)],
     )
     request = RequestRecord(prototype=prototype, count=1, walltime_is_default=walltime_is_default)
     set_template(request, template)
     return request
+
+
+def _lift_walltime(template: Template, queue: QueueRecord) -> list[str]:
+    """Replaces an UNLIMITED walltime with the most that the queue allows. Returns warnings."""
+    if template.walltime.seconds < UNLIMITED:
+        return []
+    if queue.HasField("max_walltime"):
+        template.walltime.FromMilliseconds(round(queue.max_walltime * 1000))
+        return [f"walltime: UNLIMITED is the queue's limit, {format_duration(queue.max_walltime)}."]
+    template.ClearField("walltime")
+    return ["walltime: UNLIMITED asks for no time limit, so a scheduler's default one applies."]
 
 
 def _check_rejoin(existing: RequestRecord, spec: RequestSpec) -> None:
@@ -150,8 +162,14 @@ def _resolve_template(state: State, spec: RequestSpec) -> tuple[str, Template]:
         drop_exported(template)
     for variable in spec.overrides.pass_env:
         template.env.pop(variable, None)
+    # A value that was passed by name outranks an exported one.
+    named = {
+        one: template.caller_env[one]
+        for one in set(template.pass_env) - set(spec.overrides.pass_env)
+    }
     for field, value in spec.overrides.ListFields():
         if not (isinstance(value, Mapping) or FIELDS[field.name].appends):
             template.ClearField(field.name)  # type: ignore[arg-type]
     template.MergeFrom(spec.overrides)
+    template.caller_env.update(named)
     return name if name in stored else "", template

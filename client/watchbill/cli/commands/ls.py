@@ -7,6 +7,8 @@ from watchbill.cli import options
 from watchbill.cli.output.nodes import show_node_in_full, show_nodes, show_set_in_full
 from watchbill.cli.output.text import remark, show_json
 
+_OF_TEMPLATE = ("command", "cwd", "preferred_cwd", "pass_env", "export_env")
+
 
 @click.command()
 @click.argument("app", type=options.NAME, required=False, shell_complete=options.complete_apps)
@@ -42,7 +44,8 @@ def ls(app: str | None, include_ended: bool, as_json: bool, server: str | None) 
 def describe(name: str, app: str | None, as_json: bool, server: str | None) -> None:
     """Show all that is known of a node or a set.
 
-    That includes what it waits for, or why it ended and the end of its log.
+    That includes its command, its folder and where its variables come from, and what it waits
+    for, or why it ended and the end of its log.
 
     \b
     Example:
@@ -51,7 +54,12 @@ def describe(name: str, app: str | None, as_json: bool, server: str | None) -> N
     """
     with Client(server, outage_timeout=options.READ_OUTAGE_TIMEOUT) as client:
         if not options.is_set_id(name):
-            (show_json if as_json else show_node_in_full)(options.find_node(client, app, name))
+            node = options.find_node(client, app, name)
+            template = client.get_node_template(node.app, node.id)
+            if as_json:
+                show_json(vars(node) | {key: getattr(template, key) for key in _OF_TEMPLATE})
+            else:
+                show_node_in_full(node, template)
             return
         node_set = client.get_node_set(app, name)
         if as_json:

@@ -11,7 +11,7 @@ from watchbill._convert.node_outcomes import has_succeeded
 from watchbill._errors import WatchbillError
 from watchbill._results import Feasibility, Node, NodeState
 from watchbill.cli import options
-from watchbill.cli.exits import Misuse, interrupt_on_sigterm
+from watchbill.cli.exits import Misuse, interrupt_on_sigterm, outlive_hangup
 from watchbill.cli.output.dry_run import fitted_values, show_check
 from watchbill.cli.output.nodes import explain_endings, root_cause_ranks, show_nodes
 from watchbill.cli.output.progress import Progress
@@ -65,8 +65,8 @@ def request(
     """Start workers, and wait until they are ready.
 
     They run the command that follows --, or else that of the app's template, and keep running
-    until they are released. If one fails first, or on Ctrl-C, all are released. With --together
-    it prints the set's id.
+    until they are released. If one fails first, or on Ctrl-C or a hang-up, all are released. With
+    --together it prints the set's id.
 
     \b
     Example:
@@ -93,11 +93,13 @@ def request(
             if not no_wait:
                 nodes = _wait(client, nodes, timeout)
         except KeyboardInterrupt:
+            outlive_hangup()
             remark(f"Interrupted; releasing request {request_id}.")
             released = _release(client, app, request_id)
             remark(f"Released {counted(len(released), 'worker')}; none is left running.")
             raise
-        has_failed = any(map(_has_failed, nodes))
+        if has_failed := any(map(_has_failed, nodes)):
+            outlive_hangup()
         if node_set and any(node.state is NodeState.FAILED for node in nodes):
             nodes = _explain_failed_set(client, node_set.id, nodes)
         elif has_failed:
@@ -113,6 +115,9 @@ def request(
 def _settings(flags: dict[str, Any], together: bool) -> dict[str, Any]:
     """Turns the flags into arguments of the client."""
     settings = flags | {"command": [options.TEXT(word) for word in flags["command"]] or None}
+    env = flags["env"]
+    settings["env"] = {name: value for name, value in env.items() if value is not None}
+    settings["pass_env"] = ",".join(name for name, value in env.items() if value is None)
     if not together and settings.pop("per_host"):
         raise Misuse("--per-host places the ranks of a set; add --together")
     return settings

@@ -10,6 +10,7 @@ from watchbill._convert.template_fields import FIELDS, Access
 from watchbill._results import Node, NodeSet, NodeState, Template
 from watchbill._shared.values import format_duration, format_memory, parse_memory
 from watchbill.cli.output.text import (
+    counted,
     format_age,
     format_time,
     show,
@@ -45,7 +46,7 @@ def _row(node: Node, has_sets: bool) -> dict[str, object]:
     }
 
 
-def show_node_in_full(node: Node) -> None:
+def show_node_in_full(node: Node, template: Template) -> None:
     show_fields(
         {
             "id": node.id,
@@ -66,6 +67,9 @@ def show_node_in_full(node: Node) -> None:
             "job id": node.job_id,
             "node set": node.node_set and f"{node.node_set}, rank {node.rank}",
             "template": node.template,
+            "command": shlex.join(template.command),
+            **_surroundings(template),
+            "directives": ", ".join(template.directives),
             "cpu": f"{node.cpu:g}" if node.cpu else None,
             "memory": format_memory(node.memory_bytes) if node.memory_bytes else None,
             "gpus": node.gpus or None,
@@ -118,7 +122,26 @@ def template_summary(template: Template) -> dict[str, object]:
         (field.key or name).replace("_", " "): _format_field(name, getattr(template, name))
         for name in (*_SHOWN_FIRST, *FIELDS)
         if (field := FIELDS[name]).shown and field.access is not Access.SECRET
-    }
+    } | _surroundings(template)
+
+
+def _surroundings(template: Template) -> dict[str, object]:
+    """Says where a command starts and where its variables come from, without their values."""
+    if not template.command:
+        return {}
+    preferred = template.preferred_cwd and f"{template.preferred_cwd} (if its host has that)"
+    sources = [
+        "the caller's, exported"
+        if template.export_env
+        else "the service's or the host's, not the caller's"
+    ]
+    if passed := sorted(set(template.pass_env) - set(template.env)):
+        sources.append(f"{', '.join(passed)} from the caller")
+    if template.env:
+        sources.append(f"{', '.join(template.env)} as given")
+    if template.setup:
+        sources.append(f"then {counted(len(template.setup), 'line')} of setup")
+    return {"folder": template.cwd or preferred or "the job's", "environment": "; ".join(sources)}
 
 
 def _format_field(name: str, value: Any) -> str | None:

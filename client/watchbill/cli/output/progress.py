@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from watchbill._results import Node, NodeState
 from watchbill.cli.output.nodes import detail
-from watchbill.cli.output.text import STATE_COLOURS, printable, remark
+from watchbill.cli.output.text import STATE_COLOURS, printable, remark, remarking
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -37,12 +37,14 @@ class Progress:
                 self._live = Live(
                     self._spinner, console=console, transient=True, redirect_stdout=False
                 )
-                self._live.start()
+                with remarking():
+                    self._live.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._live:
-            self._live.stop()
+            with remarking():
+                self._live.stop()
 
     def update(self, waiting: Sequence[Node], done: Sequence[Node] = ()) -> None:
         for node in (*waiting, *done):

@@ -3,12 +3,14 @@
 Any text may be a user's, so none is read as markup and no terminal escape gets through.
 """
 
+import contextlib
 import dataclasses
 import enum
 import json
+import os
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 
 import click
@@ -39,7 +41,18 @@ def show(text: str) -> None:
 
 
 def remark(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    with remarking():
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def remarking() -> Iterator[None]:
+    """Discards standard error once a write fails, so that a lost terminal stops no clean-up."""
+    try:
+        yield
+    except OSError:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
 
 
 def counted(count: int, noun: str) -> str:

@@ -444,6 +444,7 @@ class Assignment(google.protobuf.message.Message):
     SETUP_FIELD_NUMBER: builtins.int
     KEEP_JOB_FIELD_NUMBER: builtins.int
     CALLER_ENV_FIELD_NUMBER: builtins.int
+    UNSET_ENV_FIELD_NUMBER: builtins.int
     node_id: builtins.str
     """The node."""
     incarnation: builtins.int
@@ -502,6 +503,10 @@ class Assignment(google.protobuf.message.Message):
     def caller_env(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
         """Variables from the caller's environment. Those in env take precedence."""
 
+    @property
+    def unset_env(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Variables of the job that the command does not inherit."""
+
     def __init__(
         self,
         *,
@@ -525,9 +530,10 @@ class Assignment(google.protobuf.message.Message):
         setup: collections.abc.Iterable[builtins.str] | None = ...,
         keep_job: builtins.bool = ...,
         caller_env: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
+        unset_env: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["stop_grace", b"stop_grace", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["caller_env", b"caller_env", "command", b"command", "cpu_limit", b"cpu_limit", "cwd", b"cwd", "env", b"env", "incarnation", b"incarnation", "init", b"init", "interface", b"interface", "keep_job", b"keep_job", "log_start", b"log_start", "memory_limit_bytes", b"memory_limit_bytes", "node_id", b"node_id", "placeholders", b"placeholders", "port", b"port", "preferred_cwd", b"preferred_cwd", "ready", b"ready", "setup", b"setup", "stop", b"stop", "stop_grace", b"stop_grace", "walltime", b"walltime"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["caller_env", b"caller_env", "command", b"command", "cpu_limit", b"cpu_limit", "cwd", b"cwd", "env", b"env", "incarnation", b"incarnation", "init", b"init", "interface", b"interface", "keep_job", b"keep_job", "log_start", b"log_start", "memory_limit_bytes", b"memory_limit_bytes", "node_id", b"node_id", "placeholders", b"placeholders", "port", b"port", "preferred_cwd", b"preferred_cwd", "ready", b"ready", "setup", b"setup", "stop", b"stop", "stop_grace", b"stop_grace", "unset_env", b"unset_env", "walltime", b"walltime"]) -> None: ...
 
 global___Assignment = Assignment
 
