@@ -46,7 +46,7 @@ def test_call_rate(tight, tight_wire):
 
 
 def test_releases_of_unknown_requests(tight):
-    limit = LOWERED["FORESTALLED_REQUESTS"]
+    limit = LOWERED["PRECANCELLED_REQUESTS"]
     for _ in range(limit):
         assert tight.client.release_worker(APP, request_id=fresh_name()) == []
     with pytest.raises(InvalidArgumentError, match=f"limit of {limit}"):

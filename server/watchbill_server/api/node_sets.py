@@ -91,7 +91,7 @@ class NodeSetHandlers:
             onward = pb.RunCommandRequest(
                 node_set=node_set.id, command=request.command, ranks=its_ranks
             )
-            gone = ServiceError(Reason.RUNNER_UNREACHABLE, exec.OUT_OF_TOUCH)
+            gone = ServiceError(Reason.RUNNER_UNREACHABLE, exec.DISCONNECTED)
             return self._relay.forward(call, replica, onward, pb.RunCommandResponse, gone)
 
         ids = [one.node.id for one in requests.nodes_of(self._state, key) if one.node.rank in ranks]

@@ -86,11 +86,11 @@ def end_request(state: State, key: str, cause: Cause, now: float) -> Iterator[Tx
     """Stops all of a request's nodes. It is marked first, so that a controller can finish."""
     request = state.requests.get(key)
     if request is None:
-        if state.tombstones_by_age.count("precancelled") >= limits.FORESTALLED_REQUESTS:
+        if state.tombstones_by_age.count("precancelled") >= limits.PRECANCELLED_REQUESTS:
             raise ServiceError(
                 Reason.LIMIT_EXCEEDED,
                 "request_id: there is no such request, and releases of unknown ones are at their "
-                f"limit of {limits.FORESTALLED_REQUESTS}. Check the id, or try again later.",
+                f"limit of {limits.PRECANCELLED_REQUESTS}. Check the id, or try again later.",
             )
         # It may still be on its way here, and must then be refused.
         yield Txn().put(state.requests, key, RequestRecord(ending=cause, emptied_at=now))

@@ -21,7 +21,7 @@ Output = AsyncGenerator[RunCommandResponse, None]
 Relay = Callable[[str, list[int]], Output]
 """Runs the command on some ranks, through the replica at an address."""
 
-OUT_OF_TOUCH = "Its runner went out of touch, which ends the command. It may have run in part."
+DISCONNECTED = "Its runner went out of touch, which ends the command. It may have run in part."
 
 
 class Execs:
@@ -99,7 +99,7 @@ async def _collect(
     nodes: Sequence[Node], output: Output, pieces: "asyncio.Queue[RunCommandResponse]"
 ) -> None:
     """Queues the output, with one last piece for each node however the output ends."""
-    unfinished, error = {node.rank: node for node in nodes}, OUT_OF_TOUCH
+    unfinished, error = {node.rank: node for node in nodes}, DISCONNECTED
     try:
         async with contextlib.aclosing(output):
             async for piece in output:

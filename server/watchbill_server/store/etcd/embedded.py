@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator
 
 from watchbill._shared import address_space
+from watchbill._shared.backoff import Backoff
 from watchbill._shared.values import format_memory
 from watchbill_server.config import Config
 from watchbill_server.errors import StartupError
@@ -58,7 +59,7 @@ class EmbeddedEtcd:
         )
         self._is_due = self._had_data = False
         self._last_end = ""
-        self._pause = 0.0
+        self._backoff = Backoff(1, _LONGEST_PAUSE)
         self._spawn()
         cleanup.callback(self._stop)
 
@@ -92,13 +93,14 @@ class EmbeddedEtcd:
             self._is_due, self._last_end = True, self._process.why_ended()
             log.error(
                 "The embedded etcd has exited, and is started again%s. %s",
-                f" in {self._pause:g} s" if self._pause else "",
+                f" in {self._backoff.delay:g} s" if self._backoff.failures else "",
                 self._last_end,
             )
             await self._back_off()
         elif self._has_socket():
             if self._last_end and time.monotonic() - self._spawned_at > _SETTLED_AFTER:
-                self._last_end, self._pause = "", 0.0
+                self._last_end = ""
+                self._backoff.reset()
             if not (self._folder / "program.json").exists():
                 await asyncio.to_thread(choose_etcd, self._folder / "program.json", self._program)
         else:
@@ -109,8 +111,8 @@ class EmbeddedEtcd:
                 self._is_due = True
 
     async def _back_off(self) -> None:
-        pause, self._pause = self._pause, min(_LONGEST_PAUSE, 2 * self._pause or 1.0)
-        await asyncio.sleep(pause)
+        await asyncio.sleep(self._backoff.delay)
+        self._backoff.fail()
 
     async def _restart(self) -> None:
         self._process.kill()
