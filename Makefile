@@ -2,13 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 PYTEST := $(BIN)/python -m pytest
+APT_INSTALL := tests/systems/batch/install
 CONDA_INSTALL := $(BIN)/python scripts/install_from_conda.py
 GENERATED := client/watchbill/v1 client/watchbill/runner/v1 server/watchbill_server/records
 
 # The tests start thousands of Python processes, which would each compile the source afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint protos check-protos surface etcd clean
+.PHONY: demo test lint protos check-protos surface etcd bytecode clean
 
 demo: .venv/.server
 	$(BIN)/watchbill demo
@@ -67,5 +68,9 @@ $(UV):
 etcd: .venv/.server
 	$(BIN)/python -c 'from watchbill_server.store.etcd.binary import installed_etcd; installed_etcd()'
 
-# Each system's tests bring their own target, test-<system>.
+# For tests that run as another user, who cannot write the bytecode caches.
+bytecode: .venv/.server
+	$(BIN)/python -m compileall -q client server
+
+# Each system's tests bring their own targets, install-<system> and test-<system>.
 include $(wildcard tests/systems/*/rules.mk benchmarks/rules.mk)

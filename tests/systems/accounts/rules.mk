@@ -1,5 +1,7 @@
-.PHONY: test-accounts
+.PHONY: install-accounts test-accounts
 
 # Needs root, to act as the account nobody.
-test-accounts: .venv/.dev
+test-accounts: install-accounts
 	$(PYTEST) tests/systems/accounts
+
+install-accounts: .venv/.dev etcd

@@ -6,6 +6,3 @@ BATCH_BOX := tests/systems/batch/box $(BIN)/python
 test_scheduler = GRPC_VERBOSITY=NONE SCHEDULER=$(1) $(BATCH_BOX) -m pytest \
   tests/systems/$(1) tests/systems/batch -p tests.systems.batch.fixtures -k '$(ONLY)' \
   --timeout=900 --basetemp=/run/pytest --dist=worksteal --tx '$(BATCH_BOXES)*popen//python=$(BATCH_BOX)'
-
-install_scheduler = tests/systems/batch/install iproute2 nftables tini $(1) && \
-  $(BIN)/python -c 'from watchbill_server.store.etcd.binary import installed_etcd; installed_etcd()'

@@ -1,11 +1,13 @@
 DISCOVERY := .envs/discovery
 DISCOVERY_GO := $(shell find tests/systems/discovery/go -type f)
 
-.PHONY: test-discovery
+.PHONY: install-discovery test-discovery
 
 # These tests mostly wait, for leases and timers, so there are more processes than cores.
-test-discovery: .venv/.dev $(DISCOVERY)/.built $(DISCOVERY)/etcd3/.ready
+test-discovery: install-discovery
 	$(PYTEST) -n 5 --dist worksteal tests/systems/discovery
+
+install-discovery: .venv/.dev etcd $(DISCOVERY)/.built $(DISCOVERY)/etcd3/.ready
 
 # Neither Debian nor conda-forge has a current etcd, so it is built from its Go module.
 # Leaving out inlining and debug information makes that quicker.

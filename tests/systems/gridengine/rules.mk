@@ -5,5 +5,5 @@ include tests/systems/batch/shared.mk
 test-gridengine: install-gridengine
 	$(call test_scheduler,gridengine)
 
-install-gridengine: .venv/.dev
-	$(call install_scheduler,gridengine-client gridengine-exec gridengine-master)
+install-gridengine: .venv/.dev etcd bytecode
+	$(APT_INSTALL) iproute2 nftables tini gridengine-client gridengine-exec gridengine-master

@@ -1,8 +1,10 @@
 include tests/systems/frameworks/shared.mk
 
-.PHONY: test-jobmon
+.PHONY: install-jobmon test-jobmon
 
-test-jobmon: .envs/jobmon/.ready install-slurm
+test-jobmon: install-jobmon
 	$(call test_framework,jobmon,$(BIN)/python,3)
+
+install-jobmon: .envs/jobmon/.ready install-slurm
 
 .envs/jobmon/.ready: $(shell find client -name '*.py')

@@ -1,11 +1,13 @@
-.PHONY: test-mars mars-sandbox
+.PHONY: install-mars test-mars mars-sandbox
 
-test-mars: .venv/.dev .envs/pymars/.ready .envs/xorbits/.ready mars-sandbox
+test-mars: install-mars
 	tests/systems/mars/sandbox $(PYTEST) tests/systems/mars $(ARGS)
+
+install-mars: .venv/.dev .envs/pymars/.ready .envs/xorbits/.ready mars-sandbox
 
 # What cannot be fetched from inside the sandbox.
 mars-sandbox: etcd
-	command -v ip >/dev/null || { apt-get update -qq && apt-get install -y -qq iproute2; }
+	command -v ip >/dev/null || $(APT_INSTALL) iproute2
 
 # Mars has no wheel for a later Python.
 .envs/pymars/.ready .envs/xorbits/.ready: .envs/%/.ready: \

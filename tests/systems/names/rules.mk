@@ -1,5 +1,7 @@
-.PHONY: test-names
+.PHONY: install-names test-names
 
-test-names: .venv/.dev etcd
-	tests/systems/batch/install libnss-wrapper iproute2
+test-names: install-names
 	tests/systems/names/box $(PYTEST) tests/systems/names
+
+install-names: .venv/.dev etcd
+	$(APT_INSTALL) libnss-wrapper iproute2

@@ -1,4 +1,6 @@
-.PHONY: test-packaging
+.PHONY: install-packaging test-packaging
 
-test-packaging: .venv/.dev .envs/python3.10/.ready .envs/python3.14/.ready
+test-packaging: install-packaging
 	$(PYTEST) tests/systems/packaging --timeout=900
+
+install-packaging: .venv/.dev .envs/python3.10/.ready .envs/python3.14/.ready

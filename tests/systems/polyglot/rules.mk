@@ -1,5 +1,7 @@
-.PHONY: test-polyglot
+.PHONY: install-polyglot test-polyglot
 
-test-polyglot: .venv/.dev
-	$(BIN)/python tests/systems/polyglot/toolchains.py .envs/polyglot
+test-polyglot: install-polyglot
 	PATH="$(CURDIR)/.envs/polyglot/bin:$(CURDIR)/$(BIN):$$PATH" $(PYTEST) tests/systems/polyglot
+
+install-polyglot: .venv/.dev
+	$(BIN)/python tests/systems/polyglot/toolchains.py .envs/polyglot

@@ -1,9 +1,11 @@
 include tests/systems/frameworks/shared.mk
 
-.PHONY: test-ray
+.PHONY: install-ray test-ray
 
-test-ray: .envs/ray/.ready .envs/ray-oldest/.ready install-slurm
+test-ray: install-ray
 	RAY_USAGE_STATS_ENABLED=0 $(call test_framework,ray,$(BIN)/python,2)
+
+install-ray: .envs/ray/.ready .envs/ray-oldest/.ready install-slurm
 
 .envs/ray-oldest/.ready: tests/systems/ray/oldest.txt pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(@D)

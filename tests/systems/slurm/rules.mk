@@ -5,8 +5,8 @@ include tests/systems/batch/shared.mk
 test-slurm: install-slurm
 	$(call test_scheduler,slurm)
 
-install-slurm: .venv/.dev
-	$(call install_scheduler,munge slurm-client slurmctld slurmd)
+install-slurm: .venv/.dev etcd bytecode
+	$(APT_INSTALL) iproute2 nftables tini munge slurm-client slurmctld slurmd
 
 # The benchmark's baseline.
 .envs/psij/.ready: | $(UV)

@@ -1,12 +1,14 @@
 include tests/systems/batch/shared.mk
 
-.PHONY: test-upgrade
+.PHONY: install-upgrade test-upgrade
 
 RELEASE_0_1_0 := 2161f61e53f9e6820e3e42dc2f002e542191afd8
 
-test-upgrade: install-slurm .envs/release-0.1.0/.ready
+test-upgrade: install-upgrade
 	GRPC_VERBOSITY=NONE SCHEDULER=slurm $(BATCH_BOX) -m pytest tests/systems/upgrade \
 	  -p tests.systems.batch.fixtures -k '$(ONLY)' --timeout=600 --basetemp=/run/pytest
+
+install-upgrade: install-slurm .envs/release-0.1.0/.ready
 
 .envs/release-0.1.0/.ready: | $(UV)
 	@git cat-file -e $(RELEASE_0_1_0) || \

@@ -6,17 +6,15 @@ HADOOP_VERSION ?= 3.4.2
 YARN_BOXES ?= 2
 export HADOOP_VERSION
 
-test-yarn: install-yarn .envs/kerberos/.ready
+test-yarn: install-yarn
 	GRPC_VERBOSITY=NONE SCHEDULER=yarn $(BATCH_BOX) -m pytest tests/systems/yarn \
 	  -p tests.systems.batch.fixtures -k '$(ONLY)' --timeout=900 --basetemp=/run/pytest \
 	  --dist=worksteal --tx '$(YARN_BOXES)*popen//python=$(BATCH_BOX)'
 
-# The tests' user could not write the bytecode caches.
-install-yarn: .envs/hadoop-$(HADOOP_VERSION)/.ready etcd
-	$(BIN)/python -m compileall -q client server
+install-yarn: .envs/hadoop-$(HADOOP_VERSION)/.ready .envs/kerberos/.ready etcd bytecode
 
 .envs/hadoop-%/.ready: tests/systems/yarn/pom.xml | .venv/.dev
-	tests/systems/batch/install iproute2 maven openjdk-17-jdk-headless tini
+	$(APT_INSTALL) iproute2 maven openjdk-17-jdk-headless tini
 	rm -rf $(@D)
 	mvn --quiet --batch-mode --file $< dependency:copy-dependencies -Dhadoop.version=$* \
 	  -DincludeScope=runtime -DoutputDirectory=$(CURDIR)/$(@D)
