@@ -2,10 +2,12 @@ import contextlib
 import itertools
 import signal
 import uuid
+from pathlib import Path
 
 import pytest
 
 from tests.api.wire import stub_of
+from tests.services import NO_WARM_SLOTS, ForkedService
 from watchbill_server.testing import Service
 
 # A shell starts a background job with SIGINT and SIGQUIT ignored, and nohup one with SIGHUP.
@@ -29,13 +31,21 @@ def service(watchbill_service):
 
 
 @pytest.fixture
-def own_service(tmp_path):
-    """Starts services for one test alone. Takes the arguments of Service."""
+def own_service(request, tmp_path):
+    """Starts services for one test alone. Takes the arguments of Service.
+
+    Outside tests/systems they are forks, and their default cluster has warm slots only if `warm`.
+    """
+    is_system_test = request.path.is_relative_to(Path(__file__).with_name("systems"))
     numbers = itertools.count()
     with contextlib.ExitStack() as stack:
 
-        def start(**options):
-            service = stack.enter_context(Service(tmp_path / f"service{next(numbers)}", **options))
+        def start(*, config="", warm=is_system_test, **options):
+            if not warm and "clusters" not in config:
+                config += NO_WARM_SLOTS
+            kind = Service if is_system_test else ForkedService
+            folder = tmp_path / f"service{next(numbers)}"
+            service = stack.enter_context(kind(folder, config=config, **options))
             stack.callback(assert_no_bug_was_logged, service)
             return service
 

@@ -40,7 +40,7 @@ def test_the_readmes_examples_run(service, client, app, tmp_path, language, prog
 
 
 def test_the_example_config_serves(own_service):
-    with own_service(config=block(SERVICE, "toml")).client() as client:
+    with own_service(warm=True, config=block(SERVICE, "toml")).client() as client:
         assert client.request_worker("demo", command=["true"]).queue == "here/small"
 
 

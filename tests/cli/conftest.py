@@ -7,9 +7,10 @@ import sys
 import pytest
 from click.testing import CliRunner
 
+from tests import forkserver
+from tests.services import ForkedService
 from tests.support import eventually
 from watchbill.cli import main
-from watchbill_server.testing import Service
 
 WATCHBILL = [sys.executable, "-m", "watchbill"]
 PRETEND_CLUSTERS = """
@@ -63,19 +64,13 @@ class Background(subprocess.Popen):
 
 
 class Cli:
+    """Runs commands: to their end in a fork, or with `start` in a new Python."""
+
     def __init__(self, env, folder):
         self.env, self.folder, self.started = dict(env), folder, []
 
     def __call__(self, *args, status=0, env=None, text=True):
-        done = subprocess.run(
-            [*WATCHBILL, *args],
-            env=self.env | (env or {}),
-            cwd=self.folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=text,
-            timeout=60,
-        )
+        done = forkserver.run(args, env=self.env | (env or {}), cwd=self.folder, text=text)
         assert "Traceback" not in str(done.stderr)
         assert done.returncode == status, done.stderr
         return done
@@ -121,7 +116,7 @@ def cli_alone(cli_for, tmp_path):
 
 @pytest.fixture(scope="session")
 def pretend(tmp_path_factory):
-    with Service(tmp_path_factory.mktemp("pretend"), config=PRETEND_CLUSTERS) as service:
+    with ForkedService(tmp_path_factory.mktemp("pretend"), config=PRETEND_CLUSTERS) as service:
         yield service
 
 

@@ -22,7 +22,7 @@ def ready_slots(client, count):
 
 
 def test_a_slot_serves_one_node_is_replaced_and_ends_with_the_service(own_service, tmp_path):
-    service = own_service()
+    service = own_service(warm=True)
     with service.client(app="demo") as client:
         first = ready_slots(client, 2)
         assert not any("WATCHBILL_TOKEN" in psutil.Process(pid).environ() for pid in first)

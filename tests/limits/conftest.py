@@ -6,7 +6,7 @@ import pytest
 from tests.access.wire import Wire
 from tests.access.world import CONFIG, World
 from tests.limits.tight import LOWERED, SETTINGS
-from watchbill_server.testing import Service
+from tests.services import ForkedService, patched
 
 # Beyond what a service has used by the time that it serves.
 MORE_MEMORY = 200 * 2**20
@@ -16,7 +16,7 @@ MORE_CPU_SECONDS = 60
 @contextlib.contextmanager
 def capped_world(folder, **options):
     """Past either cap, the kernel refuses or ends the service, and the tests fail."""
-    with Service(folder, **options) as service:
+    with ForkedService(folder, **options) as service:
         process = psutil.Process(service.pid)
         memory = process.memory_info().data + MORE_MEMORY
         seconds = int(sum(process.cpu_times()[:2])) + MORE_CPU_SECONDS
@@ -39,11 +39,9 @@ def world(tmp_path_factory):
 def tight(tmp_path_factory):
     """With lower limits, where reaching the real ones would take minutes."""
     folder = tmp_path_factory.mktemp("tight")
-    (folder / "sitecustomize.py").write_text(
-        f"from watchbill_server import limits\nvars(limits).update({LOWERED})"
-    )
+    env = patched(folder, {f"limits.{name}": value for name, value in LOWERED.items()})
     config = f"{CONFIG}\n[limits]\n" + "\n".join(f"{k} = {v}" for k, v in SETTINGS.items())
-    with capped_world(folder, config=config, env={"PYTHONPATH": str(folder)}) as world:
+    with capped_world(folder, config=config, env=env) as world:
         yield world
 
 

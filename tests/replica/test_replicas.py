@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from tests.services import ForkedService
 from tests.support import SLEEP
 from watchbill import AuthenticationError, WatchbillError
-from watchbill_server.testing import Service
 
 
 def token_names(service):
@@ -19,7 +19,7 @@ def token_names(service):
 
 def test_replicas_with_fresh_state_folders_share_one_admin_token(own_etcd, tmp_path):
     args = ["--etcd", own_etcd().url]
-    first, second = (Service(tmp_path / name, args=args) for name in "ab")
+    first, second = (ForkedService(tmp_path / name, args=args) for name in "ab")
     with contextlib.ExitStack() as stack, ThreadPoolExecutor() as pool:
         list(pool.map(stack.enter_context, (first, second)))
         old, [name] = first.token, token_names(first)

@@ -18,7 +18,7 @@ def refused(tmp_path, *args):
 
 
 def test_client_json_is_private_and_stays_good_across_a_restart(own_service):
-    service = own_service()
+    service = own_service(warm=True)
     path = service.state_dir / "client.json"
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     before = json.loads(path.read_text())

@@ -13,7 +13,7 @@ from tests.workers import in_state, marking, starts
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])
 def test_promise_4_nodes_survive_a_restart(own_service, tmp_path, ending):
-    service = own_service()
+    service = own_service(warm=True)
     command = marking(tmp_path / "starts", *HTTP_SERVER)
     with service.client() as client:
         before = [client.request_worker("demo", command=command) for _ in range(3)]
@@ -49,7 +49,7 @@ def test_what_ended_while_the_service_was_down_is_reported_and_gives_back_its_qu
 
 
 def test_runners_find_a_service_that_comes_back_on_another_address(own_service):
-    service = own_service()
+    service = own_service(warm=True)
     with service.client() as client:
         node = client.request_worker("demo", command=HTTP_SERVER)
     service.stop()

@@ -2,10 +2,10 @@
 
 import pytest
 
+from tests.services import ForkedService
 from tests.support import SLEEP, eventually
 from tests.workers import in_state
 from watchbill import InvalidArgumentError, NodeFailedError
-from watchbill_server.testing import Service
 
 CONFIG = """
 [clusters.plain]
@@ -44,7 +44,7 @@ queues.only.total_nodes = 1
 
 @pytest.fixture(scope="module")
 def client():
-    with Service(config=CONFIG) as service, service.client() as client:
+    with ForkedService(config=CONFIG) as service, service.client() as client:
         yield client
         assert "Traceback" not in service.log()
 

@@ -6,13 +6,13 @@ import types
 import pytest
 
 from tests.api.wire import reason_of, refusal, seconds, stub_of
+from tests.services import ForkedService
 from tests.support import SLEEP, eventually
 from watchbill.v1 import node_set_pb2 as set_pb
 from watchbill.v1 import resource_pb2 as pb
 from watchbill.v1.cluster_pb2 import RequestWorkersRequest
 from watchbill.v1.node_set_pb2_grpc import NodeSetServiceStub
 from watchbill.v1.resource_pb2_grpc import ResourceServiceStub
-from watchbill_server.testing import Service
 
 CONFIG = """
 default_queue = "hpc/main"
@@ -35,7 +35,7 @@ driver = "local"
 @pytest.fixture(scope="module")
 def site():
     with contextlib.ExitStack() as stack:
-        service = stack.enter_context(Service(config=CONFIG))
+        service = stack.enter_context(ForkedService(config=CONFIG))
         yield types.SimpleNamespace(
             resources=stack.enter_context(stub_of(service, ResourceServiceStub)),
             sets=stack.enter_context(stub_of(service, NodeSetServiceStub)),

@@ -2,29 +2,23 @@
 
 import os
 
+from tests.services import NO_WARM_SLOTS, patched
 from watchbill_server.testing import Service
 
-# Python runs this before anything else. etcd's own locks stay real.
-_SITE = """
-import fcntl, os, socket, sys
-socket.gethostname = lambda: os.environ["TEST_HOST"]
-if "serve" in sys.orig_argv:
-    from watchbill_server.store.state_folder import ownership
-    fcntl.flock = lambda *_: None
-    ownership.RENEW_EVERY, ownership.HELD_FOR, ownership.TAKEN_AFTER = 0.1, 1.5, 2.0
-"""
+_TIMERS = {
+    "store.state_folder.ownership.RENEW_EVERY": 0.1,
+    "store.state_folder.ownership.HELD_FOR": 1.5,
+    "store.state_folder.ownership.TAKEN_AFTER": 2.0,
+}
+_HOSTNAME = 'import os, socket; socket.gethostname = lambda: os.environ["TEST_HOST"]'
+# etcd's own locks stay real.
+_NO_LOCKS = "import fcntl; fcntl.flock = lambda *_: None"
 
 
-def service_on(host, folder, **options):
+def service_on(host, folder):
     """Every service made for one folder has the same state folder."""
-    site = folder / "site"
-    site.mkdir(exist_ok=True)
-    (site / "sitecustomize.py").write_text(_SITE)
-    env = {
-        "TEST_HOST": host,
-        "PYTHONPATH": os.fspath(site),
-        "WATCHBILL_STATE_DIR": os.fspath(folder / "state"),
-    }
-    service = Service(folder / host, env=env, **options)
+    env = patched(folder, _TIMERS, serve=_NO_LOCKS, everywhere=_HOSTNAME)
+    env |= {"TEST_HOST": host, "WATCHBILL_STATE_DIR": os.fspath(folder / "state")}
+    service = Service(folder / host, env=env, config=NO_WARM_SLOTS)
     service.state_dir = folder / "state"
     return service

@@ -5,6 +5,7 @@ import sys
 import psutil
 import pytest
 
+from tests.services import patched
 from tests.store.starting import refusal
 from tests.store.test_embedded import etcd_of
 from tests.support import run_cli
@@ -15,14 +16,12 @@ GIB = 2**30
 
 def limited(folder, size):
     """Variables that put every Python under the limit, with the malloc arenas of 128 cores."""
-    (folder / "sitecustomize.py").write_text(
-        f"import resource; resource.setrlimit(resource.RLIMIT_AS, ({size}, {size}))"
-    )
-    return {"PYTHONPATH": str(folder), "MALLOC_ARENA_MAX": "1024"}
+    limit = f"import resource; resource.setrlimit(resource.RLIMIT_AS, ({size}, {size}))"
+    return patched(folder, everywhere=limit) | {"MALLOC_ARENA_MAX": "1024"}
 
 
 def test_the_service_a_client_and_a_runner_fit_in_4_gib(own_service, tmp_path):
-    service = own_service(env=limited(tmp_path, 4 * GIB))
+    service = own_service(warm=True, env=limited(tmp_path, 4 * GIB))
     command = [sys.executable, "-m", "watchbill", "request", "demo", "--", "sleep", "600"]
     subprocess.run(command, env=service.env, check=True)
     processes = [psutil.Process(service.pid), *psutil.Process(service.pid).children(recursive=True)]

@@ -5,11 +5,11 @@ import psutil
 import pytest
 
 from tests.etcd_server import free_port
+from tests.services import ForkedService
 from tests.store.starting import etcd_table, refusal
 from tests.support import SLEEP, eventually, is_running, run_cli
 from watchbill_server.errors import StartupError
 from watchbill_server.store.etcd.binary import choose_etcd, installed_etcd
-from watchbill_server.testing import Service
 
 
 def etcd_of(service):
@@ -25,7 +25,7 @@ def pretend_etcd(folder, version):
 
 
 def test_it_comes_back_when_killed_and_dies_with_serve(tmp_path):
-    with Service(tmp_path / ("long name " * 20) / ("é" * 100)) as service:
+    with ForkedService(tmp_path / ("long name " * 20) / ("é" * 100)) as service:
         with service.client() as client:
             node = client.request_worker("demo", command=SLEEP)
             first = etcd_of(service)

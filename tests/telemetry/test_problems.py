@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from tests.services import patched
 from tests.support import SLEEP, eventually, is_running
 from tests.web.visiting import metric
 from watchbill_server.testing import Service
@@ -51,7 +52,7 @@ async def test_a_task_that_dies_ends_the_block_that_owns_it(error, raised):
 
 
 def test_a_task_that_dies_ends_the_replica(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(
+    fault = (
         "import asyncio, os\n"
         "from watchbill_server.api.calls import Calls\n"
         "async def supervise(calls):\n"
@@ -60,7 +61,7 @@ def test_a_task_that_dies_ends_the_replica(tmp_path):
         "    raise KeyError('injected')\n"
         "Calls.supervise = supervise\n"
     )
-    with Service(config=PRETEND, env={"PYTHONPATH": str(tmp_path)}) as service:
+    with Service(config=PRETEND, env=patched(tmp_path, serve=fault)) as service:
         (tmp_path / "now").touch()
         eventually(lambda: not is_running(service.pid))
         assert "Stopping after a bug" in service.log() and "injected" in service.log()
@@ -84,8 +85,8 @@ dummy.DummyDriver.observe, poller._OVERDUE_AFTER = observe, 2
 
 
 def test_one_failed_poll_writes_nothing_and_one_that_hangs_is_reported(own_service, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(FAULTY_POLLS.format(folder=tmp_path))
-    service = own_service(config=f"{PRETEND}\nstart_delay = 600", env={"PYTHONPATH": str(tmp_path)})
+    env = patched(tmp_path, serve=FAULTY_POLLS.format(folder=tmp_path))
+    service = own_service(config=f"{PRETEND}\nstart_delay = 600", env=env)
 
     def polls():
         name = "watchbill_scheduler_duration_seconds_count"

@@ -5,13 +5,13 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from subprocess import DEVNULL, Popen
+from typing import IO, TYPE_CHECKING, Any
 
 import watchbill
 
@@ -41,7 +41,7 @@ class Service:
     ) -> None:
         self._temporary = folder is None
         self._folder = Path(folder or tempfile.mkdtemp(prefix="watchbill-")).absolute()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Popen[bytes] | None = None
         self.config = config
         self.args = list(args)
         self.state_dir = self._folder / "state"
@@ -91,24 +91,16 @@ class Service:
         config = self._folder / "config.toml"
         config.write_text(self.config)
         ports = ["--listen=127.0.0.1:0", "--http=127.0.0.1:0"]
-        command = ["-m", "watchbill", "serve", *ports, f"--config={config}"]
+        args = ["serve", *ports, f"--config={config}", *self.args]
         with (self._folder / "serve.log").open("ab") as log:
             earlier = log.tell()
-            self._process = subprocess.Popen(
-                [sys.executable, *command, *self.args],
-                env={**self.env, _MARK: str(self._folder)},
-                cwd=self._folder,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+            self._process = self._spawn(args, {**self.env, _MARK: str(self._folder)}, log)
         deadline = time.monotonic() + _START_TIMEOUT
-        while b"Serving on" not in (said := (self._folder / "serve.log").read_bytes()[earlier:]):
+        while b"Serving on" not in (self._folder / "serve.log").read_bytes()[earlier:]:
             if self._process.poll() is not None or time.monotonic() > deadline:
                 self.kill()
-                words = (self._folder / "serve.log").read_bytes()[earlier:] or said
-                raise RuntimeError(f"The service did not start.\n{words.decode(errors='replace')}")
+                output = (self._folder / "serve.log").read_bytes()[earlier:]
+                raise RuntimeError(f"The service did not start.\n{output.decode(errors='replace')}")
             time.sleep(0.02)
         return self
 
@@ -139,6 +131,17 @@ class Service:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _spawn(self, args: list[str], env: dict[str, str], log: IO[bytes]) -> Popen[bytes]:
+        return Popen(
+            [sys.executable, "-m", "watchbill", *args],
+            env=env,
+            cwd=self._folder,
+            stdin=DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+
     def _end(self, number: signal.Signals) -> None:
         process, self._process = self._process, None
         if process:
@@ -151,7 +154,7 @@ class Service:
                 process.wait()
 
     def _end_descendants(self) -> None:
-        """They are known by a variable that they inherit, since runners outlive their parent."""
+        """Ends every process that has inherited `_MARK`, since runners outlive their parent."""
         import psutil
 
         for number in (signal.SIGTERM, signal.SIGKILL):
@@ -160,6 +163,8 @@ class Service:
                 for process in psutil.process_iter(["environ"])
                 if (process.info["environ"] or {}).get(_MARK) == str(self._folder)
             ]
+            if not marked:
+                return
             for process in marked:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.send_signal(number)

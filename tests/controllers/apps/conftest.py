@@ -3,7 +3,7 @@ import uuid
 import pytest
 
 from tests.conftest import assert_no_bug_was_logged
-from watchbill_server.testing import Service
+from tests.services import ForkedService
 
 CLUSTERS = """
 default_queue = "roomy/default"
@@ -33,7 +33,7 @@ fail_every = 1
 
 @pytest.fixture(scope="session")
 def dummy_service(tmp_path_factory):
-    with Service(tmp_path_factory.mktemp("apps"), config=CLUSTERS) as service:
+    with ForkedService(tmp_path_factory.mktemp("apps"), config=CLUSTERS) as service:
         yield service
         assert_no_bug_was_logged(service)
 
