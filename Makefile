@@ -14,8 +14,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.server
 	$(BIN)/watchbill demo
 
+# More workers than cores, since many tests wait for timers.
 test: .venv/.dev etcd
-	$(PYTEST) -n 3
+	$(PYTEST) -n 6 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

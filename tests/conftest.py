@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import os
 import signal
 import uuid
 from pathlib import Path
@@ -16,6 +17,21 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Puts slow tests first in each worker's share, so that none is left running alone at the end.
+
+    `--dist worksteal` cuts the list into one equal slice for each worker.
+    """
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    rest = [item for item in items if not item.get_closest_marker("slow")]
+    for worker in range(workers):
+        start = worker * len(items) // workers
+        rest[start:start] = slow[worker::workers]
+    items[:] = rest
 
 
 def assert_no_bug_was_logged(service):

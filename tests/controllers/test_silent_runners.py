@@ -116,6 +116,7 @@ def frozen(*pids):
             os.kill(pid, signal.SIGCONT)
 
 
+@pytest.mark.slow
 def test_a_frozen_supervisor_and_a_frozen_slot_are_noticed(own_service):
     queue = '[clusters.local]\ndriver = "local"\n[clusters.local.queues.q]\nwarm = 1'
     with own_service(config=f'stop_grace = "0.5s"\n{queue}').client(app="demo") as client:

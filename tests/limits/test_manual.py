@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from watchbill._convert import template_fields
 from watchbill.runner import log_buffer
 from watchbill_server import limits
@@ -26,6 +28,7 @@ def test_the_table_has_every_limit_with_its_value():
     assert stated == {**fixed, **LimitSettings().model_dump(), "LIVE_LOG_BYTES": log_buffer._KEPT}
 
 
+@pytest.mark.slow
 def test_the_examples_of_the_testing_page_pass(tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (DOCS / "testing.md").read_text(), re.DOTALL)
     for number, example in enumerate(examples):

@@ -148,6 +148,7 @@ def test_a_bad_join_names_its_field(stub, join, field):
     assert error.details().startswith(f"{field}: ")
 
 
+@pytest.mark.slow
 def test_a_list_is_stale_while_members_dropped_with_a_lease_may_return(own_service):
     service = own_service()
     with stub_of(service) as stub:

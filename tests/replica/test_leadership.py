@@ -21,6 +21,7 @@ def leader_of(client):
     return next((r.address for r in status.replicas if r.id == status.clusters[0].replica), None)
 
 
+@pytest.mark.slow
 def test_the_replica_that_has_sbatch_leads(own_etcd, own_service, tmp_path):
     options = {"args": ["--etcd", own_etcd().url], "config": SLURM}
     first = own_service(**options, env={"PATH": str(tmp_path / "first")})

@@ -58,6 +58,7 @@ def test_runners_find_a_service_that_comes_back_on_another_address(own_service):
         assert client.reconstruct_worker(node.id).incarnation == 2
 
 
+@pytest.mark.slow
 def test_a_silent_runner_is_shown_and_then_lost(own_service):
     service = own_service(config="lost_after='6s'\nstop_grace='1s'")
     with service.client() as client:

@@ -21,6 +21,7 @@ def can_write(client):
         return None
 
 
+@pytest.mark.slow
 def test_the_embedded_etcd_frees_its_space_or_asks_for_a_larger_quota(own_service):
     service = own_service(config=etcd_table(quota="4MiB"))
     with service.client() as client:

@@ -55,6 +55,7 @@ def test_a_newer_format_is_refused_and_nothing_changes(own_etcd, tmp_path):
     assert "found 0 leases" in etcd.ctl("lease", "list").stdout
 
 
+@pytest.mark.slow
 def test_an_etcd_that_cannot_be_used_is_named_with_a_hint(own_etcd, tmp_path):
     etcd, nowhere = own_etcd(tls=True), f"127.0.0.1:{free_port()}"
     etcd.add_user("watchbill", "right-secret", readwrite="watchbill/")

@@ -36,6 +36,7 @@ def leave_owner(state_dir, owner):
     return owner
 
 
+@pytest.mark.slow
 def test_a_second_host_is_refused_until_the_first_freezes(tmp_path):
     second = service_on("login2", tmp_path)
     with service_on("login1", tmp_path) as first, first.client(outage_timeout=0) as client:

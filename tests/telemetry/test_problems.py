@@ -18,6 +18,7 @@ def warnings_of(service):
         return "\n".join(client.get_status().warnings)
 
 
+@pytest.mark.slow
 def test_a_loop_that_keeps_failing_shows_everywhere_until_it_works(own_etcd, own_service):
     etcd = own_etcd(flags=["--max-txn-ops=64"])
     leader = own_service(config=PRETEND, args=["--etcd", etcd.url])
