@@ -21,6 +21,12 @@ def leader_of(client):
     return next((r.address for r in status.replicas if r.id == status.clusters[0].replica), None)
 
 
+def warnings_about(client, service):
+    """All but the one about its loopback address, which any leader publishes a moment later."""
+    warnings = client.get_status().warnings
+    return [one for one in warnings if service.address in one and "loopback address" not in one]
+
+
 @pytest.mark.slow
 def test_the_replica_that_has_sbatch_leads(own_etcd, own_service, tmp_path):
     options = {"args": ["--etcd", own_etcd().url], "config": SLURM}
@@ -37,7 +43,7 @@ def test_the_replica_that_has_sbatch_leads(own_etcd, own_service, tmp_path):
 
         (tmp_path / "second").rename(tmp_path / "first")
         eventually(lambda: leader_of(client) == first.address)
-        eventually(lambda: not any(first.address in one for one in client.get_status().warnings))
+        eventually(lambda: not warnings_about(client, first))
 
     # While the one that has it restarts, the other does not step in to refuse jobs.
     first.stop()
