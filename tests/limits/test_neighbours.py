@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import os
 import signal
 import threading
@@ -83,8 +84,9 @@ def test_a_log_reader_that_never_reads_holds_up_neither_the_node_nor_other_reade
 
 def calls(wire, token):
     rpc = "ClusterService.GetSupervisors"
-    while True:
-        for call in [wire.open(rpc, token).send(app=APP) for _ in range(15)]:
+    # Calls with no app are charged and never wait for etcd, so a slow machine outruns the rate too.
+    for app in itertools.cycle([APP, "", "", ""]):
+        for call in [wire.open(rpc, token).send(app=app) for _ in range(15)]:
             yield call.outcome()
 
 
