@@ -45,7 +45,9 @@ async def lossy_store(etcd, monkeypatch, check_every):
                 yield type(reply)(events=kept)
 
     monkeypatch.setattr(Etcd, "watch", lossy)
-    monkeypatch.setattr(store_module, "_CHECK_EVERY", check_every, raising=False)
+    monkeypatch.setattr(store_module, "_CHECK_EVERY", check_every)
+    # Otherwise one slow check would put off the next for many times as long.
+    monkeypatch.setattr(store_module, "_CHECK_SHARE", 1)
     async with open_store(Connection([f"127.0.0.1:{etcd.port}"]), "watchbill/") as store:
         yield store
 
