@@ -18,6 +18,7 @@ def processes_using(scratch):
     ]
 
 
+@pytest.mark.slow
 def test_the_demo_does_the_whole_job_whatever_is_set(cli_alone, scratch):
     misleading = {"WATCHBILL_SERVER": "not an address", "WATCHBILL_TOKEN": "wrong"}
     story = cli_alone("demo", env={"TMPDIR": str(scratch), **misleading}).stdout

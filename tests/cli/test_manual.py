@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import click
+import pytest
 
 from watchbill.cli import main
 
@@ -15,6 +16,7 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_examples_run(service, tmp_path):
     clean_up = "kill $(jobs -p) 2>/dev/null || true; wait; watchbill down demo >&2"
     script = "\n".join([f"trap '{clean_up}' EXIT", *blocks("sh")])

@@ -155,7 +155,7 @@ class AnyOrderOfEvents(RuleBasedStateMachine):
         assert (world.scheduler, world.state.jobs.rows, world.live_nodes()) == ({}, {}, [])
 
 
-TestAnyOrderOfEvents = AnyOrderOfEvents.TestCase
+TestAnyOrderOfEvents = pytest.mark.slow(AnyOrderOfEvents.TestCase)
 TestAnyOrderOfEvents.settings = settings(SEEDED, max_examples=150, stateful_step_count=40)
 
 

@@ -71,6 +71,7 @@ def test_a_second_host_is_refused_until_the_first_freezes(tmp_path):
             assert "was started on login2" in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_release_0_1_0_is_left_alone_on_another_host_and_taken_over_on_its_own(tmp_path):
     with service_on("login1", tmp_path) as first:
         with first.client() as client:
