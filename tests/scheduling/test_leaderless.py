@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.controllers.world import World
+from tests.controllers.cluster.world import World
 from tests.support import SLEEP, eventually, is_running, run_cli
 from watchbill import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from watchbill_server.errors import ServiceError

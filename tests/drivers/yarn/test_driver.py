@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from tests.drivers.batch import TAG, driver_from, job
-from tests.drivers.resource_manager import HANG_UP, SAY_NOTHING, ResourceManager
 from tests.drivers.test_manual import DOCS, examples
+from tests.drivers.yarn.resource_manager import HANG_UP, SAY_NOTHING, ResourceManager
 from watchbill_server.config import load_config
 from watchbill_server.drivers import DriverError, Handle, JobState, RefusedError, Site
 from watchbill_server.drivers.yarn import observations, parse

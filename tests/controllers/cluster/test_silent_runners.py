@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.controllers.world import RULES, World
+from tests.controllers.cluster.world import RULES, World
 from tests.support import HTTP_SERVER, SLEEP, eventually, is_running
 from watchbill.v1.member_pb2 import ROLE_WORKER
 from watchbill_server.controllers.cluster import silent_runners

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from tests.store.hosts import service_on
-from tests.store.test_embedded import etcd_of
+from tests.store.etcd.test_embedded import etcd_of
+from tests.store.state_folder.hosts import service_on
 from tests.support import eventually, is_running, run_cli
 from watchbill import UnavailableError
 from watchbill_server.config import load_config

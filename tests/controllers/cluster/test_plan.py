@@ -1,12 +1,11 @@
-"""Properties of the pure reconciler, and of the table of legal moves."""
+"""Properties of the pure reconciler."""
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from tests.controllers.world import LIMIT, RULES, World
-from watchbill.v1.node_pb2 import Node, NodeState
+from tests.controllers.cluster.world import LIMIT, RULES, World
 from watchbill_server.config import LimitSettings
 from watchbill_server.controllers import garbage
 from watchbill_server.drivers import NEVER_STARTED, JobState, Observation
@@ -14,16 +13,14 @@ from watchbill_server.model import node_state, requests
 from watchbill_server.model.clusters import HostAffinity, can_lead
 from watchbill_server.model.node_sets import ranks_per_job
 from watchbill_server.model.nodes import write_node
-from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord, ReplicaRecord
+from watchbill_server.records.records_pb2 import Cause, JobRecord, ReplicaRecord
 from watchbill_server.store.state import has_ended, request_key_of
 from watchbill_server.store.tables import Txn
-from watchbill_server.util.timers import ConditionTimers
 
 SEEDED = settings(derandomize=True, database=None, deadline=None)
 PICK = st.integers(0, 99)
 QUEUES = "ab"
 NAMES = st.sampled_from(QUEUES)
-STATES = st.sampled_from(sorted(node_state.TRANSITIONS))
 
 
 def pick(items, number):
@@ -337,41 +334,3 @@ def test_the_ended_ranks_of_a_live_set_are_not_forgotten():
         list(garbage.collect(world.state, LimitSettings(ended_nodes=1, keep_ended=1), world.now))
         == []
     )
-
-
-def test_timers_do_not_count_an_outage_and_leave_time_to_reconnect():
-    timers = ConditionTimers()
-    elapsed = []
-    for now, healthy_since in ((10, 0), (15, 0), (500, 499), (700, 499), (900, 899), (902, 899)):
-        timers.start_pass(now, healthy_since)
-        elapsed.append(timers.elapsed("silent"))
-    assert elapsed == [0, 5, 0, 200, 170, 172]
-
-
-def test_the_table_covers_every_state_and_each_can_end():
-    assert set(node_state.TRANSITIONS) == set(NodeState.values()) - {0}
-    for state, moves in node_state.TRANSITIONS.items():
-        assert (not moves) == has_ended(Node(state=state))
-        assert not moves or node_state.FAILED in moves
-
-
-@SEEDED
-@given(STATES, st.lists(STATES, max_size=12))
-def test_only_listed_moves_happen_and_none_runs_an_incarnation_twice(first, wanted):
-    record, started = NodeRecord(node=Node(state=first)), int(first == node_state.STARTING)
-    for state in wanted:
-        if state in node_state.TRANSITIONS[record.node.state]:
-            record = node_state.transition(record, state, Cause(), 1)
-            started += state == node_state.STARTING
-        else:
-            with pytest.raises(node_state.IllegalTransitionError):
-                node_state.transition(record, state, Cause(), 1)
-    assert started <= 1
-
-
-@SEEDED
-@given(STATES, st.sampled_from(["released", "timeout", "lost"]))
-def test_stopping_is_always_allowed_and_the_first_cause_stands(state, reason):
-    once = node_state.stop(NodeRecord(node=Node(state=state)), Cause(reason=reason), 1)
-    assert once.node.state == node_state.STOPPING or has_ended(once.node)
-    assert node_state.stop(once, Cause(reason="other"), 2) == once

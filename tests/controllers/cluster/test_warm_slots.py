@@ -5,7 +5,7 @@ import signal
 import psutil
 import pytest
 
-from tests.controllers.world import World
+from tests.controllers.cluster.world import World
 from tests.support import SLEEP, eventually, is_running, run_cli
 from tests.workers import marking, starts
 from watchbill_server.config import load_config

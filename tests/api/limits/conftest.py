@@ -5,7 +5,7 @@ import pytest
 
 from tests.access.wire import Wire
 from tests.access.world import CONFIG, World
-from tests.limits.tight import LOWERED, SETTINGS
+from tests.api.limits.tight import LOWERED, SETTINGS
 from tests.services import ForkedService, patched
 
 # Beyond what a service has used by the time that it serves.

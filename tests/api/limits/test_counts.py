@@ -3,7 +3,7 @@ import time
 import pytest
 
 from tests.access.world import APP, fresh_name
-from tests.limits.tight import LOWERED, SETTINGS
+from tests.api.limits.tight import LOWERED, SETTINGS
 from tests.support import SLEEP, eventually
 from watchbill import InvalidArgumentError
 from watchbill_server.limits import BURST_SECONDS

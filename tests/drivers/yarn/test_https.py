@@ -2,7 +2,7 @@ import pytest
 
 from tests.drivers.batch import driver_from
 from tests.drivers.old_ca import serve_with_old_ca
-from tests.drivers.resource_manager import ResourceManager
+from tests.drivers.yarn.resource_manager import ResourceManager
 from watchbill_server.drivers import DriverError
 
 

@@ -6,8 +6,8 @@ import psutil
 import pytest
 
 from tests.services import patched
+from tests.store.etcd.test_embedded import etcd_of
 from tests.store.starting import refusal
-from tests.store.test_embedded import etcd_of
 from tests.support import run_cli
 from watchbill_server.store.etcd.embedded import fitting_quota
 

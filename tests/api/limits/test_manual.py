@@ -1,16 +1,12 @@
 import re
-import subprocess
-import sys
 from pathlib import Path
-
-import pytest
 
 from watchbill._convert import template_fields
 from watchbill.runner import log_buffer
 from watchbill_server import limits
 from watchbill_server.config import LimitSettings
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[3] / "docs"
 UNITS = {"KiB": 2**10, "MiB": 2**20, "hours": 3600, "days": 86400}
 
 
@@ -26,17 +22,3 @@ def test_the_table_has_every_limit_with_its_value():
     both = vars(limits) | vars(template_fields)
     fixed = {name: value for name, value in both.items() if name.isupper() and type(value) is int}
     assert stated == {**fixed, **LimitSettings().model_dump(), "LIVE_LOG_BYTES": log_buffer._KEPT}
-
-
-@pytest.mark.slow
-def test_the_examples_of_the_testing_page_pass(tmp_path):
-    examples = re.findall(r"```python\n(.*?)```", (DOCS / "testing.md").read_text(), re.DOTALL)
-    for number, example in enumerate(examples):
-        (tmp_path / f"test_{number}.py").write_text(example)
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'temp'}"],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-    )
-    assert f"{len(examples)} passed" in done.stdout, done.stdout + done.stderr
