@@ -1,11 +1,14 @@
 import contextlib
 import itertools
+import os
 import signal
 import uuid
+from pathlib import Path
 
 import pytest
 
 from tests.api.wire import stub_of
+from tests.services import NO_WARM_SLOTS, ForkedService
 from watchbill_server.testing import Service
 
 # A shell starts a background job with SIGINT and SIGQUIT ignored, and nohup one with SIGHUP.
@@ -14,6 +17,21 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Puts slow tests first in each worker's share, so that none is left running alone at the end.
+
+    `--dist worksteal` cuts the list into one equal slice for each worker.
+    """
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    rest = [item for item in items if not item.get_closest_marker("slow")]
+    for worker in range(workers):
+        start = worker * len(items) // workers
+        rest[start:start] = slow[worker::workers]
+    items[:] = rest
 
 
 def assert_no_bug_was_logged(service):
@@ -29,13 +47,21 @@ def service(watchbill_service):
 
 
 @pytest.fixture
-def own_service(tmp_path):
-    """Starts services for one test alone. Takes the arguments of Service."""
+def own_service(request, tmp_path):
+    """Starts services for one test alone. Takes the arguments of Service.
+
+    Outside tests/systems they are forks, and their default cluster has warm slots only if `warm`.
+    """
+    is_system_test = request.path.is_relative_to(Path(__file__).with_name("systems"))
     numbers = itertools.count()
     with contextlib.ExitStack() as stack:
 
-        def start(**options):
-            service = stack.enter_context(Service(tmp_path / f"service{next(numbers)}", **options))
+        def start(*, config="", warm=is_system_test, **options):
+            if not warm and "clusters" not in config:
+                config += NO_WARM_SLOTS
+            kind = Service if is_system_test else ForkedService
+            folder = tmp_path / f"service{next(numbers)}"
+            service = stack.enter_context(kind(folder, config=config, **options))
             stack.callback(assert_no_bug_was_logged, service)
             return service
 

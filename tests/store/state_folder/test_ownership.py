@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from tests.store.hosts import service_on
-from tests.store.test_embedded import etcd_of
+from tests.store.etcd.test_embedded import etcd_of
+from tests.store.state_folder.hosts import service_on
 from tests.support import eventually, is_running, run_cli
 from watchbill import UnavailableError
 from watchbill_server.config import load_config
@@ -36,6 +36,7 @@ def leave_owner(state_dir, owner):
     return owner
 
 
+@pytest.mark.slow
 def test_a_second_host_is_refused_until_the_first_freezes(tmp_path):
     second = service_on("login2", tmp_path)
     with service_on("login1", tmp_path) as first, first.client(outage_timeout=0) as client:
@@ -70,6 +71,7 @@ def test_a_second_host_is_refused_until_the_first_freezes(tmp_path):
             assert "was started on login2" in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_release_0_1_0_is_left_alone_on_another_host_and_taken_over_on_its_own(tmp_path):
     with service_on("login1", tmp_path) as first:
         with first.client() as client:
