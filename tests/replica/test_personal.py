@@ -116,3 +116,4 @@ def test_stop_leaves_alone_what_is_not_its_service(home, service):
     assert (said, is_alive) == ("No service is running.\n", True)
     assert "started with `watchbill serve`" in run_cli(service, "stop", check=False).stderr
     assert is_running(service.pid)
+    assert f"(process {service.pid})" in run_cli(service, "start", "--scheduler=local").stdout

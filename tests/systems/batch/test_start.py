@@ -17,13 +17,14 @@ def account(folder, env):
 
 
 @contextlib.contextmanager
-def new_partition(scheduler, name):
+def new_partition(scheduler, name, folder):
     if scheduler.driver == "slurm":
         scheduler.administer("scontrol", "create", f"PartitionName={name}", "Nodes=ALL")
         removal = ("scontrol", "delete", f"PartitionName={name}")
     else:
         text = scheduler.run("qconf", "-sq", "main").replace(" main\n", f" {name}\n", 1)
-        scheduler.administer("qconf", "-Aq", "/dev/stdin", input=text)
+        (file := folder / "queue").write_text(text)
+        scheduler.administer("qconf", "-Aq", file)
         removal = ("qconf", "-dq", name)
     try:
         yield
@@ -45,7 +46,7 @@ def test_from_no_config_to_workers_and_on_to_an_edited_one(scheduler, tmp_path):
             assert [cluster.name for cluster in client.list_clusters()] == [name]
             first = client.request_worker("demo", command=HTTP_SERVER, timeout=PATIENCE)
             assert first.queue == default
-            with new_partition(scheduler, "late"):
+            with new_partition(scheduler, "late", tmp_path):
                 late = client.request_worker(
                     "demo", command=HTTP_SERVER, queue="late", timeout=PATIENCE
                 )
@@ -59,6 +60,8 @@ def test_from_no_config_to_workers_and_on_to_an_edited_one(scheduler, tmp_path):
                 assert not client.get_status().warnings
                 assert "leaves 2 nodes" in run_cli(home, "stop").stdout
                 assert len(scheduler.jobs()) == 2
+        config.write_text(f'[clusters.a]\ndriver = "{name}"\ndiscover_queues = true')
+        assert "3 of 3 take jobs" in run_cli(home, "doctor", "--config", config).stdout
         assert "Traceback" not in (home.state_dir / "service.log").read_text()
 
 

@@ -27,6 +27,7 @@ from watchbill_server.replica.personal_record import Record, RecordFile
 if TYPE_CHECKING:
     from watchbill_server.records.records_pb2 import ClusterRecord
     from watchbill_server.replica.main import Options
+    from watchbill_server.store.state_folder.ownership import Owner
 
 log = logging.getLogger(__name__)
 
@@ -135,7 +136,7 @@ def _find_site(
 async def _serve_unless_served(options: "Options", file: RecordFile, arguments: Arguments) -> None:
     """Serves, or else deals with the service that owns the state folder."""
     from watchbill_server.replica.main import run_replica
-    from watchbill_server.store.state_folder.ownership import FolderInUseError
+    from watchbill_server.store.state_folder.ownership import FolderInUseError, last_owner
 
     recorded_at = time.monotonic()
     while True:
@@ -146,7 +147,7 @@ async def _serve_unless_served(options: "Options", file: RecordFile, arguments: 
         phase, record = file.read()
         if not (record and in_use.owner and str(record) == str(in_use.owner)):
             if time.monotonic() - recorded_at > _RECORDED_WITHIN:
-                return _use_serve(in_use, in_use.owner, arguments)
+                return _use_serve(in_use, last_owner(options.state_dir), arguments)
         elif phase == "starting":
             recorded_at = time.monotonic()
         elif phase == "serving" and not arguments.needs_restart(record):
@@ -160,8 +161,9 @@ async def _serve_unless_served(options: "Options", file: RecordFile, arguments: 
         await asyncio.sleep(_LOOK_EVERY)
 
 
-def _use_serve(in_use: Exception, owner: object, arguments: Arguments) -> None:
-    if arguments.digest or not owner:
+def _use_serve(in_use: Exception, owner: "Owner | None", arguments: Arguments) -> None:
+    # Release 0.1.0 records no owner, so it may have ended. The error says what to do.
+    if arguments.digest or not owner or owner.released:
         raise in_use
     click.echo(f"A service already runs {owner}. It was started with `watchbill serve`.")
 
