@@ -65,8 +65,10 @@ def _waiting_as(node: node_pb2.Node) -> tuple[str, int] | None:
 
 
 def _group_if_stale(record: records.NodeRecord) -> tuple[str, int] | None:
-    is_stale = record.listing == record.LISTING_STALE and not has_ended(record.node)
-    return (record.node.app, record.node.role) if is_stale else None
+    node = record.node
+    # One that is stopping is known to be leaving, however long its job stays.
+    is_stale = record.listing == record.LISTING_STALE and node.state <= node_pb2.NODE_STATE_READY
+    return (node.app, node.role) if is_stale else None
 
 
 def _kinds_of_tombstone(request: records.RequestRecord) -> set[str]:

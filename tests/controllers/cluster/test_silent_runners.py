@@ -73,6 +73,32 @@ def test_when_most_are_silent_they_stay_in_a_stale_list_until_give_up_after():
     assert (listed(world), list(silent_runners.warnings(world.state))) == ((2, False), [])
 
 
+def world_with_three_stuck_stopping():
+    """Three of five hosts have died, and their released jobs stay, as pods there do."""
+    world = world_with_silent(5, 3)
+    world.settle()
+    world.end_job = lambda job_id: None
+    for record in world.nodes():
+        if record.listing:
+            world.release(record)
+    world.settle()
+    assert sum(one.node.state == node_state.STOPPING for one in world.nodes()) == 3
+    return world
+
+
+def test_releasing_the_silent_nodes_ends_the_stale_list_before_their_jobs_are_gone():
+    world = world_with_three_stuck_stopping()
+    assert not queries.is_stale(world.state, "app", [ROLE_WORKER])
+    assert not list(silent_runners.warnings(world.state))
+
+
+def test_nodes_that_are_stuck_stopping_make_no_outage():
+    world = world_with_three_stuck_stopping()
+    world.silence(list(world.runners)[-1])
+    world.settle(step=RULES.lost_after)
+    assert ["lost_after" in message for message in lost(world)] == [True]
+
+
 def test_lost_after_pauses_while_the_scheduler_does_not_answer():
     world = World()
     world.request()

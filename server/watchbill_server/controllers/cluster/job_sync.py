@@ -107,12 +107,13 @@ class JobSync:
         state = self._state
         # A silent runner's job is requeued by its timer, so it is in every pass.
         rows = (row for tag in self._pass.keys for row in state.nodes_by_job[tag].values())
-        claimed = (row.value for row in rows if row.value.runner_id)
+        claimed = (row.value for row in rows if silent_runners.is_counted(row.value))
         silent = sum(
             not is_connected(self._state, record.job, record.node.rank) for record in claimed
         )
         live = state.live_nodes_by_cluster[self._config.cluster].values()
-        return silent_runners.is_outage(silent, sum(bool(row.value.runner_id) for row in live))
+        counted = sum(silent_runners.is_counted(row.value) for row in live)
+        return silent_runners.is_outage(silent, counted)
 
     def write(self, change: Txn) -> None:
         if change.writes:

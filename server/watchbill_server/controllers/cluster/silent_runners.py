@@ -30,6 +30,11 @@ class Silence:
     is_failover: bool
 
 
+def is_counted(record: NodeRecord) -> bool:
+    """Whether its runner counts for `is_outage`. That of a stopping node may rightly be gone."""
+    return bool(record.runner_id) and record.node.state != node_state.STOPPING
+
+
 def is_outage(silent: int, claimed: int) -> bool:
     """Whether so many of a cluster's runners are silent that the network is the likely cause."""
     return silent >= _FEWEST_IN_OUTAGE and silent * 2 > claimed
