@@ -40,7 +40,7 @@ class RunnerStream:
         One task does all the writing, since cancelling a write would break the whole stream.
         """
         try:
-            await first_of(self._listen(messages), self._speak(send))
+            await first_of(self._read(messages), self._write(send))
         finally:
             self._closed = True
             for answer in self._answers.values():
@@ -79,7 +79,7 @@ class RunnerStream:
         finally:
             del self._answers[question_id]
 
-    async def _listen(self, messages: Messages) -> None:
+    async def _read(self, messages: Messages) -> None:
         # Only the task that reads a generator may close it: any other could find it still running.
         async with contextlib.aclosing(messages):
             async for message in messages:
@@ -90,7 +90,7 @@ class RunnerStream:
                 if answer and not answer.done():
                     answer.set_result(message)
 
-    async def _speak(self, send: Send) -> None:
+    async def _write(self, send: Send) -> None:
         while True:
             await send(message := await self._outbox.get())
             if message.HasField("dismissal"):

@@ -78,10 +78,10 @@ async def run_as_leader(
         holder = leaders.get(role)
         is_ours = holder is not None and holder.replica == replica_lease.id
         if is_ours and should_resign():
-            log.info("Handing over the duty %s", role)
+            log.info("Handing over the leader role %s", role)
             await store.commit(Txn().delete(leaders, role))
         elif is_ours:
-            log.debug("Took up the duty %s", role)
+            log.debug("Took up the leader role %s", role)
             term = Leadership(store, replica_lease, role)
             await first_of(work(term), until_deposed(term))
         elif holder is None and replica_lease.healthy and eligible():

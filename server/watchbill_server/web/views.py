@@ -24,7 +24,7 @@ Json = dict[str, Any]
 
 PAGE = 100
 _MOST_APPS = 500
-_MOST_TROUBLES = 6
+_MOST_PROBLEMS = 6
 _MOST_SUPERVISORS = 3
 _STATE_ORDER = ("pending", "submitted", "starting", "stopping", "ready", "failed", "finished")
 
@@ -84,7 +84,7 @@ def problems(groups: Groups) -> Json:
     ]
     # A node that has waited for an hour must not give its place to later failures.
     found.sort(key=lambda one: (one[0].state not in ("pending", "submitted"), -one[2].revision))
-    shown = [{"count": count, "node": _listed(row)} for _, count, row in found[:_MOST_TROUBLES]]
+    shown = [{"count": count, "node": _listed(row)} for _, count, row in found[:_MOST_PROBLEMS]]
     return {"count": len(found), "shown": shown}
 
 
