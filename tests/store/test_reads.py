@@ -24,7 +24,7 @@ async def test_reads_are_linearizable_on_a_busy_shared_etcd(own_etcd, own_servic
             await neighbour.transact(put("neighbour"))
 
     async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(neighbour.close)
+        stack.push_async_callback(neighbour.aclose)
         client = await stack.enter_async_context(service.async_client())
         await stack.enter_async_context(running(chatter()))
         for port in range(1, 26):

@@ -8,7 +8,7 @@ from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection_pb2
 
 from watchbill.runner.v1 import runner_pb2
-from watchbill.v1 import admin_pb2, app_pb2, cluster_pb2, event_pb2, node_set_pb2, resource_pb2
+from watchbill.v1 import admin_pb2
 from watchbill_server.api.admin import AdminHandlers, Identity
 from watchbill_server.api.apps import AppHandlers
 from watchbill_server.api.calls import Calls
@@ -33,16 +33,13 @@ from watchbill_server.runners.exec import Execs
 from watchbill_server.runners.logs import Logs
 from watchbill_server.runners.sessions import RunnerSessions
 from watchbill_server.scheduling.feasibility import FeasibilityChecker
+from watchbill_server.store.feature_gates import PUBLIC_PROTOS
 from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.store import Store
 from watchbill_server.store.stream_owners import StreamRegistry
 from watchbill_server.util.tasks import Start, running
 
-_PUBLIC = [
-    service
-    for module in (cluster_pb2, app_pb2, node_set_pb2, resource_pb2, event_pb2, admin_pb2)
-    for service in module.DESCRIPTOR.services_by_name.values()
-]
+_PUBLIC = [service for file in PUBLIC_PROTOS for service in file.services_by_name.values()]
 _NAMES = [service.full_name for service in _PUBLIC]
 _RUNNER = runner_pb2.DESCRIPTOR.services_by_name["RunnerService"]
 _HEALTH: Any = health_pb2.DESCRIPTOR.services_by_name["Health"]

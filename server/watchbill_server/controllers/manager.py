@@ -2,8 +2,8 @@
 
 import asyncio
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from watchbill_server.config import Settings
 from watchbill_server.controllers import garbage, node_sets, request_expiry
@@ -25,23 +25,12 @@ async def run_controllers(state: State, settings: Settings, leader: Leadership) 
     kept, default_queue = settings.limits, settings.default_queue.strip()
 
     def loop(
-        name: str,
-        reconcile: Callable[[Pass], Iterable[Txn]],
-        period: float = 2,
-        all_keys: Callable[[], Iterable[str]] = tuple,
-        resync: float = math.inf,
-        rest: float = 1,
+        name: str, reconcile: Callable[[Pass], Iterable[Txn]], period: float = 2, **options: Any
     ) -> ControlLoop[list[Txn]]:
-        return ControlLoop(
-            name,
-            lambda current: [change for change in reconcile(current) if change.writes],
-            leader.commit,
-            period=period,
-            leader=leader,
-            all_keys=all_keys,
-            resync=resync,
-            rest=rest,
-        )
+        def decide(current: Pass) -> list[Txn]:
+            return [change for change in reconcile(current) if change.writes]
+
+        return ControlLoop(name, decide, leader.commit, period=period, leader=leader, **options)
 
     def expire(current: Pass) -> Iterator[Txn]:
         yield from expire_detached(state, current.timers)

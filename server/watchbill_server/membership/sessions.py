@@ -10,13 +10,12 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from functools import partial
 
 from watchbill.v1.member_pb2 import Member, MemberState
 from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.membership import registrations
 from watchbill_server.records.records_pb2 import SessionRecord
-from watchbill_server.store.control_loop import ControlLoop, Pass, Watch, commit_all, own_key
+from watchbill_server.store.control_loop import ControlLoop, Pass, Watch, own_key
 from watchbill_server.store.member_keys import member_key
 from watchbill_server.store.replica_lease import LEASE_TTL, ReplicaLease
 from watchbill_server.store.store import Store
@@ -57,7 +56,7 @@ class Sessions:
         self._state = store.state
         self._replica_lease = replica_lease
         self._by_key: dict[str, list[Session]] = {}
-        self._loop = ControlLoop("sessions", self._reconcile, partial(commit_all, store), period=2)
+        self._loop = ControlLoop("sessions", self._reconcile, store.commit_all, period=2)
 
     @contextlib.asynccontextmanager
     async def join(

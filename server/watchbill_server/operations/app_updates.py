@@ -22,13 +22,7 @@ from watchbill_server.model import (
 )
 from watchbill_server.operations import waits
 from watchbill_server.reasons import NodeReason
-from watchbill_server.records.records_pb2 import (
-    Amounts,
-    AppProgress,
-    AppRecord,
-    Cause,
-    TrackRecord,
-)
+from watchbill_server.records.records_pb2 import Amounts, AppProgress, AppRecord, Cause, TrackRecord
 from watchbill_server.scheduling import new_requests
 from watchbill_server.store import feature_gates
 from watchbill_server.store.state import State, request_key_of

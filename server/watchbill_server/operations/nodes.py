@@ -4,12 +4,7 @@ import time
 from collections.abc import Iterator
 
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.model import (
-    app_accounting,
-    node_sets,
-    node_state,
-    requests,
-)
+from watchbill_server.model import app_accounting, node_sets, node_state, requests
 from watchbill_server.model.nodes import find_node, request_of, write_node
 from watchbill_server.model.tags import random_id
 from watchbill_server.operations import waits

@@ -18,8 +18,7 @@ _CONNECT_TIMEOUT = 7
 
 @contextlib.asynccontextmanager
 async def open_store(connection: Connection, prefix: str) -> AsyncIterator[Store]:
-    etcd = Etcd(connection)
-    try:
+    async with contextlib.aclosing(Etcd(connection)) as etcd:
         store = Store(etcd, prefix)
         stored = await _first_answer(store)
         if stored is not None:
@@ -32,33 +31,27 @@ async def open_store(connection: Connection, prefix: str) -> AsyncIterator[Store
                     _check_format(await store.read(FORMAT_KEY) or b"", prefix)
             await store.sync()
             yield store
-    finally:
-        await etcd.close()
 
 
 async def stored_replicas(connection: Connection, prefix: str) -> list[ReplicaRecord]:
     """Reads the replicas' records, oldest first, and writes nothing."""
-    store = Store(Etcd(connection), prefix)
-    try:
+    async with contextlib.aclosing(Etcd(connection)) as etcd:
+        store = Store(etcd, prefix)
         await _first_answer(store)
         await store.load()
         rows = sorted(store.state.replicas.rows.values(), key=lambda row: row.created)
         return [row.value for row in rows]
-    finally:
-        await store.etcd.close()
 
 
 async def admits_anyone(connection: Connection, prefix: str) -> bool:
     """Whether our private keys can be read with no certificate and no password."""
-    anonymous = Etcd(dataclasses.replace(connection, certificate=None, key=None, user=""))
-    try:
+    anonymous = dataclasses.replace(connection, certificate=None, key=None, user="")
+    async with contextlib.aclosing(Etcd(anonymous)) as etcd:
         for _ in connection.targets:
             with contextlib.suppress(StoreError):
-                await anonymous.range(key=f"{prefix}private/".encode(), count_only=True)
+                await etcd.range(key=f"{prefix}private/".encode(), count_only=True)
                 return True
         return False
-    finally:
-        await anonymous.close()
 
 
 async def _first_answer(store: Store) -> bytes | None:

@@ -10,8 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from watchbill_server.store.election import Leadership
 from watchbill_server.store.notifier import ChangeNotifier
-from watchbill_server.store.store import Store
-from watchbill_server.store.tables import Row, Table, Txn, batches
+from watchbill_server.store.tables import Row, Table
 from watchbill_server.util.tasks import forever
 from watchbill_server.util.timers import ConditionTimers
 
@@ -140,11 +139,3 @@ def watching(watches: Iterable[Watch], add: Callable[[str], None]) -> Iterator[N
 
 def own_key(row: Row[Any]) -> tuple[str]:
     return (row.id,)
-
-
-async def commit_all(store: Store, changes: list[Txn]) -> bool:
-    """The `apply` of a loop that every replica runs: commits in order, up to the first conflict."""
-    for batch in batches(changes):
-        if not await store.commit(batch):
-            return False
-    return True

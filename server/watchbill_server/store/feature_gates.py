@@ -1,30 +1,25 @@
 """Keeps requests away from replicas that are too old for them. Nothing here does I/O."""
 
+import importlib
+import pkgutil
 from collections.abc import Iterator
 
 from google.protobuf.message import Message
 
+from watchbill import v1
 from watchbill._shared import features
 from watchbill.runner.v1 import runner_pb2
-from watchbill.v1 import (
-    admin_pb2,
-    app_pb2,
-    cluster_pb2,
-    event_pb2,
-    member_pb2,
-    node_pb2,
-    node_set_pb2,
-    resource_pb2,
-)
+from watchbill.v1 import app_pb2
 from watchbill_server.errors import Reason, ServiceError, StartupError
 from watchbill_server.store.state import FORMAT_KEY, FORMAT_WITH_FEATURES, State
 from watchbill_server.store.tables import Put, Txn
 
-_PUBLIC = (
-    *(admin_pb2, app_pb2, cluster_pb2, event_pb2),
-    *(member_pb2, node_pb2, node_set_pb2, resource_pb2),
-)
-OF_REPLICAS = features.declared(*(module.DESCRIPTOR for module in _PUBLIC))
+PUBLIC_PROTOS = [
+    importlib.import_module(f"{v1.__name__}.{module.name}").DESCRIPTOR
+    for module in pkgutil.iter_modules(v1.__path__)
+    if module.name.endswith("_pb2")
+]
+OF_REPLICAS = features.declared(*PUBLIC_PROTOS)
 OF_RUNNERS = features.declared(runner_pb2.DESCRIPTOR)
 
 

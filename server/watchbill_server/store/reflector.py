@@ -52,14 +52,10 @@ class Reflector:
                     table.remove(row_id)
         # Nothing else runs meanwhile, so applying every row again could outlast the lease.
         for pair in found:
-            if rewound or not self._holds(pair):
+            if rewound or self.consistency.revision(self._name(pair.key)) != pair.mod_revision:
                 self._apply(pair, deleted=False)
         self.state.revision = request["revision"]
         self.consistency.restart(self.state.revision, present.items())
-
-    def _holds(self, pair: Any) -> bool:
-        table, row_id = self.state.locate(self._name(pair.key))
-        return bool(table and table.revision(row_id) == pair.mod_revision)
 
     def _apply(self, pair: Any, *, deleted: bool) -> None:
         key = self._name(pair.key)

@@ -82,6 +82,13 @@ class Store:
             raise _behind()
         return bool(reply.succeeded)
 
+    async def commit_all(self, changes: list[Txn]) -> bool:
+        """Commits in order, in few transactions. Stops at the first conflict, and returns False."""
+        for batch in batches(changes):
+            if not await self.commit(batch):
+                return False
+        return True
+
     async def transact(self, decide: Callable[[], Txn | None], *, shared: bool = False) -> None:
         """Commits the Txn that `decide` builds, calling it again after a conflict or a fault.
 
@@ -104,9 +111,7 @@ class Store:
 
         async def attempt() -> None:
             while remaining := list(batches(decide())):
-                for batch in remaining:
-                    if not await self.commit(batch):
-                        break
+                await self.commit_all(remaining)
 
         await _with_retries(attempt)
 

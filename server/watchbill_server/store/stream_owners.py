@@ -3,10 +3,9 @@
 import contextlib
 import secrets
 from collections.abc import Iterator
-from functools import partial
 
 from watchbill_server.records.records_pb2 import Holder
-from watchbill_server.store.control_loop import ControlLoop, Pass, Watch, commit_all, own_key
+from watchbill_server.store.control_loop import ControlLoop, Pass, Watch, own_key
 from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Txn
@@ -35,9 +34,7 @@ class StreamRegistry:
         self._store = store
         self._replica_lease = replica_lease
         self._open: set[str] = set()
-        self._loop = ControlLoop(
-            "stream owners", self._closed, partial(commit_all, store), period=2
-        )
+        self._loop = ControlLoop("stream owners", self._closed, store.commit_all, period=2)
 
     @contextlib.contextmanager
     def hold(self, subject: str) -> Iterator[Txn]:

@@ -26,10 +26,7 @@ LOOP_ERRORS = Counter(
     "watchbill_loop_errors", "Failed steps of a background loop.", ["loop"], registry=REGISTRY
 )
 LOOP_FAILING = Gauge(
-    "watchbill_loop_failing",
-    "1 while a loop keeps failing.",
-    ["loop"],
-    registry=REGISTRY,
+    "watchbill_loop_failing", "1 while a loop keeps failing.", ["loop"], registry=REGISTRY
 )
 TIME_TO_READY = Histogram(
     "watchbill_node_time_to_ready_seconds",

@@ -152,4 +152,4 @@ async def test_an_owner_in_doubt_asks_and_acknowledges_nothing(own_etcd):
         with pytest.raises(StoreError, match=said):
             await etcd.grant_lease(10)
     assert await etcd.grant_lease(10)
-    await etcd.close()
+    await etcd.aclose()

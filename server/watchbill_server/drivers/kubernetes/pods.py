@@ -3,15 +3,9 @@
 from dataclasses import dataclass
 
 from watchbill_server.drivers import NEVER_STARTED
+from watchbill_server.drivers.kubernetes import manifests
 from watchbill_server.drivers.kubernetes.bootstrap import UNUSABLE_IMAGE
-from watchbill_server.drivers.kubernetes.manifests import (
-    CONTAINER,
-    GATE,
-    GATHERED,
-    JOB_LABEL,
-    SIZE,
-    Manifest,
-)
+from watchbill_server.drivers.kubernetes.manifests import Manifest
 from watchbill_server.reasons import NodeReason
 
 _REASONS = {
@@ -77,7 +71,7 @@ def read(pod: Manifest) -> Pod:
         one["name"]: one.get("state", {})
         for one in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
     }
-    state = states.get(annotations.get(CONTAINER), {})
+    state = states.get(annotations.get(manifests.CONTAINER), {})
     terminated = state.get("terminated", {})
     conditions = {one["type"]: one for one in status.get("conditions", ())}
     scheduled = conditions.get("PodScheduled", {})
@@ -102,14 +96,14 @@ def read(pod: Manifest) -> Pod:
     return Pod(
         name=metadata["name"],
         namespace=metadata["namespace"],
-        tag=metadata["labels"].get(JOB_LABEL, ""),
-        size=int(size) if (size := annotations.get(SIZE, "")).isdecimal() else 1,
+        tag=metadata["labels"].get(manifests.JOB_LABEL, ""),
+        size=int(size) if (size := annotations.get(manifests.SIZE, "")).isdecimal() else 1,
         created=str(metadata.get("creationTimestamp")),
-        is_gated=GATE in gates,
+        is_gated=manifests.GATE in gates,
         is_evaluated=is_bound or bool(gates) or scheduled.get("reason") not in _NOT_EVALUATED,
         is_bound=is_bound,
         is_admitted=bool(states),
-        is_gathered=GATHERED in annotations,
+        is_gathered=manifests.GATHERED in annotations,
         has_started="running" in state or bool(terminated),
         has_stopped=has_stopped,
         has_succeeded=has_succeeded,

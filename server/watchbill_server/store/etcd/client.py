@@ -96,7 +96,7 @@ class Etcd:
     def is_embedded(self) -> bool:
         return self._endpoints[0].name == _EMBEDDED
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for endpoint in self._endpoints:
             await endpoint.channel.close()
 

@@ -50,7 +50,8 @@ class EmbeddedEtcd:
         self._ownership = ownership
         self._folder = ownership.state_dir / "etcd"
         self._configured = settings.program and config.path(settings.program)
-        self._program = choose_etcd(self._folder / "program.json", self._configured)
+        self._record = self._folder / "program.json"
+        self._program = choose_etcd(self._record, self._configured)
         self._data = process.open_folder(private_folder(self._folder / "data"), cleanup)
         self.quota = fitting_quota(settings.quota, address_space.limit())
         socket_path = process.short_socket_path(self._folder, cleanup)
@@ -75,7 +76,7 @@ class EmbeddedEtcd:
                 self._process.kill()
                 raise StartupError(reason)
             try:
-                await self._mend()
+                await self._reconcile()
                 continue
             except OSError as error:
                 self._last_end = why_unwritable(self._folder, error)
@@ -84,7 +85,7 @@ class EmbeddedEtcd:
             log.error("The embedded etcd cannot be kept running. %s", self._last_end)
             await self._back_off()
 
-    async def _mend(self) -> None:
+    async def _reconcile(self) -> None:
         if self._ownership.doubt():
             return
         if self._is_due:
@@ -97,12 +98,12 @@ class EmbeddedEtcd:
                 self._last_end,
             )
             await self._back_off()
-        elif self._has_socket():
+        elif (self._folder / process.SOCKET).exists():
             if self._last_end and time.monotonic() - self._spawned_at > _SETTLED_AFTER:
                 self._last_end = ""
                 self._backoff.reset()
-            if not (self._folder / "program.json").exists():
-                await asyncio.to_thread(choose_etcd, self._folder / "program.json", self._program)
+            if not self._record.exists():
+                await asyncio.to_thread(choose_etcd, self._record, self._program)
         else:
             # An etcd that is shutting down removes its socket too.
             await asyncio.sleep(_LOOK_EVERY)
@@ -120,16 +121,12 @@ class EmbeddedEtcd:
             self._spawn()
             await first_of(self._process.listens(), asyncio.sleep(_SETTLED_AFTER, False))
         else:
-            record = self._folder / "program.json"
-            self._program = await asyncio.to_thread(choose_etcd, record, self._configured)
+            self._program = await asyncio.to_thread(choose_etcd, self._record, self._configured)
 
     def _spawn(self) -> None:
         self._process = EtcdProcess(self._program, self.quota, self._folder, self._data)
         self._spawned_at = time.monotonic()
         self._is_due = False
-
-    def _has_socket(self) -> bool:
-        return (self._folder / process.SOCKET).exists()
 
     def _has_lost_data(self) -> bool:
         data = self._folder / "data"
