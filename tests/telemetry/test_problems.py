@@ -1,13 +1,17 @@
 """No background work fails in silence."""
 
 import asyncio
+import types
 
 import pytest
 
 from tests.services import patched
-from tests.support import SLEEP, eventually, is_running
+from tests.support import SLEEP, async_eventually, eventually, is_running
 from tests.web.visiting import metric
+from watchbill_server.errors import Reason, StoreError
+from watchbill_server.telemetry import problems
 from watchbill_server.testing import Service
+from watchbill_server.util import tasks
 from watchbill_server.util.tasks import running
 
 PRETEND = '[clusters.c]\ndriver = "dummy"\nhosts = 10'
@@ -108,3 +112,20 @@ def test_one_failed_poll_writes_nothing_and_one_that_hangs_is_reported(own_servi
         eventually(lambda: "The scheduler of the cluster c does not answer" in warnings_of(service))
         (tmp_path / "hang").unlink()
         eventually(lambda: not warnings_of(service))
+
+
+async def test_a_loop_whose_steps_are_slow_to_fail_is_reported(monkeypatch):
+    now, steps = [0.0], []
+    clock = types.SimpleNamespace(monotonic=lambda: now[0])
+    monkeypatch.setattr(tasks, "time", clock)
+    monkeypatch.setattr(problems, "time", clock)
+
+    async def step():
+        now[0] += 30
+        steps.append(problems.current())
+        raise StoreError(Reason.STORE_UNAVAILABLE, "Too slow.")
+
+    async with running(tasks.forever("slow", step)):
+        await async_eventually(lambda: len(steps) > 3)
+    problems.clear("slow")
+    assert "(slow). Too slow." in "".join(steps[3])

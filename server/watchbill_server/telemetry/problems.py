@@ -8,7 +8,7 @@ from watchbill_server.telemetry import metrics
 
 log = logging.getLogger(__name__)
 
-LIFETIME = 10.0
+_LIFETIME = 10.0
 """Seconds that a problem stands unless it is reported again. A step that works may never return."""
 _LOG_EVERY = 300.0
 _LONGEST_MESSAGE = 1500
@@ -24,18 +24,21 @@ class _Problem:
 _problems: dict[str, _Problem] = {}
 
 
-def report(loop: str, message: str) -> None:
-    """Notes that a loop keeps failing. Its message changes only when it is logged again."""
+def report(loop: str, message: str, next_in: float = 0) -> None:
+    """Notes that a loop keeps failing, and should fail again in `next_in` seconds if it does.
+
+    Its message changes only when it is logged again.
+    """
     now = time.monotonic()
     problem = _standing().get(loop)
     if problem and now < problem.logged_at + _LOG_EVERY:
-        problem.expires_at = now + LIFETIME
+        problem.expires_at = now + next_in + _LIFETIME
         return
     message = message[:_LONGEST_MESSAGE]
     # An outage of etcd stops every loop with the same message.
     if problem or all(one.message != message for one in _standing().values()):
         log.warning("%s", _sentence([loop], message))
-    _problems[loop] = _Problem(message, now, now + LIFETIME)
+    _problems[loop] = _Problem(message, now, now + next_in + _LIFETIME)
     metrics.LOOP_FAILING.labels(loop).set_function(lambda: loop in _standing())
 
 

@@ -25,6 +25,8 @@ Start = Callable[[Work], None]
 
 _FAILING_AFTER = 3.0
 """Seconds of failures in a row after which a loop is reported."""
+_FEWEST_FAILURES = 3
+_LONGEST_FAILING_STEP = 90.0
 
 
 @contextlib.asynccontextmanager
@@ -92,20 +94,22 @@ async def forever(name: str, step: Callable[[], Awaitable[object]], pause: float
     `name` is a label of the metrics, so it must not come from a caller.
     """
     errors = metrics.LOOP_ERRORS.labels(name)
-    first_failure = last_failure = -math.inf
+    failures, first_failure, last_failure = 0, 0.0, -math.inf
     while True:
         try:
             await step()
         except Exception as error:
             errors.inc()
             is_bug, now = not isinstance(error, StoreError), time.monotonic()
-            if now > last_failure + problems.LIFETIME:
-                first_failure = now
+            # A step that works may never return, so a long gap also ends a run of failures.
+            if (gap := now - last_failure) > _LONGEST_FAILING_STEP:
+                failures, first_failure = 0, now
                 if is_bug:
                     log.exception("The loop %r failed, and will be tried again", name)
-            last_failure = now
-            if now >= first_failure + _FAILING_AFTER:
-                problems.report(name, f"See the log: {error!r}" if is_bug else str(error))
+            failures, last_failure = failures + 1, now
+            if failures >= _FEWEST_FAILURES and now >= first_failure + _FAILING_AFTER:
+                message = f"See the log: {error!r}" if is_bug else str(error)
+                problems.report(name, message, next_in=gap)
             await asyncio.sleep(1 if is_bug else 0.2)
         else:
             last_failure = -math.inf
