@@ -9,12 +9,14 @@ from watchbill_server.drivers.interface import (
     Host,
     Job,
     JobState,
+    NoAnswerError,
     Observation,
     QueueLimits,
     QuotaError,
     RefusedError,
     Rendering,
     Site,
+    TryLaterError,
     Wait,
 )
 
@@ -27,11 +29,13 @@ __all__ = [
     "Host",
     "Job",
     "JobState",
+    "NoAnswerError",
     "Observation",
     "QueueLimits",
     "QuotaError",
     "RefusedError",
     "Rendering",
     "Site",
+    "TryLaterError",
     "Wait",
 ]

@@ -13,8 +13,24 @@ NEVER_STARTED = "never_started"
 """An end reason: the scheduler dropped the job before it ran, so its nodes get a new job."""
 
 
+class Wait(enum.Enum):
+    """What a queued job waits for. It tells which warm slots could be in the job's way."""
+
+    UNKNOWN = enum.auto()
+    RESOURCES = enum.auto()
+    """Room on its queue's hosts."""
+    QUOTA = enum.auto()
+    """A limit on the account, which jobs in any queue may count against."""
+    HOLD = enum.auto()
+    """A cause that no other job's end would remove, such as an administrator's hold."""
+
+
 class DriverError(Exception):
     """A call to the scheduler got no usable answer. It may or may not have taken effect."""
+
+
+class NoAnswerError(DriverError):
+    """The scheduler is away or overloaded. If the job never shows up, that is no failure."""
 
 
 class RefusedError(DriverError):
@@ -22,7 +38,15 @@ class RefusedError(DriverError):
 
 
 class QuotaError(RefusedError):
-    """The job was refused only because a quota in the scheduler is used up."""
+    """A quota in the scheduler is used up. The job's nodes fail, once warm slots have given way."""
+
+
+class TryLaterError(RefusedError):
+    """The job was refused for a cause that passes by itself, so its nodes wait."""
+
+    def __init__(self, message: str, waits_for: Wait = Wait.HOLD) -> None:
+        super().__init__(message)
+        self.waits_for = waits_for
 
 
 @dataclass(frozen=True)
@@ -140,18 +164,6 @@ class JobState(enum.Enum):
     UNKNOWN = enum.auto()
 
 
-class Wait(enum.Enum):
-    """What a queued job waits for. It tells which warm slots could be in the job's way."""
-
-    UNKNOWN = enum.auto()
-    RESOURCES = enum.auto()
-    """Room on its queue's hosts."""
-    QUOTA = enum.auto()
-    """A limit on the account, which jobs in any queue may count against."""
-    HOLD = enum.auto()
-    """A cause that no other job's end would remove, such as an administrator's hold."""
-
-
 @dataclass(frozen=True)
 class Observation:
     """One job's status, as the scheduler reports it."""
@@ -214,6 +226,8 @@ class Driver(ABC):
     parallel_submits: int = 32
     """The most `submit` calls in flight. Further jobs wait in the controller, which drops them if
     its replica loses leadership."""
+    parallel_cancels: int = 16
+    """The most `cancel` calls in flight. A driver that joins them into one command raises it."""
 
     def __init__(self, site: Site) -> None:
         self.site = site
@@ -254,6 +268,13 @@ class Driver(ABC):
 
     async def verify(self, job: Job) -> None:  # noqa: B027
         """Has the scheduler check a job in a dry run. Raises RefusedError with its message."""
+
+    async def would_run(self, job: Job) -> bool:
+        """Whether the scheduler would run a job that is over what `hosts` or `queue_limits` show.
+
+        It is asked only before such a job is refused. A job that would wait for ever does not run.
+        """
+        return False
 
     @abstractmethod
     async def submit(self, job: Job) -> Handle:

@@ -34,32 +34,45 @@ class _Candidate(NamedTuple):
 
 
 def admit(
-    state: State, queue: str, place: HostAffinity, room: int, new_tag: Callable[[], str], now: float
+    state: State,
+    queue: str,
+    place: HostAffinity,
+    room: int,
+    new_tag: Callable[[], str],
+    now: float,
+    refusal: Cause | None = None,
 ) -> Iterator[Admission]:
-    """Gives a queue's pending nodes warm slots, and at most `room` new jobs."""
+    """Gives a queue's pending nodes warm slots, and at most `room` new jobs.
+
+    `refusal` is what the rest then show, if it is their scheduler that leaves so little room.
+    """
     _, settings = queues.settings_of(state, queue)
-    used, limit = state.usage[queue], ""
+    used, waiting = state.usage[queue], None
     taken: set[str] = set()
     fitting: dict[str, Iterator[Row[JobRecord]]] = {}
     for request, nodes in _pending_in_order(state, queue):
         # Nobody overtakes, or a large request could wait for ever behind small ones.
-        if not limit:
+        if not waiting:
             key = request_key_of(nodes[0].node)
             untried = fitting.setdefault(key, warm_slots.fitting(state, request, now))
             if slot := next((one for one in untried if one.id not in taken), None):
                 taken.add(slot.id)
                 yield Admission([warm_slots.bind(state, request, nodes[0], slot, now)])
                 continue
-            if room <= 0 or len(nodes) < ranks_per_job(request):
+            if (room <= 0 and not refusal) or len(nodes) < ranks_per_job(request):
                 return
             if (never := node_limits.infeasible_reason(state, request)) or not settings:
-                refusal = Cause(reason=NodeReason.SUBMIT_REFUSED, message=never)
-                yield Admission([write_node(state, node_state.end(n, refusal, now)) for n in nodes])
+                cause = Cause(reason=NodeReason.SUBMIT_REFUSED, message=never)
+                yield Admission([write_node(state, node_state.end(n, cause, now)) for n in nodes])
                 continue
             used = queues.add([used, queues.amounts_of(nodes[0].node, len(nodes))])
-            limit = queues.over_total(used, settings)
-        if limit:
-            yield Admission([_wait_for_quota(state, record, limit) for record in nodes])
+            if room <= 0:
+                waiting = refusal
+            elif limit := queues.over_total(used, settings):
+                message = f"Waiting its turn for room in the queue {queue}, which has {limit}."
+                waiting = Cause(reason=NodeReason.WAITING_FOR_QUOTA, message=message)
+        if waiting:
+            yield Admission([_wait(state, record, waiting) for record in nodes])
         else:
             room -= 1
             yield _record_job(state, nodes, new_tag(), cluster_of(queue), place, now)
@@ -78,12 +91,14 @@ def _pending_in_order(state: State, queue: str) -> Iterator[_Candidate]:
                 yield _Candidate(request, nodes[first : first + size])
 
 
-def _wait_for_quota(state: State, record: NodeRecord, limit: str) -> Txn:
-    message = f"Waiting its turn for room in the queue {record.node.queue}, which has {limit}."
-    if record.concern.message == message:
+def _wait(state: State, record: NodeRecord, cause: Cause) -> Txn:
+    shown = record.concern
+    # A scheduler's words may differ each time, which must not rewrite the whole line.
+    is_alike = shown.scheduler_reason and cause.scheduler_reason and shown.reason == cause.reason
+    if is_alike or shown.message == cause.message:
         return Txn()
     waiting = copy.copy(record)
-    waiting.concern.CopyFrom(Cause(reason=NodeReason.WAITING_FOR_QUOTA, message=message))
+    waiting.concern.CopyFrom(cause)
     return write_node(state, waiting)
 
 
@@ -96,7 +111,12 @@ def _record_job(
     now: float,
 ) -> Admission:
     """Records a job for the nodes. A large set takes several transactions, the job's last."""
-    changes = [write_node(state, node_state.submit(record, tag, now)) for record in nodes]
+    changes = []
+    for record in nodes:
+        submitted = node_state.submit(record, tag, now)
+        if record.concern.scheduler_reason:
+            submitted.concern.CopyFrom(record.concern)
+        changes.append(write_node(state, submitted))
     first = nodes[0].node
     job = JobRecord(
         cluster=cluster,

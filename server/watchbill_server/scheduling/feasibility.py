@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 
 from watchbill.v1 import resource_pb2 as pb
-from watchbill_server.drivers import Driver, DriverError, Job, RefusedError
+from watchbill_server.drivers import Driver, DriverError, Job, RefusedError, TryLaterError
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import node_state, queues, requests, tags
 from watchbill_server.model.jobs import job_of
@@ -23,6 +23,7 @@ _FRESH = 1.0
 _USABLE = 600.0
 _CAPACITY_TIMEOUT = 5.0
 """Seconds after which a request is recorded unchecked, since its scheduler may be down."""
+_DRY_RUN_TIMEOUT = 15.0
 _MOST_VERIFYING = 2
 _NO_TICKET = "JOB-CREDENTIAL"
 
@@ -65,8 +66,9 @@ class FeasibilityChecker:
                     capacity = await asyncio.wait_for(
                         self._scheduler_capacity(cluster, age), _CAPACITY_TIMEOUT
                     )
-                if not (problem := self._why_never(request, capacity)):
+                if not _why_too_large(request, self._job(request), capacity):
                     break
+            problem = await self._why_never(request, capacity)
         if problem:
             raise ServiceError(Reason.EXCEEDS_QUEUE, problem)
 
@@ -81,7 +83,8 @@ class FeasibilityChecker:
         answer = pb.CheckRequestResponse(warnings=request.prototype.warnings)
         if coerce:
             limits = [*node_limits.of_queue(state, request)]
-            limits += capacity.node_limits(self._job(request)) if capacity else ()
+            if capacity and await self._why_never(request, capacity):
+                limits += capacity.node_limits(self._job(request))
             fitted, adjustments = node_limits.coerce(request.template, limits)
             request = copy.copy(request)
             requests.set_template(request, fitted)
@@ -91,10 +94,19 @@ class FeasibilityChecker:
         with contextlib.suppress(RefusedError):
             rendering = driver.render(job)
             answer.submit_command[:], answer.script = rendering.command, rendering.script
-        never = node_limits.infeasible_reason(state, request) or self._why_never(request, capacity)
-        if capacity and not never:
-            never = await self._schedulers_refusal(driver, job)
+        never = node_limits.infeasible_reason(state, request)
+        never = never or await self._why_never(request, capacity)
         later = _why_later(state, request, job, capacity) or silence
+        if capacity and not never:
+            try:
+                async with self._verifying:
+                    await driver.verify(job)
+            except TryLaterError as refusal:
+                later = f"It would wait, since the scheduler refuses it for now: {refusal}"
+            except RefusedError as refusal:
+                never = f"The scheduler would refuse it: {refusal}"
+            except DriverError:
+                pass
         answer.message = never or later or "There is room for it now."
         if never:
             answer.feasibility = pb.FEASIBILITY_NEVER
@@ -108,15 +120,16 @@ class FeasibilityChecker:
             return None
         return await self.capacity(cluster, newer_than)
 
-    def _why_never(self, request: RequestRecord, capacity: ClusterCapacity | None) -> str:
-        job = self._job(request)
-        if capacity and (
-            problem := node_limits.exceeded_reason(request.template, capacity.node_limits(job))
-            or capacity.why_never(job)
-        ):
+    async def _why_never(self, request: RequestRecord, capacity: ClusterCapacity | None) -> str:
+        job, driver = self._job(request), self._drivers[cluster_of(request.template.queue)]
+        if problem := _why_too_large(request, job, capacity):
+            # A QoS or a submit plug-in may allow more than the queue shows.
+            with contextlib.suppress(DriverError, asyncio.TimeoutError):
+                if await asyncio.wait_for(self._would_run(driver, job), _DRY_RUN_TIMEOUT):
+                    return ""
             return problem
         try:
-            self._drivers[cluster_of(request.template.queue)].render(job)
+            driver.render(job)
         except RefusedError as refusal:
             return str(refusal)
         return ""
@@ -132,18 +145,20 @@ class FeasibilityChecker:
         finally:
             self._answered_at[cluster] = time.monotonic()
 
-    async def _schedulers_refusal(self, driver: Driver, job: Job) -> str:
+    async def _would_run(self, driver: Driver, job: Job) -> bool:
         async with self._verifying:
-            try:
-                await driver.verify(job)
-            except DriverError as error:
-                if isinstance(error, RefusedError):
-                    return f"The scheduler would refuse it: {error}"
-        return ""
+            return await driver.would_run(job)
 
     def _job(self, request: RequestRecord) -> Job:
         tag = tags.new_tag(self._state.installation, cluster_of(request.template.queue))
         return job_of(request, tag, _NO_TICKET)
+
+
+def _why_too_large(request: RequestRecord, job: Job, capacity: ClusterCapacity | None) -> str:
+    if not capacity:
+        return ""
+    limits = capacity.node_limits(job)
+    return node_limits.exceeded_reason(request.template, limits) or capacity.why_never(job)
 
 
 def _why_later(

@@ -194,8 +194,8 @@ class World:
                 "dropped": DriverError,
             }
             answer = errors[outcome](outcome) if outcome in errors else answer
-        del self.observed.submitting[tag]
-        self.observed.submitted[tag] = answer
+            answer = outcome if isinstance(outcome, DriverError) else answer
+        self.observed.end_submit(self.state, tag, answer, self.now)
 
     def begin_poll(self):
         jobs = self.state.jobs.rows.values()

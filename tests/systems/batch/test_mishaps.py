@@ -150,7 +150,7 @@ def test_one_job_in_ten_cannot_be_cancelled(user, wrappers):
     other = user.scheduler.occupy("node1")
     until(user.scheduler.running)
     stuck, *rest = [user.until_queued(n) for n in user.ask(10, gpus=1)]
-    refusal = f'[ "${{*: -1}}" != {stuck.job_id} ] || {{ echo not today >&2; exit 1; }}'
+    refusal = f'[[ " $* " != *" {stuck.job_id} "* ]] || {{ echo not today >&2; exit 1; }}'
     wrappers.inject(user.scheduler.cancel_command, refusal)
     user.client.release_worker(user.app, request_id=stuck.request_id, no_wait=True)
     assert {user.until_ended(node).state for node in rest} == {"finished"}

@@ -1,11 +1,12 @@
 """Debian's Grid Engine: the qmaster on the login host, and one execd a compute host."""
 
+import contextlib
 import re
 from pathlib import Path
 from types import MappingProxyType
 from xml.etree import ElementTree
 
-from tests.systems.batch.machines import LOGIN
+from tests.systems.batch.machines import LOGIN, as_root
 from tests.systems.batch.scheduler import Scheduler
 
 _PROGRAMS, _SHARED = Path("/usr/lib/gridengine"), Path("/usr/share/gridengine")
@@ -78,6 +79,21 @@ class GridEngine(Scheduler):
 
     def cancel(self, *job_ids):
         self.administer("qdel", *job_ids, check=False)
+
+    @contextlib.contextmanager
+    def taking_no_more_jobs(self):
+        """Gives the reason that nodes then have, and the scheduler's words. One job must exist."""
+        self._set_max_u_jobs(1)
+        try:
+            yield "waiting_for_quota", "only 1 jobs are allowed per user"
+        finally:
+            self._set_max_u_jobs(0)
+
+    def _set_max_u_jobs(self, most):
+        with as_root():
+            path = self.folder / "global"
+            path.write_text(_with(path.read_text(), max_u_jobs=most))
+            self.run("qconf", "-Mconf", path)
 
     def rename(self, job_id, name):
         self.run("qalter", "-N", name, job_id)

@@ -1,5 +1,6 @@
 """Debian's Slurm: munged and slurmctld on the login host, and one slurmd a compute host."""
 
+import contextlib
 import os
 import stat
 from types import MappingProxyType
@@ -126,6 +127,15 @@ class Slurm(Scheduler):
 
     def cancel(self, *job_ids):
         self.administer("scancel", *job_ids)
+
+    @contextlib.contextmanager
+    def taking_no_more_jobs(self):
+        """Gives the reason that nodes then have, and the scheduler's words."""
+        self.administer("scontrol", "update", "PartitionName=main", "State=DRAIN")
+        try:
+            yield "waiting_for_scheduler", "Required partition not available"
+        finally:
+            self.administer("scontrol", "update", "PartitionName=main", "State=UP")
 
     def rename(self, job_id, name):
         self.run("scontrol", "update", f"JobId={job_id}", f"JobName={name}")

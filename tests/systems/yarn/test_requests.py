@@ -72,13 +72,15 @@ def test_what_no_container_can_hold_is_refused_at_once(user, options, words):
     assert check.feasibility == "never" and check.message in str(refusal.value)
 
 
-@pytest.mark.parametrize(
-    ("queue", "words"), [("misnamed", "unknown queue: nonesuch"), ("closed", "closed is STOPPED")]
-)
-def test_a_queue_that_cannot_be_used_is_refused_in_yarns_words(user, queue, words):
-    with pytest.raises(NodeFailedError, match=words) as failure:
-        user.request(queue=queue)
+def test_a_queue_that_cannot_be_used_is_refused_in_yarns_words(user):
+    with pytest.raises(NodeFailedError, match="unknown queue: nonesuch") as failure:
+        user.request(queue="misnamed")
     assert failure.value.node.reason == "submit_refused"
+
+
+def test_a_stopped_queue_is_waited_for(user):
+    (node,) = user.ask(queue="closed")
+    assert "closed is STOPPED" in user.until_queued(node).scheduler_reason
 
 
 def test_no_listing_log_or_open_file_has_a_ticket(user):

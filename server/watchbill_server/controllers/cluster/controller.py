@@ -28,7 +28,6 @@ log = logging.getLogger(__name__)
 
 _PERIOD = 0.5
 _CANCEL_INTERVAL = 3.0
-_MOST_CANCELLING = 16
 
 
 class ClusterController:
@@ -58,7 +57,7 @@ class ClusterController:
         )
         self._poller = Poller(store, driver, self._observed, self._loop.add)
         self._cancelling: set[Handle] = set()
-        self._cancel_slots = asyncio.Semaphore(_MOST_CANCELLING)
+        self._cancel_slots = asyncio.Semaphore(driver.parallel_cancels)
         self._submit_slots = asyncio.Semaphore(driver.parallel_submits)
         self._queue_turns: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(driver.parallel_submits)
@@ -101,16 +100,18 @@ class ClusterController:
 
     async def _submit(self, tag: str) -> None:
         answer: Handle | DriverError | None = None
+        queue, began = self._observed.submitting[tag], time.time()
         try:
-            async with self._queue_turns[self._observed.submitting[tag]], self._submit_slots:
-                if self._leader.active and is_wanted(self._state, tag):
+            async with self._queue_turns[queue], self._submit_slots:
+                # A job behind one that was refused goes back in line with it.
+                is_behind = self._observed.is_refused_since(queue, began)
+                if self._leader.active and not is_behind and is_wanted(self._state, tag):
                     answer = await self._driver.submit(self._job(tag))
                     log.info("Submitted %s as job %s", tag, answer.job_id)
         except Exception as error:
             answer = as_driver_error(error)
             log.warning("Submitting %s failed: %r", tag, str(answer))
-        del self._observed.submitting[tag]
-        self._observed.submitted[tag] = answer
+        self._observed.end_submit(self._state, tag, answer, time.time())
         self._loop.add(tag)
 
     async def _cancel(self, cancel: Cancel) -> None:

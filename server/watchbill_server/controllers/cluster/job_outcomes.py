@@ -3,7 +3,13 @@
 from dataclasses import dataclass
 
 from watchbill_server import limits
-from watchbill_server.drivers import NEVER_STARTED, DriverError, Observation, QuotaError
+from watchbill_server.drivers import (
+    NEVER_STARTED,
+    DriverError,
+    NoAnswerError,
+    Observation,
+    QuotaError,
+)
 from watchbill_server.model import node_state
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
@@ -35,6 +41,8 @@ class JobOutcome:
     """If so, its nodes may get another job."""
     submit_failed: bool = False
     """Only this counts against the nodes' three submits. A replica's own crash does not."""
+    is_put_off: bool = False
+    """Its nodes wait for a refusal to pass, and show the cause meanwhile."""
     exit_code: int | None = None
     output: str = ""
 
@@ -56,7 +64,8 @@ def never_arrived(error: DriverError | None) -> JobOutcome:
     output = str(error or "")
     message = f"Its job never showed up in the scheduler after being submitted. {output}".strip()
     cause = Cause(reason=NodeReason.SUBMIT_REFUSED, message=message, scheduler_reason=output)
-    return JobOutcome(cause, never_existed=True, submit_failed=error is not None)
+    failed = error is not None and not isinstance(error, NoAnswerError)
+    return JobOutcome(cause, never_existed=True, submit_failed=failed)
 
 
 def unanswered(host: str, error: str, *, was_up: bool) -> JobOutcome:
@@ -72,9 +81,8 @@ def unanswered(host: str, error: str, *, was_up: bool) -> JobOutcome:
     return JobOutcome(cause, never_existed=True, submit_failed=was_up)
 
 
-def after_slots() -> JobOutcome:
-    message = "Warm slots have given way, and its job is about to be submitted again."
-    return JobOutcome(Cause(reason=NodeReason.OVER_QUOTA, message=message), never_existed=True)
+def put_off(cause: Cause) -> JobOutcome:
+    return JobOutcome(cause, never_existed=True, is_put_off=True)
 
 
 def restored() -> JobOutcome:
@@ -113,6 +121,9 @@ def after_job(record: NodeRecord, outcome: JobOutcome, now: float) -> NodeRecord
         waiting = Cause(reason=NodeReason.WAITING_FOR_DRIVER, message=outcome.cause.message)
         again = node_state.requeue(record, waiting, now)
         again.lost_submits = lost_submits
+        if outcome.is_put_off:
+            node_state.set_cause(again.node, outcome.cause)
+            again.concern.CopyFrom(outcome.cause)
         return again
     if (
         node.state == node_state.STARTING

@@ -7,7 +7,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
-from watchbill_server.controllers.cluster import final_reports, job_outcomes, silent_runners
+from watchbill_server.controllers.cluster import (
+    final_reports,
+    job_outcomes,
+    queue_backoff,
+    silent_runners,
+)
 from watchbill_server.controllers.cluster.node_conditions import concern_of
 from watchbill_server.controllers.cluster.observed import ObservedState
 from watchbill_server.controllers.cluster.simulated import simulate
@@ -17,7 +22,6 @@ from watchbill_server.drivers import (
     Handle,
     JobState,
     Observation,
-    QuotaError,
     RefusedError,
 )
 from watchbill_server.model import node_state, tags
@@ -58,6 +62,8 @@ class Plan:
     cancels: list[Cancel] = field(default_factory=list)
     lost_slots: dict[str, tuple[JobRecord, job_outcomes.JobOutcome]] = field(default_factory=dict)
     """By queue, a warm slot that ended unasked."""
+    frees_quota: bool = False
+    """Whether a job has left the scheduler, which may make room under the account's limits."""
 
 
 class JobSync:
@@ -133,6 +139,7 @@ class JobSync:
             was_up = tag in self._observed.submitted
             outcome = final_reports.unanswered(self._state, tag, reports, was_up=was_up) or outcome
             self._close(tag, nodes, outcome)
+            self.plan.frees_quota |= bool(job.job_id)
             if is_slot(job) and is_staying(job):
                 self.plan.lost_slots[job.queue] = job, outcome
             return
@@ -204,18 +211,13 @@ class JobSync:
         if tag in observed.submitting or job.claimed:
             return None
         answer = observed.submitted.get(tag)
-        if isinstance(answer, QuotaError) and not is_slot(job) and is_wanted(self._state, tag):
-            # Warm slots may hold that quota. They give way to a node that waits for the scheduler.
-            if self._state.slots_by_cluster[self._config.cluster]:
-                return None
-            if any(
-                one.concern.reason == NodeReason.WAITING_FOR_SCHEDULER
-                for one in nodes_in(self._state, tag)
-            ):
-                return job_outcomes.after_slots()
         if isinstance(answer, RefusedError):
+            if queue_backoff.passes(self._state, job.queue, answer):
+                return job_outcomes.put_off(queue_backoff.cause_of(answer))
             return job_outcomes.refused(answer)
         called_off = tag in observed.submitted and answer is None
+        if called_off and (backoff := observed.backoffs.get(job.queue)):
+            return job_outcomes.put_off(queue_backoff.cause_of(backoff.error))
         settled_at = self._pass.timers.since("unconfirmed", tag) + self._config.settle_time
         if not (called_off or (poll and poll.started_at > settled_at)):
             return None

@@ -2,7 +2,7 @@
 
 from watchbill_server.controllers.cluster import silent_runners
 from watchbill_server.controllers.cluster.observed import ObservedState
-from watchbill_server.drivers import DriverError, JobState, Observation, QuotaError
+from watchbill_server.drivers import DriverError, JobState, Observation
 from watchbill_server.model import node_state
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
@@ -38,14 +38,9 @@ def concern_of(
         return Cause(reason=NodeReason.SCHEDULER_UNREACHABLE, message=message)
     if state == node_state.STOPPING or is_revoked:
         return Cause()
-    if isinstance(answer := observed.submitted.get(tag), QuotaError) and not job.job_id:
-        message = f"A quota in the scheduler is full, so warm slots are giving way. {answer}"
-        return Cause(
-            reason=NodeReason.WAITING_FOR_SCHEDULER,
-            message=message,
-            scheduler_reason=str(answer),
-        )
-    if isinstance(answer, DriverError) and not job.job_id:
+    if tag in observed.submitting and not job.job_id and record.concern.scheduler_reason:
+        return record.concern  # The last refusal stands until this submit is answered.
+    if isinstance(answer := observed.submitted.get(tag), DriverError) and not job.job_id:
         message = f"Its job may or may not have been taken, and is being looked for. {answer}"
         return Cause(reason=NodeReason.SUBMIT_UNCONFIRMED, message=message)
     if quiet and (quiet.seconds > _SILENT_AFTER or record.concern.reason in _SILENCES):

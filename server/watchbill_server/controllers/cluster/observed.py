@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from watchbill.runner.v1.runner_pb2 import FinalReport
+from watchbill_server.controllers.cluster.queue_backoff import QueueBackoff, passes
 from watchbill_server.drivers import Driver, DriverError, Handle, JobState, Observation
 from watchbill_server.drivers.shared_folder import SharedFolder
 from watchbill_server.records.records_pb2 import JobRecord
-from watchbill_server.store.state import State
+from watchbill_server.store.state import State, is_slot
 from watchbill_server.store.tables import Row
 
 
@@ -84,3 +85,24 @@ class ObservedState:
     cancel_errors: dict[str, str] = field(default_factory=dict)
     lost_slots: dict[str, tuple[int, float]] = field(default_factory=dict)
     """By queue: how many warm slots in a row have come to nothing, and when to try the next."""
+    backoffs: dict[str, QueueBackoff] = field(default_factory=dict)
+    """By queue, while its nodes wait for a refusal to pass."""
+
+    def is_refused_since(self, queue: str, moment: float) -> bool:
+        return queue in self.backoffs and self.backoffs[queue].refused_at >= moment
+
+    def end_submit(
+        self, state: State, tag: str, answer: Handle | DriverError | None, now: float
+    ) -> None:
+        """Stores a submit's answer, and updates its queue's backoff."""
+        queue, job = self.submitting.pop(tag), state.jobs.get(tag)
+        self.submitted[tag], last = answer, self.backoffs.get(queue)
+        if not job or is_slot(job):
+            return
+        # Jobs that were in line together count as one refusal.
+        if self.is_refused_since(queue, job.created_at):
+            return
+        if isinstance(answer, DriverError) and passes(state, queue, answer):
+            self.backoffs[queue] = QueueBackoff.after(last, answer, now)
+        elif last and answer:
+            last.accepted += 1

@@ -4,9 +4,10 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from watchbill_server.controllers.cluster import warm_pool
+from watchbill_server.controllers.cluster import queue_backoff, warm_pool
 from watchbill_server.controllers.cluster.job_sync import JobSync, Plan, PlanConfig
 from watchbill_server.controllers.cluster.observed import ObservedState
+from watchbill_server.drivers import NoAnswerError
 from watchbill_server.model import node_state
 from watchbill_server.scheduling.admission import Admission, admit
 from watchbill_server.store.control_loop import Pass
@@ -27,6 +28,7 @@ def plan(
     jobs, now = JobSync(state, config, observed, current), current.now
     for tag in sorted(current.keys):
         jobs.sync(tag)
+    _update_backoffs(state, observed, frees_quota=jobs.plan.frees_quota)
 
     def unused_for(queue: str) -> float:
         return current.timers.elapsed("unused", queue, observed.activity[queue])
@@ -45,6 +47,16 @@ def plan(
     return jobs.plan
 
 
+def _update_backoffs(state: State, observed: ObservedState, *, frees_quota: bool) -> None:
+    """Forgets the backoffs that no node waits for, and cuts short those that may now have room."""
+    for queue, backoff in list(observed.backoffs.items()):
+        pending = state.waiting_nodes[queue, node_state.PENDING]
+        if not (pending or queue_backoff.unconfirmed(state, queue)):
+            del observed.backoffs[queue]
+        elif frees_quota and backoff.is_at_limit:
+            backoff.due = 0
+
+
 def _admit_in_turn(
     state: State,
     config: PlanConfig,
@@ -59,8 +71,21 @@ def _admit_in_turn(
     live = len(state.live_nodes_by_cluster[config.cluster])
     most = max(_FEW_SUBMITTING, live // _SHARE_SUBMITTING)
     submitting = Counter(observed.submitting.values())
+
+    def line(queue: str) -> Iterator[Admission]:
+        room, refusal = most - submitting[queue], None
+        if backoff := observed.backoffs.get(queue):
+            # A refused job counts until its nodes are back in line, so that none overtakes them.
+            # One with no answer does not, since it may be looked for for minutes.
+            tags = queue_backoff.unconfirmed(state, queue)
+            answers = (observed.submitted.get(tag) for tag in tags)
+            in_flight = sum(not isinstance(answer, NoAnswerError) for answer in answers)
+            room = min(room, backoff.room(in_flight, now))
+            refusal = None if backoff.accepted else queue_backoff.cause_of(backoff.error)
+        return admit(state, queue, config.place, room, new_tag, now, refusal)
+
     lines = [
-        admit(state, queue, config.place, most - submitting[queue], new_tag, now)
+        line(queue)
         for queue, waits_as in sorted(state.waiting_nodes.groups)
         if waits_as == node_state.PENDING and cluster_of(queue) == config.cluster
     ]

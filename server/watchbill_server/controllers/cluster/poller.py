@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import logging
 import math
 import time
@@ -122,6 +123,8 @@ class Poller:
 def as_driver_error(error: Exception) -> DriverError:
     """Shortens a driver's error. Any other exception means that the outcome is unknown."""
     if isinstance(error, DriverError):
-        return type(error)(str(error)[:_LONGEST_MESSAGE])
+        short = copy.copy(error)
+        short.args = (str(error)[:_LONGEST_MESSAGE],)
+        return short
     log.error("A driver failed", exc_info=error)
     return DriverError(repr(error)[:_LONGEST_MESSAGE])

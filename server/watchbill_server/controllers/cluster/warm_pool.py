@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from watchbill._shared.backoff import backoff_delay
 from watchbill_server.controllers.cluster.observed import ObservedState
-from watchbill_server.drivers import JobState, QuotaError, Wait
+from watchbill_server.drivers import JobState, Wait
 from watchbill_server.model import node_state, queues
 from watchbill_server.model.clusters import HostAffinity
 from watchbill_server.model.jobs import has_scheduler, is_staying
@@ -126,6 +126,8 @@ def _contention(
             Wait.RESOURCES: _sharing_hosts(name, names, observed),
             Wait.QUOTA: names,
         }
+        if name in observed.backoffs and observed.backoffs[name].is_at_limit:
+            in_the_way |= names
         if any(_age(record, now) < _HEAD_START for record in starting):
             busy |= rivals[Wait.RESOURCES]
         for record in submitted:
@@ -138,8 +140,6 @@ def _contention(
 
 def _wait_of(record: NodeRecord, observed: ObservedState, now: float) -> Wait | None:
     """Returns what the node's job waits for, or None unless the scheduler says that it waits."""
-    if isinstance(observed.submitted.get(record.job), QuotaError):
-        return Wait.QUOTA
     for seen in observed.poll.observed.get(record.job, ()) if observed.poll else ():
         if seen.state is JobState.QUEUED:
             is_late = _age(record, now) > _UNEXPLAINED_TIMEOUT

@@ -19,14 +19,18 @@ from watchbill_server.drivers import (
     Handle,
     Job,
     JobState,
+    NoAnswerError,
     Observation,
     RefusedError,
     Rendering,
     Site,
+    TryLaterError,
 )
+from watchbill_server.drivers.batch.cancels import MOST_AT_ONCE, CancelBatcher
+from watchbill_server.drivers.batch.failures import FailurePatterns, NotSentError
 from watchbill_server.drivers.batch.options import BatchOptions
 from watchbill_server.drivers.batch.scripts import JobPaths, Shape
-from watchbill_server.drivers.batch.shell import AT_ONCE, CommandResult, NotStartedError, Shell
+from watchbill_server.drivers.batch.shell import AT_ONCE, NotStartedError, Shell, ShortageError
 from watchbill_server.drivers.job_files import JobFiles
 
 Key = tuple[str, str]
@@ -47,14 +51,14 @@ class BatchDriver(Driver):
     Options = BatchOptions
     honours = Driver.honours | {"directives", "skip_directives"}
     parallel_submits = AT_ONCE
+    parallel_cancels = MOST_AT_ONCE
     foreign_poll_interval = 1.0
 
     programs: ClassVar[tuple[str, ...]]
     """The first three submit, list and cancel. Jobs can be run without the rest."""
     unwanted_variables: ClassVar[re.Pattern[str]]
     """Variables not passed on: they describe another job, or change the scheduler's commands."""
-    no_answer: ClassVar[re.Pattern[str]]
-    """Matches the output of a submit that failed because the scheduler did not answer."""
+    failures: ClassVar[FailurePatterns]
     render_script: ClassVar[Callable[[Job, Any, JobPaths], Rendering]]
     parse_handle: ClassVar[Callable[[str, str], Handle | None]]
     """Makes a handle from a tag and the submit command's stdout."""
@@ -76,6 +80,7 @@ class BatchDriver(Driver):
         burst = options.submit_burst
         self._limiter = AsyncLimiter(burst, burst / options.submit_rate)
         self._in_order = asyncio.Lock()
+        self._cancels = CancelBatcher(self._still_ours, self._cancel_all)
         self._submitting: set[str] = set()
         self._live: dict[Key, Handle] = {}
         self._ended: dict[Key, Observation] = {}
@@ -88,6 +93,13 @@ class BatchDriver(Driver):
     @abstractmethod
     async def _list(self, expected: Mapping[Key, Handle]) -> list[Observation]:
         """Lists this cluster's jobs from the scheduler, and notes the rest in `_others`."""
+
+    @abstractmethod
+    async def _still_ours(self, handles: Sequence[Handle]) -> list[Handle]:
+        """Asks which jobs are alive and carry their tags, since an id may be another's by now."""
+
+    @abstractmethod
+    async def _cancel_all(self, handles: Sequence[Handle]) -> None: ...
 
     async def _explain(self, missing: Sequence[Handle]) -> list[Observation]:
         """Finds out how jobs ended that the scheduler no longer lists."""
@@ -146,12 +158,24 @@ class BatchDriver(Driver):
         self._ended = ended
         return [*live.values(), *ended.values()]
 
+    async def cancel(self, handle: Handle) -> None:
+        if handle.tag.startswith(self.site.tag_prefix) and handle.job_id.isdecimal():
+            await self._cancels.cancel(handle)
+
+    async def _run_cancel(self, *command: str, gone: re.Pattern[str]) -> None:
+        """Runs a cancel command. It is no failure that a job has ended already."""
+        result = await self._shell.run(*command)
+        if result.status and not gone.search(result.out + result.err):
+            error = self.failures.error_of(result)
+            is_away = isinstance(error, NotSentError | NoAnswerError)
+            raise (NoAnswerError if is_away else DriverError)(result.message)
+
     def _missing(self, programs: Sequence[str]) -> list[str]:
         path = self._shell.env.get("PATH")
         return [name for name in programs if not shutil.which(name, path=path)]
 
-    async def _check(self, rendering: Rendering, *flags: str) -> None:
-        """Runs the submit command with `flags` that make it a dry run."""
+    async def _check(self, rendering: Rendering, *flags: str) -> str:
+        """Runs the submit command with `flags` that make it a dry run, and returns what it says."""
         # Dry runs that overlap may have the same tag.
         tag = f"{self.site.tag_prefix}trial-{secrets.token_hex(5)}"
         try:
@@ -162,7 +186,8 @@ class BatchDriver(Driver):
         finally:
             await asyncio.to_thread(self._files.remove, tag, ["sh"])
         if result.status:
-            raise (RefusedError if self._is_refusal(result) else DriverError)(result.message)
+            raise self.failures.error_of(result)
+        return result.message
 
     async def _submit(self, job: Job) -> Handle:
         rendering = self.render(job)
@@ -171,23 +196,23 @@ class BatchDriver(Driver):
             await asyncio.to_thread(self._files.write, job.tag, files)
             result = await self._shell.run(*rendering.command)
         except OSError as error:
-            message = self._cannot_write(error)
+            failure: DriverError = RefusedError(self._cannot_write(error))
         except NotStartedError as error:
-            message = str(error)
+            failure = (TryLaterError if isinstance(error, ShortageError) else RefusedError)(
+                str(error)
+            )
         else:
             if not result.status and (handle := type(self).parse_handle(job.tag, result.out)):
                 self._live[key_of(handle)] = handle
                 return handle
+            failure = self.failures.error_of(result)
+            if not isinstance(failure, RefusedError):
+                raise failure
             # A site's wrapper can fail after the real command has worked, so check the listing too.
-            if not self._is_refusal(result) or await self._is_listed(job.tag):
+            if not isinstance(failure, NotSentError) and await self._is_listed(job.tag):
                 raise DriverError(result.message)
-            message = result.message
         await asyncio.to_thread(self._files.remove, job.tag, files)
-        raise RefusedError(message)
-
-    def _is_refusal(self, result: CommandResult) -> bool:
-        text = (result.err + result.out).strip()
-        return 0 < result.status < 124 and bool(text) and not self.no_answer.search(text)
+        raise failure
 
     def _cannot_write(self, error: OSError) -> str:
         return f"{self._paths.folder} cannot be written to: {error.strerror}. Check `folder`."

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import re
 import signal
@@ -10,14 +11,20 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from watchbill_server.drivers import DriverError
+from watchbill_server.drivers import DriverError, NoAnswerError
 
 # For each program, so that a flood of submits or cancels delays no status query.
 AT_ONCE = 4
+# A login node's limits on processes, memory and open files.
+_SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
 class NotStartedError(DriverError):
     """The command did not run at all."""
+
+
+class ShortageError(NotStartedError):
+    """The command could not be started just now."""
 
 
 class CommandResult(NamedTuple):
@@ -74,6 +81,8 @@ class Shell:
                 start_new_session=True,
             )
         except OSError as error:
+            if error.errno in _SHORTAGES:
+                raise ShortageError(f"{program} cannot be run now: {error.strerror}.") from None
             raise NotStartedError(
                 f"{program} cannot be run: {error.strerror}. Put it on the service's PATH."
             ) from None
@@ -81,11 +90,11 @@ class Shell:
         with child:
             try:
                 out, err = child.communicate(os.fsencode(stdin), self._timeout)
-            except subprocess.TimeoutExpired:
+            except subprocess.TimeoutExpired as expired:
                 _kill(child)
-                raise DriverError(
-                    f"{program} gave no answer within {self._timeout:g} s (command_timeout)."
-                ) from None
+                said = (expired.stderr or b"").decode(errors="replace").split()
+                late = f"{program} gave no answer within {self._timeout:g} s (command_timeout)."
+                raise NoAnswerError(" ".join([late, *said])) from None
         text = (stream.decode(errors="replace") for stream in (out, err))
         return CommandResult(program, child.returncode, *text)
 

@@ -21,6 +21,7 @@ from watchbill_server.drivers import (
     Site,
 )
 from watchbill_server.drivers.batch.driver import BatchDriver, Key, key_of
+from watchbill_server.drivers.batch.failures import FailurePatterns
 from watchbill_server.drivers.batch.scripts import tag_in
 from watchbill_server.drivers.gridengine import parse, script
 from watchbill_server.reasons import NodeReason
@@ -46,9 +47,11 @@ class GridEngineDriver(BatchDriver):
         r"|JOB_(ID|NAME|SCRIPT)|N(SLOTS|HOSTS|QUEUES)|PE|PE_HOSTFILE|QUEUE|REQUEST|REQNAME"
         r"|RESTARTED|ARC"
     )
-    no_answer = re.compile(
-        r"commlib|unable to (send|contact)|failed receiving|timed? ?out|connect|qmaster|gdi",
-        re.IGNORECASE,
+    failures = FailurePatterns(
+        not_sent=r"got select error \(Connection refused\)|unable to contact qmaster",
+        no_answer="commlib error|unable to send message to|failed receiving gdi request",
+        at_limit=r"only \d+ jobs are allowed per",
+        closed="JSV temporarily rejected|reject due to timeout",
     )
 
     def __init__(self, site: Site) -> None:
@@ -63,6 +66,14 @@ class GridEngineDriver(BatchDriver):
         if "\n#$ -w e\n" in rendering.script:
             await self._check(rendering, "-w", "v")
 
+    async def would_run(self, job: Job) -> bool:
+        rendering = self.render(dataclasses.replace(job, preferred_hosts=()))
+        said = await self._check(rendering, "-w", "v")
+        # The check assumes an empty cluster, and so ignores memory that is only a load value.
+        needed = (job.memory_bytes or 0) * min(job.per_host or 1, job.size)
+        has_memory = any(needed <= host.total_memory_bytes for host in await self.hosts())
+        return has_memory and "verification: found" in said
+
     async def hosts(self) -> list[Host]:
         views = {
             name: parse.QueueView(
@@ -75,8 +86,8 @@ class GridEngineDriver(BatchDriver):
         stdout = await self._shell.output("qhost", "-xml", "-q", "-F", ",".join(sorted(wanted)))
         # qhost has only what is left of a resource.
         names = parse.hosts_with(stdout, gpus)
-        configs = await asyncio.gather(*(self._shell.output("qconf", "-se", n) for n in names))
-        return parse.hosts(stdout, views, dict(zip(names, configs, strict=True)))
+        configs = await asyncio.gather(*(self._shell.run("qconf", "-se", name) for name in names))
+        return parse.hosts(stdout, views, {n: c.out for n, c in zip(names, configs, strict=True)})
 
     async def queue_limits(self) -> Mapping[str, QueueLimits]:
         partitions = self._partitions()
@@ -85,13 +96,21 @@ class GridEngineDriver(BatchDriver):
         longest = dict(zip(names, (parse.longest_walltime(one.out) for one in stdout), strict=True))
         return {queue: QueueLimits(longest.get(name)) for queue, name in partitions.items()}
 
-    async def cancel(self, handle: Handle) -> None:
-        if not handle.tag.startswith(self.site.tag_prefix) or not handle.job_id.isdecimal():
-            return
-        # qdel has no filter, so the id is looked up first: it may be another job's by now.
-        details = (await self._describe([handle.job_id])).get(handle.job_id, {})
-        if parse.has_tag(details, handle.tag) or tag_in(details.get("job_name", "")) == handle.tag:
-            await self._shell.output("qdel", handle.job_id, ignore=_GONE)
+    async def _still_ours(self, handles: Sequence[Handle]) -> list[Handle]:
+        described = await self._describe([handle.job_id for handle in handles])
+        return [
+            handle
+            for handle in handles
+            if (details := described.get(handle.job_id))
+            and (
+                parse.has_tag(details, handle.tag)
+                or tag_in(details.get("job_name", "")) == handle.tag
+            )
+        ]
+
+    async def _cancel_all(self, handles: Sequence[Handle]) -> None:
+        await self._run_cancel("qdel", *(handle.job_id for handle in handles), gone=_GONE)
+        for handle in handles:
             cancelled = Observation(handle, JobState.ENDED, reason=NodeReason.CANCELLED)
             self._known_ends.setdefault(key_of(handle), cancelled)
 
@@ -111,7 +130,7 @@ class GridEngineDriver(BatchDriver):
                 others.append(Handle(row.name, row.job_id))
         self._others = others
         await self._update_details(rows, expected)
-        found = {}
+        found, errored = {}, []
         for row in rows:
             details = self._details.get(row.job_id, {})
             # Anyone can copy a name. Once a job is known, it may lose its name or its context.
@@ -123,7 +142,8 @@ class GridEngineDriver(BatchDriver):
                     handle = Handle(tag, row.job_id)
                     found[handle] = parse.observation(handle, row.state, details)
                     if "E" in row.state:
-                        await self._delete_errored(found[handle])
+                        errored.append(found[handle])
+        await asyncio.gather(*map(self._delete_errored, errored))
         self._known_ends = {
             key: self._known_ends[key] for key in self._known_ends.keys() & expected
         }

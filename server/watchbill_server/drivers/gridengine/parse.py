@@ -1,8 +1,10 @@
 """Reads what Grid Engine's commands print. Nothing here does I/O."""
 
+import contextlib
+import html
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 from xml.etree import ElementTree
 
@@ -43,10 +45,17 @@ def submitted(tag: str, stdout: str) -> Handle | None:
 
 
 def job_rows(stdout: str) -> list[JobRow]:
-    return [
-        JobRow(*(job.findtext(name, "") for name in ("JB_job_number", "JB_name", "state")))
-        for job in _xml("qstat", stdout, "job_info").iter("job_list")
-    ]
+    """Parses qstat. A job whose entry is malformed still has its row, if its number shows."""
+    rows = []
+    for text in _entries("qstat", stdout, "job_info", "job_list"):
+        job_id, name, state = (
+            html.unescape(match[1]) if (match := re.search(f"<{key}>([^<]*)</", text)) else ""
+            for key in ("JB_job_number", "JB_name", "state")
+        )
+        if not job_id:
+            raise DriverError(f"qstat listed a job with no number: {text[:200]!r}")
+        rows.append(JobRow(job_id, name, state or "unreadable"))
+    return rows
 
 
 def records(stdout: str, id_field: str) -> dict[str, Fields]:
@@ -104,14 +113,14 @@ def ending(handle: Handle, notes: str, account: Fields | None) -> Observation | 
 
 def hosts(stdout: str, queues: Mapping[str, QueueView], configs: Mapping[str, str]) -> list[Host]:
     """Parses qhost. `configs` has the output of `qconf -se` for each host that has GPUs."""
-    found = (_host(one, queues, configs) for one in _xml("qhost", stdout, "qhost").iter("host"))
+    found = (_host(one, queues, configs) for one in _host_elements(stdout))
     return [host for host in found if host]
 
 
 def hosts_with(stdout: str, resources: set[str]) -> list[str]:
     return [
         host.get("name", "")
-        for host in _xml("qhost", stdout, "qhost").iter("host")
+        for host in _host_elements(stdout)
         if host.get("name") != "global" and resources & _values(host, "resourcevalue").keys()
     ]
 
@@ -176,14 +185,17 @@ def _amount(text: str | None) -> float:
     return float(match[1]) * _UNITS.get(match[2], 1) if match else 0
 
 
-def _xml(program: str, stdout: str, root: str) -> ElementTree.Element:
-    try:
-        # Some releases print control characters as they are.
-        tree = ElementTree.fromstring(
-            re.sub(r"[\0-\10\13-\37]", "", stdout[max(stdout.find("<"), 0) :])
-        )
-    except ElementTree.ParseError:
-        tree = None
-    if tree is None or tree.tag != root:
+def _host_elements(stdout: str) -> Iterator[ElementTree.Element]:
+    for text in _entries("qhost", stdout, "qhost", "host"):
+        with contextlib.suppress(ElementTree.ParseError):
+            # Some releases print control characters as they are.
+            yield ElementTree.fromstring(re.sub(r"[\0-\10\13-\37]", "", text))
+
+
+def _entries(program: str, stdout: str, root: str, entry: str) -> list[str]:
+    """Splits an XML listing, so that a malformed entry harms no other. Raises if cut short."""
+    # qstat nests one job_info in another.
+    opened = len(re.findall(rf"<{root}\b[^>]*(?<!/)>", stdout))
+    if not opened or opened != stdout.count(f"</{root}>"):
         raise DriverError(f"{program} did not print its whole list: {stdout.strip()[:200]!r}")
-    return tree
+    return re.split(rf"(?=<{entry}[\s>])", stdout.rpartition(f"</{root}>")[0])[1:]

@@ -11,7 +11,7 @@ import msgspec
 from lightkube import ApiError, AsyncClient, ConfigError
 from lightkube.resources.core_v1 import Node, Pod, Secret
 
-from watchbill_server.drivers import DriverError, QuotaError, RefusedError
+from watchbill_server.drivers import DriverError, NoAnswerError, QuotaError, RefusedError
 from watchbill_server.drivers.kubernetes import kubeconfig
 from watchbill_server.drivers.kubernetes.connection import client_for
 from watchbill_server.drivers.kubernetes.credentials import Credential, PluginError, from_plugin
@@ -125,12 +125,12 @@ class Api:
             ) as error:
                 # Nothing was sent. An API that has answered before is away, and is waited for.
                 self._must_load = True
-                raise (DriverError if self._has_answered else RefusedError)(
+                raise (NoAnswerError if self._has_answered else RefusedError)(
                     f"The Kubernetes API at {server} cannot be reached: {_message(error)}. "
                     "Check the kubeconfig's server and certificate authority."
                 ) from None
             except (httpx2.HTTPError, ConfigError, OSError, ValueError) as error:
-                raise DriverError(
+                raise (NoAnswerError if isinstance(error, httpx2.TransportError) else DriverError)(
                     f"The Kubernetes API at {server} gave no usable answer: {_message(error)}."
                 ) from None
             else:
@@ -153,7 +153,7 @@ class Api:
                 credential = from_plugin(access)
             except PluginError as error:
                 # A plugin that has worked may only have lost its identity provider for a while.
-                raise (DriverError if self._has_answered else RefusedError)(
+                raise (NoAnswerError if self._has_answered else RefusedError)(
                     f"kubeconfig: the `exec` plugin of the context {access.context!r}: {error}"
                 ) from None
         self._refused = None
@@ -192,7 +192,8 @@ def _to_driver_error(error: ApiError, server: str) -> DriverError:
         return NotFoundError(message)
     if code in (400, 413, 422):
         return RefusedError(message)
-    return DriverError(f"The Kubernetes API at {server} answered {code}: {message}")
+    kind = NoAnswerError if code in (429, 502, 503, 504) else DriverError
+    return kind(f"The Kubernetes API at {server} answered {code}: {message}")
 
 
 def _message(error: Exception) -> str:

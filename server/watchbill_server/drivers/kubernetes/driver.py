@@ -24,8 +24,10 @@ from watchbill_server.drivers import (
     RefusedError,
     Rendering,
     Site,
+    TryLaterError,
+    Wait,
 )
-from watchbill_server.drivers.kubernetes import hosts, kubeconfig, manifests, options, pods
+from watchbill_server.drivers.kubernetes import hosts, kubeconfig, manifests, options, pods, quotas
 from watchbill_server.drivers.kubernetes.api import AT_ONCE, Api, ForbiddenError
 from watchbill_server.drivers.kubernetes.archive import runner_archive
 from watchbill_server.drivers.kubernetes.cache import PodCache
@@ -111,6 +113,10 @@ class KubernetesDriver(Driver):
         try:
             uid = await self._api.create_pod(namespace, first)
             await self._complete(job, handle, uid)
+        except QuotaError as error:
+            if self.site.queues[job.queue].wait_for_quota and quotas.may_fit(str(error), job.size):
+                raise TryLaterError(str(error), Wait.QUOTA) from None
+            raise
         finally:
             self._submitting.discard(job.tag)
         self._unseen[handle] = time.monotonic()

@@ -50,3 +50,4 @@ class QueueOptions(RunnerOptions):
     """The node label that each stands for."""
     kueue_queue: _ObjectName = ""
     autoscaled: bool = False
+    wait_for_quota: bool = False

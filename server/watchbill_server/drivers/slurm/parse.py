@@ -2,10 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from watchbill._shared.values import parse_duration
 from watchbill_server.drivers import (
     DriverError,
     Handle,
@@ -13,6 +12,7 @@ from watchbill_server.drivers import (
     JobState,
     Observation,
     QueueLimits,
+    Rendering,
     Wait,
 )
 from watchbill_server.reasons import NodeReason
@@ -25,7 +25,11 @@ HOST_FORMAT = (
 )
 PARTITION_FORMAT = "--Format=Partition:|,Time:|,Size:"
 
-_QUEUED = {"PENDING", "CONFIGURING", "RESV_DEL_HOLD", "REQUEUE_FED", "REQUEUE_HOLD", "REQUEUED"}
+REVOKED = "REVOKED"
+_QUEUED = {
+    *("PENDING", "CONFIGURING", "RESV_DEL_HOLD", "EXPEDITING"),
+    *("REQUEUE_FED", "REQUEUE_HOLD", "REQUEUED"),
+}
 _RUNNING = {"RUNNING", "COMPLETING", "RESIZING", "SIGNALING", "STAGE_OUT"}
 _ENDINGS = {
     "COMPLETED": "",
@@ -64,7 +68,44 @@ def submitted(tag: str, stdout: str) -> Handle | None:
 
 
 def job_rows(stdout: str) -> list[JobRow]:
-    return [JobRow(*fields) for fields in _table("squeue", stdout, "JOBID", len(JobRow._fields))]
+    """Parses squeue. A job that is spread over several lines, or lacks fields, keeps its row."""
+    width, body = len(JobRow._fields), _body("squeue", stdout, "JOBID")
+    records = re.split(r"(?m)^(?=\d[^|\s]*\|)", body)[1:]
+    split = ([field.strip() for field in record.split("|", width - 1)] for record in records)
+    return [JobRow(*fields, *[""] * (width - len(fields))) for fields in split]
+
+
+def without_copies(rows: Sequence[JobRow]) -> list[JobRow]:
+    """Of a job's rows in a federation's clusters, keeps the one that says most of it is alive."""
+    ranked = sorted(rows, key=lambda r: (r.state != REVOKED, not has_ended(r), r.state in _RUNNING))
+    return list({row.job_id: row for row in ranked}.values())
+
+
+def tested_partition(said: str) -> str | None:
+    """Finds the partition that `sbatch --test-only` would run the job in."""
+    return match[1] if (match := re.search(r" to start at .* in partition (\S+)", said)) else None
+
+
+def enforces_partition_limits(config: str) -> bool:
+    return bool(re.search(r"(?m)^EnforcePartLimits\s*= (ALL|ANY|YES)", config))
+
+
+def lifting_qos(stdout: str) -> set[str]:
+    """Parses sacctmgr's Name|Flags into those that may exceed a partition's time limit."""
+    return set(re.findall(r"(?m)^([^|\n]+)\|.*\bPartitionTimeLimit\b", stdout))
+
+
+def default_qos(stdout: str) -> set[str]:
+    """Parses sacctmgr's DefaultQOS|QOS into what a job that names none may get."""
+    pairs = re.findall(r"(?m)^(.*)\|(.*)$", stdout)
+    return {default or ("normal" if "," in allowed else allowed) for default, allowed in pairs}
+
+
+def named_qos(rendering: Rendering) -> str:
+    """Finds the QoS that counts: the last, where the command line follows the directives."""
+    directives = re.findall(r"(?m)^#SBATCH.*", rendering.script)
+    names = re.findall(r" (?:--qos[= ]|-q ?)(\S+)", " ".join([*directives, *rendering.command]))
+    return names[-1].strip("\"'").lower() if names else ""
 
 
 def has_ended(row: JobRow) -> bool:
@@ -80,7 +121,7 @@ def observation(handle: Handle, row: JobRow) -> Observation:
     if row.state in _RUNNING:
         return Observation(handle, JobState.RUNNING)
     if row.state not in _ENDINGS:
-        return Observation(handle, JobState.UNKNOWN, row.state)
+        return Observation(handle, JobState.UNKNOWN, row.state or "unreadable")
     message = f"{row.state} ({why})" if why else row.state
     reason = NodeReason.OUT_OF_MEMORY if why == "OutOfMemory" else _ENDINGS[row.state]
     # Where Slurm ended the job, the status is its own code and not the runner's.
@@ -92,7 +133,7 @@ def hosts(stdout: str, partitions: Mapping[str, str]) -> list[Host]:
     """Parses sinfo's line for each host and partition. `partitions` has each queue's partition."""
     lines: dict[str, list[list[str]]] = {}
     for fields in _table("sinfo", stdout, "NODELIST", 9):
-        if _queues_of(fields[1], partitions):
+        if _queues_of(fields[1], partitions) and fields[4].count("/") == 3:
             lines.setdefault(fields[0], []).append(fields)
     return [_host(own, partitions) for own in lines.values()]
 
@@ -101,10 +142,9 @@ def limits(stdout: str, partitions: Mapping[str, str]) -> dict[str, QueueLimits]
     found: dict[str, list[QueueLimits]] = {}
     for partition, time, size in _table("sinfo", stdout, "PARTITION", 3):
         most = size.rpartition("-")[2]
-        clock = f"00:{time}" if time.count(":") == 1 else time
         for queue in _queues_of(partition, partitions):
             own = QueueLimits(
-                max_walltime=parse_duration(clock) if re.search("[1-9]", clock) else None,
+                max_walltime=_seconds(time),
                 max_hosts=int(most) if most.isdecimal() else None,
             )
             found.setdefault(queue, []).append(own)
@@ -119,7 +159,8 @@ def _widest(limits: list[QueueLimits]) -> QueueLimits:
 
 def _host(lines: list[list[str]], partitions: Mapping[str, str]) -> Host:
     name, _, _, state, cpus, memory, memory_used, gres, gres_used = lines[0]
-    _, idle, _, total = (_number(count) for count in cpus.split("/"))
+    counts = cpus.split("/")
+    idle, total = _number(counts[1]), _number(counts[3])
     is_up = any(line[2] == "up" for line in lines)
     available = is_up and bool(_TAKES_JOBS.fullmatch(state))
     gpus, used = _gpus(gres) or 0, _gpus(gres_used)
@@ -142,14 +183,18 @@ def _host(lines: list[list[str]], partitions: Mapping[str, str]) -> Host:
     )
 
 
-def _table(program: str, stdout: str, heading: str, width: int) -> Iterator[list[str]]:
-    """Splits a listing into fields. Raises if its heading or last line end is missing."""
+def _body(program: str, stdout: str, heading: str) -> str:
+    """Returns the lines under a heading. Raises if that, or the last line end, is missing."""
     before, found, rest = stdout.partition(f"{heading}|")
     if not found or not stdout.endswith("\n"):
         raise DriverError(f"{program} did not print its whole list: {before.strip()[:200]!r}")
-    for line in rest.split("\n")[1:]:
+    return rest.partition("\n")[2]
+
+
+def _table(program: str, stdout: str, heading: str, width: int) -> Iterator[list[str]]:
+    """Splits a listing into fields, and leaves out a line that has too few."""
+    for line in _body(program, stdout, heading).split("\n"):
         fields = [field.strip() for field in line.split("|", width - 1)]
-        # The rest are what follows a line break in the name of someone's job.
         if len(fields) == width:
             yield fields
 
@@ -168,7 +213,19 @@ def _number(text: str) -> int:
     return int(text) if text.isdecimal() else 0
 
 
+def _seconds(clock: str) -> int | None:
+    """Parses [DAYS-][HOURS:]MINUTES:SECONDS. Anything else, such as "infinite", is no limit."""
+    if not (match := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", clock)):
+        return None
+    days, hours, minutes, seconds = map(int, match.groups("0"))
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds or None
+
+
 def _exit_code(wait_status: str) -> int | None:
+    """Parses a raw wait status, or the CODE:SIGNAL that Slurm prints from 23.02."""
+    if match := re.fullmatch(r"(\d+):(\d+)", wait_status):
+        code, signal = map(int, match.groups())
+        return 128 + signal if signal else code
     if not wait_status.isdecimal() or (status := int(wait_status)) >= 2**16:
         return None
     return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)

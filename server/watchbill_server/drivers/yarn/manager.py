@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import httpx
 
-from watchbill_server.drivers import DriverError, Host, RefusedError
+from watchbill_server.drivers import DriverError, Host, NoAnswerError, RefusedError
 from watchbill_server.drivers.yarn import parse
 from watchbill_server.drivers.yarn.options import YarnOptions
 from watchbill_server.drivers.yarn.parse import Application
@@ -77,7 +77,7 @@ class Manager:
                     self._urls.sort(key=lambda one: one != url)
                     return response
                 failures.append(f"{url} {failure}")
-        raise DriverError(
+        raise NoAnswerError(
             f"No ResourceManager is active: {'; '.join(failures)}. "
             "Check `resource_managers`, and that YARN is running."
         )

@@ -1,13 +1,14 @@
 """Finds, starts and calls the application masters of one cluster."""
 
 import asyncio
+import re
 import time
 from importlib.resources import files
 from typing import Any
 
 import httpx
 
-from watchbill_server.drivers import DriverError, RefusedError, Site
+from watchbill_server.drivers import DriverError, NoAnswerError, RefusedError, Site, TryLaterError
 from watchbill_server.drivers.yarn import launch, observations, parse
 from watchbill_server.drivers.yarn.keys import Keys, server_name
 from watchbill_server.drivers.yarn.manager import Manager, cause_of
@@ -19,9 +20,11 @@ _PLACEMENT_TIMEOUT = 10.0
 _START_TIMEOUT = 90.0
 """Seconds that submits wait for a placed master to start, before its jobs are shown as queued."""
 _POLL_INTERVAL = 0.2
+_PASSES = re.compile(r"is STOPPED|already has \d+ applications")
+"""The Capacity Scheduler's words for a queue that is being drained, or is at its cap."""
 
 
-class NotTakenError(DriverError):
+class NotTakenError(NoAnswerError):
     """The master certainly did not act on the call. It may be ending, or restarting."""
 
 
@@ -103,8 +106,9 @@ class Masters:
             await asyncio.sleep(_POLL_INTERVAL)
             application = await self.manager.application(application.id)
         if application.state in ("FAILED", "KILLED"):
-            message = observations.why_failed(application)
-            raise RefusedError(f"The master of {application.id} did not start. {message}")
+            why = observations.why_failed(application)
+            kind = TryLaterError if _PASSES.search(why) else RefusedError
+            raise kind(f"The master of {application.id} did not start. {why}")
         return application
 
     async def _start(self, name: str, queue: str) -> str:
