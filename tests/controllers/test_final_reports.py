@@ -3,7 +3,7 @@
 import dataclasses
 
 import pytest
-from tests.controllers.world import World
+from tests.controllers.cluster.world import World
 
 from watchbill.runner.v1.runner_pb2 import PHASE_ENDED, PHASE_READY, FinalReport, Hello, Report
 from watchbill_server.drivers import Handle
