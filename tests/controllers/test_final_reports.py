@@ -3,8 +3,8 @@
 import dataclasses
 
 import pytest
-from tests.controllers.cluster.world import World
 
+from tests.controllers.cluster.world import World
 from watchbill.runner.v1.runner_pb2 import PHASE_ENDED, PHASE_READY, FinalReport, Hello, Report
 from watchbill_server.drivers import Handle
 from watchbill_server.drivers.shared_folder import SharedFolder

@@ -15,7 +15,14 @@ from tests.drivers.batch import TAG, driver_from, job
 from tests.drivers.kubernetes.kubeconfigs import V1, plugin_runs, write_kubeconfig, write_plugin
 from tests.drivers.kubernetes.samples import pod
 from tests.drivers.old_ca import serve_with_old_ca
-from watchbill_server.drivers import DriverError, Handle, JobState, RefusedError
+from watchbill_server.drivers import (
+    DriverError,
+    Handle,
+    JobState,
+    QuotaError,
+    RefusedError,
+    TryLaterError,
+)
 from watchbill_server.drivers.kubernetes.api import Api
 from watchbill_server.drivers.kubernetes.options import Options
 
@@ -108,6 +115,16 @@ async def test_a_submit_with_no_clear_answer_is_no_refusal(api, driver):
     with pytest.raises(DriverError) as failure:
         await driver.submit(job())
     assert not isinstance(failure.value, RefusedError)
+
+
+@pytest.mark.parametrize(("waits", "error"), [("false", QuotaError), ("true", TryLaterError)])
+async def test_a_queue_waits_for_a_quota_only_if_it_says_so(api, tmp_path, waits, error):
+    queue = f'image = "python:3"\nwait_for_quota = {waits}'
+    driver = driver_from(tmp_path, "kubernetes", queue, 'kubeconfig = "kubeconfig"')
+    said = "exceeded quota: two, requested: pods=1, used: pods=2, limited: pods=2"
+    api.answers.append((403, {"message": said}))
+    with pytest.raises(error, match=said):
+        await driver.submit(job())
 
 
 async def test_a_renewed_credential_is_taken_up(api, driver, tmp_path):
