@@ -44,7 +44,10 @@ def host_of_interface(name: str) -> str:
 
 
 def _interface_hosts() -> dict[str, str]:
-    """Returns each interface's IPv4 address, or else an IPv6 one that is not link-local."""
+    """Returns each interface's IPv4 address, or else an IPv6 one that is not link-local.
+
+    On an IPv6-only network an interface may give itself a link-local IPv4 address, which is last.
+    """
     hosts: dict[str, str] = {}
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as query:
         for _, name in socket.if_nameindex():
@@ -53,8 +56,9 @@ def _interface_hosts() -> dict[str, str]:
                 hosts[name] = socket.inet_ntoa(answer[20:24])
     with contextlib.suppress(FileNotFoundError), open("/proc/net/if_inet6") as table:
         for digits, _, _, scope, _, name in map(str.split, table):
-            if scope != _IPV6_LINK_SCOPE:
-                hosts.setdefault(name, str(ipaddress.IPv6Address(int(digits, 16))))
+            has_none = name not in hosts or ipaddress.ip_address(hosts[name]).is_link_local
+            if has_none and scope != _IPV6_LINK_SCOPE:
+                hosts[name] = str(ipaddress.IPv6Address(int(digits, 16)))
     return hosts
 
 

@@ -6,7 +6,7 @@ include tests/systems/frameworks/shared.mk
 test-dask: install-dask
 	$(call test_framework,dask,.envs/dask/bin/python,3)
 
-install-dask: .envs/dask/.ready .envs/dask-oldest/.ready install-slurm
+install-dask: .envs/dask/.ready .envs/dask-oldest/.ready install-slurm install-gridengine
 
 .envs/dask-oldest/.ready: tests/systems/dask/oldest.txt pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(@D)

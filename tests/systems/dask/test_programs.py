@@ -11,13 +11,12 @@ import pytest
 from tests.systems.batch.user import until
 from tests.systems.frameworks.site import (
     ROOT,
-    blocks_of,
     kill_and_see_its_nodes_released,
     manual,
     running,
 )
 from watchbill import WatchbillError
-from watchbill.integrations.dask import WatchbillCluster
+from watchbill.integrations.dask import SLURMCluster, WatchbillCluster
 
 EXAMPLE = ROOT / "examples/dask/primes.py"
 NEVER_CLOSES = """
@@ -57,7 +56,7 @@ def program(request, site, tmp_path):
 
 @pytest.mark.parametrize("environment", ["dask", "dask-oldest"])
 def test_the_manuals_example_computes_and_leaves_nothing(site, operator, environment):
-    assert blocks_of(manual("dask"))["python"] == EXAMPLE.read_text()
+    assert f"```python\n{EXAMPLE.read_text()}```" in manual("dask")
     env = site.env | {"WATCHBILL_APP": environment}
     python = ROOT / ".envs" / environment / "bin/python"
     done = subprocess.run([python, EXAMPLE], env=env, capture_output=True, text=True)
@@ -74,8 +73,9 @@ def test_the_oldest_dask_says_why_no_worker_comes(site):
     assert "/no/python" in done.stdout, done.stderr
 
 
-def test_the_manual_describes_every_argument():
-    names = inspect.signature(WatchbillCluster).parameters.keys() - {"options"}
+@pytest.mark.parametrize("kind", [WatchbillCluster, SLURMCluster])
+def test_the_manual_describes_every_argument(kind):
+    names = inspect.signature(kind).parameters.keys() - {"options", "job_arguments"}
     assert [name for name in names if f"`{name}`" not in manual("dask")] == []
 
 

@@ -16,6 +16,7 @@ from tests.systems.slurm.scheduler import Slurm
 
 ROOT = Path(__file__).parents[3]
 ORPHAN_GRACE = 5
+HOST = machines.Machine("node1", machines.LOGIN_IP, machines.LOGIN)
 
 
 def start_slurm(kind=Slurm):
@@ -23,8 +24,7 @@ def start_slurm(kind=Slurm):
     machines.prepare_login_host()
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     subprocess.run(["ip", "netns", "attach", machines.LOGIN, "1"], check=True)
-    host = machines.Machine("node1", machines.LOGIN_IP, machines.LOGIN)
-    return kind(machines.ROOT / "scheduler", [host], 20000).start()
+    return kind(machines.ROOT / "scheduler", [HOST], 20000).start()
 
 
 def manual(framework):

@@ -1,1 +1,1 @@
-"""The parts of WatchbillCluster."""
+"""The parts of the Dask clusters."""

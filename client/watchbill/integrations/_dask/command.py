@@ -1,9 +1,8 @@
-"""Turns dask-jobqueue's arguments into a node's options. Nothing here does I/O."""
+"""Turns WatchbillCluster's arguments into a node's options. Nothing here does I/O."""
 
-import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -15,10 +14,11 @@ from watchbill._convert.arguments import PathText, Seconds, checked, optional
 from watchbill._convert.template_fields import NodeOptions, node_fields
 from watchbill._errors import InvalidArgumentError
 from watchbill._shared.values import parse_memory
+from watchbill.integrations._dask import shell
 
 _HINTS = {
-    "job_extra_directives": "give qos, gpus or resources, or set the queue's extra_directives",
-    "job_directives_skip": "set the queue's directives in the service's config",
+    "job_extra_directives": "give qos, gpus or resources, or else directives",
+    "job_directives_skip": "give skip_directives",
     "job_cpu": "give cpu",
     "job_mem": "give memory_bytes",
     "job_name": "give app, under which `watchbill ls` lists the nodes",
@@ -32,7 +32,8 @@ _HINTS = {
     "command": "give python and worker_extra_args",
     "ready": "leave it out, and use wait_for_workers()",
 }
-_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+# The columns are the address's 32 digits, two others, its scope (20 is link-local), flags and name.
+_FIND_IPV6_HOST = '$6 == name && $4 != 20 { gsub(/..../, "&:", $1); print substr($1, 1, 39); exit }'
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class WorkerCommand:
     cores: int
     processes: int
     memory: int | None
-    _argv: Sequence[str]
-    _options: NodeOptions
+    node_options: Callable[[str, str], NodeOptions]
+    """Takes the address of Dask's scheduler, and the job's name."""
 
     def worker_names(self, job: str) -> list[str]:
         return [job + suffix for suffix in self.suffixes]
@@ -54,11 +55,6 @@ class WorkerCommand:
 
     def job_of(self, worker: object) -> str:
         return str(worker).rpartition("-")[0] if self.processes > 1 else str(worker)
-
-    def node_options(self, scheduler: str, job: str) -> NodeOptions:
-        python, *flags = self._argv
-        program = [python, "-m", "distributed.cli.dask_worker", scheduler, f"--name={job}"]
-        return {**self._options, "command": [*program, *flags], "ready": "started"}
 
 
 def worker_command(
@@ -91,49 +87,58 @@ def worker_command(
         "nworkers": processes,
         "nthreads": cores // processes,
         "memory-limit": size and size // processes,
-        "interface": interface,
-        "host": None if interface else "{host}",
-        # Dask's default is every address of the host.
-        "dashboard-address": "{host}:0",
         "protocol": protocol,
         "death-timeout": optional("death_timeout", arguments.seconds, death_timeout),
     }
-    argv = [
-        optional("python", arguments.path, python) or sys.executable,
+    program = optional("python", arguments.path, python) or sys.executable
+    own_args = [
         *(f"--{flag}={value}" for flag, value in flags.items() if value),
         "--nanny" if nanny else "--no-nanny",
-        *(optional("worker_extra_args", _split, worker_extra_args) or ()),
     ]
+    extra_args = optional("worker_extra_args", shell.split_arguments, worker_extra_args) or []
     setup = [
         *given.get("setup", ()),
         *(optional("job_script_prologue", arguments.shell_lines, job_script_prologue) or ()),
     ]
+    if setup and (names := shell.variables_in(extra_args)):
+        setup.append(f"export {' '.join(names)}")
     if folder := optional("local_directory", arguments.path, local_directory):
-        setup.append(f"export DASK_TEMPORARY_DIRECTORY={_with_variables(folder)}")
-    ours = {
+        setup.append(f"export DASK_TEMPORARY_DIRECTORY={shell.expanded_path(folder)}")
+    fixed = options | {
         "cpu": given.get("cpu", cores),
         "memory_bytes": given.get("memory_bytes", size),
-        "env": _tls_variables(security) | given.get("env", {}),
-        "setup": setup or None,
+        "env": tls_variables(security) | given.get("env", {}),
+        "ready": "started",
     }
-    return WorkerCommand(cores, processes, size, argv, cast(NodeOptions, options | ours))
+
+    def node_options(scheduler: str, job: str) -> NodeOptions:
+        lines, where = listening(scheduler, interface)
+        ours = ["-m", "distributed.cli.dask_worker", scheduler, f"--name={job}", *own_args]
+        command = shell.command(program, [*map(shell.literal, ours), *where, *extra_args])
+        return cast(NodeOptions, fixed | {"command": command, "setup": [*setup, *lines] or None})
+
+    return WorkerCommand(cores, processes, size, node_options)
 
 
-def _split(words: object) -> list[str]:
-    """Splits arguments as a shell would, since dask-jobqueue's users write "--resources GPU=1"."""
-    return shlex.split(" ".join(arguments.shell_lines(words)))
+def listening(scheduler: str, interface: str | None) -> tuple[list[str], list[str]]:
+    """Returns the setup lines and the flags that give a worker its address."""
+    # Dask's dashboard is on every address of the host by default, and it takes no IPv6 one.
+    if "[" not in scheduler:
+        host = f"--interface={interface}" if interface else "--host={host}"
+        return [], [host, "--dashboard-address={host}:0"]
+    dashboard = "--dashboard-address=localhost:0"
+    if not interface:
+        return [], ["--host=[{host}]", dashboard]
+    # Dask finds only an interface's IPv4 address, and watchbill may not be installed there.
+    missing = shlex.quote(f"this host has no network interface {interface} with an IPv6 address")
+    line = (
+        f"export WORKER_IPV6=$(awk -v name={shlex.quote(interface)} '{_FIND_IPV6_HOST}' "
+        f'/proc/net/if_inet6); [ "$WORKER_IPV6" ] || {{ echo {missing} >&2; exit 1; }}'
+    )
+    return [line], ["--host=[$WORKER_IPV6]", dashboard]
 
 
-def _with_variables(path: str) -> str:
-    """Quotes a path for a shell, which expands only `~` and variables. An unset one fails."""
-    path = re.sub(r"^~(?=/|$)", "${HOME}", path)
-    texts = _VARIABLE.split(path)[::3]
-    variables = [f'"${{{bare or braced}:?}}"' for bare, braced in _VARIABLE.findall(path)]
-    pairs = zip(texts, [*variables, ""], strict=True)
-    return "".join(shlex.quote(text) + variable for text, variable in pairs)
-
-
-def _tls_variables(security: Security | None) -> dict[str, str]:
+def tls_variables(security: Security | None) -> dict[str, str]:
     """Returns Dask's TLS settings as variables, which unlike a command are not shown in `ps`."""
     if security is None:
         return {}

@@ -35,6 +35,11 @@ class Job(ProcessInterface):  # type: ignore[misc]
         self._jobs = jobs
 
     @property
+    def job_id(self) -> str | None:
+        """The scheduler's id for it, once it is submitted."""
+        return (self.node and self.node.job_id) or None
+
+    @property
     def has_ended(self) -> bool:
         return self.node is not None and self.node.state.ended
 

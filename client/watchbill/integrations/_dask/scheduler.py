@@ -1,25 +1,36 @@
 """Picks the address of Dask's in-process scheduler, and cancels its waiting tasks."""
 
+import contextlib
 from typing import Any
 
 from distributed import Scheduler
+from distributed.comm import unparse_host_port
 
 from watchbill._async_client import AsyncClient
 from watchbill._errors import ConfigurationError
-from watchbill._shared.addresses import Address, parse_address
-from watchbill.runner.network import host_towards
+from watchbill._shared.addresses import parse_address
+from watchbill.runner.network import host_of_interface, host_towards
 from watchbill.runner.process.spawn import StartError
 
 
-async def where_to_listen(client: AsyncClient) -> dict[str, Any]:
-    """Returns this host's address towards the service, which nodes most likely can reach."""
+async def where_to_listen(client: AsyncClient, interface: str | None) -> dict[str, Any]:
+    """Returns the scheduler's options for its address, where Dask would not find the right one.
+
+    With no interface it is the address towards the service, which nodes most likely can reach.
+    """
+    if interface:
+        # Dask finds only an interface's IPv4 address, and reports a wrong name itself.
+        with contextlib.suppress(StartError):
+            if ":" in (host := host_of_interface(interface)):
+                return {"host": unparse_host_port(host), "interface": None}
+        return {}
     status = await client.get_status()
     for replica in status.replicas:
         try:
             host = host_towards(parse_address(replica.address))
         except StartError:
             continue
-        return {"host": str(Address(host, 0)).removesuffix(":0")}
+        return {"host": unparse_host_port(host)}
     raise ConfigurationError(
         "no address is known at which workers could reach Dask's scheduler; "
         "give interface, or scheduler_options={'host': ...}"

@@ -1,0 +1,303 @@
+"""Turns the directives that dask-jobqueue would write into a request's options.
+
+Those that a request has a field for become that field, so that they count against a queue's limits
+and the last one wins. The others go to the scheduler as they are.
+"""
+
+import dataclasses
+import math
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from watchbill._convert import arguments
+from watchbill._convert.arguments import checked
+from watchbill._shared.values import parse_memory
+from watchbill.integrations._dask import shell
+from watchbill.integrations._dask.jobqueue_command import size_in_bytes, texts
+
+_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
+_SLURM_SHORT = {
+    "-J": "--job-name",
+    "-o": "--output",
+    "-e": "--error",
+    "-D": "--chdir",
+    "-p": "--partition",
+    "-A": "--account",
+    "-q": "--qos",
+    "-t": "--time",
+    "-n": "--ntasks",
+    "-N": "--nodes",
+    "-c": "--cpus-per-task",
+    "-G": "--gpus",
+}
+# sbatch lets these override a script's directives.
+_SBATCH_VARIABLES = {
+    "SBATCH_ACCOUNT": "--account",
+    "SBATCH_PARTITION": "--partition",
+    "SBATCH_QOS": "--qos",
+    "SBATCH_TIMELIMIT": "--time",
+    "SBATCH_RESERVATION": "--reservation",
+    "SBATCH_CONSTRAINT": "--constraint",
+}
+_SLURM_PATTERNS = {
+    **dict.fromkeys("jJA", "${SLURM_JOB_ID}"),
+    "u": "${SLURM_JOB_USER}",
+    "N": "${SLURMD_NODENAME}",
+    "%": "%",
+}
+_SLURM_TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
+
+
+class Directive(NamedTuple):
+    flag: str
+    value: str
+    text: str
+    argument: str
+    """The one that gave it."""
+
+
+@dataclasses.dataclass
+class Header:
+    options: dict[str, Any]
+    name: str
+    partition: str
+
+
+class _Directives:
+    """A header's directives. Those that are not taken go to the scheduler."""
+
+    def __init__(
+        self,
+        settings: Mapping[str, Any],
+        own: list[tuple[str, str]],
+        parse: Callable[[str, str], Iterator[Directive]],
+        prefix: str,
+    ) -> None:
+        skips = texts(settings, "job_directives_skip")
+        self.all: list[Directive] = []
+        self.skipped: list[Directive] = []
+        for argument, line in own:
+            is_skipped = any(skip in f"{prefix} {line}" for skip in skips)
+            (self.skipped if is_skipped else self.all).extend(parse(argument, line))
+        for line in texts(settings, "job_extra_directives"):
+            self.all += parse("job_extra_directives", line.strip().removeprefix(prefix))
+        for line in "\n".join(texts(settings, "job_script_prologue")).splitlines():
+            if line.startswith(prefix):
+                self.all += parse("job_script_prologue", line.removeprefix(prefix))
+            elif prefix == "#SBATCH" and re.match(r"\s*[^#\s]", line):
+                break  # sbatch reads no further than the first command.
+        # What names none of dask-jobqueue's lines may name one that only we write.
+        self.other_skips = [s for s in skips if not any(s in f"{prefix} {x}" for _, x in own)]
+
+    def take(self, flag: str, parse: Callable[[str], Any] = str, only: str = ".*") -> Any:
+        """Removes a flag's directives and parses the last, which stays unless it matches `only`."""
+        if not (found := [one for one in self.all if one.flag == flag]):
+            return None
+        self.all = [one for one in self.all if one.flag != flag]
+        if re.fullmatch(only, (last := found[-1]).value):
+            return checked(last.argument, parse, last.value)
+        self.all.append(last)
+        return None
+
+    def absent(self) -> list[str]:
+        """Returns the flags that were skipped, and not given again."""
+        return sorted({one.flag for one in self.skipped} - {one.flag for one in self.all})
+
+
+def slurm_header(settings: Mapping[str, Any], environ: Mapping[str, str]) -> Header:
+    logs = settings["log_directory"] and f"{settings['log_directory']}/%x-%J"
+    memory = checked("memory", size_in_bytes, settings["memory"])
+    own = [
+        ("job_name", "-J ", settings["job_name"]),
+        ("log_directory", "-e ", logs and shlex.quote(f"{logs}.err")),
+        ("log_directory", "-o ", logs and shlex.quote(f"{logs}.out")),
+        ("queue", "-p ", settings["queue"]),
+        ("account", "-A ", settings["account"]),
+        ("cores", "-n ", 1),
+        ("job_cpu", "--cpus-per-task=", settings["job_cpu"] or settings["cores"]),
+        ("job_mem", "--mem=", _given(settings["job_mem"], _rounded_up(memory))),
+        ("walltime", "-t ", settings["walltime"]),
+    ]
+    found = _Directives(settings, _lines(own), _parse_slurm, "#SBATCH")
+    for variable, flag in _SBATCH_VARIABLES.items():
+        if environ.get(variable):
+            found.all += _parse_slurm(variable, f"{flag}={shlex.quote(environ[variable])}")
+    sized = ("--partition", "--account", "--ntasks", "--cpus-per-task", "--mem", "--time")
+    skips = [f"{flag}=" for flag in found.absent() if flag in sized]
+    name = found.take("--job-name") or ""
+    for flag in ("--ntasks", "--nodes", "--ntasks-per-node"):
+        found.take(flag, only="1")
+    cpus = found.take("--cpus-per-task", arguments.whole_number(1))
+    memory = found.take("--mem", _slurm_memory, only=r"(?!0\D*$).*")  # 0 is all of the host's.
+    if per_cpu := memory is None and found.take("--mem-per-cpu", _slurm_memory):
+        memory = per_cpu * (cpus or 1)
+    gpus = found.take("--gres", lambda value: int(value[4:] or 1), only=r"gpu(:\d+)?")
+    for flag in ("--gpus", "--gpus-per-node", "--gpus-per-task"):
+        gpus = found.take(flag, int, only=r"\d+") or gpus
+    exports = found.take("--export", lambda value: value.split(",")) or ["ALL"]
+    output, errors = (
+        found.take(flag, lambda path: _slurm_file(path, name)) for flag in ("--output", "--error")
+    )
+    options = {
+        "cpu": cpus,
+        "memory_bytes": memory,
+        "gpus": gpus,
+        "walltime": found.take("--time", _slurm_time),
+        "account": found.take("--account"),
+        "qos": found.take("--qos"),
+        "cwd": found.take("--chdir", os.path.abspath),
+        "export_env": "ALL" in map(str.upper, exports),
+        "pass_env": [one for one in exports if one in environ],
+        "env": dict(one.split("=", 1) for one in exports if "=" in one),
+        "setup": _copy_output(output, errors or output),
+    }
+    partition = found.take("--partition") or ""
+    return _header(found, options, skips, name, partition)
+
+
+def sge_header(settings: Mapping[str, Any], _: Mapping[str, str]) -> Header:
+    logs = settings["log_directory"] and shlex.quote(f"{settings['log_directory']}/")
+    own = [
+        ("job_name", "-N ", settings["job_name"]),
+        ("queue", "-q ", settings["queue"]),
+        ("project", "-P ", settings["project"]),
+        ("resource_spec", "-l ", settings["resource_spec"]),
+        ("walltime", "-l h_rt=", settings["walltime"]),
+        ("log_directory", "-e ", logs),
+        ("log_directory", "-o ", logs),
+        ("job_directives_skip", "-cwd", " "),
+        ("job_directives_skip", "-j ", "y"),
+    ]
+    found = _Directives(settings, _lines(own), _parse_sge, "#$")
+    skips = ["h_rt="] if "h_rt" in found.absent() else []
+    name = found.take("-N") or ""
+    found.take("-V")
+    output, errors = (_sge_file(found.take(f"-{kind}"), name, kind) for kind in "oe")
+    slots = [one.value.rpartition(" ")[2] for one in found.all if one.flag == "-pe"]
+    is_joined = found.take("-j", lambda value: value.lower().startswith("y"))
+    is_here = found.take("-cwd") is not None
+    options = {
+        "cpu": int(slots[-1]) if slots and slots[-1].isdecimal() else None,
+        "walltime": found.take("h_rt", _sge_time),
+        "account": found.take("-A"),
+        "cwd": found.take("-wd", os.path.abspath) or (None if is_here else "~"),
+        "export_env": True,
+        "setup": _copy_output(output, output if is_joined else errors),
+    }
+    found.take("-S", only=".*/bash")
+    partition = found.take("-q") or ""
+    if instance := re.fullmatch(r"([^@,]+)@([^,]+)", partition):
+        partition = instance[1]
+        found.all += _parse_sge("queue", f"-l hostname={instance[2]}")
+    if any(one.text.startswith("-l ") for one in found.all):
+        skips.append("-w e")  # It would refuse a resource that is only a load value, as mem_free.
+    return _header(found, options, skips, name, partition)
+
+
+def _header(
+    found: _Directives, options: dict[str, Any], skips: list[str], name: str, partition: str
+) -> Header:
+    options["directives"] = [one.text for one in found.all]
+    options["skip_directives"] = [*skips, *found.other_skips]
+    given = {key: value for key, value in options.items() if value not in (None, [], {})}
+    return Header(given, name, partition)
+
+
+def _given(value: Any, default: Any) -> Any:
+    return default if value is None else value
+
+
+def _lines(own: list[tuple[str, str, Any]]) -> list[tuple[str, str]]:
+    return [(name, f"{flag}{value}") for name, flag, value in own if value not in (None, "")]
+
+
+def _split(argument: str, line: str) -> Iterator[tuple[list[str], str]]:
+    """Yields each option on a line, as its words without quotes and as its text."""
+    groups: list[list[str]] = []
+    for word in _WORD.findall(line):
+        if word.startswith("#"):
+            break
+        if not groups or re.match(r"-\D", word):
+            groups.append([])
+        groups[-1].append(word)
+    for text in map(" ".join, groups):
+        yield checked(argument, shlex.split, text), text
+
+
+def _parse_slurm(argument: str, line: str) -> Iterator[Directive]:
+    for (first, *rest), text in _split(argument, line):
+        flag, _, value = first.partition("=") if first[:2] == "--" else (first[:2], "", first[2:])
+        value = " ".join([value, *rest]).strip()
+        yield Directive(_SLURM_SHORT.get(flag, flag), value, text, argument)
+
+
+def _parse_sge(argument: str, line: str) -> Iterator[Directive]:
+    """A resource's name counts as its flag."""
+    for (flag, *rest), text in _split(argument, line):
+        if flag != "-l":
+            yield Directive(flag, " ".join(rest), text, argument)
+            continue
+        for resource in filter(None, ",".join(rest).split(",")):
+            name, _, value = resource.partition("=")
+            yield Directive(name, value, f"-l {resource}", argument)
+
+
+def _rounded_up(size: int) -> str:
+    unit, letter = (2**30, "G") if size >= 2**30 else (2**20, "M")
+    return f"{math.ceil(size / unit) or 1}{letter}"
+
+
+def _slurm_memory(value: str) -> int:
+    """For Slurm every unit is binary, and a bare number is MiB."""
+    if not (match := re.fullmatch(r"([\d.]+) ?(?:([KMGT])i?B?)?", value, re.IGNORECASE)):
+        raise ValueError(f"{value!r} is not a size; write one such as 4000 (MiB) or 4G")
+    return parse_memory(f"{match[1]}{match[2] or 'M'}")
+
+
+def _slurm_time(value: str) -> timedelta | str:
+    if not (match := _SLURM_TIME.fullmatch(value)):
+        if value.upper() in ("UNLIMITED", "INFINITE", "-1"):
+            return "UNLIMITED"
+        raise ValueError(f"{value!r} is not one of Slurm's times; write minutes, or 01:30:00")
+    days, *parts = match.groups()
+    units = (3600, 60, 1) if days or parts[2] else (60, 1, 0)
+    seconds = sum(int(part or 0) * unit for part, unit in zip(parts, units, strict=True))
+    return timedelta(days=int(days or 0), seconds=seconds) or "UNLIMITED"
+
+
+def _sge_time(value: str) -> timedelta | str:
+    if value.upper() == "INFINITY":
+        return "UNLIMITED"
+    if not re.fullmatch(r"\d+|\d*:\d*:\d*", value):
+        raise ValueError(f"{value!r} is not one of Grid Engine's times; write seconds, or 01:30:00")
+    parts = reversed(value.split(":"))
+    return timedelta(seconds=sum(int(part or 0) * 60**place for place, part in enumerate(parts)))
+
+
+def _slurm_file(path: str, name: str) -> str:
+    patterns = {**_SLURM_PATTERNS, "x": name or "worker"}
+    for letter in set(re.findall("%(.)", path)) - patterns.keys():
+        raise ValueError(f"{path!r} has %{letter}; use only %{', %'.join(sorted(patterns))}")
+    return re.sub("%(.)", lambda match: patterns[match[1]], shell.literal(path))
+
+
+def _sge_file(path: str | None, name: str, kind: str) -> str | None:
+    if not path:
+        return None
+    if path.endswith("/") or os.path.isdir(path):
+        path = os.path.join(path, f"$JOB_NAME.{kind}$JOB_ID")
+    return path.replace("$JOB_NAME", name or "worker")
+
+
+def _copy_output(output: str | None, errors: str | None) -> list[str]:
+    """Returns setup lines that copy output to files. It still reaches the service too."""
+    # The copy ignores TERM and ends with its input, so that it has a worker's last words.
+    return [
+        f"trap '' TERM; exec {fd}> >(exec tee -a -- {shell.quoted(path)} >&{fd}); trap - TERM"
+        for fd, path in ((1, output), (2, errors))
+        if path
+    ]
