@@ -5,7 +5,7 @@ import os
 
 from tests.systems.batch.user import LISTEN, User, config_for, until
 
-FOLDER = "100%j $USER\\n, a:b 'é\""
+FOLDER = "100%j $USER\\n, a:b\n'é\""
 SETTINGS = {
     "slurm": """
         partition = "main,urgent"
