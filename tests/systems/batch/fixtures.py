@@ -98,7 +98,9 @@ def site_service(running_scheduler, installed_wrappers, tmp_path_factory):
         "WATCHBILL_TOKEN_FILE": "/secret/of/the/service",
         **running_scheduler.inside_a_job,
     }
-    with Service(tmp_path_factory.mktemp("a site's %j"), config=config, args=LISTEN, env=env) as one:
+    with Service(
+        tmp_path_factory.mktemp("a site's %j"), config=config, args=LISTEN, env=env
+    ) as one:
         yield one
 
 

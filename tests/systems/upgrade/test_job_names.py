@@ -15,7 +15,9 @@ def test_queued_jobs_are_followed_and_cancelled_under_either_name(etcd, schedule
             user = User(service, client, scheduler, "shop")
             # By the time this job is seen to wait, this replica has polled for the earlier ones.
             queued.append(user.until_queued(*user.ask(command=SLEEP)))
-            assert [user.until_queued(node).job_id for node in queued] == sorted(user.jobs(), key=int)
+            assert [user.until_queued(node).job_id for node in queued] == sorted(
+                user.jobs(), key=int
+            )
             if len(queued) == 3:
                 names = [scheduler.jobs()[node.job_id][:3] for node in queued]
                 assert names == ["wb-", "sho", "wb-"]
