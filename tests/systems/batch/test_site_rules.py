@@ -9,7 +9,7 @@ FOLDER = "100%j $USER\\n, a:b\n'é\""
 SETTINGS = {
     "slurm": """
         partition = "main,urgent"
-        extra_directives = ["-c 2", "--comment='project=a c'"]
+        extra_directives = ["-c 2", "--comment='project=a|b c'"]
         directives.hosts = "--nodes={hosts}"
     """,
     "gridengine": """
@@ -49,7 +49,7 @@ def test_jobs_run_at_a_site_as_it_is(scheduler, wrappers, own_service, tmp_path)
         assert until(lambda: user.log(one)) == f"4 {variables}"
         assert "watchbill logs demo" in (tmp_path / "out").read_text()
         if scheduler.driver == "slurm":
-            assert "Comment=project=a c" in scheduler.all_that_is_shown(one.job_id)
+            assert "Comment=project=a|b c" in scheduler.all_that_is_shown(one.job_id)
             assert len(user.start_set(2, command).nodes) == 2
         for rank in user.start_set(2, command, per_host=1).nodes:
             assert until(lambda rank=rank: user.log(rank)).endswith(variables)

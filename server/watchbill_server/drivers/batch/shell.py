@@ -53,13 +53,13 @@ class Shell:
             raise DriverError(result.message)
         return result.out
 
-    async def run(self, *command: str, stdin: str = "") -> CommandResult:
+    async def run(self, *command: str) -> CommandResult:
         if command[0] not in self._threads:
             self._threads[command[0]] = ThreadPoolExecutor(AT_ONCE, command[0])
         started: list[subprocess.Popen[bytes]] = []
         try:
             return await asyncio.get_running_loop().run_in_executor(
-                self._threads[command[0]], self._run, command, stdin, started
+                self._threads[command[0]], self._run, command, started
             )
         except asyncio.CancelledError:
             for child in started:
@@ -67,13 +67,13 @@ class Shell:
             raise
 
     def _run(
-        self, command: tuple[str, ...], stdin: str, started: list[subprocess.Popen[bytes]]
+        self, command: tuple[str, ...], started: list[subprocess.Popen[bytes]]
     ) -> CommandResult:
         program, pipe = command[0], subprocess.PIPE
         try:
             child = subprocess.Popen(
                 command,
-                stdin=pipe,
+                stdin=subprocess.DEVNULL,
                 stdout=pipe,
                 stderr=pipe,
                 env=self.env,
@@ -89,7 +89,7 @@ class Shell:
         started.append(child)
         with child:
             try:
-                out, err = child.communicate(os.fsencode(stdin), self._timeout)
+                out, err = child.communicate(timeout=self._timeout)
             except subprocess.TimeoutExpired as expired:
                 _kill(child)
                 said = (expired.stderr or b"").decode(errors="replace").split()

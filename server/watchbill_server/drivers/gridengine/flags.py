@@ -11,7 +11,7 @@ from watchbill_server.drivers.batch.flags import (
     Flag,
     by_flag,
 )
-from watchbill_server.drivers.gridengine.parse import _amount
+from watchbill_server.drivers.gridengine.parse import parse_amount
 
 _KINDS = {
     **dict.fromkeys(("-N", "-t", "-sync", "-r", "-b", "-wd", "-cwd", "-sc", "-verify"), RESERVED),
@@ -40,7 +40,7 @@ def read(words: Iterable[str], memory_resource: str, gpu_resource: str) -> list[
         if name == "-l":
             flags += _resources(value, memory_resource, gpu_resource)
         elif name == "-pe":
-            slots = _amount(group[-1].partition("-")[0])
+            slots = parse_amount(group[-1].partition("-")[0])
             flags.append(Flag(group, name, value, "cpu", True, ("total_cpus", slots)))
         else:
             kind = "" if _HARMLESS.fullmatch(f"{name} {value}") else _KINDS.get(name, "")
@@ -52,8 +52,8 @@ def _resources(listed: str, memory_resource: str, gpu_resource: str) -> Iterator
     for item in re.findall(r"[^\s,]+", re.sub(r"\s*=\s*", "=", listed)):
         name, _, value = item.partition("=")
         ours = {
-            memory_resource: ("memory", "memory_mb_per_cpu", _amount(value) / 2**20),
-            gpu_resource: ("gpus", "gpus_per_cpu", _amount(value)),
+            memory_resource: ("memory", "memory_mb_per_cpu", parse_amount(value) / 2**20),
+            gpu_resource: ("gpus", "gpus_per_cpu", parse_amount(value)),
             "h_rt": ("walltime", "seconds", _seconds(value)),
         }
         if name in ours:
@@ -67,4 +67,6 @@ def _resources(listed: str, memory_resource: str, gpu_resource: str) -> Iterator
 
 def _seconds(clock: str) -> float:
     parts = reversed(clock.split(":")[:3])
-    return sum(_amount(part) * scale for part, scale in zip(parts, (1, 60, 3600), strict=False))
+    return sum(
+        parse_amount(part) * scale for part, scale in zip(parts, (1, 60, 3600), strict=False)
+    )

@@ -92,19 +92,19 @@ def ending(handle: Handle, notes: str, account: Fields | None) -> Observation | 
     """Decides how a job ended from its script's notes and qacct's record. None if it needs that."""
     noted = dict(re.findall(r"(?m)^(\w+)=(.*)$", notes))
     if "status" in noted and "warned" not in noted:
-        return Observation(handle, JobState.ENDED, exit_code=int(_amount(noted["status"])))
-    if 0 < _amount(noted.get("walltime")) <= _amount(noted.get("warned")) + _CLOCK_SLACK:
+        return Observation(handle, JobState.ENDED, exit_code=int(parse_amount(noted["status"])))
+    if 0 < parse_amount(noted.get("walltime")) <= parse_amount(noted.get("warned")) + _CLOCK_SLACK:
         return Observation(handle, JobState.ENDED, "h_rt was reached", NodeReason.WALLTIME)
     if account is None:
         return None
     failed = " ".join(account.get("failed", "").split())
     code, reason = failed.partition(" ")[0], ""
     if code == _OVER_A_LIMIT:
-        too_large = 0 < _amount(noted.get("h_vmem")) <= _amount(account.get("maxvmem"))
+        too_large = 0 < parse_amount(noted.get("h_vmem")) <= parse_amount(account.get("maxvmem"))
         reason = NodeReason.OUT_OF_MEMORY if too_large else NodeReason.WALLTIME
     elif code in _HOST_FAILED:
         reason = NodeReason.HOST_FAILED
-    elif "warned" in noted and (account or not _amount(noted.get("h_vmem"))):
+    elif "warned" in noted and (account or not parse_amount(noted.get("h_vmem"))):
         reason = NodeReason.CANCELLED
     return Observation(
         handle, JobState.ENDED, f"failed {failed}" if code.strip("0") else "", reason
@@ -147,19 +147,19 @@ def _host(
     ours = [one for queue, one in instances.items() if partitions & {"", queue}]
     # In the state `a` a host is only too busy.
     open_ones = [one for one in ours if not one.get("state_string")]
-    left = {key: _amount(text) for key, text in _values(element, "resourcevalue").items()}
+    left = {key: parse_amount(text) for key, text in _values(element, "resourcevalue").items()}
     facts = _values(element, "hostvalue")
     free_slots = max((_free_slots(one) for one in open_ones), default=0)
-    memory = _amount(facts.get("mem_total"))
+    memory = parse_amount(facts.get("mem_total"))
     memory_left = [left[v.memory_resource] for v in views.values() if v.memory_resource in left]
-    free_memory = min(memory_left, default=max(memory - _amount(facts.get("mem_used")), 0))
+    free_memory = min(memory_left, default=max(memory - parse_amount(facts.get("mem_used")), 0))
     gpu = next((v.gpu_resource for v in views.values() if v.gpu_resource in left), "")
     capacity = re.search(rf"[\s,]{re.escape(gpu)}=(\d+)", configs.get(name, "")) if gpu else None
     free_gpus = math.floor(left.get(gpu, 0) + 1e-4)
     return Host(
         name=name,
         queues=tuple(sorted(views)),
-        total_cpu=max(_amount(one.get("slots")) for one in ours),
+        total_cpu=max(parse_amount(one.get("slots")) for one in ours),
         free_cpu=min(free_slots, left.get("slots", math.inf)),
         total_memory_bytes=int(max(memory, free_memory)),
         free_memory_bytes=int(free_memory) if open_ones else 0,
@@ -171,15 +171,15 @@ def _host(
 
 
 def _free_slots(instance: Fields) -> float:
-    taken = _amount(instance.get("slots_used")) + _amount(instance.get("slots_resv"))
-    return max(_amount(instance.get("slots")) - taken, 0)
+    taken = parse_amount(instance.get("slots_used")) + parse_amount(instance.get("slots_resv"))
+    return max(parse_amount(instance.get("slots")) - taken, 0)
 
 
 def _values(element: ElementTree.Element, kind: str) -> dict[str, str]:
     return {one.get("name", ""): (one.text or "").strip() for one in element.findall(kind)}
 
 
-def _amount(text: str | None) -> float:
+def parse_amount(text: str | None) -> float:
     """Parses a number, with or without a unit. Anything else gives 0."""
     match = re.fullmatch(r"(\d+\.?\d*)([kmgtKMGT]?)B?", text or "")
     return float(match[1]) * _UNITS.get(match[2], 1) if match else 0
