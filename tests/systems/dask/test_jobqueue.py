@@ -123,6 +123,12 @@ def test_slurm_makes_the_same_job_of_both_headers(as_slurm_reads, options):
     assert sorted(re.findall(counts, ours)) == sorted(re.findall(counts, theirs.job_script()))
 
 
+async def test_sbatchs_variables_override_arguments_as_they_do_for_sbatch(monkeypatch):
+    monkeypatch.setenv("SBATCH_ACCOUNT", "physics")
+    async with SLURMCluster(**SMALL, account="other", asynchronous=True) as cluster:
+        assert re.findall("--account=.*", cluster.job_header) == ["--account=physics"]
+
+
 def test_a_worker_gets_the_config_the_shell_and_the_callers_variables(slurm, monkeypatch):
     monkeypatch.setenv("FROM_CALLER", "solver=1")
     section = {**SMALL, "name": "primes", "env-extra": ["false", "OWN=mine", "export SEEN=$OWN"]}
@@ -168,6 +174,7 @@ def test_a_worker_that_cannot_start_says_why_in_both_places(slurm):
         (SLURMCluster, {"resource_spec": "a=1"}, "^resource_spec: "),
         (SLURMCluster, {"waltime": "30"}, "did you mean 'walltime'"),
         (SLURMCluster, {"config_name": "nonesuch"}, "^config_name: "),
+        (SLURMCluster, {"queue": "main,urgent"}, "^queue: .*name one of them"),
         (SLURMCluster, {"queue": "mian"}, "^queue: .*hpc/main"),
         (SLURMCluster, {"job_extra_directives": ["--array=1-4"]}, "job_extra_directives: .*array"),
         (SGECluster, {"account": "physics"}, "^account: "),
