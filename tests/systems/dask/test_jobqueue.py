@@ -106,6 +106,7 @@ def test_grid_engine_gets_what_jobqueue_yaml_says(as_new_user):
         {"cores": 2, "memory": "1TB", "job_directives_skip": ["--mem", "--cpus-per-task"]},
         {"job_extra_directives": ["-c 3 --mem=2G", "-t5", "--gres=gpu:2", "-N 1 # one"]},
         {"job_extra_directives": ['-C "fast"', "-L solver:1", "--nice=7", "--mem=0"]},
+        {"job_directives_skip": ["--gres"], "job_extra_directives": ["--gres=gpu:1"]},
         {"job_script_prologue": ["#SBATCH --nice=3", "true", "#SBATCH --nice=4"]},
     ],
 )
@@ -121,6 +122,12 @@ def test_slurm_makes_the_same_job_of_both_headers(as_slurm_reads, options):
         )
     counts = r"--(?:nthreads|nworkers|death-timeout) \d+"
     assert sorted(re.findall(counts, ours)) == sorted(re.findall(counts, theirs.job_script()))
+
+
+def test_memory_by_the_cpu_takes_the_place_of_a_skipped_line():
+    options = {"job_directives_skip": ["--mem"], "job_extra_directives": ["--mem-per-cpu=100"]}
+    with SLURMCluster(**SMALL, job_cpu=3, **options) as cluster:
+        assert re.findall("--mem.*", cluster.job_header) == ["--mem=300M"]
 
 
 async def test_sbatchs_variables_override_arguments_as_they_do_for_sbatch(monkeypatch):

@@ -83,6 +83,7 @@ class _Directives:
         for argument, line in own:
             is_skipped = any(skip in f"{prefix} {line}" for skip in skips)
             (self.skipped if is_skipped else self.all).extend(parse(argument, line))
+        own_count = len(self.all)
         for line in texts(settings, "job_extra_directives"):
             self.all += parse("job_extra_directives", line.strip().removeprefix(prefix))
         for line in "\n".join(texts(settings, "job_script_prologue")).splitlines():
@@ -90,8 +91,10 @@ class _Directives:
                 self.all += parse("job_script_prologue", line.removeprefix(prefix))
             elif prefix == "#SBATCH" and re.match(r"\s*[^#\s]", line):
                 break  # sbatch reads no further than the first command.
-        # What names none of dask-jobqueue's lines may name one that only we write.
-        self.other_skips = [s for s in skips if not any(s in f"{prefix} {x}" for _, x in own)]
+        # What names none of these lines may name one that only we write. An added one always stays.
+        known = [f"{prefix} {line}" for _, line in own]
+        known += [f"{one.text} {one.flag}={one.value}" for one in self.all[own_count:]]
+        self.other_skips = [skip for skip in skips if not any(skip in line for line in known)]
 
     def take(self, flag: str, parse: Callable[[str], Any] = str, only: str = ".*") -> Any:
         """Removes a flag's directives and parses the last, which stays unless it matches `only`."""
@@ -103,9 +106,9 @@ class _Directives:
         self.all.append(last)
         return None
 
-    def absent(self) -> list[str]:
+    def absent(self) -> set[str]:
         """Returns the flags that were skipped, and not given again."""
-        return sorted({one.flag for one in self.skipped} - {one.flag for one in self.all})
+        return {one.flag for one in self.skipped} - {one.flag for one in self.all}
 
 
 def slurm_header(settings: Mapping[str, Any], environ: Mapping[str, str]) -> Header:
@@ -127,7 +130,7 @@ def slurm_header(settings: Mapping[str, Any], environ: Mapping[str, str]) -> Hea
         if environ.get(variable):
             found.all += _parse_slurm(variable, f"{flag}={shlex.quote(environ[variable])}")
     sized = ("--partition", "--account", "--ntasks", "--cpus-per-task", "--mem", "--time")
-    skips = [f"{flag}=" for flag in found.absent() if flag in sized]
+    absent = found.absent().intersection(sized)
     name = found.take("--job-name") or ""
     for flag in ("--ntasks", "--nodes", "--ntasks-per-node"):
         found.take(flag, only="1")
@@ -135,6 +138,7 @@ def slurm_header(settings: Mapping[str, Any], environ: Mapping[str, str]) -> Hea
     memory = found.take("--mem", _slurm_memory, only=r"(?!0\D*$).*")  # 0 is all of the host's.
     if per_cpu := memory is None and found.take("--mem-per-cpu", _slurm_memory):
         memory = per_cpu * (cpus or 1)
+        absent.discard("--mem")
     gpus = found.take("--gres", lambda value: int(value[4:] or 1), only=r"gpu(:\d+)?")
     for flag in ("--gpus", "--gpus-per-node", "--gpus-per-task"):
         gpus = found.take(flag, int, only=r"\d+") or gpus
@@ -156,7 +160,7 @@ def slurm_header(settings: Mapping[str, Any], environ: Mapping[str, str]) -> Hea
         "setup": _copy_output(output, errors or output),
     }
     partition = found.take("--partition") or ""
-    return _header(found, options, skips, name, partition)
+    return _header(found, options, [f"{flag}=" for flag in sorted(absent)], name, partition)
 
 
 def sge_header(settings: Mapping[str, Any], _: Mapping[str, str]) -> Header:
