@@ -88,7 +88,9 @@ def test_results_are_frozen_and_have_their_messages_fields():
     for name, kind in results.items():
         fields = [field.name for field in dataclasses.fields(kind)]
         in_proto = [field.name for field in MESSAGES[name].DESCRIPTOR.fields]
-        assert fields == [field for field in in_proto if field not in ("more", "next_page_token")]
+        # Pages are joined, and no call ever returns the caller's variables.
+        hidden = ("more", "next_page_token", "caller_env")
+        assert fields == [field for field in in_proto if field not in hidden]
         result = decode(kind, MESSAGES[name]())
         assert {pickle.loads(pickle.dumps(result))} == {result}
         with pytest.raises(dataclasses.FrozenInstanceError):

@@ -30,6 +30,8 @@ def odd_fields(descriptor):
             if values := inner.fields_by_name["value"].message_type:
                 odd = [({"default": one}, path) for one, path in odd_fields(values)]
                 odd += [({text: {}}, ()) for text in TEXTS]
+            elif inner.fields_by_name["value"].type == Field.TYPE_BYTES:
+                odd = [({text: text.encode() + b"\xff"}, ()) for text in TEXTS]
             else:
                 odd = [({text: text}, ()) for text in TEXTS]
         else:

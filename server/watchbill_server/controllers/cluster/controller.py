@@ -79,24 +79,26 @@ class ClusterController:
         return plan(self._state, self._config, self._observed, current, new_tag)
 
     async def _apply(self, decided: Plan) -> bool:
-        for job, outcome in decided.lost_slots.values():
-            pause = warm_pool.back_off(self._observed, job, time.time())
-            why = f"{outcome.cause.message} {outcome.output}".strip()
-            log.warning(
-                "A warm slot of %s has ended; the next comes in %d s. %r", job.queue, pause, why
-            )
         for cancel in decided.cancels:
             if cancel.handle not in self._cancelling:
                 self._cancelling.add(cancel.handle)
                 self._start(self._cancel(cancel))
         try:
-            return await self._leader.commit(decided.changes)
+            if not await self._leader.commit(decided.changes):
+                return False
         finally:
             # A record that turns up later is never submitted, and times out as unconfirmed.
             for tag in decided.submits:
                 if job_record := self._state.jobs.get(tag):
                     self._observed.submitting[tag] = job_record.queue
                     self._start(self._submit(tag))
+        for job, outcome in decided.lost_slots.values():
+            pause = warm_pool.back_off(self._observed, job, time.time())
+            why = f"{outcome.cause.message} {outcome.output}".strip()
+            log.warning(
+                "A warm slot of %s has ended; the next comes in %d s. %r", job.queue, pause, why
+            )
+        return True
 
     async def _submit(self, tag: str) -> None:
         answer: Handle | DriverError | None = None

@@ -109,7 +109,7 @@ class Poller:
 
     async def _until_next_poll(self, *, busy: bool) -> None:
         interval, jobs = self._driver.poll_interval, self._state.jobs_by_cluster
-        if not busy:
+        if not (busy or self._failed_polls):
             await self._state.notifier.until(
                 lambda: jobs[self._cluster],
                 jobs.topic(self._cluster),
