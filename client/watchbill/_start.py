@@ -15,6 +15,11 @@ if TYPE_CHECKING:
 log = logging.getLogger("watchbill")
 
 _MISUSE = 2
+# With -m, a user's secrets.py in the current folder would replace the standard module.
+_COMMAND = (
+    "import sys; sys.path[:] = filter(None, sys.path); "
+    "from watchbill.cli import main; main(prog_name='watchbill')"
+)
 
 
 def start(
@@ -42,7 +47,7 @@ def start(
     }
     given = [f"--{name}={value}" for name, value in flags.items() if value is not None]
     with subprocess.Popen(
-        [sys.executable, "-m", "watchbill", "start", *given],
+        [sys.executable, "-c", _COMMAND, "start", *given],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
