@@ -38,18 +38,23 @@ _MOST_QUEUES_SHOWN = 20
 
 
 def run_service(arguments: Arguments, state_dir: Path, detach: Callable[[Path], None]) -> None:
+    # It changes os.environ, which the thread reads.
+    serve.quieten_grpc()
+    file, log_file = RecordFile(state_dir), state_dir / "service.log"
+    phase, last = file.read()
+    is_wanted = last and phase == "serving" and not arguments.needs_restart(last)
+    if last and is_wanted and _runs_elsewhere(last, state_dir):
+        use_running(file, last, arguments)
+        return
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
         # The scheduler answers while the rest of the server is imported.
         config = _read_config(arguments)
         site = thread.submit(_find_site, arguments, config)
-        serve.quieten_grpc()
         from watchbill_server.replica.main import Options
         from watchbill_server.replica.personal import PersonalService
         from watchbill_server.telemetry.log_format import log_to_stderr
 
         config, listen, advertise = site.result()
-    file, log_file = RecordFile(state_dir), state_dir / "service.log"
-    _, last = file.read()
     logging.getLogger().addHandler(terminal := _Terminal())
     logging.getLogger("watchbill_server.store.etcd.binary").setLevel(logging.INFO)
     has_served = False
@@ -84,6 +89,23 @@ def run_service(arguments: Arguments, state_dir: Path, detach: Callable[[Path], 
     was_signalled = serve.run(lambda: _serve_unless_served(options, file, arguments), state_dir)
     if was_signalled and not has_served:
         raise click.Abort
+
+
+def _runs_elsewhere(record: Record, state_dir: Path) -> bool:
+    """Whether the service is on another host, and is seen to renew its hold on the folder."""
+    if record.host == socket.gethostname():
+        return False
+    from watchbill_server.store.state_folder.ownership import RENEW_EVERY, last_owner
+
+    first, began = last_owner(state_dir), time.monotonic()
+    while time.monotonic() - began < 2 * RENEW_EVERY:
+        owner = last_owner(state_dir)
+        if not owner or owner.released or str(owner) != str(record):
+            return False
+        if owner != first:
+            return RecordFile(state_dir).read() == ("serving", record)
+        time.sleep(_LOOK_EVERY)
+    return False
 
 
 def _read_config(arguments: Arguments) -> Config | None:
