@@ -16,11 +16,11 @@ def main() -> None:
     """Tell a distributed program where its supervisors are, and get it workers.
 
     Commands find the service through WATCHBILL_SERVER, WATCHBILL_TOKEN and WATCHBILL_CA, or else
-    through the file that `watchbill serve` writes on this machine.
+    through the file that `watchbill start` or `serve` writes.
 
     \b
     Example:
-      watchbill serve &
+      watchbill start
       watchbill request demo -n 2 -- python3 -m http.server {port} --bind {host}
       watchbill ls
       watchbill down demo

@@ -132,7 +132,7 @@ class Template(google.protobuf.message.Message):
 
     @property
     def preferred_hosts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Hosts to run on if they have room. A wish, which never keeps a node waiting."""
+        """Hosts to run on if they have room. It never keeps a node waiting."""
 
     @property
     def resources(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:

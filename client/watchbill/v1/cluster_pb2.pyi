@@ -550,7 +550,7 @@ class RequestWorkerRequest(google.protobuf.message.Message):
 
     @property
     def preferred_hosts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Hosts to run on if they have room. A wish, which never keeps a node waiting."""
+        """Hosts to run on if they have room. It never keeps a node waiting."""
 
     @property
     def resources(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
@@ -787,7 +787,7 @@ class RequestWorkersRequest(google.protobuf.message.Message):
 
     @property
     def preferred_hosts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Hosts to run on if they have room. A wish, which never keeps a node waiting."""
+        """Hosts to run on if they have room. It never keeps a node waiting."""
 
     @property
     def resources(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
