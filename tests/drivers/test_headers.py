@@ -79,6 +79,21 @@ def test_ordinary_directives_pass_every_limit_unless_the_queue_forbids_them(rend
             render(name, "allow_directives = false", **{field: (lines[0],)})
 
 
+@pytest.mark.parametrize(
+    ("name", "first", "ours"),
+    [
+        ("slurm", "--mail-user", "--time=10"),
+        ("slurm", "-C", "--partition=main"),
+        ("gridengine", "-soft", "-l h_rt=600"),
+    ],
+)
+def test_a_copy_of_our_directive_cannot_be_made_void(render, name, first, ours):
+    limit = "max_walltime = '1h'"
+    assert directives(render(name, limit, **NEEDS, directives=(ours, first))).count(ours) == 1
+    with pytest.raises(RefusedError, match=r"get round max_walltime|out of its queue"):
+        render(name, limit, **NEEDS, directives=(first, ours))
+
+
 def test_a_requests_directive_takes_the_place_of_ours_if_it_gives_enough(render):
     lines = directives(render("slurm", **NEEDS, directives=("#SBATCH --mem-per-cpu=1G # it's ok",)))
     assert [line for line in lines if "mem" in line] == ["--mem-per-cpu=1G"]

@@ -58,6 +58,9 @@ def added(job: Job, queue: BatchQueueOptions, own: list[Flag]) -> list[str]:
             )
         if (flag.name, flag.value) not in same and (problem := _problem(job, queue, flag)):
             raise RefusedError(f"directives: {flag.name} {problem}. Use {OPTIONS[flag.kind]}.")
+        if not flag.value:
+            # A later copy of our flag could be read as this one's value, or be made soft by it.
+            same = {(name, value) for name, value in same if name == "-pe"}
     return lines
 
 
