@@ -7,6 +7,8 @@ from tests.support import HTTP_SERVER, eventually
 from watchbill.v1.app_pb2 import Template
 from watchbill.v1.node_pb2 import Node
 from watchbill_server.controllers.apps import reconcile, rollout
+from watchbill_server.controllers.cluster import queue_backoff
+from watchbill_server.drivers import TryLaterError, Wait
 from watchbill_server.model import node_state
 from watchbill_server.model.template_groups import SUPERVISOR, TemplateGroup, successors_lead
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, TrackRecord
@@ -39,9 +41,17 @@ def test_after_a_failure_a_new_node_takes_longer_to_prove_itself(strikes, ready_
 )
 def test_an_old_node_makes_room_only_where_that_could_help(reason, queue, expected):
     new = NodeRecord(
-        node=Node(state=node_state.SUBMITTED, queue=queue), concern=Cause(reason=reason)
+        node=Node(state=node_state.SUBMITTED, queue=queue, job_id="7"), concern=Cause(reason=reason)
     )
     assert releases_the_old_node(new, 31) == expected
+
+
+@pytest.mark.parametrize("state", [node_state.PENDING, node_state.SUBMITTED])
+@pytest.mark.parametrize(("waits_for", "expected"), [(Wait.QUOTA, True), (Wait.HOLD, False)])
+def test_an_old_node_makes_room_at_a_cap_and_not_in_maintenance(state, waits_for, expected):
+    refusal = queue_backoff.cause_of(TryLaterError("not now", waits_for))
+    new = NodeRecord(node=Node(state=state, queue="a/one"), concern=refusal)
+    assert releases_the_old_node(new, 3600) == expected
 
 
 @pytest.mark.parametrize(

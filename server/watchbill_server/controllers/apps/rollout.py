@@ -92,7 +92,8 @@ def _is_past_min_ready(group: TemplateGroup, record: NodeRecord, now: float) -> 
 def _is_held_up(group: TemplateGroup, record: NodeRecord, now: float) -> bool:
     """Whether it waits for room that an outdated node could give."""
     node, theirs = record.node, (one.node.queue for one in group.outdated)
-    if record.concern.reason == NodeReason.WAITING_FOR_SCHEDULER:
+    # With no job, it waits because the scheduler takes none, and room would not help.
+    if record.concern.reason == NodeReason.WAITING_FOR_SCHEDULER and node.job_id:
         is_late = now - node.state_since.ToMilliseconds() / 1000 > _QUEUED_TIMEOUT
         return is_late and cluster_of(node.queue) in map(cluster_of, theirs)
     return record.concern.reason == NodeReason.WAITING_FOR_QUOTA and node.queue in theirs
