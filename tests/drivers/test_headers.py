@@ -133,6 +133,21 @@ def test_a_queues_fixed_amounts_are_for_requests_that_give_none(render, name, li
     assert command[1:] == (*rest.split(), *render(name, **NEEDS).command[1:])
 
 
+@pytest.mark.parametrize(
+    ("name", "taken", "refused"),
+    [
+        ("slurm", "--cluster=smp;-Msmp;-A x -J y", "--clusters=smp;-J y;-a1-3;-A x --wait"),
+        ("gridengine", "-V -cwd;-R y -N x", "-cwd;-N x;-V -t 1-3"),
+    ],
+)
+def test_a_queues_lines_that_worked_in_0_1_0_are_still_taken(render, name, taken, refused):
+    for line in taken.split(";"):
+        assert line in directives(render(name, f"extra_directives = '{line}'"))
+    for line in refused.split(";"):
+        with pytest.raises(ValueError, match="remove it"):
+            render(name, f"extra_directives = '{line}'")
+
+
 def test_gpus_are_not_lost_to_another_gres(render):
     lines = directives(render("slurm", "extra_directives = '--gres=disk:9'", gpus=2))
     assert lines[-1] == "--gres=gpu:2,disk:9"

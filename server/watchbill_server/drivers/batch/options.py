@@ -20,6 +20,8 @@ PLACEHOLDERS = (
     *("cpus", "total_cpus", "memory_mb", "memory_mb_per_cpu", "memory_mb_per_host"),
     *("gpus", "gpus_per_cpu", "gpus_per_host", "total_gpus"),
 )
+# The submit command overrides these, and a job is followed to another cluster.
+_DID_NO_HARM = ("--job-name", "--requeue", "--chdir", "--clusters", "-N", "-r", "-b", "-wd", "-cwd")
 
 
 def _plain(value: str) -> str:
@@ -40,6 +42,13 @@ def _directive(text: str, placeholders: Collection[str]) -> str:
         if name not in placeholders:
             raise ValueError(f"there is no placeholder {{{name}}}; {suggest(name, placeholders)}")
     return text
+
+
+def _worked_in_0_1_0(flag: flags.Flag, *, is_first: bool) -> bool:
+    """That release saw only a line's first flag, spelt plainly. Such configs must still load."""
+    written = flag.words[0].partition("=")[0]
+    is_plain = written == flag.name or len(written) == 2
+    return flag.name in _DID_NO_HARM and not (is_first and is_plain)
 
 
 def _absolute(path: Path) -> Path:
@@ -103,7 +112,8 @@ class BatchQueueOptions(RunnerOptions):
             except ValueError:
                 raise ValueError(f"{key}: {line[:100]!r} has an open quote; close it") from None
             for flag in found:
-                if flag.kind == flags.RESERVED:
+                is_first = key == "submit_args" or flag is found[0]
+                if flag.kind == flags.RESERVED and not _worked_in_0_1_0(flag, is_first=is_first):
                     raise ValueError(
                         f"{key}: watchbill could not keep track of jobs with {flag.name}; remove it"
                     )
