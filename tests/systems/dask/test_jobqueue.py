@@ -181,7 +181,6 @@ def test_a_worker_that_cannot_start_says_why_in_both_places(slurm):
         (SLURMCluster, {"resource_spec": "a=1"}, "^resource_spec: "),
         (SLURMCluster, {"waltime": "30"}, "did you mean 'walltime'"),
         (SLURMCluster, {"config_name": "nonesuch"}, "^config_name: "),
-        (SLURMCluster, {"queue": "main,urgent"}, "^queue: .*name one of them"),
         (SLURMCluster, {"queue": "mian"}, "^queue: .*hpc/main"),
         (SLURMCluster, {"job_extra_directives": ["--array=1-4"]}, "job_extra_directives: .*array"),
         (SGECluster, {"account": "physics"}, "^account: "),
@@ -190,3 +189,11 @@ def test_a_worker_that_cannot_start_says_why_in_both_places(slurm):
 def test_what_cannot_be_honoured_is_refused_by_name(kind, options, message):
     with pytest.raises(InvalidArgumentError, match=message):
         kind(**SMALL | options)
+
+
+def test_a_list_of_partitions_that_no_queue_has_uses_the_first_and_warns():
+    with (
+        pytest.warns(UserWarning, match="jobs go to main alone"),
+        SLURMCluster(**SMALL, queue="main,urgent") as cluster,
+    ):
+        assert "--partition=main\n" in cluster.job_script()

@@ -1,5 +1,6 @@
 """What the replacements for dask-jobqueue's clusters share: their service, queue and job script."""
 
+import warnings
 import asyncio
 import contextlib
 import math
@@ -150,9 +151,12 @@ def _queue_for(partition: str, clusters: list[Cluster]) -> str:
     named = [q.name for q in queues if partition in (q.name, q.name.partition("/")[2])]
     named += [q.name for q in queues if q.parameters.get("partition") == partition]
     if not named and "," in partition:
-        raise InvalidArgumentError(
-            f"queue: no queue of the service has all of {partition}; name one of them, or add a "
-            f'queue with partition = "{partition}" to its config'
+        first = partition.partition(",")[0].strip()
+        warnings.warn(
+            f"queue: jobs go to {first} alone, since no queue of the service has all of "
+            f'{partition}. To use all, add a queue with partition = "{partition}" to its config.',
+            stacklevel=2,
         )
+        return _queue_for(first, clusters)
     # One that is not listed may be new, and the service then looks for it.
     return named[0] if named else f"{clusters[0].name}/{partition}"
