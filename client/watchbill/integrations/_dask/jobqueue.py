@@ -1,11 +1,11 @@
 """What the replacements for dask-jobqueue's clusters share: their service, queue and job script."""
 
-import warnings
 import asyncio
 import contextlib
 import math
 import os
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
