@@ -118,8 +118,8 @@ def cursors_repeat_their_event():
 
 
 def last_words_are_dropped():
-    with_log = reports._with_log
-    reports._with_log = lambda state, record, report: with_log(state, record, type(report)())
+    with_log = node_reports._with_log
+    node_reports._with_log = lambda state, record, report: with_log(state, record, type(report)())
 
 
 def waits_go_unexplained():
