@@ -116,7 +116,12 @@ def test_a_keytab_gets_a_worker_and_each_lack_is_named(secure_hadoop, realm, own
     with service.client() as client:
         node = client.request_worker("app", command=HTTP_SERVER, timeout=PATIENCE)
         assert fetch(node.address)
-        until(lambda: not any("Kerberos" in one for one in client.get_status().warnings))
+
+        def about_kerberos():
+            return [one for one in client.get_status().warnings if "Kerberos" in one]
+
+        # The cluster that does not use Kerberos still cannot reach its scheduler, and says so.
+        until(lambda: ["cluster simple" in one for one in about_kerberos()] == [True])
         client.release_worker("app", node.id)
         until(lambda: not is_running(node.pid) and not client.list_jobs())
     assert f"user={USER},queue=" in until(lambda: summary_in(hadoop.log("rm0")))
