@@ -1,5 +1,1 @@
 """Jobmon's plug-in classes: one for the workflow's program, its distributor and its workers."""
-
-from watchbill.integrations import _versions
-
-_versions.JOBMON.check()
