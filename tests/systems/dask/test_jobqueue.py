@@ -194,6 +194,6 @@ def test_what_cannot_be_honoured_is_refused_by_name(kind, options, message):
 def test_a_list_of_partitions_that_no_queue_has_uses_the_first_and_warns():
     with (
         pytest.warns(UserWarning, match="jobs go to main alone"),
-        SLURMCluster(**SMALL, queue="main,urgent") as cluster,
+        SLURMCluster(**SMALL | {"queue": "main,urgent"}) as cluster,
     ):
         assert "--partition=main\n" in cluster.job_script()
