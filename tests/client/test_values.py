@@ -49,6 +49,12 @@ def test_only_known_placeholders_are_filled():
     assert filled == ["80", "${port}", "{port}", "{other}", '{"a": 80}', "{port}"]
 
 
+def test_a_newer_placeholder_needs_its_prefix():
+    words = ["{index}", "{wb:index}", "${wb:index}", "{{wb:index}}", "{wb:other}", "{wb:port}"]
+    filled = fill_placeholders(words, {"index": "3", "port": "80"})
+    assert filled == ["{index}", "3", "${wb:index}", "{wb:index}", "{wb:other}", "80"]
+
+
 def test_readiness_checks_have_one_spelling():
     assert [parse_ready_check(one) for one in (" TCP", "http", "HTTP:/Up")] == [
         "tcp",

@@ -1,7 +1,8 @@
 """Finds the features that a message uses, and those that this installation has.
 
 A feature is a proto field that an older reader would skip, but must not. Such a field is numbered
-from FIRST_NUMBER, and named as `Message.field`. Release 0.1.0 has none.
+from FIRST_NUMBER, and named as `Message.field`. A placeholder spelled `{wb:name}` is one too,
+since an older reader would leave it as typed. Release 0.1.0 has none.
 """
 
 import itertools
@@ -10,6 +11,8 @@ from typing import Any
 
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
+
+from watchbill._shared.placeholders import PLACEHOLDERS, prefixed_in
 
 FIRST_NUMBER = 100
 _MOST_NAMED = 10
@@ -21,7 +24,8 @@ def declared(*files: Any) -> frozenset[str]:
     for message in messages:
         messages.extend(message.nested_types)
     fields = (field for message in messages for field in message.fields)
-    return frozenset(_name(field) for field in fields if field.number >= FIRST_NUMBER)
+    numbered = (_name(field) for field in fields if field.number >= FIRST_NUMBER)
+    return frozenset([*numbered, *(f"{{wb:{name}}}" for name in PLACEHOLDERS)])
 
 
 def used(message: Message) -> set[str]:
@@ -34,7 +38,9 @@ def used(message: Message) -> set[str]:
     for field, value in message.ListFields():
         if field.number >= FIRST_NUMBER:
             found.add(_name(field))
-        if field.message_type:
+        if field.name in ("command", "env"):
+            found |= prefixed_in(map(str, _parts(value)))
+        elif field.message_type:
             for part in _parts(value):
                 if isinstance(part, Message):
                     found |= used(part)

@@ -1,9 +1,9 @@
 """Fills placeholders and parses readiness checks. For the runner too: standard library only."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-PLACEHOLDERS = (
+BARE = (
     "host",
     "port",
     "address",
@@ -17,31 +17,72 @@ PLACEHOLDERS = (
     "leader_host",
     "leader_port",
 )
-_NAMES = "|".join(PLACEHOLDERS)
-_PLACEHOLDER = re.compile(
-    rf"(?<!\$)(?:\{{(?P<escaped>\{{(?:{_NAMES})\}})\}}|\{{(?P<name>{_NAMES})\}})"
-)
+"""Those that a command may also spell as `{name}`. This never grows: `{index}` stays as typed."""
+PLACEHOLDERS = (*BARE, "app", "index", "local_rank", "local_size")
+"""Each is spelled `{wb:name}`."""
+_PREFIXED = f"wb:(?:{'|'.join(PLACEHOLDERS)})"
 
 
-def placeholders_in(command: Sequence[str]) -> set[str]:
-    return {m["name"] for word in command for m in _PLACEHOLDER.finditer(word) if m["name"]}
+def _pattern(names: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<!\$)(?:\{{(?P<escaped>\{{(?:{names})\}})\}}|\{{(?P<name>{names})\}})")
+
+
+_IN_COMMAND = _pattern("|".join([*BARE, _PREFIXED]))
+_IN_TEXT = _pattern(_PREFIXED)
+_BARE = _pattern("|".join(BARE))
+
+
+def placeholders_in(command: Iterable[str], env: Mapping[str, str] | None = None) -> set[str]:
+    """Returns the names of those that would be replaced, in either spelling."""
+    return _names(_IN_COMMAND, command) | _names(_IN_TEXT, (env or {}).values())
+
+
+def prefixed_in(texts: Iterable[str]) -> set[str]:
+    """Returns each `{wb:name}` in the texts, as spelled. An escaped one counts too."""
+    return {match["escaped"] or match[0] for text in texts for match in _IN_TEXT.finditer(text)}
 
 
 def fill_placeholders(command: Sequence[str], values: Mapping[str, str]) -> list[str]:
-    """Replaces each `{name}` that has a value. `{{port}}` gives `{port}`, and `${port}` stays."""
+    """Replaces each `{name}` and `{wb:name}` that has a value.
 
-    def replacement(match: re.Match[str]) -> str:
-        return match["escaped"] or values.get(match["name"], match[0])
-
-    return [_PLACEHOLDER.sub(replacement, word) for word in command]
-
-
-def uses_port(command: Sequence[str]) -> bool:
-    return not placeholders_in(command).isdisjoint({"port", "address"})
+    `{{port}}` gives `{port}`, and `${port}` stays.
+    """
+    return [_fill(_IN_COMMAND, word, values) for word in command]
 
 
-def default_ready_check(command: Sequence[str]) -> str:
-    return "tcp" if uses_port(command) else "started"
+def fill_text(text: str, values: Mapping[str, str]) -> str:
+    """Replaces only the spelling `{wb:name}`, as everywhere outside a command."""
+    return _fill(_IN_TEXT, text, values)
+
+
+def env_warnings(env: Mapping[str, str]) -> list[str]:
+    """Warns of the first variable that holds a `{name}`, since that stays as typed."""
+    for variable in sorted(env):
+        for name in sorted(_names(_BARE, [env[variable]])):
+            return [
+                f"env: {{{name}}} in {variable[:100]} stays as typed. "
+                f"Write {{wb:{name}}} to have it replaced."
+            ]
+    return []
+
+
+def uses_port(command: Sequence[str], env: Mapping[str, str] | None = None) -> bool:
+    return not placeholders_in(command, env).isdisjoint({"port", "address"})
+
+
+def default_ready_check(command: Sequence[str], env: Mapping[str, str] | None = None) -> str:
+    return "tcp" if uses_port(command, env) else "started"
+
+
+def _names(pattern: re.Pattern[str], texts: Iterable[str]) -> set[str]:
+    matches = (match for text in texts for match in pattern.finditer(text))
+    return {match["name"].removeprefix("wb:") for match in matches if match["name"]}
+
+
+def _fill(pattern: re.Pattern[str], text: str, values: Mapping[str, str]) -> str:
+    return pattern.sub(
+        lambda m: m["escaped"] or values.get(m["name"].removeprefix("wb:"), m[0]), text
+    )
 
 
 def parse_ready_check(text: str) -> str:

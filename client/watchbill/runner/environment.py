@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-from watchbill._shared.placeholders import PLACEHOLDERS
+from watchbill._shared.placeholders import BARE, PLACEHOLDERS
 
 _NOT_INHERITED = frozenset(
     f"WATCHBILL_{name.upper()}"
-    for name in ("token", "token_file", "server", "ca", "insecure", "app", *PLACEHOLDERS)
+    for name in ("token", "token_file", "server", "ca", "insecure", *PLACEHOLDERS)
 )
+_NAME_CLOSED_FILES = ("PMI_FD",)
+"""A command inherits no open file, and an MPI library that is told of one aborts."""
 SETUP_PREFIX = "WATCHBILL_SETUP_"
 """Starts a variable that holds what a queue's setup gave another, for the command alone."""
 
@@ -33,8 +35,12 @@ def command_environment(
     ca_file: str,
     insecure: bool,
 ) -> dict[str, str]:
-    env = {"PYTHONUNBUFFERED": "1", **inheritable(job_env), **assigned}
-    env.update({f"WATCHBILL_{name.upper()}": value for name, value in placeholders.items()})
+    inherited = {n: v for n, v in inheritable(job_env).items() if n not in _NAME_CLOSED_FILES}
+    env = {"PYTHONUNBUFFERED": "1", **inherited, **assigned}
+    for name, value in placeholders.items():
+        # A program that is older than a placeholder may set its variable, for its own ends.
+        if (variable := f"WATCHBILL_{name.upper()}") not in assigned or name in BARE:
+            env[variable] = value
     env["WATCHBILL_SERVER"] = ",".join(servers)
     if insecure:
         env["WATCHBILL_INSECURE"] = "1"

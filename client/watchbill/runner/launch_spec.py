@@ -3,7 +3,7 @@
 import os
 
 from watchbill._shared.addresses import Address, parse_address
-from watchbill._shared.placeholders import fill_placeholders
+from watchbill._shared.placeholders import fill_placeholders, fill_text
 from watchbill.runner import network, setup_script
 from watchbill.runner.environment import command_environment
 from watchbill.runner.process.spawn import STOP_GRACE, Launch, StartError
@@ -34,9 +34,10 @@ class Preparer:
             cwd = assignment.preferred_cwd
         unset = set(assignment.unset_env)
         callers = {name: os.fsdecode(value) for name, value in assignment.caller_env.items()}
+        own = {name: fill_text(value, placeholders) for name, value in assignment.env.items()}
         env = command_environment(
             {name: value for name, value in self._job_env.items() if name not in unset},
-            {**callers, **assignment.env},
+            {**callers, **own},
             placeholders,
             servers=servers,
             ca_file=self._ca_file,
@@ -75,6 +76,8 @@ class Preparer:
 def placeholders_of(assignment: pb.Assignment, address: Address) -> dict[str, str]:
     host, port = address.host, str(address.port)
     own = {"host": host, "port": port, "address": str(address)}
+    if app := assignment.env.get("WATCHBILL_APP"):
+        own["app"] = app
     return {"leader_host": host, "leader_port": port, **assignment.placeholders, **own}
 
 

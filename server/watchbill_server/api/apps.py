@@ -5,7 +5,6 @@ import time
 import uuid
 from collections.abc import Mapping
 
-from watchbill._shared.placeholders import placeholders_in
 from watchbill._shared.values import suggest
 from watchbill.v1 import app_pb2 as pb
 from watchbill_server import limits
@@ -188,7 +187,7 @@ def _checked_template(given: pb.Template, key: str, usual_count: int) -> pb.Temp
     template = validation.template(given, _where(key))
     if not template.command:
         raise validation.invalid(f"{_where(key)}command", "it is missing; give the program to run")
-    if key == template_groups.SUPERVISOR and "supervisor" in placeholders_in(template.command):
+    if key == template_groups.SUPERVISOR and template_groups.needs_supervisor(template):
         raise validation.invalid(
             "supervisor.command", "it would wait for itself; use {address} for its own address"
         )

@@ -59,7 +59,7 @@ def save_log_tail(state: State, record: NodeRecord, report: pb.Report) -> Txn:
 def has_address(template: Template) -> bool:
     if template.ready == "self":
         return False
-    return template.ready != "started" or uses_port(template.command)
+    return template.ready != "started" or uses_port(template.command, template.env)
 
 
 def _ended(record: NodeRecord, report: pb.Report, now: float) -> NodeRecord:

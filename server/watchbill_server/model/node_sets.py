@@ -147,6 +147,15 @@ def rank_zero(state: State, record: NodeRecord) -> NodeRecord | None:
     return state.nodes.get(state.jobs[record.job].node_ids[0])
 
 
+def ranks_on_host(state: State, record: NodeRecord) -> list[int]:
+    """Returns the ranks that share the node's job and host, in order. Its own is one of them."""
+    peers = (state.nodes.get(one) for one in state.jobs[record.job].node_ids)
+    node = record.node
+    return sorted(
+        {node.rank, *(one.node.rank for one in peers if one and one.node.host == node.host)}
+    )
+
+
 def start_barrier_passed(state: State, record: NodeRecord) -> bool:
     """Whether a rank may start: rank 0 once every rank can, the others once rank 0 runs."""
     if record.node.rank == 0:

@@ -60,7 +60,7 @@ def is_ready(record: NodeRecord) -> bool:
 
 
 def needs_supervisor(template: pb.Template) -> bool:
-    return "supervisor" in placeholders_in(template.command)
+    return "supervisor" in placeholders_in(template.command, template.env)
 
 
 def templates_of(app: AppRecord) -> dict[str, pb.Template]:

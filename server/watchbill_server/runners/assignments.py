@@ -83,6 +83,7 @@ def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assig
                 "gpus": str(node.gpus),
                 "rank": str(node.rank),
                 "size": str(len(job.node_ids)),
+                "index": str(record.index),
                 **_peer_placeholders(state, record),
             },
             port=parse_address(record.given_address).port if record.given_address else 0,
@@ -121,7 +122,8 @@ def _lasting_supervisors(state: State, app: str) -> list[str]:
 
 
 def _peer_placeholders(state: State, record: NodeRecord) -> dict[str, str]:
-    node, points = record.node, {}
+    node, neighbours = record.node, node_sets.ranks_on_host(state, record)
+    points = {"local_rank": str(neighbours.index(node.rank)), "local_size": str(len(neighbours))}
     if supervisors := _lasting_supervisors(state, node.app):
         # Workers spread over the supervisors, and each keeps to one.
         points["supervisor"] = max(

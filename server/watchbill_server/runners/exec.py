@@ -6,6 +6,8 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Sequence
 
+from watchbill._shared import features
+from watchbill._shared.placeholders import prefixed_in
 from watchbill.v1.node_pb2 import Node
 from watchbill.v1.node_set_pb2 import RunCommandResponse
 from watchbill_server.errors import ServiceError
@@ -85,6 +87,9 @@ class Execs:
 
 
 async def _through(stream: RunnerStream, node: Node, command: Sequence[str]) -> Output:
+    if missing := features.lacking(prefixed_in(command), stream.hello.features):
+        yield _error_piece(node, f"Its runner is too old for {missing}, so nothing was run.")
+        return
     async with contextlib.aclosing(stream.execute(command)) as answers:
         async for answer in answers:
             yield RunCommandResponse(

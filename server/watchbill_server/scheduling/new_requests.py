@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from watchbill._convert.template_fields import FIELDS
 from watchbill._event_kinds import EventKind
-from watchbill._shared.placeholders import default_ready_check
+from watchbill._shared.placeholders import default_ready_check, env_warnings
 from watchbill._shared.values import UNLIMITED, format_duration, suggest
 from watchbill.v1.app_pb2 import Template
 from watchbill.v1.event_pb2 import Event
@@ -105,7 +105,7 @@ def resolve_queue(state: State, template: Template, default_queue: str) -> Reque
     warnings = _lift_walltime(template, queue)
     template.queue = name
     template.ClearField("count")
-    template.ready = template.ready or default_ready_check(template.command)
+    template.ready = template.ready or default_ready_check(template.command, template.env)
     prototype = Node(
         role=ROLE_WORKER,
         state=node_state.PENDING,
@@ -114,7 +114,7 @@ def resolve_queue(state: State, template: Template, default_queue: str) -> Reque
         reason=NodeReason.WAITING_FOR_DRIVER,
         message=f"Waiting for the replica that drives {cluster_of(name)} to submit it.",
         simulated=cluster.simulated,
-        warnings=[*warnings, *queues.unenforced(template, cluster)],
+        warnings=[*warnings, *queues.unenforced(template, cluster), *env_warnings(template.env)],
     )
     request = RequestRecord(prototype=prototype, count=1, walltime_is_default=walltime_is_default)
     set_template(request, template)

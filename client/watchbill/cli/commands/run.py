@@ -10,7 +10,12 @@ import click
 
 from watchbill._async_client import AsyncClient
 from watchbill._shared.addresses import Address, parse_address
-from watchbill._shared.placeholders import default_ready_check, fill_placeholders, placeholders_in
+from watchbill._shared.placeholders import (
+    default_ready_check,
+    fill_placeholders,
+    placeholders_in,
+    prefixed_in,
+)
 from watchbill._transport.settings import load_settings, read_choices
 from watchbill.cli import options
 from watchbill.cli.exits import Misuse
@@ -20,7 +25,7 @@ from watchbill.cli.run_shim import RunShim
 from watchbill.runner import network
 from watchbill.runner.process.spawn import Launch, StartError
 
-_OWN_PLACEHOLDERS = frozenset({"host", "port", "address"})
+_OWN_PLACEHOLDERS = frozenset({"host", "port", "address", "app"})
 
 
 def _parse_own_address(text: str) -> Address:
@@ -85,6 +90,8 @@ def run(
 def _validate(command: list[str], check: str, ttl: float | None) -> None:
     if unknown := placeholders_in(command) - _OWN_PLACEHOLDERS - {"supervisor"}:
         name = min(unknown)
+        if f"{{wb:{name}}}" in prefixed_in(command):
+            name = f"wb:{name}"
         raise Misuse(
             f"{{{name}}} has a value only in a node that watchbill starts; "
             f"write the value itself, or {{{{{name}}}}} for that very text"
@@ -109,13 +116,13 @@ async def _run(
 ) -> int:
     async with AsyncClient(server) as client:
         await client.get_supervisors(app)  # Fails now if the service or the token will not do.
-        values = {}
+        values = {"app": app}
         if "supervisor" in placeholders_in(command):
             values["supervisor"] = await _ready_supervisor(client, app)
         ports = network.PortClaim()
         address = _complete_address(address, ports, server)
         values |= {"host": address.host, "port": str(address.port), "address": str(address)}
-        env = {**GIVEN_ENVIRONMENT, "WATCHBILL_APP": app}
+        env = dict(GIVEN_ENVIRONMENT)
         env |= {f"WATCHBILL_{name.upper()}": value for name, value in values.items()}
         if server:
             env["WATCHBILL_SERVER"] = server

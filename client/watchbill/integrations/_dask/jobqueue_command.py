@@ -14,12 +14,12 @@ from watchbill._convert import arguments
 from watchbill._convert.arguments import checked, optional
 from watchbill._convert.template_fields import NodeOptions
 from watchbill._errors import InvalidArgumentError
-from watchbill._shared.placeholders import PLACEHOLDERS
+from watchbill._shared.placeholders import BARE
 from watchbill.integrations._dask import shell
 from watchbill.integrations._dask.command import WorkerCommand, listening, tls_variables
 
 _DASK_WORKER = "distributed.cli.dask_worker"
-_PLACEHOLDER = re.compile(rf"(?<!\$)\{{(?:{'|'.join(PLACEHOLDERS)})\}}")
+_PLACEHOLDER = re.compile(rf"(?<!\$)\{{(?:{'|'.join(BARE)})\}}")
 
 
 def size_in_bytes(value: Any) -> int:
