@@ -2,6 +2,7 @@
 
 import psutil
 
+from tests.support import eventually
 from watchbill._shared import features
 from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill.v1.app_pb2 import Template
@@ -11,7 +12,9 @@ from watchbill_server.runners.reports import too_old
 def test_they_are_replaced_in_the_command_and_in_env(client, app):
     env = {"SHARD": "{wb:app}/{wb:index}/{index}", "OLD": "{port}", "WATCHBILL_LOCAL_SIZE": "mine"}
     nodes = client.request_workers(app, 2, command=["sleep", "60{wb:index}"], env=env)
-    for index, node in enumerate(nodes.nodes):
+    for index, asked in enumerate(nodes.nodes):
+        eventually(lambda asked=asked: client.get_node(app, asked.id).state == "ready")
+        node = client.get_node(app, asked.id)
         process = psutil.Process(node.pid)
         seen = process.environ()
         assert process.cmdline() == ["sleep", f"60{index}"]
