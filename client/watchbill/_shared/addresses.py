@@ -1,7 +1,9 @@
-"""Parses host:port addresses. Uses only the standard library, since the runner imports this."""
+"""Parses and routes addresses. Uses only the standard library, since the runner imports this."""
 
+import contextlib
 import ipaddress
 import re
+import socket
 from typing import NamedTuple
 
 _ADDRESS = re.compile(
@@ -41,3 +43,17 @@ def parse_address(text: str, *, allow_any_port: bool = False) -> Address:
     if not lowest <= port <= 65535:
         raise ValueError(f"{text!r} has port {port}; use one from {lowest} to 65535")
     return Address(match["name"] or str(ipaddress.IPv6Address(match["ipv6"])), port)
+
+
+def own_host_towards(server: Address) -> str | None:
+    """Returns the local address that routes to the server, if there is one."""
+    try:
+        routes = socket.getaddrinfo(server.host.encode(), server.port, type=socket.SOCK_DGRAM)
+    except OSError:
+        routes = []
+    # IPv4 first, since more programs can bind it. Connecting a datagram socket sends nothing.
+    for family, kind, _, _, target in sorted(routes, key=lambda route: route[0]):
+        with contextlib.suppress(OSError), socket.socket(family, kind) as route:
+            route.connect(target)
+            return str(route.getsockname()[0])
+    return None

@@ -4,6 +4,7 @@ import importlib
 import io
 import os
 import sys
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import click
@@ -36,6 +37,8 @@ _BUILT_IN = {
     "wait": "release",
 }
 _ENTRY_POINT_GROUP = "watchbill.commands"
+# Elsewhere these are not even imported.
+_NEED_LINUX = {"demo", "run", "serve", "start", "stop"}
 
 # As it was given to us, for handing on to a user's program.
 GIVEN_ENVIRONMENT = dict(os.environ)
@@ -67,6 +70,8 @@ class LazyGroup(SuggestingGroup):
         return sorted({*_BUILT_IN, *entry_points(group=_ENTRY_POINT_GROUP).names})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _NEED_LINUX and sys.platform != "linux":
+            return _stand_in(cmd_name, "Needs Linux.", lambda: _ask_for_linux(cmd_name))
         if cmd_name not in _BUILT_IN:
             return _load_entry_point(cmd_name)
         # gRPC's own lines would only repeat, less clearly, what we report.
@@ -109,12 +114,21 @@ def _load_entry_point(name: str) -> click.Command | None:
 
 
 def _uninstalled_command(name: str, missing: str | None) -> click.Command:
-    return click.Command(
-        name,
-        callback=lambda: _ask_for_server_extra(name, missing),
-        help="Needs the server extra: pip install '.[server]' in a checkout of watchbill.",
-        short_help="Needs the server extra: pip install '.[server]'",
-        context_settings={"ignore_unknown_options": True, "allow_extra_args": True},
+    text = "Needs the server extra: pip install '.[server]' in a checkout of watchbill."
+    command = _stand_in(name, text, lambda: _ask_for_server_extra(name, missing))
+    command.short_help = "Needs the server extra: pip install '.[server]'"
+    return command
+
+
+def _stand_in(name: str, text: str, callback: Callable[[], None]) -> click.Command:
+    """Returns a command that takes any arguments, in place of one that does not run here."""
+    settings = {"ignore_unknown_options": True, "allow_extra_args": True}
+    return click.Command(name, settings, callback, help=text)
+
+
+def _ask_for_linux(name: str) -> NoReturn:
+    raise click.ClickException(
+        f"`watchbill {name}` needs Linux; run it on a Linux machine, or in WSL"
     )
 
 

@@ -7,7 +7,7 @@ import ipaddress
 import os
 import socket
 
-from watchbill._shared.addresses import Address
+from watchbill._shared.addresses import Address, own_host_towards
 from watchbill.runner.process.spawn import StartError
 
 _SIOCGIFADDR = 0x8915
@@ -17,16 +17,9 @@ _USUAL_PORTS = range(20000, 30000)
 
 
 def host_towards(server: Address) -> str:
-    """Returns the local address that routes to the server."""
-    try:
-        routes = socket.getaddrinfo(server.host.encode(), server.port, type=socket.SOCK_DGRAM)
-    except OSError:
-        routes = []
-    # IPv4 first, since more programs can bind it. Connecting a datagram socket sends nothing.
-    for family, kind, _, _, target in sorted(routes, key=lambda route: route[0]):
-        with contextlib.suppress(OSError), socket.socket(family, kind) as route:
-            route.connect(target)
-            return str(route.getsockname()[0])
+    """Returns the local address that routes to the server, or raises StartError."""
+    if host := own_host_towards(server):
+        return host
     raise StartError(
         f"no address of {os.uname().nodename} leads to {server}; set the queue's interface"
     )

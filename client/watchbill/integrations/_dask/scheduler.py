@@ -1,6 +1,7 @@
 """Picks the address of Dask's in-process scheduler, and cancels its waiting tasks."""
 
 import contextlib
+import sys
 from typing import Any
 
 from distributed import Scheduler
@@ -8,9 +9,7 @@ from distributed.comm import unparse_host_port
 
 from watchbill._async_client import AsyncClient
 from watchbill._errors import ConfigurationError
-from watchbill._shared.addresses import parse_address
-from watchbill.runner.network import host_of_interface, host_towards
-from watchbill.runner.process.spawn import StartError
+from watchbill._shared.addresses import own_host_towards, parse_address
 
 
 async def where_to_listen(client: AsyncClient, interface: str | None) -> dict[str, Any]:
@@ -19,22 +18,27 @@ async def where_to_listen(client: AsyncClient, interface: str | None) -> dict[st
     With no interface it is the address towards the service, which nodes most likely can reach.
     """
     if interface:
-        # Dask finds only an interface's IPv4 address, and reports a wrong name itself.
-        with contextlib.suppress(StartError):
-            if ":" in (host := host_of_interface(interface)):
-                return {"host": unparse_host_port(host), "interface": None}
-        return {}
+        return _on_interface(interface)
     status = await client.get_status()
     for replica in status.replicas:
-        try:
-            host = host_towards(parse_address(replica.address))
-        except StartError:
-            continue
-        return {"host": unparse_host_port(host)}
+        if host := own_host_towards(parse_address(replica.address)):
+            return {"host": unparse_host_port(host)}
     raise ConfigurationError(
         "no address is known at which workers could reach Dask's scheduler; "
         "give interface, or scheduler_options={'host': ...}"
     )
+
+
+def _on_interface(interface: str) -> dict[str, Any]:
+    """Dask finds only an interface's IPv4 address, and reports a wrong name itself."""
+    if sys.platform == "linux":
+        from watchbill.runner.network import host_of_interface
+        from watchbill.runner.process.spawn import StartError
+
+        with contextlib.suppress(StartError):
+            if ":" in (host := host_of_interface(interface)):
+                return {"host": unparse_host_port(host), "interface": None}
+    return {}
 
 
 def cancel_waiting_tasks(scheduler: Scheduler, why: str) -> None:
