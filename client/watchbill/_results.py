@@ -205,6 +205,7 @@ class Template:
     export_env: bool | None = None
     directives: Sequence[str] = ()
     skip_directives: Sequence[str] = ()
+    gpu_type: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,7 +25,7 @@ CPUS_PER_NODE = 100_000
 GPUS_PER_NODE = 1024
 READY_HELP = (
     "tcp, http:/path, grpc, self or started. "
-    "Default: tcp if the command holds {port} or {address}, else started."
+    "Default: tcp if the command or env uses the port or address, else started."
 )
 
 
@@ -35,6 +35,7 @@ class NodeOptions(TypedDict, total=False):
     cpu: float | str | None
     memory_bytes: int | str | None
     gpus: int | None
+    gpu_type: str | None
     walltime: Seconds | None
     queue: str | None
     command: Sequence[PathText | int] | None
@@ -127,6 +128,11 @@ FIELDS: dict[str, Field] = {
         Access.ALLOCATE,
         Flag("--gpus", "N", "GPUs for each."),
         limit=(GPUS_PER_NODE, "GPUs"),
+    ),
+    "gpu_type": Field(
+        arguments.trimmed,
+        Access.ALLOCATE,
+        Flag("--gpu-type", "TEXT", "The type of those GPUs, such as a100."),
     ),
     "walltime": Field(
         arguments.walltime,

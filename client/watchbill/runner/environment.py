@@ -8,8 +8,7 @@ _NOT_INHERITED = frozenset(
     f"WATCHBILL_{name.upper()}"
     for name in ("token", "token_file", "server", "ca", "insecure", *PLACEHOLDERS)
 )
-_NAME_CLOSED_FILES = ("PMI_FD",)
-"""A command inherits no open file, and an MPI library that is told of one aborts."""
+_GPU_LISTS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 SETUP_PREFIX = "WATCHBILL_SETUP_"
 """Starts a variable that holds what a queue's setup gave another, for the command alone."""
 
@@ -26,6 +25,17 @@ def as_set_up(env: Mapping[str, str]) -> dict[str, str]:
     return kept | {name: value for name, value in moved.items() if value}
 
 
+def own_gpus(job_env: Mapping[str, str], placeholders: Mapping[str, str]) -> dict[str, str]:
+    """Returns the variable that lists this rank's GPUs, if the job's lists those of its host."""
+    gpus, rank, ranks = (int(placeholders.get(n, 0)) for n in ("gpus", "local_rank", "local_size"))
+    # Only one is narrowed: with AMD's runtime the first counts within the second.
+    name = next(filter(job_env.get, _GPU_LISTS), "")
+    devices = job_env.get(name, "").split(",")
+    if not gpus or ranks < 2 or len(devices) < gpus * ranks:
+        return {}
+    return {name: ",".join(devices[rank * gpus : (rank + 1) * gpus])}
+
+
 def command_environment(
     job_env: Mapping[str, str],
     assigned: Mapping[str, str],
@@ -35,7 +45,7 @@ def command_environment(
     ca_file: str,
     insecure: bool,
 ) -> dict[str, str]:
-    inherited = {n: v for n, v in inheritable(job_env).items() if n not in _NAME_CLOSED_FILES}
+    inherited = inheritable(job_env) | own_gpus(job_env, placeholders)
     env = {"PYTHONUNBUFFERED": "1", **inherited, **assigned}
     for name, value in placeholders.items():
         # A program that is older than a placeholder may set its variable, for its own ends.

@@ -2,10 +2,12 @@
 
 import binascii
 import contextlib
+import fcntl
 import gc
 import importlib
 import os
 import signal
+import stat
 import sys
 import time
 import types
@@ -50,7 +52,7 @@ def main() -> int:
         ticket = _read_ticket(arguments.ticket_file)
     except (ValueError, OSError) as error:
         return _usage_error(str(error))
-    _drop_inherited_files()
+    _drop_inherited_files(is_one_rank=len(arguments.ranks) == 1)
     while arguments.wait_for and not _has_content(arguments.wait_for):
         time.sleep(0.1)
     if arguments.chdir:
@@ -177,12 +179,18 @@ def _has_content(path: str) -> bool:
         return False
 
 
-def _drop_inherited_files() -> None:
+def _drop_inherited_files(*, is_one_rank: bool) -> None:
     """Closes the files that a command would inherit, and puts /dev/null on standard input."""
     while (null := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.dup2(null, 0)
-    processes.close_files_except()
+    # An MPI library reaches srun through this socket. It is moved past a setup script's own files.
+    pmi, kept = os.environ.pop("PMI_FD", ""), []
+    with contextlib.suppress(OSError, ValueError, OverflowError):
+        if is_one_rank and stat.S_ISSOCK(os.fstat(int(pmi)).st_mode):
+            kept.append(fcntl.fcntl(int(pmi), fcntl.F_DUPFD, 10))
+            os.environ["PMI_FD"] = str(kept[0])
+    processes.close_files_except(*kept)
 
 
 def _usage_error(problem: str) -> int:

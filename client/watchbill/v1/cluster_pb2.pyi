@@ -498,6 +498,7 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     CALLER_ENV_FIELD_NUMBER: builtins.int
     DIRECTIVES_FIELD_NUMBER: builtins.int
     SKIP_DIRECTIVES_FIELD_NUMBER: builtins.int
+    GPU_TYPE_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app that the work is for."""
     request_id: builtins.str
@@ -532,6 +533,8 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     """The container image, on a cluster that runs containers."""
     export_env: builtins.bool
     """Whether caller_env is the caller's whole environment, as with sbatch."""
+    gpu_type: builtins.str
+    """The type of its GPUs, by the scheduler's name for it, such as a100. Needs gpus."""
     @property
     def timeout(self) -> google.protobuf.duration_pb2.Duration:
         """Releases the whole request if a node is not ready by then, queueing included. Default: none."""
@@ -611,9 +614,10 @@ class RequestWorkerRequest(google.protobuf.message.Message):
         caller_env: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
         directives: collections.abc.Iterable[builtins.str] | None = ...,
         skip_directives: collections.abc.Iterable[builtins.str] | None = ...,
+        gpu_type: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "cpu", b"cpu", "export_env", b"export_env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "env", b"env", "export_env", b"export_env", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "owner", b"owner", "pass_env", b"pass_env", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "owner", b"owner", "pass_env", b"pass_env", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cpu", b"_cpu"]) -> typing.Literal["cpu"] | None: ...
     @typing.overload
@@ -733,6 +737,7 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     CALLER_ENV_FIELD_NUMBER: builtins.int
     DIRECTIVES_FIELD_NUMBER: builtins.int
     SKIP_DIRECTIVES_FIELD_NUMBER: builtins.int
+    GPU_TYPE_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app that the work is for."""
     request_id: builtins.str
@@ -769,6 +774,8 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     """The container image, on a cluster that runs containers."""
     export_env: builtins.bool
     """Whether caller_env is the caller's whole environment, as with sbatch."""
+    gpu_type: builtins.str
+    """The type of its GPUs, by the scheduler's name for it, such as a100. Needs gpus."""
     @property
     def timeout(self) -> google.protobuf.duration_pb2.Duration:
         """Releases the whole request if a node is not ready by then, queueing included. Default: none."""
@@ -849,9 +856,10 @@ class RequestWorkersRequest(google.protobuf.message.Message):
         caller_env: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
         directives: collections.abc.Iterable[builtins.str] | None = ...,
         skip_directives: collections.abc.Iterable[builtins.str] | None = ...,
+        gpu_type: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "export_env", b"export_env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "env", b"env", "export_env", b"export_env", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "owner", b"owner", "pass_env", b"pass_env", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "owner", b"owner", "pass_env", b"pass_env", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
     @typing.overload

@@ -174,5 +174,6 @@ class ResourceHandlers:
 
 def _host(cluster: str, host: Host) -> pb.Host:
     fields = dataclasses.asdict(host)
+    del fields["gpu_types"]
     fields["queues"] = [f"{cluster}/{queue}" for queue in host.queues]
     return pb.Host(cluster=cluster, **fields)

@@ -96,6 +96,8 @@ class Job:
     """Further lines for the job's header."""
     skip_directives: tuple[str, ...] = ()
     """Each line of the header that contains one of these is to be left out."""
+    gpu_type: str = ""
+    """The scheduler's name for the type of its GPUs."""
 
     def refuse(self, *fields: str, driver: str) -> None:
         """Raises RefusedError if any of these fields, which the driver cannot honour, is set."""
@@ -131,6 +133,8 @@ class Host:
     free_gpus: int = 0
     available: bool = True
     scheduler_state: str = ""
+    gpu_types: Mapping[str, int] | None = field(default=None, hash=False)
+    """How many of its GPUs are of each type. None if unknown, and then any type may be here."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from watchbill_server.drivers import Host, Job, QueueLimits
 from watchbill_server.scheduling.node_limits import Limit
@@ -40,6 +40,13 @@ class ClusterCapacity:
 
     def why_never(self, job: Job) -> str:
         """Returns why the job could not run on idle hosts. Nothing, if no host is known."""
+        if (every := self._queue_hosts(job)) and not self._hosts(job):
+            types = ", ".join(sorted({name for host in every for name in host.gpu_types or ()}))
+            return (
+                f"gpu_type: no host of the scheduler's queue {job.queue} has GPUs of the type "
+                f"{job.gpu_type[:100]!r}. "
+                + (f"Its types are {types}." if types else "Leave it out.")
+            )
         room = self._room(job, idle=True)
         if room >= job.size or not self._hosts(job):
             return ""
@@ -79,9 +86,24 @@ class ClusterCapacity:
         return math.floor(min(counts) + 1e-9)
 
     def _hosts(self, job: Job) -> list[Host]:
+        """Returns the hosts that the job could use, with only the GPUs of its type."""
+        hosts = self._queue_hosts(job)
+        if not job.gpu_type:
+            return hosts
+        return [
+            replace(host, total_gpus=count, free_gpus=min(host.free_gpus, count))
+            for host in hosts
+            if (count := _gpus_of_type(host, job.gpu_type))
+        ]
+
+    def _queue_hosts(self, job: Job) -> list[Host]:
         if self._limits(job).grows:
             return []
         return [host for host in self.hosts if job.queue in host.queues]
 
     def _limits(self, job: Job) -> QueueLimits:
         return self.limits.get(job.queue, QueueLimits())
+
+
+def _gpus_of_type(host: Host, gpu_type: str) -> int:
+    return host.total_gpus if host.gpu_types is None else host.gpu_types.get(gpu_type, 0)

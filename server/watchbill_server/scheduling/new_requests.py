@@ -97,6 +97,10 @@ def resolve(state: State, spec: RequestSpec, seed: str, default_queue: str) -> R
 def resolve_queue(state: State, template: Template, default_queue: str) -> RequestRecord:
     """Returns an unnamed request for one node of the template, with its queue's defaults."""
     feature_gates.require_everywhere(state, template)
+    if template.gpu_type and not template.gpus:
+        raise ServiceError(
+            Reason.INVALID_ARGUMENT, "gpu_type: it names no number. Give gpus too, or leave it out."
+        )
     name = queues.choose_queue(state, template.queue, default_queue)
     cluster, queue = queues.settings_of(state, name)
     assert queue is not None

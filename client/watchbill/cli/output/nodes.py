@@ -20,7 +20,7 @@ from watchbill.cli.output.text import (
 )
 
 _ENDINGS_IN_FULL = 3
-_SHOWN_FIRST = ("command", "cpu", "memory_bytes", "gpus", "walltime", "image")
+_SHOWN_FIRST = ("command", "cpu", "memory_bytes", "gpus", "gpu_type", "walltime", "image")
 
 
 def show_nodes(nodes: Sequence[Node], *, as_json: bool) -> None:
@@ -73,6 +73,7 @@ def show_node_in_full(node: Node, template: Template) -> None:
             "cpu": f"{node.cpu:g}" if node.cpu else None,
             "memory": format_memory(node.memory_bytes) if node.memory_bytes else None,
             "gpus": node.gpus or None,
+            "gpu type": template.gpu_type,
             "owner": node.owner,
             "request id": node.request_id,
             "created": format_time(node.created_at),

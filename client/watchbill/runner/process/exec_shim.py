@@ -52,6 +52,7 @@ def fork_exec_shim(launch: Launch, pipes: Pipes, procs_files: Iterable[str]) -> 
 def _run_exec(launch: Launch, pipes: Pipes, procs_files: Iterable[str]) -> int:
     # The runner learns of the shim's death by its pipes closing, so we must not hold them.
     processes.close_files_except(*pipes)
+    launch.env.pop("PMI_FD", None)
     processes.become_subreaper()
     signal_pipe = signals.SignalPipe(signal.SIGCHLD, *signals.ENDING)
     try:

@@ -51,6 +51,7 @@ def build(
     arguments = _arguments(queue, overruled, values)
     header = Header(lines, arguments, _flags(queue, lines) + queue.read_flags(arguments))
     _require_enough(job, header, asked, values)
+    _require_gpu_type(job, queue, header)
     return header
 
 
@@ -119,6 +120,22 @@ def _require_enough(
                 f"Use {requested.OPTIONS[kind]} alone, and take that out of the request's "
                 f"directives or the settings of the queue {job.queue}."
             )
+
+
+def _require_gpu_type(job: Job, queue: BatchQueueOptions, header: Header) -> None:
+    if not job.gpu_type:
+        return
+    if queue.places_gpu_type():
+        texts = [" ".join(flag.words) for flag in header.flags if flag.kind != "partition"]
+        is_asked = any(job.gpu_type in text for text in texts)
+    else:
+        last = [flag.value for flag in header.flags if flag.kind == "gpus"][-1:]
+        is_asked = job.gpu_type in re.split("[:=,]", "".join(last))
+    if not is_asked:
+        raise RefusedError(
+            f"gpu_type: no directive of the job would ask for {job.gpu_type}. Leave it out, or put "
+            f"{{gpu_type}} in the directives or extra_directives of the queue {job.queue}."
+        )
 
 
 def _resources(job: Job, queue: BatchQueueOptions, allowed: re.Pattern[str]) -> list[str]:

@@ -18,7 +18,7 @@ PLACEHOLDER = re.compile(r"\{(\w*)\}")
 PLACEHOLDERS = (
     *("partition", "account", "qos", "size", "per_host", "hosts", "minutes", "seconds"),
     *("cpus", "total_cpus", "memory_mb", "memory_mb_per_cpu", "memory_mb_per_host"),
-    *("gpus", "gpus_per_cpu", "gpus_per_host", "total_gpus"),
+    *("gpus", "gpus_per_cpu", "gpus_per_host", "total_gpus", "gpu_type"),
 )
 # The submit command overrides these, and a job is followed to another cluster.
 _DID_NO_HARM = ("--job-name", "--requeue", "--chdir", "--clusters", "-N", "-r", "-b", "-wd", "-cwd")
@@ -129,6 +129,11 @@ class BatchQueueOptions(RunnerOptions):
 
     def flags_in(self, line: str) -> list[flags.Flag]:
         return self.read_flags(flags.words_of(line))
+
+    def places_gpu_type(self) -> bool:
+        """Whether the queue's own directives say where a GPU's type goes."""
+        lines = (*self.directives.values(), *self.extra_directives, *self.submit_args)
+        return any("{gpu_type}" in line for line in lines)
 
     def partition_for(self, queue: str) -> str:
         """Names a queue's partitions, with commas between. Empty for the scheduler's default."""

@@ -11,6 +11,9 @@ from watchbill_server.drivers import Job, RefusedError
 from watchbill_server.drivers.batch.options import BatchQueueOptions
 from watchbill_server.drivers.common import PLAIN_VALUE
 
+# A colon would start a count.
+_GPU_TYPE = re.compile(r"\w[\w.+-]*", re.ASCII)
+
 
 @dataclass(frozen=True)
 class JobPaths:
@@ -81,6 +84,7 @@ def values_for(job: Job, queue: BatchQueueOptions) -> dict[str, object]:
         "gpus_per_cpu": job.gpus and f"{job.gpus * 10**6 // shape.cpus / 10**6:.10g}",
         "gpus_per_host": job.gpus * (shape.per_host or 0),
         "total_gpus": job.gpus * job.size,
+        "gpu_type": checked("gpu_type", job.gpu_type, _GPU_TYPE),
     }
     return {name: value for name, value in values.items() if value}
 

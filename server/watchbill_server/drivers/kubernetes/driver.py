@@ -44,6 +44,7 @@ class KubernetesDriver(Driver):
 
     Options = options.Options
     QueueOptions = options.QueueOptions
+    honours = Driver.honours | {"gpu_type"}
     whole_cpus = False
     poll_interval = 0.5
     parallel_submits = AT_ONCE

@@ -55,6 +55,8 @@ def hosts_of(
         is_known = usages is not None and is_ready and is_open
         free = total - held[metadata["name"]] if is_known else _amounts({})
         state = "Ready" if is_ready else "NotReady"
+        total_gpus = sum(total[name] for name in gpus) // 1000
+        type_labels = {queue.gpu_type_label for queue in reached.values()}
         yield Host(
             metadata["name"],
             tuple(reached),
@@ -62,10 +64,11 @@ def hosts_of(
             free_cpu=free["cpu"] / 1000,
             total_memory_bytes=total["memory"] // 1000,
             free_memory_bytes=free["memory"] // 1000,
-            total_gpus=sum(total[name] for name in gpus) // 1000,
+            total_gpus=total_gpus,
             free_gpus=sum(free[name] for name in gpus) // 1000,
             available=is_ready and not is_cordoned,
             scheduler_state=state + (",SchedulingDisabled" if is_cordoned else ""),
+            gpu_types={value: total_gpus for label, value in labels if label in type_labels},
         )
 
 

@@ -149,11 +149,16 @@ def _mount_volumes(spec: Manifest, container: Manifest, job: Job) -> None:
 
 
 def _place(spec: Manifest, job: Job, rank: int, queue: QueueOptions) -> None:
-    for name, value in sorted(job.resources.items()):
-        label = allowed_resource(job, name, queue.resources)
+    selectors = [
+        (f"resources.{name}", allowed_resource(job, name, queue.resources), value)
+        for name, value in sorted(job.resources.items())
+    ]
+    if job.gpu_type:
+        selectors.append(("gpu_type", queue.gpu_type_label, job.gpu_type))
+    for field, label, value in selectors:
         if not _LABEL_VALUE.fullmatch(value):
             raise RefusedError(
-                f"resources.{name}: {value[:100]!r} cannot be a node label's value. "
+                f"{field}: {value[:100]!r} cannot be a node label's value. "
                 "Write at most 63 letters, digits and ._-"
             )
         _table(spec, "nodeSelector")[label] = value

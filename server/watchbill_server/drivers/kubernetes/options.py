@@ -46,6 +46,7 @@ class QueueOptions(RunnerOptions):
     )
     python: Text = "python3"
     gpu_resource: Text = "nvidia.com/gpu"
+    gpu_type_label: Text = "nvidia.com/gpu.product"
     resources: dict[Name, Text] = Field(default_factory=dict)
     """The node label that each stands for."""
     kueue_queue: _ObjectName = ""

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -50,6 +51,8 @@ _WAITS = {
 # A suffix marks a host that is in trouble, apart from those for saving power and for planning.
 _TAKES_JOBS = re.compile(r"(idle|mixed|allocated|completing|planned|power\w+)[+~#!%-]?")
 _GPUS = re.compile(r"(?:^|,)gpu:(?:[^:,]+:)*(\d+)(?=,|$)")
+
+_TYPED_GPUS = re.compile(r"(?:^|,)gpu:([^:,]+):(?:[^:,]+:)*(\d+)(?=,|$)")
 
 
 class JobRow(NamedTuple):
@@ -178,6 +181,7 @@ def _host(lines: list[list[str]], partitions: Mapping[str, str]) -> Host:
         free_memory_bytes=max(free_memory, 0) * 2**20 * available if megabytes > 1 else 0,
         total_gpus=gpus,
         free_gpus=free_gpus * available,
+        gpu_types=_gpu_types(gres),
         available=available,
         scheduler_state=state if is_up else f"{state} (partition {lines[0][2]})",
     )
@@ -207,6 +211,14 @@ def _queues_of(partition: str, partitions: Mapping[str, str]) -> list[str]:
 def _gpus(gres: str) -> int | None:
     counts = _GPUS.findall(re.sub(r"\([^)]*\)", "", gres))
     return sum(map(int, counts)) if counts else None
+
+
+def _gpu_types(gres: str) -> dict[str, int] | None:
+    """Counts a host's GPUs by type. None if it has some, and Slurm knows no type for any."""
+    types: Counter[str] = Counter()
+    for name, count in _TYPED_GPUS.findall(re.sub(r"\([^)]*\)", "", gres)):
+        types[name] += int(count)
+    return dict(types) if types or not _gpus(gres) else None
 
 
 def _number(text: str) -> int:

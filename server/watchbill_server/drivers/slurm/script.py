@@ -50,7 +50,7 @@ def render(job: Job, queue: SlurmQueueOptions, paths: scripts.JobPaths) -> Rende
         "unset SLURM_JWT",
         *start.lines,
         *common.setup_lines(queue),
-        *_launch(job, scripts.runner_line(job, queue, paths, "SLURM_JOB_ID")),
+        *_launch(job, scripts.runner_line(job, queue, paths, "SLURM_JOB_ID"), head),
     ]
     return Rendering(("sbatch", *arguments, paths.script(job.tag)), "\n".join(lines) + "\n")
 
@@ -60,7 +60,13 @@ def _defaults(job: Job, queue: SlurmQueueOptions) -> dict[str, str]:
     has_hosts, is_set = "hosts" in values, job.size > 1
     memory = "--mem={memory_mb_per_host}M" if has_hosts else "--mem-per-cpu={memory_mb_per_cpu}M"
     per_host = "--ntasks-per-node={per_host}"
-    if job.size % (scripts.Shape.of(job).per_host or 1):
+    kind = "{gpu_type}:" if job.gpu_type and not queue.places_gpu_type() else ""
+    is_uneven = job.size % (scripts.Shape.of(job).per_host or 1)
+    if has_hosts and not is_uneven:
+        gpus = f"--gres=gpu:{kind}{{gpus_per_host}}"
+    else:
+        gpus = f"--gpus-per-task={kind}{{gpus}}"
+    if is_uneven:
         # Alone, that is only a maximum, and Slurm would spread the ranks evenly.
         per_host += " --distribution=plane={per_host}"
     needs = {
@@ -72,20 +78,25 @@ def _defaults(job: Job, queue: SlurmQueueOptions) -> dict[str, str]:
         "per_host": (has_hosts and is_set, per_host),
         "cpu": (True, "--cpus-per-task={cpus}"),
         "memory": ("memory_mb" in values, memory),
-        "gpus": ("gpus" in values, "--gpus-per-task={gpus}" if is_set else "--gres=gpu:{gpus}"),
+        "gpus": ("gpus" in values, gpus),
         "walltime": ("minutes" in values, "--time={minutes}"),
     }
     return {name: template for name, (needed, template) in needs.items() if needed}
 
 
-def _launch(job: Job, runner: str) -> list[str]:
+def _launch(job: Job, runner: str, head: header.Header) -> list[str]:
     if job.size == 1:
         # With no step of ours, the job starts sooner and its command can call srun itself.
         return [f"exec {runner}"]
+    # Slurm would hide the other ranks' GPUs from each, and NCCL needs them. The runners share out.
+    is_bound = (
+        job.gpus and head.has("--gpus-per-task") and not head.has("--gpu-bind", "--tres-bind")
+    )
     return [
         # Some releases of srun do not take the CPUs of each task from the job.
         f"exec srun --ntasks={job.size} --kill-on-bad-exit=1 --wait=0 --export=ALL \\",
         '  ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \\',
+        *(["  --gpu-bind=none \\"] if is_bound else []),
         """  /bin/sh -c 'exec "$@" --rank "$SLURM_PROCID"' rank \\""",
         f"  {runner}",
     ]
