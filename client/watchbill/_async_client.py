@@ -148,10 +148,21 @@ class AsyncClient:
         return decode(results.Members, await self._connection.all_pages(request))
 
     def watch_members(
-        self, app: str | None = None, *, role: NodeRole | str | None = None
+        self,
+        app: str | None = None,
+        *,
+        role: NodeRole | str | None = None,
+        template: str | None = None,
     ) -> AsyncGenerator[results.MemberUpdate, None]:
-        """Yields a snapshot, then changes. Each reconnection starts with a new snapshot."""
-        request = cluster_pb2.WatchMembersRequest(app=self._app(app), role=_role_filter(role))
+        """Yields a snapshot, then changes. Each reconnection starts with a new snapshot.
+
+        `template` leaves out all but the members that run in nodes of that stored template.
+        """
+        request = cluster_pb2.WatchMembersRequest(
+            app=self._app(app),
+            role=_role_filter(role),
+            template=optional("template", arguments.name, template) or "",
+        )
         return watches.updates(self._connection, request, results.MemberUpdate)
 
     # Nodes

@@ -25,6 +25,7 @@ _BUILT_IN = {
     "jobs": "jobs",
     "logs": "logs",
     "ls": "ls",
+    "proxy": "proxy",
     "reconstruct": "release",
     "release": "release",
     "request": "request",

@@ -358,17 +358,21 @@ class WatchMembersRequest(google.protobuf.message.Message):
 
     APP_FIELD_NUMBER: builtins.int
     ROLE_FIELD_NUMBER: builtins.int
+    TEMPLATE_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app."""
     role: watchbill.v1.member_pb2.Role.ValueType
     """Only this role, if given."""
+    template: builtins.str
+    """Only those that run in nodes of this stored template, if given."""
     def __init__(
         self,
         *,
         app: builtins.str = ...,
         role: watchbill.v1.member_pb2.Role.ValueType = ...,
+        template: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["app", b"app", "role", b"role"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app", "role", b"role", "template", b"template"]) -> None: ...
 
 global___WatchMembersRequest = WatchMembersRequest
 

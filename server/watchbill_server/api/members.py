@@ -9,6 +9,7 @@ from watchbill.v1 import member_pb2
 from watchbill.v1.member_pb2 import Member
 from watchbill_server.api import paging, validation
 from watchbill_server.api.calls import Call
+from watchbill_server.api.member_watch import follow_members
 from watchbill_server.api.watches import Reading, Watches
 from watchbill_server.membership import queries
 from watchbill_server.membership.sessions import SessionOptions, Sessions
@@ -112,27 +113,23 @@ class MemberHandlers:
         self, request: pb.WatchMembersRequest, call: Call
     ) -> AsyncIterator[pb.WatchMembersResponse]:
         app, roles = validation.app(request.app, call.caller), _roles(request.role)
-        state = self._state
-        view, was_stale = queries.View(state), False
-        async with self._watches.follow(queries.topics(state, app, roles)) as rounds:
-            async for changed in rounds:
-                snapshot = changed is None
-                if changed is None:
-                    changed = {row.id for row in queries.member_rows(state, app, roles)}
-                members, removed = view.refresh(changed)
-                stale = self._watches.stale or queries.is_stale(state, app, roles)
-                if not (snapshot or members or removed or stale != was_stale):
-                    continue
-                was_stale, revision = stale, state.revision
-                pieces = list(zip_longest(paging.parts(members), paging.parts(removed)))
+        template = validation.name("template", request.template, optional=True)
+        updates = follow_members(
+            self._state, self._watches, queries.Selection(app, roles, template)
+        )
+        async with contextlib.aclosing(updates):
+            async for update in updates:
+                pieces = list(
+                    zip_longest(paging.parts(update.changed), paging.parts(update.removed))
+                )
                 for number, (some_members, some_removed) in enumerate(pieces, 1):
                     yield pb.WatchMembersResponse(
                         members=some_members,
                         removed=some_removed,
-                        snapshot=snapshot,
+                        snapshot=update.snapshot,
                         more=number < len(pieces),
-                        revision=revision,
-                        stale=stale,
+                        revision=update.revision,
+                        stale=update.stale,
                     )
 
 

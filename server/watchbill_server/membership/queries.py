@@ -1,6 +1,7 @@
 """Reads an app's members from the cache. Does no I/O."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 from watchbill.v1 import member_pb2 as pb
 from watchbill_server.store.member_keys import member_key
@@ -10,6 +11,23 @@ from watchbill_server.store.tables import Row
 
 ROLES = (pb.ROLE_SUPERVISOR, pb.ROLE_WORKER)
 Roles = Iterable[pb.Role.ValueType]
+
+
+class Selection(NamedTuple):
+    """Some of an app's members. An empty template or state matches all."""
+
+    app: str
+    roles: tuple[pb.Role.ValueType, ...]
+    template: str = ""
+    state: pb.MemberState.ValueType = pb.MEMBER_STATE_UNSPECIFIED
+
+
+def is_selected(state: State, selection: Selection, member: pb.Member) -> bool:
+    """Whether a member of the selection's app and roles has its state and template too."""
+    if selection.state and member.state != selection.state:
+        return False
+    record = state.nodes.get(member.node_id)
+    return selection.template in ("", record.node.template if record else "")
 
 
 def supervisor_addresses(state: State, app: str, *, include_starting: bool = False) -> list[str]:
@@ -52,10 +70,15 @@ def topics(state: State, app: str, roles: Roles) -> list[Topic]:
 class View:
     """Remembers what one watcher was sent, so that a change costs the same in any size of app."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, selection: Selection) -> None:
         self._state = state
+        self._selection = selection
         self._key_of_row: dict[str, str] = {}
         self._sent: dict[str, pb.Member] = {}
+
+    @property
+    def members(self) -> Collection[pb.Member]:
+        return self._sent.values()
 
     def refresh(self, row_ids: Iterable[str]) -> tuple[list[pb.Member], list[pb.Member]]:
         """Gives the members that are new or different, and those that have left."""
@@ -69,7 +92,7 @@ class View:
         changed, removed = [], []
         for key in sorted(keys):
             before, now = self._sent.pop(key, None), member_at(self._state, key)
-            if now:
+            if now and is_selected(self._state, self._selection, now):
                 self._sent[key] = now
                 if now != before:
                     changed.append(now)

@@ -56,7 +56,6 @@ def run_service(arguments: Arguments, state_dir: Path, detach: Callable[[Path], 
 
         config, listen, advertise = site.result()
     logging.getLogger().addHandler(terminal := _Terminal())
-    logging.getLogger("watchbill_server.store.etcd.binary").setLevel(logging.INFO)
     has_served = False
 
     def on_serving(record: Record, clusters: Mapping[str, "ClusterRecord"]) -> None:

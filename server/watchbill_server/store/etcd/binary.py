@@ -1,36 +1,18 @@
 """Chooses the etcd program for a state folder, and installs one if there is none."""
 
 import json
-import logging
-import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
-import platformdirs
-from filelock import FileLock
-
-from watchbill._shared import address_space
+from watchbill._shared import address_space, programs
 from watchbill_server.errors import StartupError
 from watchbill_server.util.files import write_private
-
-log = logging.getLogger(__name__)
 
 _OLDEST = (3, 4)
 _INSTALLED_SERIES = (3, 4)
 """The newest series that conda-forge has."""
-_INSTALL_TIMEOUT = 600
-
-# In a process of its own, so that the solver's memory and threads do not stay with the service.
-_INSTALL = """
-import asyncio, os, sys, rattler
-async def main(spec, prefix):
-    await rattler.install(await rattler.solve(["conda-forge"], [spec]), prefix, show_progress=False)
-    os._exit(0)
-asyncio.run(main(*sys.argv[1:]))
-"""
 
 
 def choose_etcd(record_file: Path, configured: Path | None) -> Path:
@@ -57,43 +39,16 @@ def choose_etcd(record_file: Path, configured: Path | None) -> Path:
 
 def installed_etcd() -> Path:
     """Returns conda-forge's etcd, installed in the user's cache on first use, with etcdctl."""
-    prefix = platformdirs.user_cache_path("watchbill") / "etcd-{}.{}".format(*_INSTALLED_SERIES)
-    complete = prefix / ".complete"
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{prefix}.lock"):
-        if not (complete.exists() and (prefix / "bin" / "etcd").exists()):
-            shutil.rmtree(prefix, ignore_errors=True)
-            log.info("Installing etcd from conda-forge into %s. This happens once.", prefix)
-            if problem := _install("etcd {}.{}.*".format(*_INSTALLED_SERIES), prefix):
-                shutil.rmtree(prefix, ignore_errors=True)
-                raise StartupError(
-                    f"There is no etcd on PATH, and it could not be installed from conda-forge "
-                    f"({problem}). Connect to the network, put etcd 3.4 or newer on PATH, "
-                    "or name a running one with --etcd."
-                )
-            complete.touch()
-    return prefix / "bin" / "etcd"
-
-
-def _install(spec: str, prefix: Path) -> str:
-    """Installs etcd, and returns what went wrong, or nothing."""
-    command = [sys.executable, "-c", _INSTALL, spec, str(prefix)]
     try:
-        done = subprocess.run(
-            command,
-            cwd="/",
-            env=os.environ | address_space.thrifty_variables(),
-            capture_output=True,
-            text=True,
-            timeout=_INSTALL_TIMEOUT,
-        )
-    except subprocess.TimeoutExpired:
-        return f"no result after {_INSTALL_TIMEOUT} s"
-    if done.returncode == 0:
-        return ""
-    if address_space.is_exhausted(done.stderr):
-        raise StartupError(f"etcd cannot be installed. {address_space.advice()}")
-    return (done.stderr.strip() or f"exit status {done.returncode}").splitlines()[-1].strip()
+        return programs.installed("etcd", "{}.{}".format(*_INSTALLED_SERIES))
+    except programs.AddressSpaceError as error:
+        raise StartupError(f"etcd cannot be installed. {error}") from None
+    except programs.InstallError as error:
+        raise StartupError(
+            f"There is no etcd on PATH, and it could not be installed from conda-forge "
+            f"({error}). Connect to the network, put etcd 3.4 or newer on PATH, "
+            "or name a running one with --etcd."
+        ) from None
 
 
 def _same_series(version: str, last_program: str) -> Path:

@@ -6,10 +6,9 @@ import errno
 import os
 import socket
 import subprocess
-import sys
 from pathlib import Path
 
-from watchbill._shared import address_space
+from watchbill._shared import address_space, programs
 from watchbill_server.util.files import full_disk
 
 SOCKET = "client:0"
@@ -30,13 +29,6 @@ _FLAGS = (
     "--logger=zap",
     "--log-level=error",
 )
-# Has the kernel kill etcd when we die. preexec_fn could ask for that, but is unsafe beside gRPC.
-_DIE_WITH_PARENT = """
-import ctypes, os, sys
-ctypes.CDLL(None).prctl(1, 9)  # PR_SET_PDEATHSIG, SIGKILL
-if os.getppid() == int(sys.argv[1]):
-    os.execv(sys.argv[2], sys.argv[2:])
-"""
 _STOP_TIMEOUT = 5
 _KEPT_OUTPUT = 2**17
 _NO_ROOM = tuple(os.strerror(number).lower() for number in (errno.ENOSPC, errno.EDQUOT))
@@ -56,17 +48,14 @@ class EtcdProcess:
         self._log = folder / "etcd.log"
         self._output = b""
         remove_sockets(folder)
-        wrapper = [sys.executable, "-I", "-S", "-c", _DIE_WITH_PARENT, str(os.getpid())]
         flags = [*_FLAGS, f"--data-dir=/proc/self/fd/{data}", f"--quota-backend-bytes={quota}"]
         # etcd 3.4 runs on Arm only if told to.
         arch = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if os.uname().machine == "aarch64" else {}
-        # A Python from an environment module may not start without it.
-        libraries = {name: os.environ[name] for name in {"LD_LIBRARY_PATH"} & os.environ.keys()}
         self._process = subprocess.Popen(
-            [*wrapper, str(program), *flags],
+            [*programs.dying_with_us(program), *flags],
             cwd=folder,
             # Nothing else is inherited, since a stray ETCD_* variable could open a port.
-            env=arch | libraries | address_space.thrifty_variables(),
+            env=arch | programs.bare_environment(),
             pass_fds=[data],
             stdin=subprocess.DEVNULL,
             # Not straight into the log, where a full disk would lose the message that says so.

@@ -1,0 +1,1 @@
+"""Runs Caddy as one address for an app's ready members."""
