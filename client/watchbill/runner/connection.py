@@ -1,6 +1,7 @@
 """Keeps an Attach stream open to some replica, on a thread of its own."""
 
 import contextlib
+import math
 import os
 import queue
 import threading
@@ -12,6 +13,7 @@ import grpc
 
 from watchbill._shared.addresses import parse_address
 from watchbill._shared.backoff import Backoff
+from watchbill.runner.job_end import JobEnd
 from watchbill.runner.v1 import runner_pb2 as pb
 
 _FIRST_ANSWER_SECONDS = 20.0
@@ -46,9 +48,14 @@ class ServiceConnection:
     """Passes responses to `deliver`, and sends the latest report again on each new stream."""
 
     def __init__(
-        self, ticket: pb.Ticket, hello: pb.Hello, deliver: Callable[[Received | StreamEnded], None]
+        self,
+        ticket: pb.Ticket,
+        hello: pb.Hello,
+        job_end: JobEnd,
+        deliver: Callable[[Received | StreamEnded], None],
     ) -> None:
         self._ticket, self._hello, self._deliver = ticket, hello, deliver
+        self._job_end = job_end
         self._lock = threading.Lock()
         self._outbox: _Outbox | None = None
         self._replicas: list[str] = []
@@ -89,6 +96,8 @@ class ServiceConnection:
         """Reads one stream to its end. Returns for how many seconds it was connected."""
         outbox: _Outbox = queue.SimpleQueue()
         with self._lock:
+            if (left := self._job_end.at - time.monotonic()) < math.inf:
+                self._hello.time_left.FromMilliseconds(round(left * 1000))
             outbox.put(pb.AttachRequest(hello=self._hello))
             self._outbox = outbox
         began = time.monotonic()

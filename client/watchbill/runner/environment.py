@@ -6,7 +6,7 @@ from watchbill._shared.placeholders import BARE, PLACEHOLDERS
 
 _NOT_INHERITED = frozenset(
     f"WATCHBILL_{name.upper()}"
-    for name in ("token", "token_file", "server", "ca", "insecure", *PLACEHOLDERS)
+    for name in ("token", "token_file", "server", "ca", "insecure", "deadline", *PLACEHOLDERS)
 )
 _GPU_LISTS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 SETUP_PREFIX = "WATCHBILL_SETUP_"

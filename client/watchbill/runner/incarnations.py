@@ -1,5 +1,6 @@
 """Runs each assigned incarnation once, after the one before has ended, and keeps its report."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -168,10 +169,14 @@ class Incarnations:
         if assignment.stop:
             self._ended(last_reason if last_reason.reason == "terminated" else exit_reasons.STOPPED)
             return
+        walltime = assignment.walltime.ToNanoseconds() / 1e9 or math.inf
+        deadline = min(time.monotonic() + walltime, self._preparer.job_end.at)
         try:
             address = self._preparer.address(assignment, self._connection.server)
             self.report.address = str(address)
-            launch = self._preparer.launch(assignment, address, self._connection.live_servers())
+            launch = self._preparer.launch(
+                assignment, address, self._connection.live_servers(), deadline
+            )
         except StartError as error:
             self._ended(exit_reasons.ExitReason("start_failed", str(error)), error.exit_code)
             return

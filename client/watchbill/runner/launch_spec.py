@@ -4,7 +4,7 @@ import os
 
 from watchbill._shared.addresses import Address, parse_address
 from watchbill._shared.placeholders import fill_placeholders, fill_text
-from watchbill.runner import network, setup_script
+from watchbill.runner import job_end, network, setup_script
 from watchbill.runner.environment import command_environment
 from watchbill.runner.process.spawn import STOP_GRACE, Launch, StartError
 from watchbill.runner.v1 import runner_pb2 as pb
@@ -15,6 +15,7 @@ class Preparer:
         self._ticket, self._job_env = ticket, job_env
         self._ca_file = ca_file if ticket.ca and not ticket.insecure else ""
         self._host = ""
+        self.job_end = job_end.JobEnd(job_env)
         self.ports = network.PortClaim()
 
     def address(self, assignment: pb.Assignment, server: str) -> Address:
@@ -24,7 +25,9 @@ class Preparer:
         self._host = self._host or network.host_towards(parse_address(server))
         return Address(self._host, self.ports.claim(assignment.port or self.ports.port))
 
-    def launch(self, assignment: pb.Assignment, address: Address, servers: list[str]) -> Launch:
+    def launch(
+        self, assignment: pb.Assignment, address: Address, servers: list[str], deadline: float
+    ) -> Launch:
         if not assignment.command:
             raise StartError("the command is empty; give a program to run")
         self._write_ca()
@@ -37,7 +40,7 @@ class Preparer:
         own = {name: fill_text(value, placeholders) for name, value in assignment.env.items()}
         env = command_environment(
             {name: value for name, value in self._job_env.items() if name not in unset},
-            {**callers, **own},
+            {**job_end.as_variables(deadline), **callers, **own},
             placeholders,
             servers=servers,
             ca_file=self._ca_file,

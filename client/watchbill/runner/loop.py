@@ -66,7 +66,8 @@ class Loop:
         self._exit_code: int | None = None
         self._wants_dismissal = True
         self._has_scheduler = has_scheduler(ticket)
-        self._connection = ServiceConnection(ticket, hello, self._deliver)
+        self._job_end = preparer.job_end
+        self._connection = ServiceConnection(ticket, hello, self._job_end, self._deliver)
         self._incarnations = Incarnations(
             shim, preparer, self._connection, self._log, self._deliver
         )
@@ -197,6 +198,8 @@ class Loop:
             case "assignment" if self._exit_code is None:
                 self._keeps_job = response.assignment.keep_job
                 self._incarnations.assign(response.assignment)
+            case "time_left":
+                self._job_end.set_time_left(response.time_left.ToMilliseconds() / 1000)
             case "dismissal":
                 self._is_reported, self._wants_dismissal = True, False
                 self._shut_down(0, f"its runner was dismissed: {response.dismissal.message}")

@@ -177,13 +177,16 @@ class Observation:
     scheduler_reason: str = ""
     """The scheduler's own message. For an unknown state, the raw state."""
     reason: str = ""
-    """Why it ended, if known: a node's reason, such as walltime, out_of_memory or cancelled."""
+    """Why it ended, if known: a node's reason, such as walltime, out_of_memory or cancelled.
+    A running job has `preempted` once it has been given notice, and its nodes are then stopped."""
     exit_code: int | None = None
     output: str = ""
     """The last output of an ended job's runner (not of its command)."""
     hosts: tuple[str, ...] = ()
     """The host of each rank. Only a simulated job needs these."""
     waits_for: Wait = Wait.UNKNOWN
+    ends_at: float | None = None
+    """When the scheduler will end it for its time limit, in Unix seconds, once that is fixed."""
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ def apply_report(
     node = reported.node
     # A runner is ahead of its record only after a restore.
     node.incarnation, node.pid = report.incarnation, report.pid
+    if report.pid and not record.node.pid:
+        reported.began_at = now
     if node.role == ROLE_SUPERVISOR:
         reported.steps = max(record.steps, report.steps)
     if report.address:

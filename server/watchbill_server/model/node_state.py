@@ -107,7 +107,7 @@ def restart(record: NodeRecord, now: float, *, in_place: bool) -> NodeRecord:
     fresh = _enter(record, state, cause, now)
     fresh.node.incarnation += 1
     fresh.node.pid = fresh.lost_submits = fresh.steps = 0
-    fresh.ready_at = 0
+    fresh.ready_at = fresh.began_at = 0
     fresh.was_ready = False
     fresh.node.ClearField("exit_code")
     fresh.node.log_tail = ""

@@ -894,6 +894,7 @@ class NodeRecord(google.protobuf.message.Message):
     PREDECESSOR_RUNS_FIELD_NUMBER: builtins.int
     LISTING_FIELD_NUMBER: builtins.int
     SILENT_SLOTS_FIELD_NUMBER: builtins.int
+    BEGAN_AT_FIELD_NUMBER: builtins.int
     job: builtins.str
     """The tag of the job that it runs in. Empty while it is pending, and once it has ended."""
     runner_id: builtins.str
@@ -923,6 +924,8 @@ class NodeRecord(google.protobuf.message.Message):
     listing: global___NodeRecord.Listing.ValueType
     silent_slots: builtins.int
     """How many of its incarnations were given a warm slot whose runner never answered."""
+    began_at: builtins.float
+    """When this incarnation's command was first known to run."""
     @property
     def node(self) -> watchbill.v1.node_pb2.Node: ...
     @property
@@ -954,9 +957,10 @@ class NodeRecord(google.protobuf.message.Message):
         predecessor_runs: builtins.bool = ...,
         listing: global___NodeRecord.Listing.ValueType = ...,
         silent_slots: builtins.int = ...,
+        began_at: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["concern", b"concern", "keeping", b"keeping", "node", b"node"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["concern", b"concern", "given_address", b"given_address", "index", b"index", "job", b"job", "keeping", b"keeping", "listing", b"listing", "log_end", b"log_end", "lost_submits", b"lost_submits", "node", b"node", "predecessor_runs", b"predecessor_runs", "ready_at", b"ready_at", "runner_id", b"runner_id", "set_incarnation", b"set_incarnation", "set_restarts", b"set_restarts", "silent_slots", b"silent_slots", "started_at", b"started_at", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["began_at", b"began_at", "concern", b"concern", "given_address", b"given_address", "index", b"index", "job", b"job", "keeping", b"keeping", "listing", b"listing", "log_end", b"log_end", "lost_submits", b"lost_submits", "node", b"node", "predecessor_runs", b"predecessor_runs", "ready_at", b"ready_at", "runner_id", b"runner_id", "set_incarnation", b"set_incarnation", "set_restarts", b"set_restarts", "silent_slots", b"silent_slots", "started_at", b"started_at", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
 
 global___NodeRecord = NodeRecord
 
@@ -980,6 +984,7 @@ class JobRecord(google.protobuf.message.Message):
     CANCELLING_FIELD_NUMBER: builtins.int
     PROCESS_SPACE_FIELD_NUMBER: builtins.int
     SLOT_FIELD_NUMBER: builtins.int
+    ENDS_AT_FIELD_NUMBER: builtins.int
     cluster: builtins.str
     queue: builtins.str
     app: builtins.str
@@ -997,6 +1002,8 @@ class JobRecord(google.protobuf.message.Message):
     """Set by an operator."""
     process_space: builtins.str
     """With host: the process_space of the replicas that can see it."""
+    ends_at: builtins.float
+    """When the scheduler ends it, by the service's clock. 0 if it has no end, or none is known."""
     @property
     def node_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """By rank."""
@@ -1026,9 +1033,10 @@ class JobRecord(google.protobuf.message.Message):
         cancelling: builtins.bool = ...,
         process_space: builtins.str = ...,
         slot: global___Slot | None = ...,
+        ends_at: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["amounts", b"amounts", "slot", b"slot"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["amounts", b"amounts", "app", b"app", "cancelling", b"cancelling", "claimed", b"claimed", "cluster", b"cluster", "created_at", b"created_at", "detail", b"detail", "host", b"host", "job_id", b"job_id", "node_ids", b"node_ids", "process_space", b"process_space", "queue", b"queue", "slot", b"slot", "unrecorded", b"unrecorded"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["amounts", b"amounts", "app", b"app", "cancelling", b"cancelling", "claimed", b"claimed", "cluster", b"cluster", "created_at", b"created_at", "detail", b"detail", "ends_at", b"ends_at", "host", b"host", "job_id", b"job_id", "node_ids", b"node_ids", "process_space", b"process_space", "queue", b"queue", "slot", b"slot", "unrecorded", b"unrecorded"]) -> None: ...
 
 global___JobRecord = JobRecord
 

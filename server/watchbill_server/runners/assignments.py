@@ -10,7 +10,7 @@ from watchbill.runner.v1.runner_pb2 import Assignment
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.access.credentials import node_token
 from watchbill_server.membership.queries import supervisor_addresses
-from watchbill_server.model import node_sets, node_state, queues
+from watchbill_server.model import deadlines, node_sets, node_state, queues
 from watchbill_server.model.jobs import has_scheduler
 from watchbill_server.model.nodes import template_of
 from watchbill_server.model.template_groups import needs_supervisor
@@ -96,7 +96,7 @@ def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assig
         assignment.unset_env[:] = sorted(exportable(os.environ).keys() - set(template.caller_env))
     if not has_scheduler(job):
         assignment.cpu_limit, assignment.memory_limit_bytes = template.cpu, template.memory_bytes
-    if template.HasField("walltime") and (not has_scheduler(job) or job.HasField("slot")):
+    if template.HasField("walltime") and deadlines.is_timed_by_runner(job):
         assignment.walltime.CopyFrom(template.walltime)
     return assignment
 

@@ -34,9 +34,8 @@ def claim(state: State, tag: str, hello: pb.Hello, now: float) -> Txn:
     if (job := state.jobs.get(tag)) and is_slot(job):
         if hello.rank or (job.claimed and job.slot.runner_id != hello.runner_id):
             raise DismissedError(_DUPLICATE)
-        return (
-            Txn() if job.claimed else warm_slots.claim(state, tag, _bound(job, hello), hello, now)
-        )
+        bound = _bound(job, hello, now)
+        return Txn() if job.claimed else warm_slots.claim(state, tag, bound, hello, now)
     record = node_of_rank(state, tag, hello.rank)
     if record.runner_id == hello.runner_id:
         return Txn()
@@ -47,13 +46,18 @@ def claim(state: State, tag: str, hello: pb.Hello, now: float) -> Txn:
         raise DismissedError("This job's node was released before it started.")
     claimed = node_state.claim(record, hello.runner_id, hello.host[:255], hello.job_id, now)
     change = write_node(state, claimed).expect(state.jobs, tag)
-    return change if job.claimed else change.put(state.jobs, tag, _bound(job, hello))
+    bound = _bound(job, hello, now)
+    return change if bound == job else change.put(state.jobs, tag, bound)
 
 
-def _bound(job: JobRecord, hello: pb.Hello) -> JobRecord:
+def _bound(job: JobRecord, hello: pb.Hello, now: float) -> JobRecord:
     bound = copy.copy(job)
     bound.claimed, bound.job_id = True, hello.job_id
     bound.detail = job.detail if job.job_id == hello.job_id else ""
+    # What is stored may be the end of a duplicate, which the scheduler showed first.
+    bound.ends_at = job.ends_at if job.job_id == hello.job_id else 0
+    if hello.HasField("time_left") and not bound.ends_at:
+        bound.ends_at = now + hello.time_left.ToMilliseconds() / 1000
     return bound
 
 

@@ -9,7 +9,7 @@ from itertools import islice
 from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill.v1.member_pb2 import MEMBER_STATE_READY, ROLE_SUPERVISOR, Member
 from watchbill_server.errors import Reason, ServiceError, StoreError
-from watchbill_server.model import node_reports, node_sets, node_state
+from watchbill_server.model import deadlines, node_reports, node_sets, node_state
 from watchbill_server.model.jobs import is_staying
 from watchbill_server.model.nodes import template_of, write_node
 from watchbill_server.reasons import NodeReason
@@ -93,6 +93,7 @@ class RunnerSessions:
         record = self._record(stream)
         node_id = record.node.id
         stream.changes.add(state.nodes.topic(node_id))
+        stream.changes.add(state.jobs.topic(stream.tag))
         stream.changes.add(state.members_by_node.topic(node_id))
         for topic in assignments.start_blocker_topics(state, record):
             stream.changes.add(topic)
@@ -102,6 +103,7 @@ class RunnerSessions:
             while self._is_latest(stream, hold):
                 self._send_servers(stream)
                 await self._store.transact(lambda: self._apply_report(stream))
+                self._send_time_left(stream)
                 await self._assign(stream)
                 await stream.changes.next()
             raise _moved()
@@ -215,6 +217,13 @@ class RunnerSessions:
         if servers and servers != stream.servers:
             stream.servers = servers
             stream.send(pb.AttachResponse(servers=pb.Servers(addresses=servers)))
+
+    def _send_time_left(self, stream: RunnerStream) -> None:
+        end = deadlines.job_end(self._state, self._record(stream))
+        if end and end != stream.job_end:
+            stream.job_end, message = end, pb.AttachResponse()
+            message.time_left.FromMilliseconds(round((end - time.time()) * 1000))
+            stream.send(message)
 
     async def _save_log_tail(self, node_id: str, stream: RunnerStream) -> None:
         def decide() -> Txn | None:

@@ -29,6 +29,8 @@ class RunnerStream:
         self.assigned_time = -math.inf
         """When the last assignment was sent, by the monotonic clock."""
         self.servers: list[str] = []
+        self.job_end: float | None = None
+        """The end that the runner was last told of."""
         self._outbox: asyncio.Queue[pb.AttachResponse] = asyncio.Queue()
         self._answers: dict[int, asyncio.Future[pb.AttachRequest | None]] = {}
         self._ids = itertools.count(1)

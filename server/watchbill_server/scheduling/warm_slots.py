@@ -77,7 +77,7 @@ def walltime_of(template: Template) -> float:
 
 
 def _ends_at(job: JobRecord) -> float:
-    return job.slot.started_at + walltime_of(job.slot.template)
+    return job.ends_at or job.slot.started_at + walltime_of(job.slot.template)
 
 
 def _is_large_enough(state: State, job: JobRecord, request: RequestRecord) -> bool:

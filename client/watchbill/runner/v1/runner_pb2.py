@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n watchbill/runner/v1/runner.proto\x12\x13watchbill.runner.v1\x1a\x1egoogle/protobuf/duration.proto\"\x8c\x03\n\x06Ticket\x12\x0f\n\x07servers\x18\x01 \x03(\t\x12\n\n\x02\x63\x61\x18\x02 \x01(\x0c\x12\x10\n\x08insecure\x18\x03 \x01(\x08\x12\x12\n\ncredential\x18\x04 \x01(\t\x12\x13\n\x0b\x63lient_file\x18\x05 \x01(\t\x12\x30\n\rgive_up_after\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x35\n\x12give_up_unassigned\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1a\n\rhas_scheduler\x18\x08 \x01(\x08H\x00\x88\x01\x01\x12\x14\n\x0c\x61\x64\x64ress_file\x18\t \x01(\t\x12\x15\n\rreport_prefix\x18\n \x01(\t\x12\x30\n\rgive_up_ended\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x34\n\x11give_up_unclaimed\x18\x0c \x01(\x0b\x32\x19.google.protobuf.DurationB\x10\n\x0e_has_scheduler\"a\n\x0b\x46inalReport\x12)\n\x05hello\x18\x01 \x01(\x0b\x32\x1a.watchbill.runner.v1.Hello\x12\x13\n\x0breported_at\x18\x02 \x01(\x01\x12\x12\n\nunanswered\x18\x03 \x01(\t\"\xe2\x01\n\rAttachRequest\x12+\n\x05hello\x18\x01 \x01(\x0b\x32\x1a.watchbill.runner.v1.HelloH\x00\x12-\n\x06report\x18\x02 \x01(\x0b\x32\x1b.watchbill.runner.v1.ReportH\x00\x12\x32\n\tlog_chunk\x18\x03 \x01(\x0b\x32\x1d.watchbill.runner.v1.LogChunkH\x00\x12\x36\n\x0b\x65xec_output\x18\x04 \x01(\x0b\x32\x1f.watchbill.runner.v1.ExecOutputH\x00\x42\t\n\x07\x63ontent\"\x85\x01\n\x05Hello\x12\x11\n\trunner_id\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\x05\x12\x0e\n\x06job_id\x18\x03 \x01(\t\x12\x0c\n\x04host\x18\x04 \x01(\t\x12+\n\x06report\x18\x05 \x01(\x0b\x32\x1b.watchbill.runner.v1.Report\x12\x10\n\x08\x66\x65\x61tures\x18\x06 \x03(\t\"\xed\x01\n\x06Report\x12\x13\n\x0bincarnation\x18\x01 \x01(\x05\x12)\n\x05phase\x18\x02 \x01(\x0e\x32\x1a.watchbill.runner.v1.Phase\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x0b\n\x03pid\x18\x04 \x01(\x05\x12\x11\n\twas_ready\x18\x05 \x01(\x08\x12\x16\n\texit_code\x18\x06 \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x0f\n\x07message\x18\x08 \x01(\t\x12\x0b\n\x03log\x18\t \x01(\x0c\x12\x0f\n\x07log_end\x18\n \x01(\x03\x12\r\n\x05steps\x18\x0b \x01(\x05\x42\x0c\n\n_exit_code\"\x95\x02\n\x0e\x41ttachResponse\x12/\n\x07servers\x18\x01 \x01(\x0b\x32\x1c.watchbill.runner.v1.ServersH\x00\x12\x35\n\nassignment\x18\x02 \x01(\x0b\x32\x1f.watchbill.runner.v1.AssignmentH\x00\x12\x33\n\tdismissal\x18\x03 \x01(\x0b\x32\x1e.watchbill.runner.v1.DismissalH\x00\x12\x30\n\x08read_log\x18\x04 \x01(\x0b\x32\x1c.watchbill.runner.v1.ReadLogH\x00\x12)\n\x04\x65xec\x18\x05 \x01(\x0b\x32\x19.watchbill.runner.v1.ExecH\x00\x42\t\n\x07\x63ontent\"\x1c\n\x07Servers\x12\x11\n\taddresses\x18\x01 \x03(\t\"\xdc\x05\n\nAssignment\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\x05\x12\x0c\n\x04stop\x18\x03 \x01(\x08\x12\x0f\n\x07\x63ommand\x18\x04 \x03(\t\x12\x35\n\x03\x65nv\x18\x05 \x03(\x0b\x32(.watchbill.runner.v1.Assignment.EnvEntry\x12\x0b\n\x03\x63wd\x18\x06 \x01(\t\x12\x15\n\rpreferred_cwd\x18\x07 \x01(\t\x12\r\n\x05ready\x18\x08 \x01(\t\x12G\n\x0cplaceholders\x18\t \x03(\x0b\x32\x31.watchbill.runner.v1.Assignment.PlaceholdersEntry\x12\x0c\n\x04port\x18\n \x01(\x05\x12\x11\n\tinterface\x18\x0b \x01(\t\x12\x11\n\tcpu_limit\x18\x0c \x01(\x01\x12\x1a\n\x12memory_limit_bytes\x18\r \x01(\x03\x12+\n\x08walltime\x18\x0e \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nstop_grace\x18\x0f \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\tlog_start\x18\x10 \x01(\x03\x12\x0c\n\x04init\x18\x11 \x03(\t\x12\r\n\x05setup\x18\x12 \x03(\t\x12\x10\n\x08keep_job\x18\x13 \x01(\x08\x12\x42\n\ncaller_env\x18\x64 \x03(\x0b\x32..watchbill.runner.v1.Assignment.CallerEnvEntry\x12\x11\n\tunset_env\x18\x65 \x03(\t\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x33\n\x11PlaceholdersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x30\n\x0e\x43\x61llerEnvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x1c\n\tDismissal\x12\x0f\n\x07message\x18\x01 \x01(\t\"N\n\x07ReadLog\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\'\n\x04wait\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\"A\n\x08LogChunk\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x04 \x01(\x03\"3\n\x04\x45xec\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0f\n\x07\x63ommand\x18\x02 \x03(\t\x12\x0e\n\x06\x63\x61ncel\x18\x03 \x01(\x08\"L\n\nExecOutput\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x16\n\texit_code\x18\x03 \x01(\x05H\x00\x88\x01\x01\x42\x0c\n\n_exit_code*S\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x11\n\rPHASE_STARTED\x10\x01\x12\x0f\n\x0bPHASE_READY\x10\x02\x12\x0f\n\x0bPHASE_ENDED\x10\x03\x32\x66\n\rRunnerService\x12U\n\x06\x41ttach\x12\".watchbill.runner.v1.AttachRequest\x1a#.watchbill.runner.v1.AttachResponse(\x01\x30\x01\x42\x42\n\x13watchbill.runner.v1B\x0bRunnerProtoP\x01Z\x1cwatchbill/runner/v1;runnerv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n watchbill/runner/v1/runner.proto\x12\x13watchbill.runner.v1\x1a\x1egoogle/protobuf/duration.proto\"\x8c\x03\n\x06Ticket\x12\x0f\n\x07servers\x18\x01 \x03(\t\x12\n\n\x02\x63\x61\x18\x02 \x01(\x0c\x12\x10\n\x08insecure\x18\x03 \x01(\x08\x12\x12\n\ncredential\x18\x04 \x01(\t\x12\x13\n\x0b\x63lient_file\x18\x05 \x01(\t\x12\x30\n\rgive_up_after\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x35\n\x12give_up_unassigned\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1a\n\rhas_scheduler\x18\x08 \x01(\x08H\x00\x88\x01\x01\x12\x14\n\x0c\x61\x64\x64ress_file\x18\t \x01(\t\x12\x15\n\rreport_prefix\x18\n \x01(\t\x12\x30\n\rgive_up_ended\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x34\n\x11give_up_unclaimed\x18\x0c \x01(\x0b\x32\x19.google.protobuf.DurationB\x10\n\x0e_has_scheduler\"a\n\x0b\x46inalReport\x12)\n\x05hello\x18\x01 \x01(\x0b\x32\x1a.watchbill.runner.v1.Hello\x12\x13\n\x0breported_at\x18\x02 \x01(\x01\x12\x12\n\nunanswered\x18\x03 \x01(\t\"\xe2\x01\n\rAttachRequest\x12+\n\x05hello\x18\x01 \x01(\x0b\x32\x1a.watchbill.runner.v1.HelloH\x00\x12-\n\x06report\x18\x02 \x01(\x0b\x32\x1b.watchbill.runner.v1.ReportH\x00\x12\x32\n\tlog_chunk\x18\x03 \x01(\x0b\x32\x1d.watchbill.runner.v1.LogChunkH\x00\x12\x36\n\x0b\x65xec_output\x18\x04 \x01(\x0b\x32\x1f.watchbill.runner.v1.ExecOutputH\x00\x42\t\n\x07\x63ontent\"\xb3\x01\n\x05Hello\x12\x11\n\trunner_id\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\x05\x12\x0e\n\x06job_id\x18\x03 \x01(\t\x12\x0c\n\x04host\x18\x04 \x01(\t\x12+\n\x06report\x18\x05 \x01(\x0b\x32\x1b.watchbill.runner.v1.Report\x12\x10\n\x08\x66\x65\x61tures\x18\x06 \x03(\t\x12,\n\ttime_left\x18\x0f \x01(\x0b\x32\x19.google.protobuf.Duration\"\xed\x01\n\x06Report\x12\x13\n\x0bincarnation\x18\x01 \x01(\x05\x12)\n\x05phase\x18\x02 \x01(\x0e\x32\x1a.watchbill.runner.v1.Phase\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x0b\n\x03pid\x18\x04 \x01(\x05\x12\x11\n\twas_ready\x18\x05 \x01(\x08\x12\x16\n\texit_code\x18\x06 \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x0f\n\x07message\x18\x08 \x01(\t\x12\x0b\n\x03log\x18\t \x01(\x0c\x12\x0f\n\x07log_end\x18\n \x01(\x03\x12\r\n\x05steps\x18\x0b \x01(\x05\x42\x0c\n\n_exit_code\"\xc5\x02\n\x0e\x41ttachResponse\x12/\n\x07servers\x18\x01 \x01(\x0b\x32\x1c.watchbill.runner.v1.ServersH\x00\x12\x35\n\nassignment\x18\x02 \x01(\x0b\x32\x1f.watchbill.runner.v1.AssignmentH\x00\x12\x33\n\tdismissal\x18\x03 \x01(\x0b\x32\x1e.watchbill.runner.v1.DismissalH\x00\x12\x30\n\x08read_log\x18\x04 \x01(\x0b\x32\x1c.watchbill.runner.v1.ReadLogH\x00\x12)\n\x04\x65xec\x18\x05 \x01(\x0b\x32\x19.watchbill.runner.v1.ExecH\x00\x12.\n\ttime_left\x18\x0f \x01(\x0b\x32\x19.google.protobuf.DurationH\x00\x42\t\n\x07\x63ontent\"\x1c\n\x07Servers\x12\x11\n\taddresses\x18\x01 \x03(\t\"\xdc\x05\n\nAssignment\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\x05\x12\x0c\n\x04stop\x18\x03 \x01(\x08\x12\x0f\n\x07\x63ommand\x18\x04 \x03(\t\x12\x35\n\x03\x65nv\x18\x05 \x03(\x0b\x32(.watchbill.runner.v1.Assignment.EnvEntry\x12\x0b\n\x03\x63wd\x18\x06 \x01(\t\x12\x15\n\rpreferred_cwd\x18\x07 \x01(\t\x12\r\n\x05ready\x18\x08 \x01(\t\x12G\n\x0cplaceholders\x18\t \x03(\x0b\x32\x31.watchbill.runner.v1.Assignment.PlaceholdersEntry\x12\x0c\n\x04port\x18\n \x01(\x05\x12\x11\n\tinterface\x18\x0b \x01(\t\x12\x11\n\tcpu_limit\x18\x0c \x01(\x01\x12\x1a\n\x12memory_limit_bytes\x18\r \x01(\x03\x12+\n\x08walltime\x18\x0e \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nstop_grace\x18\x0f \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\tlog_start\x18\x10 \x01(\x03\x12\x0c\n\x04init\x18\x11 \x03(\t\x12\r\n\x05setup\x18\x12 \x03(\t\x12\x10\n\x08keep_job\x18\x13 \x01(\x08\x12\x42\n\ncaller_env\x18\x64 \x03(\x0b\x32..watchbill.runner.v1.Assignment.CallerEnvEntry\x12\x11\n\tunset_env\x18\x65 \x03(\t\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x33\n\x11PlaceholdersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x30\n\x0e\x43\x61llerEnvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x1c\n\tDismissal\x12\x0f\n\x07message\x18\x01 \x01(\t\"N\n\x07ReadLog\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\'\n\x04wait\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\"A\n\x08LogChunk\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x04 \x01(\x03\"3\n\x04\x45xec\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0f\n\x07\x63ommand\x18\x02 \x03(\t\x12\x0e\n\x06\x63\x61ncel\x18\x03 \x01(\x08\"L\n\nExecOutput\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x16\n\texit_code\x18\x03 \x01(\x05H\x00\x88\x01\x01\x42\x0c\n\n_exit_code*S\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x11\n\rPHASE_STARTED\x10\x01\x12\x0f\n\x0bPHASE_READY\x10\x02\x12\x0f\n\x0bPHASE_ENDED\x10\x03\x32\x66\n\rRunnerService\x12U\n\x06\x41ttach\x12\".watchbill.runner.v1.AttachRequest\x1a#.watchbill.runner.v1.AttachResponse(\x01\x30\x01\x42\x42\n\x13watchbill.runner.v1B\x0bRunnerProtoP\x01Z\x1cwatchbill/runner/v1;runnerv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -29,8 +29,8 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_ASSIGNMENT_PLACEHOLDERSENTRY']._serialized_options = b'8\001'
   _globals['_ASSIGNMENT_CALLERENVENTRY']._options = None
   _globals['_ASSIGNMENT_CALLERENVENTRY']._serialized_options = b'8\001'
-  _globals['_PHASE']._serialized_start=2545
-  _globals['_PHASE']._serialized_end=2628
+  _globals['_PHASE']._serialized_start=2639
+  _globals['_PHASE']._serialized_end=2722
   _globals['_TICKET']._serialized_start=90
   _globals['_TICKET']._serialized_end=486
   _globals['_FINALREPORT']._serialized_start=488
@@ -38,31 +38,31 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_ATTACHREQUEST']._serialized_start=588
   _globals['_ATTACHREQUEST']._serialized_end=814
   _globals['_HELLO']._serialized_start=817
-  _globals['_HELLO']._serialized_end=950
-  _globals['_REPORT']._serialized_start=953
-  _globals['_REPORT']._serialized_end=1190
-  _globals['_ATTACHRESPONSE']._serialized_start=1193
-  _globals['_ATTACHRESPONSE']._serialized_end=1470
-  _globals['_SERVERS']._serialized_start=1472
-  _globals['_SERVERS']._serialized_end=1500
-  _globals['_ASSIGNMENT']._serialized_start=1503
-  _globals['_ASSIGNMENT']._serialized_end=2235
-  _globals['_ASSIGNMENT_ENVENTRY']._serialized_start=2090
-  _globals['_ASSIGNMENT_ENVENTRY']._serialized_end=2132
-  _globals['_ASSIGNMENT_PLACEHOLDERSENTRY']._serialized_start=2134
-  _globals['_ASSIGNMENT_PLACEHOLDERSENTRY']._serialized_end=2185
-  _globals['_ASSIGNMENT_CALLERENVENTRY']._serialized_start=2187
-  _globals['_ASSIGNMENT_CALLERENVENTRY']._serialized_end=2235
-  _globals['_DISMISSAL']._serialized_start=2237
-  _globals['_DISMISSAL']._serialized_end=2265
-  _globals['_READLOG']._serialized_start=2267
-  _globals['_READLOG']._serialized_end=2345
-  _globals['_LOGCHUNK']._serialized_start=2347
-  _globals['_LOGCHUNK']._serialized_end=2412
-  _globals['_EXEC']._serialized_start=2414
-  _globals['_EXEC']._serialized_end=2465
-  _globals['_EXECOUTPUT']._serialized_start=2467
-  _globals['_EXECOUTPUT']._serialized_end=2543
-  _globals['_RUNNERSERVICE']._serialized_start=2630
-  _globals['_RUNNERSERVICE']._serialized_end=2732
+  _globals['_HELLO']._serialized_end=996
+  _globals['_REPORT']._serialized_start=999
+  _globals['_REPORT']._serialized_end=1236
+  _globals['_ATTACHRESPONSE']._serialized_start=1239
+  _globals['_ATTACHRESPONSE']._serialized_end=1564
+  _globals['_SERVERS']._serialized_start=1566
+  _globals['_SERVERS']._serialized_end=1594
+  _globals['_ASSIGNMENT']._serialized_start=1597
+  _globals['_ASSIGNMENT']._serialized_end=2329
+  _globals['_ASSIGNMENT_ENVENTRY']._serialized_start=2184
+  _globals['_ASSIGNMENT_ENVENTRY']._serialized_end=2226
+  _globals['_ASSIGNMENT_PLACEHOLDERSENTRY']._serialized_start=2228
+  _globals['_ASSIGNMENT_PLACEHOLDERSENTRY']._serialized_end=2279
+  _globals['_ASSIGNMENT_CALLERENVENTRY']._serialized_start=2281
+  _globals['_ASSIGNMENT_CALLERENVENTRY']._serialized_end=2329
+  _globals['_DISMISSAL']._serialized_start=2331
+  _globals['_DISMISSAL']._serialized_end=2359
+  _globals['_READLOG']._serialized_start=2361
+  _globals['_READLOG']._serialized_end=2439
+  _globals['_LOGCHUNK']._serialized_start=2441
+  _globals['_LOGCHUNK']._serialized_end=2506
+  _globals['_EXEC']._serialized_start=2508
+  _globals['_EXEC']._serialized_end=2559
+  _globals['_EXECOUTPUT']._serialized_start=2561
+  _globals['_EXECOUTPUT']._serialized_end=2637
+  _globals['_RUNNERSERVICE']._serialized_start=2724
+  _globals['_RUNNERSERVICE']._serialized_end=2826
 # @@protoc_insertion_point(module_scope)

@@ -207,6 +207,7 @@ class Hello(google.protobuf.message.Message):
     HOST_FIELD_NUMBER: builtins.int
     REPORT_FIELD_NUMBER: builtins.int
     FEATURES_FIELD_NUMBER: builtins.int
+    TIME_LEFT_FIELD_NUMBER: builtins.int
     runner_id: builtins.str
     """Random, and made once by each runner process. A rank belongs to the first id that claims it."""
     rank: builtins.int
@@ -225,6 +226,10 @@ class Hello(google.protobuf.message.Message):
         assignment that uses another.
         """
 
+    @property
+    def time_left(self) -> google.protobuf.duration_pb2.Duration:
+        """How long its job has left, if the job's script or the service has told it."""
+
     def __init__(
         self,
         *,
@@ -234,9 +239,10 @@ class Hello(google.protobuf.message.Message):
         host: builtins.str = ...,
         report: global___Report | None = ...,
         features: collections.abc.Iterable[builtins.str] | None = ...,
+        time_left: google.protobuf.duration_pb2.Duration | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["report", b"report"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["features", b"features", "host", b"host", "job_id", b"job_id", "rank", b"rank", "report", b"report", "runner_id", b"runner_id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["report", b"report", "time_left", b"time_left"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["features", b"features", "host", b"host", "job_id", b"job_id", "rank", b"rank", "report", b"report", "runner_id", b"runner_id", "time_left", b"time_left"]) -> None: ...
 
 global___Hello = Hello
 
@@ -313,6 +319,7 @@ class AttachResponse(google.protobuf.message.Message):
     DISMISSAL_FIELD_NUMBER: builtins.int
     READ_LOG_FIELD_NUMBER: builtins.int
     EXEC_FIELD_NUMBER: builtins.int
+    TIME_LEFT_FIELD_NUMBER: builtins.int
     @property
     def servers(self) -> global___Servers:
         """Sent once the claim holds, and whenever the replicas change."""
@@ -333,6 +340,10 @@ class AttachResponse(google.protobuf.message.Message):
     def exec(self) -> global___Exec:
         """Starts, reads or ends an exec."""
 
+    @property
+    def time_left(self) -> google.protobuf.duration_pb2.Duration:
+        """How long until the scheduler ends the job. Sent before an assignment, and when the end moves."""
+
     def __init__(
         self,
         *,
@@ -341,10 +352,11 @@ class AttachResponse(google.protobuf.message.Message):
         dismissal: global___Dismissal | None = ...,
         read_log: global___ReadLog | None = ...,
         exec: global___Exec | None = ...,
+        time_left: google.protobuf.duration_pb2.Duration | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["assignment", b"assignment", "content", b"content", "dismissal", b"dismissal", "exec", b"exec", "read_log", b"read_log", "servers", b"servers"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["assignment", b"assignment", "content", b"content", "dismissal", b"dismissal", "exec", b"exec", "read_log", b"read_log", "servers", b"servers"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["servers", "assignment", "dismissal", "read_log", "exec"] | None: ...
+    def HasField(self, field_name: typing.Literal["assignment", b"assignment", "content", b"content", "dismissal", b"dismissal", "exec", b"exec", "read_log", b"read_log", "servers", b"servers", "time_left", b"time_left"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["assignment", b"assignment", "content", b"content", "dismissal", b"dismissal", "exec", b"exec", "read_log", b"read_log", "servers", b"servers", "time_left", b"time_left"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["servers", "assignment", "dismissal", "read_log", "exec", "time_left"] | None: ...
 
 global___AttachResponse = AttachResponse
 

@@ -24,7 +24,7 @@ from watchbill_server.drivers import (
     Observation,
     RefusedError,
 )
-from watchbill_server.model import node_state, tags
+from watchbill_server.model import deadlines, node_state, tags
 from watchbill_server.model.clusters import HostAffinity
 from watchbill_server.model.jobs import is_connected, is_staying, is_wanted, nodes_in
 from watchbill_server.model.nodes import write_node
@@ -142,6 +142,11 @@ class JobSync:
             self.plan.frees_quota |= bool(job.job_id)
             if is_slot(job) and is_staying(job):
                 self.plan.lost_slots[job.queue] = job, outcome
+            return
+        if own and own.ends_at and deadlines.has_moved(job, own.ends_at):
+            moved = copy.copy(job)
+            moved.ends_at = own.ends_at
+            self.write(Txn().put(self._state.jobs, tag, moved))
             return
         if why := self._why_cancel(tag, job, nodes):
             self.plan.cancels.append(Cancel(Handle(tag, job.job_id, job.detail), why))
@@ -279,6 +284,8 @@ class JobSync:
         if job.cancelling:
             cause = Cause(reason=NodeReason.CANCELLED, message="An operator cancelled its job.")
             record = node_state.stop(record, cause, self._now)
+        if own and running and own.reason == NodeReason.PREEMPTED:
+            record = node_state.stop(record, job_outcomes.ended(own, claimed=True).cause, self._now)
         silence, config = None, self._config
         if running or record.runner_id:
             silence = self._silence(tag, record.node.rank, has_called=bool(record.runner_id))

@@ -46,20 +46,23 @@ class Shell:
         self._timeout = timeout
         self._threads: dict[str, ThreadPoolExecutor] = {}
 
-    async def output(self, *command: str, ignore: re.Pattern[str] | None = None) -> str:
+    async def output(
+        self, *command: str, ignore: re.Pattern[str] | None = None, env: Mapping[str, str] = {}
+    ) -> str:
         """Returns stdout. A failure raises DriverError, unless its output matches `ignore`."""
-        result = await self.run(*command)
+        result = await self.run(*command, env=env)
         if result.status and not (ignore and ignore.search(result.out + result.err)):
             raise DriverError(result.message)
         return result.out
 
-    async def run(self, *command: str) -> CommandResult:
+    async def run(self, *command: str, env: Mapping[str, str] = {}) -> CommandResult:
+        """`env` has variables for this command alone."""
         if command[0] not in self._threads:
             self._threads[command[0]] = ThreadPoolExecutor(AT_ONCE, command[0])
         started: list[subprocess.Popen[bytes]] = []
         try:
             return await asyncio.get_running_loop().run_in_executor(
-                self._threads[command[0]], self._run, command, started
+                self._threads[command[0]], self._run, command, env, started
             )
         except asyncio.CancelledError:
             for child in started:
@@ -67,7 +70,10 @@ class Shell:
             raise
 
     def _run(
-        self, command: tuple[str, ...], started: list[subprocess.Popen[bytes]]
+        self,
+        command: tuple[str, ...],
+        env: Mapping[str, str],
+        started: list[subprocess.Popen[bytes]],
     ) -> CommandResult:
         program, pipe = command[0], subprocess.PIPE
         try:
@@ -76,7 +82,7 @@ class Shell:
                 stdin=subprocess.DEVNULL,
                 stdout=pipe,
                 stderr=pipe,
-                env=self.env,
+                env={**self.env, **env},
                 cwd="/",
                 start_new_session=True,
             )

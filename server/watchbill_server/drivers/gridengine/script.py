@@ -41,6 +41,12 @@ trap wb_warned USR2
 trap 'trap "" USR2 TERM; exit 143' TERM
 trap wb_finish EXIT"""
 
+# The spool has the h_rt that counts, which may be the queue's. The first host's began first.
+_DEADLINE = """\
+[ -n "$wb_first" ] || export WATCHBILL_DEADLINE=$(awk -F'[=:]' -v now="$(date +%s)" '/^h_rt=[0-9]/ {
+  for (i = 2; i <= NF; i++) s = s * 60 + $i; if (s && s < 1e9) printf "%.0f", now + s
+}' "$SGE_JOB_SPOOL_DIR/config" 2>/dev/null)"""
+
 # The first host is this one. Each of the others runs a copy of this script, told its ranks.
 # Those get their own warnings, and ending their qrsh would cut their grace short.
 _SPREADING = """\
@@ -126,6 +132,7 @@ def render(job: Job, queue: GridEngineQueueOptions, paths: scripts.JobPaths) -> 
             notes=paths.file(job.tag, "notes"), walltime=f"walltime={job.walltime or 0:.0f}"
         ),
         f". {paths.file(job.tag, 'env')} || exit",
+        _DEADLINE,
         *common.setup_lines(queue),
         launch,
     ]

@@ -138,7 +138,7 @@ class KubernetesDriver(Driver):
         jobs = self._jobs()
         self._outcomes = {tag: one.outcome for tag, one in decisions.items() if one.outcome}
         seen = await asyncio.gather(
-            *(self._apply(jobs[tag][0], one) for tag, one in decisions.items())
+            *(self._apply(jobs[tag], one) for tag, one in decisions.items())
         )
         seen = [one for one in seen if one.handle.tag not in self._refused]
         self._forget(decisions.keys() - {handle.tag for handle in ours}, jobs)
@@ -211,7 +211,8 @@ class KubernetesDriver(Driver):
                     jobs[pod.tag].append(pod)
         return jobs
 
-    async def _apply(self, first: pods.Pod, decision: Decision) -> Observation:
+    async def _apply(self, job: list[pods.Pod], decision: Decision) -> Observation:
+        first = job[0]
         api, handle = self._api, Handle(first.tag, first.tag, first.namespace)
         try:
             await _all(api.patch_pod(pod.namespace, pod.name, _UNGATE) for pod in decision.ungate)
@@ -223,7 +224,8 @@ class KubernetesDriver(Driver):
             return Observation(
                 handle, JobState.ENDED, end.message, end.reason, end.exit_code, end.output
             )
-        return Observation(handle, decision.state, decision.message)
+        ends_at = min((pod.ends_at for pod in job if pod.ends_at), default=None)
+        return Observation(handle, decision.state, decision.message, ends_at=ends_at)
 
     def _forget(self, unknown: Collection[str], jobs: Mapping[str, list[pods.Pod]]) -> None:
         for tag in unknown:

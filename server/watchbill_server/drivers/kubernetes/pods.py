@@ -1,6 +1,7 @@
 """Reduces a pod's manifest and status to what the driver decides on. Nothing here does I/O."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from watchbill_server.drivers import NEVER_STARTED
 from watchbill_server.drivers.kubernetes import manifests
@@ -61,6 +62,8 @@ class Pod:
     wait_reason: str
     """Why it has not started, as Kubernetes's reason and message."""
     failure: Outcome | None
+    ends_at: float | None
+    """When activeDeadlineSeconds is over. That counts from before the image is pulled."""
     is_gone: bool = False
 
 
@@ -110,7 +113,15 @@ def read(pod: Manifest) -> Pod:
         is_deleted=is_deleted,
         wait_reason=f"SchedulingGated: {', '.join(gates)}" if gates else wait_reason,
         failure=failure,
+        ends_at=_ends_at(spec, status),
     )
+
+
+def _ends_at(spec: Manifest, status: Manifest) -> float | None:
+    if not (status.get("startTime") and spec.get("activeDeadlineSeconds")):
+        return None
+    started = datetime.fromisoformat(str(status["startTime"]).replace("Z", "+00:00"))
+    return started.timestamp() + int(spec["activeDeadlineSeconds"])
 
 
 def _rejection(status: Manifest, host: str, has_run: bool) -> Outcome:

@@ -167,7 +167,9 @@ class SlurmDriver(BatchDriver):
 
     async def _rows(self, cluster: str, *filters: str) -> list[parse.JobRow]:
         mine = ("--all", "--states=all", f"--user={os.getuid()}", *filters)
-        stdout = await self._shell.output("squeue", *_at(cluster), *mine, parse.JOB_FORMAT)
+        stdout = await self._shell.output(
+            "squeue", *_at(cluster), *mine, parse.JOB_FORMAT, env=parse.UNIX_TIMES
+        )
         rows = parse.job_rows(stdout)
         if "--sibling" not in filters and any(row.state == parse.REVOKED for row in rows):
             # A sibling in the federation has the job. --federation may still show only this row.

@@ -19,7 +19,8 @@ from watchbill_server.drivers import (
 from watchbill_server.reasons import NodeReason
 
 # With no width, a field is never cut short.
-JOB_FORMAT = "--Format=JobID:|,State:|,Reason:|,exit_code:|,Comment:|,Name:"
+JOB_FORMAT = "--Format=JobID:|,State:|,Reason:|,exit_code:|,EndTime:|,PreemptTime:|,Comment:|,Name:"
+UNIX_TIMES = {"SLURM_TIME_FORMAT": "%s"}
 HOST_FORMAT = (
     "--Format=NodeList:|,Partition:|,Available:|,StateLong:|,CPUsState:|,Memory:|,AllocMem:|,"
     "Gres:|,GresUsed:"
@@ -60,6 +61,8 @@ class JobRow(NamedTuple):
     state: str
     reason: str
     wait_status: str
+    end_time: str
+    preempt_time: str
     comment: str
     name: str
 
@@ -121,12 +124,16 @@ def observation(handle: Handle, row: JobRow) -> Observation:
         message = why if row.state == "PENDING" else row.state
         wait = next((wait for wait, reasons in _WAITS.items() if re.match(reasons, why)), None)
         return Observation(handle, JobState.QUEUED, message, waits_for=wait or Wait.UNKNOWN)
+    # A job that ends within its GraceTime shows as COMPLETED or FAILED.
+    preempted = NodeReason.PREEMPTED if _number(row.preempt_time) else ""
     if row.state in _RUNNING:
-        return Observation(handle, JobState.RUNNING)
+        # In the other states, EndTime is no time limit.
+        ends_at = _number(row.end_time) if row.state == "RUNNING" and not preempted else 0
+        return Observation(handle, JobState.RUNNING, reason=preempted, ends_at=ends_at or None)
     if row.state not in _ENDINGS:
         return Observation(handle, JobState.UNKNOWN, row.state or "unreadable")
     message = f"{row.state} ({why})" if why else row.state
-    reason = NodeReason.OUT_OF_MEMORY if why == "OutOfMemory" else _ENDINGS[row.state]
+    reason = NodeReason.OUT_OF_MEMORY if why == "OutOfMemory" else _ENDINGS[row.state] or preempted
     # Where Slurm ended the job, the status is its own code and not the runner's.
     exit_code = None if reason or why == "JobLaunchFailure" else _exit_code(row.wait_status)
     return Observation(handle, JobState.ENDED, message, reason, exit_code)

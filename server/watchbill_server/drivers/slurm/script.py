@@ -15,6 +15,11 @@ PREFERRED_MARK = ",wish"
 # Constraints, licences and generic resources have a syntax of their own.
 _RESOURCE_VALUE = re.compile(r"[\w\[(][\w.:+@/,&|*()\[\]-]*", re.ASCII)
 
+# Slurm sets SLURM_JOB_END_TIME from 23.02.
+_DEADLINE = r"""export WATCHBILL_DEADLINE=${SLURM_JOB_END_TIME:-$(
+  SLURM_TIME_FORMAT=%s timeout 5 scontrol show job "$SLURM_JOB_ID" 2>/dev/null |
+    sed -n 's/^ *StartTime=.* EndTime=\([0-9]*\).*/\1/p')}"""
+
 
 class SlurmQueueOptions(BatchQueueOptions):
     directive_names = (
@@ -49,6 +54,7 @@ def render(job: Job, queue: SlurmQueueOptions, paths: scripts.JobPaths) -> Rende
         # Directives end at the first command, so no line of the setup is read as one.
         "unset SLURM_JWT",
         *start.lines,
+        _DEADLINE,
         *common.setup_lines(queue),
         *_launch(job, scripts.runner_line(job, queue, paths, "SLURM_JOB_ID"), head),
     ]

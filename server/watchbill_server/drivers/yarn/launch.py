@@ -85,9 +85,10 @@ def application(
 
 def job_script(job: Job, queue: YarnQueueOptions) -> str:
     job.refuse("image", "account", "qos", "preemptible", "resources", driver="yarn")
-    runner = [*queue.runner(), job.tag]
-    if job.walltime:
-        runner = ["timeout", "--foreground", str(math.ceil(job.walltime)), *runner]
+    runner, deadline = [*queue.runner(), job.tag], []
+    if seconds := math.ceil(job.walltime or 0):
+        runner = ["timeout", "--foreground", str(seconds), *runner]
+        deadline = [f"export WATCHBILL_DEADLINE=$(($(date +%s) + {seconds}))"]
     lines = [
         "#!/bin/bash",
         "unset WATCHBILL_YARN_SCRIPT",
@@ -96,6 +97,7 @@ def job_script(job: Job, queue: YarnQueueOptions) -> str:
         f"(umask 077; LC_ALL=C grep -ao '{_TICKET_MARK}[^;]*' \"$HADOOP_TOKEN_FILE_LOCATION\" |",
         "  cut -d: -f2 >ticket)",
         *setup_lines(queue),
+        *deadline,
         f"exec {shlex.join(runner)} \\",
         '  --job-id "$WATCHBILL_YARN_JOB_ID" \\',
         '  --rank "$WATCHBILL_YARN_RANK" --ranks "$WATCHBILL_YARN_RANKS" \\',
