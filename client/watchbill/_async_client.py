@@ -535,7 +535,7 @@ class AsyncClient:
         if not isinstance(app, results.App):
             from watchbill._convert.app_file import read_app
 
-            app = read_app(checked("app", arguments.path, app))
+            app = read_app(checked("app", arguments.path, app), self._is_remote)
         await self.apply_app(app)
         return await self.wait_app(app.name, timeout=timeout, on_change=on_change)
 
@@ -575,7 +575,9 @@ class AsyncClient:
             workers = app.workers if workers is None else workers
             app = app.name
         request = app_pb2.ApplyAppRequest(
-            app=apps.message(self._app(app), supervisor, {} if workers is None else workers),
+            app=apps.message(
+                self._app(app), supervisor, {} if workers is None else workers, self._is_remote
+            ),
             dry_run=dry_run,
             request_id=_random_id(),
         )
@@ -734,6 +736,10 @@ class AsyncClient:
             return name
         raise InvalidArgumentError("app: none is named; give one, or set WATCHBILL_APP")
 
+    @property
+    def _is_remote(self) -> bool:
+        return self._connection.channels.choices.is_remote
+
     def _node(self, app: str | None, node: str | None) -> tuple[str, str]:
         if node is None:
             app, node = None, app
@@ -752,7 +758,7 @@ class AsyncClient:
         owner: str | None,
         options: NodeOptions,
     ) -> dict[str, Any]:
-        return node_fields(options) | {
+        return node_fields(options, self._is_remote) | {
             "app": self._app(app),
             "template": optional("template", arguments.name, template),
             "timeout": optional("timeout", arguments.duration, timeout),

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
-from watchbill._convert.template_fields import FIELDS
+from watchbill._convert.arguments import checked
+from watchbill._convert.template_fields import FIELDS, absolute_cwd
 from watchbill._errors import InvalidArgumentError
 from watchbill._results import App, Template
 from watchbill._shared.toml import Name, Table, TypedFloat, check_table, read_toml
@@ -104,24 +105,23 @@ class _AppFile(Table):
         return self
 
 
-def read_app(path: str | Path) -> App:
+def read_app(path: str | Path, is_remote: bool = False) -> App:
     """Reads an app.toml. Raises InvalidArgumentError, with a line for each problem."""
+    folder = None if is_remote else os.path.dirname(os.path.abspath(path))
     try:
         file = check_table(_AppFile, read_toml(Path(path)))
+        return App(
+            name=file.name,
+            supervisor=_template(file.supervisor, folder) if file.supervisor else None,
+            workers={name: _template(table, folder) for name, table in file.templates.items()},
+        )
     except ValueError as error:
         lines = (f"{path}: {line}" for line in str(error).splitlines())
         raise InvalidArgumentError("\n".join(lines)) from None
-    folder = os.path.dirname(os.path.abspath(path))
-    return App(
-        name=file.name,
-        supervisor=_template(file.supervisor, folder) if file.supervisor else None,
-        workers={name: _template(table, folder) for name, table in file.templates.items()},
-    )
 
 
-def _template(table: _TemplateTable, folder: str) -> Template:
+def _template(table: _TemplateTable, folder: str | None) -> Template:
     fields = {_FIELDS_BY_KEY[key]: value for key, value in table if value is not None}
-    # `~` is left for the node's host.
-    if (cwd := fields.get("cwd")) and not cwd.startswith(("/", "~")):
-        fields["cwd"] = os.path.normpath(os.path.join(folder, cwd))
-    return Template(**fields, preferred_cwd=folder)
+    if cwd := fields.get("cwd"):
+        fields["cwd"] = checked("cwd", lambda text: absolute_cwd(text, folder), cwd)
+    return Template(**fields, preferred_cwd=folder or "")

@@ -262,20 +262,23 @@ FIELDS: dict[str, Field] = {
 }
 
 
-def node_fields(options: object) -> dict[str, Any]:
-    """Checks NodeOptions, and returns them as the fields of a request."""
-    return _parsed(options, without={"count", "caller_env"})
+def node_fields(options: object, is_remote: bool = False) -> dict[str, Any]:
+    """Checks NodeOptions, and returns them as the fields of a request.
+
+    A caller that `is_remote` from the cluster does not send its folder or its whole environment.
+    """
+    return _parsed(options, without={"count", "caller_env"}, is_remote=is_remote)
 
 
-def template_fields(template: object) -> dict[str, Any]:
+def template_fields(template: object, is_remote: bool = False) -> dict[str, Any]:
     """Checks a Template, or a dict of NodeOptions and `count`, and returns the proto's fields."""
     if isinstance(template, Template):
         unset: tuple[object, ...] = ("", (), [], {})
         template = {k: v for k, v in dataclasses.asdict(template).items() if v not in unset}
-    return _parsed(template, without={"caller_env"})
+    return _parsed(template, without={"caller_env"}, is_remote=is_remote)
 
 
-def _parsed(options: object, without: set[str]) -> dict[str, Any]:
+def _parsed(options: object, without: set[str], is_remote: bool) -> dict[str, Any]:
     known = {name: field for name, field in FIELDS.items() if name not in without}
     if not isinstance(options, Mapping):
         raise InvalidArgumentError(f"got {type(options).__name__}; give a Template or a dict")
@@ -285,13 +288,30 @@ def _parsed(options: object, without: set[str]) -> dict[str, Any]:
             raise InvalidArgumentError(f"unknown option {key!r}; {suggest(key, known)}")
         if value is not None:
             fields[key] = checked(key, known[key].parse, value)
-    if "command" in fields and "preferred_cwd" not in fields:
+    if is_remote and fields.get("export_env"):
+        raise InvalidArgumentError(
+            "export_env: this machine's variables, such as PATH and HOME, would be wrong on the "
+            "cluster; pass those that are needed by name, with pass_env or --env NAME"
+        )
+    if "command" in fields and "preferred_cwd" not in fields and not is_remote:
         # The folder is only a preference, so one that is deleted or unnameable is left out.
         with contextlib.suppress(OSError, ValueError):
             fields["preferred_cwd"] = arguments.text(os.getcwd())
     if values := _from_environment(fields):
         fields["caller_env"] = values
     return fields
+
+
+def absolute_cwd(cwd: str, base: str | None) -> str:
+    """Joins a relative folder to `base`, which a remote caller lacks. The node expands `~`."""
+    if cwd.startswith(("/", "~")):
+        return cwd
+    if base is None:
+        raise ValueError(
+            f"{cwd!r} would be a folder of this machine, which the cluster does not have; "
+            f"give a path there, such as '~/{cwd}'"
+        )
+    return os.path.abspath(os.path.join(base, cwd))
 
 
 def _from_environment(fields: Mapping[str, Any]) -> dict[str, bytes]:

@@ -20,23 +20,24 @@ from watchbill.v1 import app_pb2, cluster_pb2
 _LAST_GET_SECONDS = 5.0
 
 
-def message(name: str, supervisor: object, workers: object) -> app_pb2.App:
+def message(name: str, supervisor: object, workers: object, is_remote: bool) -> app_pb2.App:
     if not isinstance(workers, Mapping):
         raise errors.InvalidArgumentError(
             "workers: give a dict of templates by name, such as {'default': Template(...)}"
         )
+
+    def template_of(where: str, options: object) -> Any:
+        fields = checked(where, lambda given: template_fields(given, is_remote), options)
+        return app_pb2.Template(**fields)
+
     return app_pb2.App(
         name=name,
-        supervisor=None if supervisor is None else _template("supervisor", supervisor),
+        supervisor=None if supervisor is None else template_of("supervisor", supervisor),
         workers={
-            checked("workers", arguments.name, key): _template(f"workers.{key}", template)
+            checked("workers", arguments.name, key): template_of(f"workers.{key}", template)
             for key, template in workers.items()
         },
     )
-
-
-def _template(where: str, options: object) -> Any:
-    return app_pb2.Template(**checked(where, template_fields, options))
 
 
 async def get(connection: Connection, app: str) -> App:

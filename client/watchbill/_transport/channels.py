@@ -55,12 +55,15 @@ class Channel:
         self._settings = settings
         self.user_count = 0
         self._calls: set[Any] = set()
-        target = f"dns:///{server}"
+        target, options = f"dns:///{server}", list[tuple[str, int | str]](_OPTIONS)
+        if settings.tunnel:
+            target = f"dns:///{settings.tunnel.local_ends.get(server, server)}"
+            options.append(("grpc.ssl_target_name_override", str(server)))
         if settings.insecure:
-            self._channel = grpc.aio.insecure_channel(target, _OPTIONS)
+            self._channel = grpc.aio.insecure_channel(target, options)
         else:
             credentials = grpc.ssl_channel_credentials(settings.ca)
-            self._channel = grpc.aio.secure_channel(target, credentials, _OPTIONS)
+            self._channel = grpc.aio.secure_channel(target, credentials, options)
         # gRPC has read what the package set on import. The program's children should not have it.
         if "GRPC_DNS_RESOLVER" not in os.environ:
             os.unsetenv("GRPC_DNS_RESOLVER")
@@ -150,7 +153,7 @@ class Channels:
 
     def __init__(self, choices: Choices) -> None:
         self.is_closed = False
-        self._choices = choices
+        self.choices = choices
         self._settings: Settings | None = None
         self._channels: list[Channel] = []
         self._retired: list[Channel] = []
@@ -171,7 +174,7 @@ class Channels:
         if self.is_closed:
             raise closed_error()
         if self._settings is None:
-            self._adopt(load_settings(self._choices))
+            self._adopt(load_settings(self.choices))
         return self._channels[0]
 
     def demote(self, channel: Channel) -> None:
@@ -181,10 +184,13 @@ class Channels:
         """Reads the settings' files again. Returns whether they have changed."""
         await self._close_retired()
         try:
-            settings = load_settings(self._choices)
+            settings = load_settings(self.choices)
         except WatchbillError:
             return False  # The files may be missing for a moment; what worked before still holds.
         if settings == self._settings or self.is_closed:
+            return False
+        # `connect` and `disconnect` must not move a running program to another service.
+        if self._settings and _destination(settings) != _destination(self._settings):
             return False
         self._adopt(settings)
         return True
@@ -212,3 +218,7 @@ class Channels:
         self._retired += self._channels
         self._settings = settings
         self._channels = [Channel(server, settings) for server in settings.servers]
+
+
+def _destination(settings: Settings) -> str:
+    return settings.tunnel.destination if settings.tunnel else ""

@@ -58,6 +58,8 @@ def translate(
     if code in ("UNAVAILABLE", "CANCELLED", "DEADLINE_EXCEEDED", "INTERNAL", "UNKNOWN"):
         is_late = code == "DEADLINE_EXCEEDED"
         fault = no_answer(server) if is_late else _transport_fault(details, server, settings)
+        if settings.tunnel:
+            return _naming_tunnel(fault, settings.tunnel.destination)
         return _naming_host(fault, server, settings.host if server in settings.servers[:1] else "")
     return _BY_CODE.get(code, errors.WatchbillError)(
         f"the server at {server} refused the call: {details}; check that it is watchbill"
@@ -80,6 +82,23 @@ def stream_ended() -> errors.UnavailableError:
     return errors.UnavailableError(
         "the service ended the stream; check that it is running", reason="CONNECTION_LOST"
     )
+
+
+def _naming_tunnel(fault: errors.WatchbillError, destination: str) -> errors.WatchbillError:
+    if fault.reason == "NOT_RUNNING":
+        message = (
+            f"the tunnel to {destination} is down. It comes back by itself once the host can be "
+            "reached, unless ssh has to ask you something; then run `watchbill connect`"
+        )
+    elif isinstance(fault, errors.UnavailableError):
+        message = (
+            f"the service does not answer through {destination}; check the network, or run "
+            "`watchbill connect`, which starts the service if it has stopped"
+        )
+    else:
+        message = f"through {destination}: {fault}. `watchbill connect` fetches the CA again"
+    fault.args = (message,)
+    return fault
 
 
 def _naming_host(fault: errors.WatchbillError, server: Address, host: str) -> errors.WatchbillError:

@@ -1,8 +1,9 @@
-"""Finds the service: by arguments, else by variables, else by the client.json that serve wrote."""
+"""Finds the service: by arguments, else variables, else the client.json of connect or serve."""
 
 import json
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,10 +12,20 @@ from typing import Any
 from watchbill._convert import arguments
 from watchbill._errors import ConfigurationError, InvalidArgumentError, UnavailableError
 from watchbill._shared.addresses import Address, parse_address
+from watchbill._shared.client_files import client_file, is_connected, tunnel_file
 from watchbill._shared.schedulers import how_to_start
 
 _LARGEST_FILE = 2**20
 _YES_OR_NO = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+
+@dataclass(frozen=True)
+class Tunnel:
+    """What `watchbill connect` set up."""
+
+    destination: str
+    local_ends: Mapping[Address, Address]
+    """What to dial here for each address on the cluster."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,7 @@ class Settings:
     insecure: bool
     host: str = ""
     """Where the first of the servers was started, if `client.json` says so."""
+    tunnel: Tunnel | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,15 @@ class Choices:
     ca_path: str | None
     insecure: bool | None
     client_file: Path
+
+    @property
+    def uses_tunnel(self) -> bool:
+        return not self.servers and tunnel_file(self.client_file).exists()
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether this machine's folders and variables would mean nothing to a node."""
+        return sys.platform != "linux" or self.uses_tunnel
 
 
 def read_choices(
@@ -57,7 +78,7 @@ def read_choices(
         token_file=choose("token_file", arguments.path, None),
         ca_path=choose("ca", arguments.path, ca),
         insecure=choose("insecure", _parse_switch, False if ca and insecure is None else insecure),
-        client_file=_client_file(environ),
+        client_file=client_file(environ),
     )
     if ca and insecure:
         raise InvalidArgumentError("ca has no use with insecure=True; give only one of them")
@@ -71,7 +92,8 @@ def load_settings(choices: Choices) -> Settings:
         token = _read_token(choices.token_file)
     security_is_chosen = choices.insecure or choices.ca_path is not None
     is_complete = choices.servers and token is not None and security_is_chosen
-    saved = None if is_complete else _read_client_file(choices.client_file)
+    path = tunnel_file(choices.client_file) if choices.uses_tunnel else choices.client_file
+    saved = None if is_complete else _read_client_file(path)
     servers = choices.servers or (saved.servers if saved else None)
     if not servers:
         raise UnavailableError(
@@ -96,7 +118,13 @@ def load_settings(choices: Choices) -> Settings:
         if token is None and (has_saved_ca or (is_saved_service and insecure <= saved.insecure)):
             token = saved.token
     ca = _read_ca(ca_path) if ca_path and not insecure else None
-    return Settings(servers, token or "", ca, ca_path, insecure, host)
+    tunnel = saved.tunnel if saved else None
+    return Settings(servers, token or "", ca, ca_path, insecure, host, tunnel)
+
+
+def choices_for(server: str | None) -> Choices:
+    """Returns the choices of a client that is given at most a server."""
+    return read_choices(server, None, None, None, os.environ)
 
 
 def saved_service(environ: Mapping[str, str]) -> dict[str, Any]:
@@ -106,7 +134,9 @@ def saved_service(environ: Mapping[str, str]) -> dict[str, Any]:
     """
     names = ("SERVER", "TOKEN", "TOKEN_FILE", "CA", "INSECURE")
     is_overridden = any(environ.get(f"WATCHBILL_{name}") for name in names)
-    if not (is_overridden and (saved := _read_client_file(_client_file(environ)))):
+    if is_connected(environ):
+        return {}
+    if not (is_overridden and (saved := _read_client_file(client_file(environ)))):
         return {}
     return {
         "server": [str(server) for server in saved.servers],
@@ -114,14 +144,6 @@ def saved_service(environ: Mapping[str, str]) -> dict[str, Any]:
         "ca": saved.ca_path or None,
         "insecure": saved.insecure,
     }
-
-
-def _client_file(environ: Mapping[str, str]) -> Path:
-    if not (folder := environ.get("WATCHBILL_STATE_DIR", "").strip()):
-        import platformdirs
-
-        folder = platformdirs.user_state_dir("watchbill")
-    return Path(folder, "client.json").expanduser().absolute()
 
 
 def _parse_servers(value: object) -> tuple[Address, ...]:
@@ -143,6 +165,14 @@ def _parse_switch(value: object) -> bool:
     if (switch := _YES_OR_NO.get(str(value).lower())) is None:
         raise ValueError(f"{value!r} is neither on nor off; write 1 or 0")
     return switch
+
+
+def _parse_tunnel(value: Any) -> Tunnel:
+    try:
+        ends = {parse_address(at): Address("127.0.0.1", int(p)) for at, p in value["ports"].items()}
+        return Tunnel(str(value["destination"]), ends)
+    except (LookupError, TypeError, AttributeError):
+        raise ValueError("it is not what `watchbill connect` writes") from None
 
 
 def _is_among(server: Address, known: Iterable[Address]) -> bool:
@@ -217,12 +247,15 @@ def _read_client_file(path: Path) -> Settings | None:
             ca_path=str(path.parent / os.path.expanduser(ca_path)) if ca_path else "",
             insecure=saved.get("insecure") is True,
             host=arguments.optional("host", arguments.text, saved.get("host")) or "",
+            tunnel=arguments.optional("tunnel", _parse_tunnel, saved.get("tunnel")),
         )
     except FileNotFoundError:
         return None
     except (OSError, ValueError) as error:
+        is_tunnels = path == tunnel_file(path.parent.with_name(path.name))
+        cure = "run `watchbill connect`" if is_tunnels else "restart `watchbill serve`"
         raise ConfigurationError(
-            f"cannot read {path}: {_cause(error)}; restart `watchbill serve` to write it afresh, "
+            f"cannot read {path}: {_cause(error)}; {cure} to write it afresh, "
             "or set WATCHBILL_SERVER, WATCHBILL_TOKEN and WATCHBILL_CA",
             reason="CLIENT_FILE_UNREADABLE",
         ) from None

@@ -16,7 +16,7 @@ def main() -> None:
     """Tell a distributed program where its supervisors are, and get it workers.
 
     Commands find the service through WATCHBILL_SERVER, WATCHBILL_TOKEN and WATCHBILL_CA, or else
-    through the file that `watchbill start` or `serve` writes.
+    through the file that `watchbill connect`, `start` or `serve` writes.
 
     \b
     Example:

@@ -10,17 +10,21 @@ from typing import Any, NoReturn
 import click
 
 from watchbill._errors import InvalidArgumentError, WatchbillError
+from watchbill._shared.client_files import is_connected
 from watchbill.cli.exits import Misuse, status_after
 from watchbill.cli.output.text import printable
 
 # Each command's name, and the module in `commands` that defines it under that name.
 _BUILT_IN = {
     "clusters": "clusters",
+    "connect": "connect",
     "dashboard": "dashboard",
     "describe": "ls",
+    "disconnect": "connect",
     "down": "apps",
     "events": "events",
     "exec": "exec",
+    "forward": "forward",
     "hosts": "clusters",
     "jobs": "jobs",
     "logs": "logs",
@@ -37,6 +41,7 @@ _BUILT_IN = {
     "up": "apps",
     "wait": "release",
 }
+_HIDDEN = {"remote-end": "remote_end"}
 _ENTRY_POINT_GROUP = "watchbill.commands"
 # Elsewhere these are not even imported.
 _NEED_LINUX = {"demo", "run", "serve", "start", "stop"}
@@ -65,6 +70,17 @@ class LazyGroup(SuggestingGroup):
                 stream.reconfigure(errors="backslashreplace")
         return super().main(*args, **kwargs)
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, *rest = args
+        is_run = not (ctx.resilient_parsing or {*ctx.help_option_names} & {*rest})
+        if name in ("start", "stop") and is_run and is_connected(os.environ):
+            from watchbill.cli.commands.connect import run_there
+
+            return name, _stand_in(name, "", lambda: ctx.exit(run_there(name, rest))), []
+        return super().resolve_command(ctx, args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         from importlib.metadata import entry_points
 
@@ -73,13 +89,13 @@ class LazyGroup(SuggestingGroup):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _NEED_LINUX and sys.platform != "linux":
             return _stand_in(cmd_name, "Needs Linux.", lambda: _ask_for_linux(cmd_name))
-        if cmd_name not in _BUILT_IN:
+        if not (file := (_BUILT_IN | _HIDDEN).get(cmd_name)):
             return _load_entry_point(cmd_name)
         # gRPC's own lines would only repeat, less clearly, what we report.
         # It stays out of os.environ, which --export-env passes on.
         os.putenv("GRPC_VERBOSITY", os.environ.get("GRPC_VERBOSITY", "NONE"))
-        module = importlib.import_module(f"watchbill.cli.commands.{_BUILT_IN[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name)
+        module = importlib.import_module(f"watchbill.cli.commands.{file}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -129,7 +145,8 @@ def _stand_in(name: str, text: str, callback: Callable[[], None]) -> click.Comma
 
 def _ask_for_linux(name: str) -> NoReturn:
     raise click.ClickException(
-        f"`watchbill {name}` needs Linux; run it on a Linux machine, or in WSL"
+        f"`watchbill {name}` needs Linux; run it on a Linux machine or in WSL, or use a cluster's "
+        "service with `watchbill connect ssh://USER@HOST`"
     )
 
 

@@ -6,8 +6,9 @@ from typing import Any, get_type_hints
 
 import click
 
-from watchbill._convert.template_fields import FIELDS, Flag
+from watchbill._convert.template_fields import FIELDS, Flag, absolute_cwd
 from watchbill._results import Template
+from watchbill._transport.settings import choices_for
 from watchbill.cli import options
 
 
@@ -55,5 +56,4 @@ def _settings(name: str, flag: Flag, kind: object) -> dict[str, Any]:
 
 
 def _folder(text: str) -> str:
-    """Makes a relative path absolute, but leaves `~` for the node's host to expand."""
-    return text if text.startswith(("/", "~")) else os.path.abspath(text)
+    return absolute_cwd(text, None if choices_for(None).is_remote else os.curdir)

@@ -43,12 +43,14 @@ def prepare_login_host():
     # The box has no way out, so what was downloaded must be found from the new home too.
     (cache := HOME / ".cache" / "watchbill").mkdir(parents=True)
     subprocess.run(["mount", "--bind", platformdirs.user_cache_dir("watchbill"), cache], check=True)
-    _replace("passwd", Path("/etc/passwd").read_text(), f"{USER}:x:{UID}:{UID}::{HOME}:/bin/sh\n")
-    _replace("group", Path("/etc/group").read_text(), f"{USER}:x:{UID}:\n")
-    _replace("hosts", f"127.0.0.1 localhost\n{LOGIN_IP} {LOGIN}\n")
-    _replace("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
+    replace_in_etc(
+        "passwd", Path("/etc/passwd").read_text(), f"{USER}:x:{UID}:{UID}::{HOME}:/bin/sh\n"
+    )
+    replace_in_etc("group", Path("/etc/group").read_text(), f"{USER}:x:{UID}:\n")
+    replace_in_etc("hosts", f"127.0.0.1 localhost\n{LOGIN_IP} {LOGIN}\n")
+    replace_in_etc("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
     socket.sethostname(LOGIN)
-    _ip("link set lo up", f"address add {LOGIN_IP}/32 dev lo")
+    run_ip("link set lo up", f"address add {LOGIN_IP}/32 dev lo")
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
     for needed in (Path(sys.base_prefix), Path(sys.prefix), Path.cwd()):
         _open_way_to(needed.resolve())
@@ -60,13 +62,13 @@ def prepare_login_host():
 
 def add_compute_host(number):
     name, router, ip = f"node{number}", f"10.88.{number}.1", f"10.88.{number}.2"
-    _ip(
+    run_ip(
         f"netns add {name}",
         f"link add name {name} type veth peer name {INTERFACE} netns {name}",
         f"address add {router}/24 dev {name}",
         f"link set {name} up",
     )
-    _ip(
+    run_ip(
         "link set lo up",
         f"address add {ip}/24 dev {INTERFACE}",
         f"link set {INTERFACE} up",
@@ -102,7 +104,7 @@ def as_root():
             become_user()
 
 
-def _replace(name, *texts):
+def replace_in_etc(name, *texts):
     (ROOT / name).write_text("".join(texts))
     subprocess.run(["mount", "--bind", ROOT / name, f"/etc/{name}"], check=True)
 
@@ -123,6 +125,6 @@ def _open_way_to(path):
                     subprocess.run(["mount", "--rbind", child, closed / child.name], check=True)
 
 
-def _ip(*lines, network=None):
+def run_ip(*lines, network=None):
     command = ["ip", *(["-netns", network] if network else []), "-batch", "-"]
     subprocess.run(command, input="\n".join(lines) + "\n", text=True, check=True)

@@ -12,6 +12,7 @@ from watchbill._errors import InvalidArgumentError, WatchbillError
 from watchbill._operations.apps import summary
 from watchbill._results import App, AppliedApp, Node, NodeState, NodeUpdate
 from watchbill._runtime.blocking import Stream
+from watchbill._transport.settings import choices_for
 from watchbill.cli import options
 from watchbill.cli.exits import Misuse, interrupt_on_sigterm
 from watchbill.cli.output.progress import Progress
@@ -55,7 +56,7 @@ def up(
     """
     from watchbill._convert.app_file import read_app
 
-    wanted = read_app(file)
+    wanted = read_app(file, choices_for(server).is_remote)
     with Client(server) as client:
         try:
             applied = client.apply_app(wanted, dry_run=dry_run)

@@ -1,12 +1,15 @@
 """`watchbill dashboard`."""
 
+import dataclasses
 import socket
 from urllib.parse import urlsplit
 
 import click
 
 from watchbill._client import Client
+from watchbill._results import DashboardLink
 from watchbill._shared.addresses import Address
+from watchbill._transport.settings import Tunnel, choices_for, load_settings
 from watchbill.cli import options
 from watchbill.cli.output.text import format_time, remark, show, show_json
 
@@ -24,6 +27,8 @@ def dashboard(as_json: bool, server: str | None) -> None:
     """
     with Client(server) as client:
         link = client.create_dashboard_link()
+    if tunnel := load_settings(choices_for(server)).tunnel:
+        link = _through(tunnel, link)
     if as_json:
         show_json(link)
         return
@@ -36,3 +41,14 @@ def dashboard(as_json: bool, server: str | None) -> None:
             f"That address is on {link.host}. To reach it from here, first run: "
             f"ssh -N -L {url.port}:{url.netloc} {link.host}"
         )
+
+
+def _through(tunnel: Tunnel, link: DashboardLink) -> DashboardLink:
+    url = urlsplit(link.url)
+    if not (end := tunnel.local_ends.get(Address(url.hostname or "", url.port or 0))):
+        raise click.ClickException(
+            f"the dashboard is on {link.host}, and the tunnel does not lead there; run "
+            "`watchbill connect` again, or disconnect and connect to that host by its own name"
+        )
+    here = url._replace(netloc=str(end)).geturl()
+    return dataclasses.replace(link, url=here, host=socket.gethostname())

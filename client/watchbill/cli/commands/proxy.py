@@ -14,27 +14,34 @@ from watchbill._proxy.caddy import find_caddy
 from watchbill._proxy.dns import MOST_MEMBERS
 from watchbill._shared import programs
 from watchbill._shared.addresses import Address, parse_address
+from watchbill._transport.settings import choices_for
 from watchbill.cli import options
 from watchbill.cli.output.text import remark, show, show_json
 
 _LONGEST_HOLD = 86400
 
-
-@click.command()
-@options.app_argument
-@click.option("--template", type=options.NAME, help="Only the nodes of this template.")
-@click.option(
+template_option = click.option(
+    "--template", type=options.NAME, help="Only the nodes of this template."
+)
+role_option = click.option(
     "--role",
     type=click.Choice(["worker", "supervisor"], case_sensitive=False),
     default="worker",
     help="Whose requests these are. Default: worker.",
 )
-@click.option(
+listen_option = click.option(
     "--listen",
     type=options.Parsed("host:port", functools.partial(parse_address, allow_any_port=True)),
     default="127.0.0.1:8000",
     help="Where to listen; port 0 picks a free one. Default: 127.0.0.1:8000.",
 )
+
+
+@click.command()
+@options.app_argument
+@template_option
+@role_option
+@listen_option
 @click.option(
     "--hold",
     type=options.DURATION,
@@ -62,6 +69,8 @@ def proxy(
     """
     if hold > _LONGEST_HOLD:
         raise click.BadParameter("it is over the limit of a day; give less", param_hint="--hold")
+    if choices_for(server).uses_tunnel:
+        remark(f"Warning: This machine may not reach the members. Try `watchbill forward {app}`.")
     programs.log.addHandler(logging.StreamHandler())
 
     async def main(listener: socket.socket) -> None:
@@ -77,18 +86,18 @@ def proxy(
             if is_first:
                 show(f"Listening on {address}")
             is_first = False
-            remark(_describe(ready, f"{role}s of {app}", hold))
+            remark(describe(ready, f"{role}s of {app}", hold))
 
         async with AsyncClient(server) as client:
             updates = client.watch_members(app, role=role, template=template)
             await serving.serve(program, listener, updates, report, hold)
 
-    with _listening(listen) as listener:
+    with listening(listen) as listener:
         program = find_caddy()
         asyncio.run(main(listener))
 
 
-def _listening(address: Address) -> socket.socket:
+def listening(address: Address) -> socket.socket:
     """Binds the address here, since Caddy would silently share a port that is in use."""
     try:
         family, *_, where = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
@@ -101,7 +110,7 @@ def _listening(address: Address) -> socket.socket:
         ) from None
 
 
-def _describe(ready: serving.Ready, members: str, hold: float) -> str:
+def describe(ready: serving.Ready, members: str, hold: float) -> str:
     count = len(ready.addresses)
     if ready.stale:
         return f"The list is unknown for now; keeping the last {count} {members}."

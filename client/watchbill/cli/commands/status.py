@@ -5,6 +5,7 @@ import click
 from watchbill._client import Client
 from watchbill._results import ClusterStatus, Status, StoreStatus
 from watchbill._shared.values import format_memory
+from watchbill._transport.settings import Settings, choices_for, load_settings
 from watchbill.cli import options
 from watchbill.cli.output.text import counted, format_age, show, show_fields, show_json, show_table
 
@@ -22,16 +23,21 @@ def status(as_json: bool, server: str | None) -> None:
     """
     with Client(server) as client:
         current = client.get_status()
-    (show_json if as_json else _show_status)(current)
+    if as_json:
+        show_json(current)
+    else:
+        _show_status(current, load_settings(choices_for(server)))
     if not current.store.healthy:
         raise click.ClickException(
             "the service is out of touch with etcd; check that etcd is running"
         )
 
 
-def _show_status(current: Status) -> None:
+def _show_status(current: Status, settings: Settings) -> None:
+    way = f", through {settings.tunnel.destination}" if settings.tunnel else ""
     show_fields(
         {
+            "commands go to": ", ".join(map(str, settings.servers)) + way,
             "version": current.version,
             "store": _describe_store(current.store),
             "members": current.member_count,

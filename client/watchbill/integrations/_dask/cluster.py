@@ -25,7 +25,11 @@ from watchbill._transport.connection import log
 from watchbill.integrations._dask.adaptive import AdaptiveByJob
 from watchbill.integrations._dask.command import WorkerCommand
 from watchbill.integrations._dask.jobs import Job, Jobs
-from watchbill.integrations._dask.scheduler import cancel_waiting_tasks, where_to_listen
+from watchbill.integrations._dask.scheduler import (
+    cancel_waiting_tasks,
+    check_reachable,
+    where_to_listen,
+)
 
 _ADAPTIVE_ROUNDS = 3
 _FAILURES_WITH_LOGS = 10
@@ -148,8 +152,9 @@ class NodeCluster(SpecCluster):  # type: ignore[misc]
             await super()._start()
             return
         try:
-            await self._check()
             options = self.scheduler_spec["options"]
+            check_reachable(self._client, options)
+            await self._check()
             if not options.get("host"):
                 options |= await where_to_listen(self._client, options.get("interface"))
             await self._jobs.open()

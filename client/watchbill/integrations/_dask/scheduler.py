@@ -2,14 +2,30 @@
 
 import contextlib
 import sys
+from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from distributed import Scheduler
 from distributed.comm import unparse_host_port
 
 from watchbill._async_client import AsyncClient
 from watchbill._errors import ConfigurationError
-from watchbill._shared.addresses import own_host_towards, parse_address
+from watchbill._shared.addresses import Address, own_host_towards, parse_address
+
+
+def check_reachable(client: AsyncClient, options: Mapping[str, Any]) -> None:
+    """Raises on a laptop, unless the scheduler's options say where workers can reach it."""
+    if not client._connection.channels.choices.uses_tunnel or options.get("contact_address"):
+        return
+    host = urlsplit("//" + (options.get("host") or "").rpartition("://")[2]).hostname
+    if not host or (given := Address(host, 0)).is_loopback or given.is_wildcard:
+        raise ConfigurationError(
+            "Dask's scheduler would run on this machine, which reaches the cluster through "
+            "`watchbill connect`, and workers cannot call back through that tunnel; run this "
+            "program on the cluster, or give scheduler_options={'host': ...} with an address of "
+            "this machine that compute hosts can reach"
+        )
 
 
 async def where_to_listen(client: AsyncClient, interface: str | None) -> dict[str, Any]:
