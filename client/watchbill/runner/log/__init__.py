@@ -1,0 +1,1 @@
+"""Keeps a node's output: its end in memory, and all of it in files."""
