@@ -44,7 +44,8 @@ def measure(bench: Bench) -> Iterator[Figure]:
         os.sync()
         node = client.request_worker("bench", command=[*command, "600"])
         seconds = taken()
-        memory.append(resident_mb(psutil.Process(node.pid).parents()[1].pid))
+        shim, runner, *_ = psutil.Process(node.pid).parents()
+        memory.append(resident_mb(runner.pid) + shim.memory_full_info().uss / 1e6)
         client.release_worker(node.id)
         # Dropping output would be quicker, so both halves of the cap must be there.
         kept = sum(len(chunk.data) for chunk in client.stream_logs(node.id))
@@ -55,4 +56,4 @@ def measure(bench: Bench) -> Iterator[Figure]:
     with Service(bench.folder / "service", config=COLD) as service, service.client() as client:
         ours, baseline = bench.interleave(as_a_node, to_a_file, runs=5)
     yield Figure("Writing 1 GB of output", "s", ours, baseline, "to a file", max_ratio=1.5)
-    yield Figure("A runner's memory after that", "MB", memory, max_value=45)
+    yield Figure("Its runner, with its helper process", "MB", memory, max_value=45)

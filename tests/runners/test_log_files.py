@@ -116,8 +116,8 @@ def test_a_disk_that_hangs_holds_up_no_command_and_the_file_tells_of_the_gap(cli
     assert joined(client.stream_logs(node.id)) == MILLION
     with (tmp_path / "fifo").open("rb") as file:
         assert file.readline() == b"\n"
-        assert f"{len(MILLION) - 2**22} bytes are missing".encode() in file.readline()
-        assert file.read(2**22) == MILLION[-(2**22) :]
+        assert f"{len(MILLION) - 2**21} bytes are missing".encode() in file.readline()
+        assert file.read(2**21) == MILLION[-(2**21) :]
 
 
 def test_files_are_written_again_once_their_folder_is_back(service, client, app, tmp_path):
@@ -127,4 +127,4 @@ def test_files_are_written_again_once_their_folder_is_back(service, client, app,
     (tmp_path / "go").touch()
     eventually(lambda: joined(client.stream_logs(node.id, tail=1)) == b"1000000\n")
     client.release_worker(node.id)
-    assert joined(client.stream_logs(node.id)).endswith(MILLION[-(2**21) :])
+    assert joined(client.stream_logs(node.id)).endswith(MILLION[-(2**20) :])

@@ -4,7 +4,7 @@ import mmap
 import os
 import threading
 
-KEPT = 4 * 2**20
+KEPT = 2 * 2**20
 LARGEST_CHUNK = 2**16
 
 
