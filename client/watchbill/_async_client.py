@@ -325,14 +325,22 @@ class AsyncClient:
         *,
         follow: bool = False,
         offset: int = 0,
+        tail: int | None = None,
+        tail_bytes: int | None = None,
     ) -> AsyncGenerator[results.LogChunk, None]:
-        """Yields a node's output so far, or with `follow` until it ends, each byte once."""
+        """Yields a node's output so far, or with `follow` until it ends, each byte once.
+
+        `tail` skips all but the last so many lines, and `tail_bytes` does the same in bytes.
+        """
         app, node = self._node(app, node)
         request = cluster_pb2.StreamLogsRequest(
             app=app,
             node=node,
             follow=follow,
             offset=checked("offset", arguments.whole_number(0, 2**63 - 1), offset),
+            tail=optional("tail", arguments.whole_number(0, 2**31 - 1), tail),
+            tail_bytes=optional("tail_bytes", arguments.whole_number(1, 2**63 - 1), tail_bytes)
+            or 0,
         )
         return watches.log_chunks(self._connection, request)
 

@@ -206,6 +206,7 @@ class Template:
     directives: Sequence[str] = ()
     skip_directives: Sequence[str] = ()
     gpu_type: str = ""
+    log: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -82,6 +82,9 @@ class LimitSettings(Table):
     streams: Count = 20_000
     ended_nodes: Count = 10_000
     keep_ended: Seconds = 86400
+    log_size: Memory = 256 * 2**20
+    total_log_size: Memory = 4 * 2**30
+    keep_logs: Seconds = 7 * 86400
     ended_requests: Count = 20_000
     events: Count = 100_000
     keep_events: Seconds = 7 * 86400

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 from tests.runner.scripted import duration
 from tests.support import eventually, is_running
@@ -62,4 +63,4 @@ def test_a_local_node_that_ends_while_the_service_is_away_keeps_its_result(own_s
         eventually(lambda: not client.list_jobs())
         ended = client.get_node("demo", node.id)
         assert (ended.state, ended.exit_code, ended.log_tail) == ("finished", 0, "done\n")
-    eventually(lambda: not list((service.state_dir / "clusters" / "here").iterdir()))
+    eventually(lambda: not any(map(Path.is_file, (service.state_dir / "clusters/here").iterdir())))

@@ -166,14 +166,14 @@ def test_the_tree_does_not_outlive_a_killed_shim(scripted, run_runner, tmp_path)
     assert runner.wait() == 1
 
 
-def test_the_log_keeps_its_last_mebibyte(scripted, run_runner):
+def test_the_log_keeps_its_last_two_mebibytes(scripted, run_runner):
     run_runner(scripted.ticket())
     scripted.assign("sh", "-c", "head -c 20000000 /dev/zero; echo end >&2")
     ended = scripted.report(pb.PHASE_ENDED)
     assert (len(ended.log), ended.log[-4:], ended.log_end) == (2**16, b"end\n", 20_000_004)
     scripted.say(read_log=pb.ReadLog(id=5, offset=0))
     chunk = scripted.hear("log_chunk")
-    assert (chunk.id, chunk.offset, len(chunk.data)) == (5, ended.log_end - 2**20, 2**16)
+    assert (chunk.id, chunk.offset, len(chunk.data)) == (5, ended.log_end - 2 * 2**20, 2**16)
 
 
 def test_a_log_reader_waits_for_output(scripted, run_runner):

@@ -25,6 +25,10 @@ def joined(chunks):
     return b"".join(chunk.data for chunk in chunks)
 
 
+def segments(service, node):
+    return sorted(service.state_dir.glob(f"clusters/*/logs.*/{node.id}/*"))
+
+
 def test_readers_get_every_byte_and_keep_no_job_waiting(client, app, tmp_path):
     node = client.request_worker(app, **on_cue(tmp_path, "seq 100000"))
     with following(client, node) as quick, following(client, node) as stuck:
@@ -52,15 +56,12 @@ def test_a_new_job_continues_the_stored_log_of_the_last(client, app, tmp_path):
     eventually(lambda: joined(client.stream_logs(node.id)) == b"up\ndown\nup\n")
 
 
-def test_output_that_outruns_its_reader_shows_as_a_jump(client, app, tmp_path):
+def test_a_reader_that_falls_behind_loses_nothing(client, app, tmp_path):
     node = client.request_worker(app, **on_cue(tmp_path, "head -c 50000000 /dev/zero"))
     with following(client, node) as stuck:
         (tmp_path / "go").touch()
         eventually(lambda: all(node.id not in job.node_ids for job in client.list_jobs()))
-        chunks = list(stuck)
-    assert chunks[-1].offset + len(chunks[-1].data) == 50_000_003
-    last_mebibyte = [chunk for chunk in chunks if chunk.offset >= 50_000_003 - 2**20]
-    assert len(joined(last_mebibyte)) == 2**20
+        assert sum(len(chunk.data) for chunk in stuck) == 50_000_000
 
 
 def test_a_reader_on_another_replica_gets_every_byte(own_service, tmp_path):
@@ -69,5 +70,6 @@ def test_a_reader_on_another_replica_gets_every_byte(own_service, tmp_path):
             node = client.request_worker("demo", **on_cue(tmp_path, "seq 100000"))
         other = own_service(args=[f"--etcd={etcd.url}"])
         with other.client() as client, following(client, node) as chunks:
+            assert joined(client.stream_logs(node.id, tail=1)) == b"up\n"
             (tmp_path / "go").touch()
             assert joined(chunks) == NUMBERS

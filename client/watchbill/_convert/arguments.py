@@ -67,6 +67,14 @@ def path(value: object) -> str:
     return text(os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
+def file_path(value: object) -> str:
+    written = path(value).strip()
+    if written and os.path.basename(written) in ("", ".", ".."):
+        example = os.path.join(written[:100], "{wb:node_id}.log")
+        raise ValueError(f"{written[:100]!r} is a folder; name a file, such as {example!r}")
+    return written
+
+
 def seconds(value: Any) -> float:
     if isinstance(value, timedelta):
         value = value.total_seconds()

@@ -49,6 +49,7 @@ class NodeOptions(TypedDict, total=False):
     preemptible: bool | None
     resources: Mapping[str, str | float] | None
     image: str | None
+    log: PathText | None
     init: Sequence[str] | str | None
     setup: Sequence[str] | str | None
     pass_env: Sequence[str] | str | None
@@ -235,6 +236,13 @@ FIELDS: dict[str, Field] = {
     ),
     "preferred_cwd": _for_command(
         arguments.path, Access.LAUNCH, key=None, max_bytes=PATH_BYTES, restarts=False
+    ),
+    "log": _for_command(
+        arguments.file_path,
+        Access.LAUNCH,
+        flag=Flag("--log", "FILE", "A file for the output, such as 'logs/{wb:node_id}.log'."),
+        max_bytes=PATH_BYTES,
+        shown=True,
     ),
     "init": _for_command(
         arguments.shell_lines,

@@ -78,6 +78,8 @@ async def log_chunks(
         async for response in responses:
             if not isinstance(response, Reconnected):
                 request.offset = response.offset + len(response.data)
+                request.ClearField("tail")
+                request.ClearField("tail_bytes")
                 if response.data:
                     yield decode(LogChunk, response)
 

@@ -5,7 +5,7 @@ import os
 import signal
 from collections.abc import Callable
 
-from watchbill.runner.log_buffer import LARGEST_CHUNK
+from watchbill.runner.log.buffer import LARGEST_CHUNK
 from watchbill.runner.process.exec_shim import NOT_RUNNING, Pipes
 from watchbill.runner.process.ipc import read_nowait
 from watchbill.runner.process.shim import ShimClient

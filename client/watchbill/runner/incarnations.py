@@ -10,8 +10,8 @@ from watchbill._shared.addresses import Address
 from watchbill._shared.placeholders import fill_placeholders
 from watchbill.runner import exit_reasons, readiness
 from watchbill.runner.connection import ServiceConnection
-from watchbill.runner.launch_spec import Preparer, placeholders_of, stop_grace
-from watchbill.runner.log_buffer import LogBuffer
+from watchbill.runner.launch_spec import Preparer, log_path, placeholders_of, stop_grace
+from watchbill.runner.log.node_log import NodeLog
 from watchbill.runner.process.shim import ShimClient
 from watchbill.runner.process.spawn import StartError
 from watchbill.runner.setup_script import SetupScript
@@ -47,7 +47,7 @@ class Incarnations:
         shim: ShimClient,
         preparer: Preparer,
         connection: ServiceConnection,
-        log: LogBuffer,
+        log: NodeLog,
         deliver: Callable[[Probed], None],
     ) -> None:
         self._shim, self._preparer, self._connection = shim, preparer, connection
@@ -82,7 +82,7 @@ class Incarnations:
     def assign(self, assignment: pb.Assignment) -> None:
         """Starts a newer incarnation once the running one has stopped, or stops the running one."""
         if self._newest is None:
-            self._log.end = assignment.log_start
+            self._log.skip_to(assignment.log_start)
         if self._newest is None or assignment.incarnation > self._newest:
             self._newest, self._next = assignment.incarnation, assignment
         elif not assignment.stop:
@@ -177,6 +177,7 @@ class Incarnations:
             launch = self._preparer.launch(
                 assignment, address, self._connection.live_servers(), deadline
             )
+            self._log.open(assignment, log_path(assignment, address, launch.cwd))
         except StartError as error:
             self._ended(exit_reasons.ExitReason("start_failed", str(error)), error.exit_code)
             return
@@ -208,6 +209,7 @@ class Incarnations:
 
     def _ended(self, reason: exit_reasons.ExitReason, exit_code: int | None = None) -> None:
         report, run, self._run = self.report, self._run, None
+        self._log.close()
         if run:
             run.is_over.set()
             run.setup.close()

@@ -84,6 +84,15 @@ def placeholders_of(assignment: pb.Assignment, address: Address) -> dict[str, st
     return {"leader_host": host, "leader_port": port, **assignment.placeholders, **own}
 
 
+def log_path(assignment: pb.Assignment, address: Address, cwd: str) -> str:
+    """Returns the path of the user's log file, or "" for none."""
+    # Making the file's folders must not make a missing cwd, which fails the start.
+    if not assignment.log or not os.path.isdir(cwd or "."):
+        return ""
+    path = fill_text(assignment.log, placeholders_of(assignment, address))
+    return os.path.join(cwd, os.path.expanduser(path))
+
+
 def stop_grace(assignment: pb.Assignment) -> float | None:
     is_set = assignment.HasField("stop_grace")
     return assignment.stop_grace.ToNanoseconds() / 1e9 if is_set else None

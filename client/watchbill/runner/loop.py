@@ -12,9 +12,8 @@ from watchbill.runner.connection import Received, ServiceConnection, StreamEnded
 from watchbill.runner.execs import Execs
 from watchbill.runner.incarnations import Incarnations, Probed
 from watchbill.runner.launch_spec import Preparer
-from watchbill.runner.log_buffer import LARGEST_CHUNK, LogBuffer
+from watchbill.runner.log.node_log import NodeLog
 from watchbill.runner.process import signals
-from watchbill.runner.process.ipc import read_nowait
 from watchbill.runner.process.shim import ShimClient
 from watchbill.runner.v1 import runner_pb2 as pb
 
@@ -24,7 +23,8 @@ _SIGNAL_LAG = 0.2
 _WRITE_RETRY = 5.0
 _RUNNING_TAIL = 2**11
 _ENDED_TAIL = 2**16
-_LARGEST_PIPE = 2**20
+_LAST_WRITES = 10.0
+"""Seconds for which a job that has ended is kept for a slow disk."""
 
 
 class _Reader(NamedTuple):
@@ -56,7 +56,7 @@ class Loop:
         self._give_up_unassigned = ticket.give_up_unassigned.ToNanoseconds() / 1e9 or math.inf
         self._inbox: collections.deque[Received | StreamEnded | Probed] = collections.deque()
         self._sources = [signal_pipe.fileno(), shim.ipc.fileno(), shim.output]
-        self._log = LogBuffer()
+        self._log = NodeLog(ticket)
         self._readers: list[_Reader] = []
         self._reported = pb.Report()
         self._reported_at = self._tail_due = self._write_due = 0.0
@@ -83,6 +83,7 @@ class Loop:
             self._step(deadline)
         if self._incarnations.was_assigned and not self._is_reported:
             self._write_final_report()
+        self._log.close(_LAST_WRITES)
         return self._exit_code
 
     def _deliver(self, message: Received | StreamEnded | Probed) -> None:
@@ -104,7 +105,7 @@ class Loop:
                     self._incarnations.on_probe(probed)
         self._incarnations.poll_setup()
         if self._shim.output in readable:
-            self._take_output(LARGEST_CHUNK)
+            self._log.take(self._shim.output)
         if self._shim.ipc.fileno() in readable:
             self._on_shim()
         self._incarnations.enforce_walltime()
@@ -234,11 +235,8 @@ class Loop:
             self._shim.close()
             self._sources = [self._signals.fileno()]
         # All that an ended tree wrote is in the pipe, and belongs in its last report.
-        self._take_output(_LARGEST_PIPE)
+        self._log.take(self._shim.output)
         self._incarnations.on_shim(answer)
-
-    def _take_output(self, size: int) -> None:
-        self._log.append(read_nowait(self._shim.output, size) or b"")
 
     def _answer_readers(self) -> None:
         readers, self._readers = self._readers, []

@@ -93,6 +93,7 @@ class Template(google.protobuf.message.Message):
     DIRECTIVES_FIELD_NUMBER: builtins.int
     SKIP_DIRECTIVES_FIELD_NUMBER: builtins.int
     GPU_TYPE_FIELD_NUMBER: builtins.int
+    LOG_FIELD_NUMBER: builtins.int
     cpu: builtins.float
     """CPUs for each node."""
     memory_bytes: builtins.int
@@ -120,7 +121,10 @@ class Template(google.protobuf.message.Message):
     export_env: builtins.bool
     """Whether caller_env is the caller's whole environment, as with sbatch."""
     gpu_type: builtins.str
-    """The type of its GPUs, by the scheduler's name for it, such as a100. Needs gpus.
+    """The type of its GPUs, by the scheduler's name for it, such as a100. Needs gpus."""
+    log: builtins.str
+    """A file on the node's host that its output is appended to. {wb:NAME} placeholders are replaced,
+    and a relative path starts at the command's working folder.
     A new field is numbered from 100. See Replica.features.
     """
     @property
@@ -195,9 +199,10 @@ class Template(google.protobuf.message.Message):
         directives: collections.abc.Iterable[builtins.str] | None = ...,
         skip_directives: collections.abc.Iterable[builtins.str] | None = ...,
         gpu_type: builtins.str = ...,
+        log: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "export_env", b"export_env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "pass_env", b"pass_env", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "walltime", b"walltime"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "image", b"image", "init", b"init", "log", b"log", "memory_bytes", b"memory_bytes", "pass_env", b"pass_env", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
     @typing.overload

@@ -503,6 +503,7 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     DIRECTIVES_FIELD_NUMBER: builtins.int
     SKIP_DIRECTIVES_FIELD_NUMBER: builtins.int
     GPU_TYPE_FIELD_NUMBER: builtins.int
+    LOG_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app that the work is for."""
     request_id: builtins.str
@@ -539,6 +540,10 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     """Whether caller_env is the caller's whole environment, as with sbatch."""
     gpu_type: builtins.str
     """The type of its GPUs, by the scheduler's name for it, such as a100. Needs gpus."""
+    log: builtins.str
+    """A file on the node's host that its output is appended to. {wb:NAME} placeholders are replaced,
+    and a relative path starts at the command's working folder.
+    """
     @property
     def timeout(self) -> google.protobuf.duration_pb2.Duration:
         """Releases the whole request if a node is not ready by then, queueing included. Default: none."""
@@ -619,9 +624,10 @@ class RequestWorkerRequest(google.protobuf.message.Message):
         directives: collections.abc.Iterable[builtins.str] | None = ...,
         skip_directives: collections.abc.Iterable[builtins.str] | None = ...,
         gpu_type: builtins.str = ...,
+        log: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "cpu", b"cpu", "export_env", b"export_env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "owner", b"owner", "pass_env", b"pass_env", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "image", b"image", "init", b"init", "log", b"log", "memory_bytes", b"memory_bytes", "owner", b"owner", "pass_env", b"pass_env", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cpu", b"_cpu"]) -> typing.Literal["cpu"] | None: ...
     @typing.overload
@@ -742,6 +748,7 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     DIRECTIVES_FIELD_NUMBER: builtins.int
     SKIP_DIRECTIVES_FIELD_NUMBER: builtins.int
     GPU_TYPE_FIELD_NUMBER: builtins.int
+    LOG_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app that the work is for."""
     request_id: builtins.str
@@ -780,6 +787,10 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     """Whether caller_env is the caller's whole environment, as with sbatch."""
     gpu_type: builtins.str
     """The type of its GPUs, by the scheduler's name for it, such as a100. Needs gpus."""
+    log: builtins.str
+    """A file on the node's host that its output is appended to. {wb:NAME} placeholders are replaced,
+    and a relative path starts at the command's working folder.
+    """
     @property
     def timeout(self) -> google.protobuf.duration_pb2.Duration:
         """Releases the whole request if a node is not ready by then, queueing included. Default: none."""
@@ -861,9 +872,10 @@ class RequestWorkersRequest(google.protobuf.message.Message):
         directives: collections.abc.Iterable[builtins.str] | None = ...,
         skip_directives: collections.abc.Iterable[builtins.str] | None = ...,
         gpu_type: builtins.str = ...,
+        log: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "export_env", b"export_env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "image", b"image", "init", b"init", "memory_bytes", b"memory_bytes", "owner", b"owner", "pass_env", b"pass_env", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "image", b"image", "init", b"init", "log", b"log", "memory_bytes", b"memory_bytes", "owner", b"owner", "pass_env", b"pass_env", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
     @typing.overload
@@ -1229,6 +1241,8 @@ class StreamLogsRequest(google.protobuf.message.Message):
     NODE_FIELD_NUMBER: builtins.int
     FOLLOW_FIELD_NUMBER: builtins.int
     OFFSET_FIELD_NUMBER: builtins.int
+    TAIL_BYTES_FIELD_NUMBER: builtins.int
+    TAIL_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app. May be left out with a node's id."""
     node: builtins.str
@@ -1237,6 +1251,12 @@ class StreamLogsRequest(google.protobuf.message.Message):
     """Keeps sending until the node ends."""
     offset: builtins.int
     """Skips the bytes before this one. To resume, give the last offset plus the length of its data."""
+    tail_bytes: builtins.int
+    """If above 0, skips all but the last so many bytes. Release 0.1.0, which keeps 1 MiB, ignores it."""
+    tail: builtins.int
+    """Skips all but the last so many lines. With this or tail_bytes, the first message has no data
+    and says where the output starts. Leave both out when resuming.
+    """
     def __init__(
         self,
         *,
@@ -1244,8 +1264,12 @@ class StreamLogsRequest(google.protobuf.message.Message):
         node: builtins.str = ...,
         follow: builtins.bool = ...,
         offset: builtins.int = ...,
+        tail_bytes: builtins.int = ...,
+        tail: builtins.int | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["app", b"app", "follow", b"follow", "node", b"node", "offset", b"offset"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_tail", b"_tail", "tail", b"tail"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_tail", b"_tail", "app", b"app", "follow", b"follow", "node", b"node", "offset", b"offset", "tail", b"tail", "tail_bytes", b"tail_bytes"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_tail", b"_tail"]) -> typing.Literal["tail"] | None: ...
 
 global___StreamLogsRequest = StreamLogsRequest
 
@@ -1260,7 +1284,7 @@ class StreamLogsResponse(google.protobuf.message.Message):
     data: builtins.bytes
     """The bytes, as the command wrote them."""
     offset: builtins.int
-    """Where they start in all that the node has written. A jump means that older output was dropped."""
+    """Where they start in all that the node has written. A jump means that output was dropped."""
     def __init__(
         self,
         *,

@@ -13,7 +13,7 @@ from watchbill_server.api.watches import Watches
 from watchbill_server.model import node_state
 from watchbill_server.model.nodes import find_node
 from watchbill_server.records.records_pb2 import NodeRecord
-from watchbill_server.runners import logs
+from watchbill_server.runners import log_tails, logs
 from watchbill_server.store.notifier import Topic
 from watchbill_server.store.state import age_of, has_ended, request_key, request_key_of
 from watchbill_server.store.store import Store
@@ -99,16 +99,22 @@ class NodeHandlers:
     ) -> AsyncIterator[pb.StreamLogsResponse]:
         if request.offset < 0:
             raise validation.invalid("offset", "it is negative; give 0 for the start")
+        for name in ("tail", "tail_bytes"):
+            if getattr(request, name) < 0:
+                raise validation.invalid(name, "it is negative; leave it out for the whole log")
         node_id = (await named_node(self._store, request, call.caller)).node.id
 
-        def relay(replica: str, offset: int) -> AsyncGenerator[pb.StreamLogsResponse, None]:
-            onward = pb.StreamLogsRequest(node=node_id, follow=request.follow, offset=offset)
+        def forward(
+            replica: str, onward: pb.StreamLogsRequest
+        ) -> AsyncGenerator[pb.StreamLogsResponse, None]:
             gone = logs.unreachable(node_id)
             return self._relay.forward(call, replica, onward, pb.StreamLogsResponse, gone)
 
-        pieces = self._logs.read(
-            node_id, request.offset, request.follow, relay if may_relay(call) else None
-        )
+        offset, relay = request.offset, forward if may_relay(call) else None
+        if request.tail_bytes or request.HasField("tail"):
+            offset = await log_tails.start(self._logs, node_id, request, relay)
+            yield pb.StreamLogsResponse(offset=offset)
+        pieces = self._logs.read(node_id, offset, request.follow, relay)
         async with contextlib.aclosing(pieces):
             async for piece in pieces:
                 yield piece

@@ -1,6 +1,7 @@
 """Builds a replica's gRPC handlers, and holds the table of each RPC's scope and handler."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import Any
 
 import grpc
@@ -27,6 +28,7 @@ from watchbill_server.api.runners import RunnerHandlers
 from watchbill_server.api.watches import Watches
 from watchbill_server.api.workers import WorkerHandlers
 from watchbill_server.config import Settings
+from watchbill_server.drivers.log_folder import LogFolder
 from watchbill_server.membership.sessions import Sessions
 from watchbill_server.operations.nodes import NodeOperations
 from watchbill_server.runners.exec import Execs
@@ -55,6 +57,7 @@ class Services:
         identity: Identity,
         security: Security,
         feasibility: FeasibilityChecker,
+        log_folders: Mapping[str, LogFolder],
         start: Start,
     ) -> None:
         self.calls = Calls(store, replica_lease, settings.limits, insecure=not security.credentials)
@@ -68,7 +71,7 @@ class Services:
         )
         members = MemberHandlers(store, self._sessions, watches)
         workers = WorkerHandlers(store, operations, self._registry)
-        nodes = NodeHandlers(store, watches, Logs(store, streams), relay)
+        nodes = NodeHandlers(store, watches, Logs(store, streams, log_folders), relay)
         sets = NodeSetHandlers(store, operations, Execs(store.state, streams), relay)
         resources = ResourceHandlers(store, feasibility, relay, replica_lease.id, default_queue)
         apps = AppHandlers(store, feasibility, default_queue)

@@ -23,6 +23,7 @@ class SharedFolder:
     def __init__(self, folder: Path, tag_prefix: str) -> None:
         self._folder, self._prefix = folder, tag_prefix
         self.address_file = folder / f"service.{tag_prefix}addresses.json"
+        self.logs = folder / f"logs.{tag_prefix.rstrip('-')}"
         self._reports: dict[str, FinalReport] = {}
         """By file name. A file never changes, so it is read once."""
 

@@ -13,11 +13,13 @@ from watchbill._shared.addresses import parse_address
 from watchbill.runner.v1.runner_pb2 import Ticket
 from watchbill_server.access.credentials import cluster_secret
 from watchbill_server.config import Config
-from watchbill_server.controllers.cluster import warm_pool
+from watchbill_server.controllers.cluster import log_upkeep, warm_pool
 from watchbill_server.controllers.cluster.controller import ClusterController
 from watchbill_server.controllers.cluster.job_sync import PlanConfig
 from watchbill_server.drivers import Driver, DriverError, RefusedError, Site
 from watchbill_server.drivers.discovery import Partitions, queues_for
+from watchbill_server.drivers.log_folder import LogFolder
+from watchbill_server.drivers.shared_folder import SharedFolder
 from watchbill_server.errors import StartupError
 from watchbill_server.model import clusters, leadership, tags
 from watchbill_server.model.jobs import job_of
@@ -81,6 +83,11 @@ class ClusterManager:
         }
         self._drivers = {name: cast(Driver, TimedDriver(one)) for name, one in drivers.items()}
         self.feasibility = FeasibilityChecker(store.state, self._drivers)
+        self.log_folders = {
+            name: LogFolder(SharedFolder(driver.shared_folder, driver.site.tag_prefix).logs)
+            for name, driver in drivers.items()
+            if driver.shared_folder
+        }
         self.records = {
             name: clusters.describe(
                 tags.cluster_id(installation, name),
@@ -224,7 +231,9 @@ class ClusterManager:
             log.info("This replica drives the cluster %s.", name)
             ticket = partial(tickets.issue, self._store.state, self._ticket, settings, driver)
             listing = forever(f"foreign jobs of {name}", lambda: self._list_foreign(name))
-            async with running(listing):
+            async with running(listing) as start:
+                if logs := self.log_folders.get(name):
+                    start(log_upkeep.keep_within(self._store.state, name, logs, settings.limits))
                 await ClusterController(
                     self._store, lead, driver, plan_config, ticket, self.feasibility
                 ).run()

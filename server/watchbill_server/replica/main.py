@@ -159,7 +159,14 @@ async def run_replica(options: Options) -> None:
 
         start = await stack.enter_async_context(running())
         services = Services(
-            store, replica_lease, settings, identity, security, cluster_manager.feasibility, start
+            store,
+            replica_lease,
+            settings,
+            identity,
+            security,
+            cluster_manager.feasibility,
+            cluster_manager.log_folders,
+            start,
         )
         services.calls.discover_queues = lambda: cluster_manager.discover_queues(replica_lease.id)
         services.attach_to(server)

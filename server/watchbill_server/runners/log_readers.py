@@ -14,7 +14,8 @@ from watchbill_server.util.tasks import first_of
 _SAVE_SECONDS = 3.0
 """The longest that a runner, and so its job, is kept for readers."""
 _MOST_SAVED = 256
-"""For so many readers at a time, each of which is owed at most a runner's 1 MiB."""
+"""For so many readers at a time."""
+_MOST_OWED = 2**20
 
 
 @dataclass(eq=False)
@@ -53,6 +54,7 @@ class LogReaders:
         behind = behind[: _MOST_SAVED - len(self._owed)]
         self._owed.update(behind)
         offset = min((reader.offset for reader in behind), default=end)
+        offset = max(offset, stream.report.log_end - _MOST_OWED)
         while offset < end and (chunk := await stream.read_log(offset, 0)) and chunk.data:
             offset = chunk.offset + len(chunk.data)
             for reader in behind:

@@ -1,31 +1,37 @@
-"""Reads a node's output: from its runner while that lives, and afterwards from the store."""
+"""Reads a node's output: its end from its runner or the store, and the rest from its files."""
 
 import asyncio
 import contextlib
 import math
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 
 from watchbill.runner.v1.runner_pb2 import LogChunk
-from watchbill.v1.cluster_pb2 import StreamLogsResponse
+from watchbill.v1.cluster_pb2 import StreamLogsRequest, StreamLogsResponse
+from watchbill_server.drivers.log_folder import LogFolder
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model.nodes import find_node
 from watchbill_server.records.records_pb2 import ArchivedLog, NodeRecord
 from watchbill_server.runners.log_readers import Reader
 from watchbill_server.runners.sessions import RECONNECT_TIMEOUT, RunnerSessions
+from watchbill_server.runners.stream import PAST_THE_LOG
 from watchbill_server.store.notifier import Subscription
 from watchbill_server.store.state import ARCHIVE_PREFIX, has_ended
 from watchbill_server.store.store import Store
 
-Relay = Callable[[str, int], AsyncGenerator[StreamLogsResponse, None]]
-"""Reads from an offset through the replica at an address."""
+Relay = Callable[[str, StreamLogsRequest], AsyncGenerator[StreamLogsResponse, None]]
+"""Reads through the replica at an address."""
 
 _Piece = LogChunk | StreamLogsResponse
 _LONG_POLL = 10.0
 
 
 class Logs:
-    def __init__(self, store: Store, runners: RunnerSessions) -> None:
+    def __init__(
+        self, store: Store, runners: RunnerSessions, folders: Mapping[str, LogFolder]
+    ) -> None:
+        """`folders` has each cluster that shares one with its jobs."""
+        self._folders = folders
         self._store = store
         self._state = store.state
         self._runners = runners
@@ -42,15 +48,47 @@ class Logs:
             pieces = self._pieces(node_id, reader, changes, follow, relay)
             async with contextlib.aclosing(pieces):
                 async for piece in pieces:
+                    while reader.offset < piece.offset:
+                        start, data = await self._from_files(node_id, reader.offset)
+                        if not data or start >= piece.offset:
+                            break
+                        reader.offset = start + len(data)
+                        yield StreamLogsResponse(data=data, offset=start)
                     # Pieces from different sources may overlap.
                     start = max(piece.offset, reader.offset)
                     if data := piece.data[start - piece.offset :]:
                         reader.offset = start + len(data)
                         yield StreamLogsResponse(data=data, offset=start)
 
+    async def end(self, node_id: str, relay: Relay | None) -> int:
+        """Returns the offset just past all output so far."""
+        record, end = find_node(self._state, "", node_id), 0
+        if stream := self._runners.streams.get(node_id):
+            chunk = await stream.read_log(PAST_THE_LOG, 0)
+            end = chunk.end if chunk else 0
+        elif relay and record.runner_id and (peer := self._runners.holder_elsewhere(record)):
+            last_byte = StreamLogsRequest(node=node_id, tail_bytes=1)
+            async with contextlib.aclosing(relay(peer, last_byte)) as relayed:
+                async for piece in relayed:
+                    end = piece.offset + len(piece.data)
+        return max(end or await self.end_of_files(node_id), record.log_end)
+
+    async def end_of_files(self, node_id: str, before: float = math.inf) -> int:
+        folder = self._folder(node_id)
+        return await folder.end(node_id, before) if folder else 0
+
+    async def _from_files(self, node_id: str, offset: int) -> tuple[int, bytes]:
+        folder = self._folder(node_id)
+        return await folder.read(node_id, offset) if folder else (offset, b"")
+
+    def _folder(self, node_id: str) -> LogFolder | None:
+        record = self._state.nodes.get(node_id)
+        return self._folders.get(record.node.queue.partition("/")[0]) if record else None
+
     async def _pieces(
         self, node_id: str, reader: Reader, changes: Subscription, follow: bool, relay: Relay | None
     ) -> AsyncGenerator[_Piece, None]:
+        """Yields what the runner and the store have. Files fill the gap before each piece."""
         deadline, end = time.monotonic() + RECONNECT_TIMEOUT, math.inf
         while reader.offset < end:
             record = find_node(self._state, "", node_id)
@@ -74,6 +112,8 @@ class Logs:
                     end = min(end, chunk.end)
             elif not record.runner_id:
                 yield await self._archived(record, reader.offset)
+                # A runner that was killed has written more than the store has.
+                yield LogChunk(offset=await self.end_of_files(node_id))
                 if not follow or has_ended(record.node):
                     return
                 await changes.next()
@@ -81,11 +121,13 @@ class Logs:
             elif peer := self._runners.holder_elsewhere(record):
                 if not relay:
                     raise unreachable(node_id)
-                async with contextlib.aclosing(relay(peer, reader.offset)) as relayed:
+                onward = StreamLogsRequest(node=node_id, follow=follow, offset=reader.offset)
+                async with contextlib.aclosing(relay(peer, onward)) as relayed:
                     async for piece in relayed:
                         yield piece
                 return
             elif time.monotonic() < deadline:
+                yield LogChunk(offset=await self.end_of_files(node_id))
                 await changes.next(timeout=0.1)
             else:
                 raise unreachable(node_id)
@@ -101,7 +143,7 @@ class Logs:
 def unreachable(node_id: str) -> ServiceError:
     return ServiceError(
         Reason.RUNNER_UNREACHABLE,
-        f"The runner of the node {node_id} keeps its log, and is not in touch. "
+        f"The runner of the node {node_id} has the end of its log, and is not in touch. "
         "Try again; `watchbill describe` shows how the node is.",
         node_id,
     )

@@ -4,13 +4,12 @@ import asyncio
 from collections.abc import Callable
 
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.runners.stream import RunnerStream
+from watchbill_server.runners.stream import PAST_THE_LOG, RunnerStream
 from watchbill_server.util.tasks import first_of
 
 _INTERVAL = 4.0
 _TIMEOUT = 8.0
 _MOST_A_SECOND = 250
-_PAST_THE_LOG = 2**62
 
 
 def interval(runners: int, *, is_supervisor: bool) -> float:
@@ -23,7 +22,7 @@ async def until_unanswered(stream: RunnerStream, pause: Callable[[], float]) -> 
     while True:
         await asyncio.sleep(pause())
         # An empty read of the log, which runners of every release answer.
-        await first_of(stream.read_log(_PAST_THE_LOG, wait=0), _time_out())
+        await first_of(stream.read_log(PAST_THE_LOG, wait=0), _time_out())
 
 
 async def _time_out() -> None:

@@ -11,6 +11,9 @@ from watchbill_server.store.notifier import Subscription
 from watchbill_server.store.stream_owners import runner_subject
 from watchbill_server.util.tasks import first_of
 
+PAST_THE_LOG = 2**62
+"""An offset at which a read gets no output, and says only where the log ends."""
+
 Send = Callable[[pb.AttachResponse], Awaitable[None]]
 Messages = AsyncGenerator[pb.AttachRequest, None]
 

@@ -25,6 +25,7 @@ def issue(state: State, shared: Ticket, settings: Settings, driver: Driver, tag:
         folder = SharedFolder(driver.shared_folder, driver.site.tag_prefix)
         ticket.address_file = str(folder.address_file) if ticket.has_scheduler else ""
         ticket.report_prefix = folder.report_prefix(tag)
+        ticket.log_folder, ticket.log_size = str(folder.logs), settings.limits.log_size
         ticket.give_up_ended.FromMilliseconds(int(settings.give_up_ended * 1000))
         ticket.give_up_unclaimed.FromMilliseconds(int(settings.give_up_unclaimed * 1000))
     if is_slot(state.jobs[tag]):

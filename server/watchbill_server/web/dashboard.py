@@ -74,7 +74,9 @@ class Dashboard:
 
     async def log(self, call: HttpCall) -> Response:
         """Returns the end of a node's output from an offset, with its range in headers."""
-        request = StreamLogsRequest(node=call.text("id"), offset=call.number("offset"))
+        request = StreamLogsRequest(
+            node=call.text("id"), offset=call.number("offset"), tail_bytes=_SHOWN_LOG_BYTES
+        )
         data, end = b"", request.offset
         async with contextlib.aclosing(call.invoke(request)) as pieces:
             async for piece in pieces:

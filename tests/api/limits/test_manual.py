@@ -2,12 +2,12 @@ import re
 from pathlib import Path
 
 from watchbill._convert import template_fields
-from watchbill.runner import log_buffer
+from watchbill.runner.log import buffer
 from watchbill_server import limits
 from watchbill_server.config import LimitSettings
 
 DOCS = Path(__file__).parents[3] / "docs"
-UNITS = {"KiB": 2**10, "MiB": 2**20, "hours": 3600, "days": 86400}
+UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "hours": 3600, "days": 86400}
 
 
 def test_the_table_has_every_limit_with_its_value():
@@ -21,4 +21,4 @@ def test_the_table_has_every_limit_with_its_value():
     }
     both = vars(limits) | vars(template_fields)
     fixed = {name: value for name, value in both.items() if name.isupper() and type(value) is int}
-    assert stated == {**fixed, **LimitSettings().model_dump(), "LIVE_LOG_BYTES": log_buffer._KEPT}
+    assert stated == {**fixed, **LimitSettings().model_dump(), "LIVE_LOG_BYTES": buffer.KEPT}

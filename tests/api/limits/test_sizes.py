@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 
 import grpc
@@ -6,6 +7,7 @@ import pytest
 
 from tests.access.wire import request_of
 from tests.access.world import APP, fresh_name
+from tests.runners.test_logs import segments
 from tests.support import SLEEP, eventually
 from watchbill import InvalidArgumentError
 from watchbill._convert import template_fields
@@ -152,7 +154,7 @@ def test_the_largest_apps_are_listed_in_messages_that_any_client_takes(world, wi
         world.client.delete_app(name)
 
 
-def test_only_the_end_of_a_log_is_kept(world):
+def test_with_no_files_only_the_end_of_a_log_is_kept(world):
     size, client = 20 * 2**20, world.client
     script = f"head -c {size - 3} /dev/zero | tr '\\0' x; printf end; exec sleep 600"
     node = client.request_worker(APP, command=["sh", "-c", script], queue="local/default")
@@ -164,8 +166,9 @@ def test_only_the_end_of_a_log_is_kept(world):
         assert chunks[0].offset + len(data) == size
         return len(data)
 
-    eventually(lambda: any(client.stream_logs(node.id, offset=size - 1)))
-    assert kept() == 2**20
+    eventually(lambda: sum(one.stat().st_size for one in segments(world.service, node)) == size)
+    shutil.rmtree(segments(world.service, node)[0].parent)
+    assert kept() == 2 * 2**20
     client.release_worker(node.id)
     assert kept() == limits.ARCHIVED_LOG_BYTES
     assert len(client.get_node(node.id).log_tail) == limits.LOG_TAIL_BYTES

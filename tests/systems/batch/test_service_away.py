@@ -84,7 +84,8 @@ def test_jobs_end_and_start_while_the_service_is_away_and_it_returns_in_a_job(sc
         assert not runs.exists()
         ours = [*folder.glob("report.*"), *folder.glob("service.*")]
         assert {stat.S_IMODE(path.stat().st_mode) for path in ours} == {0o600}
-        assert not any(service.token.encode() in path.read_bytes() for path in folder.iterdir())
+        files = [path for path in folder.rglob("*") if path.is_file()]
+        assert not any(service.token.encode() in path.read_bytes() for path in files)
 
         log = serve_in_a_job(service, scheduler, config(), tmp_path)
         assert service.address == f"{_HOST}:7400"

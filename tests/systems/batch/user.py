@@ -95,4 +95,4 @@ class User:
 
     def until_nothing_is_left(self):
         until(lambda: not self.client.list_jobs())
-        until(lambda: not list(self.folder.iterdir()))
+        until(lambda: all(path.name.startswith("logs.") for path in self.folder.iterdir()))

@@ -66,6 +66,8 @@ class Ticket(google.protobuf.message.Message):
     REPORT_PREFIX_FIELD_NUMBER: builtins.int
     GIVE_UP_ENDED_FIELD_NUMBER: builtins.int
     GIVE_UP_UNCLAIMED_FIELD_NUMBER: builtins.int
+    LOG_FOLDER_FIELD_NUMBER: builtins.int
+    LOG_SIZE_FIELD_NUMBER: builtins.int
     ca: builtins.bytes
     """The certificates to trust, as PEM. Empty for the system's."""
     insecure: builtins.bool
@@ -82,6 +84,10 @@ class Ticket(google.protobuf.message.Message):
     """
     report_prefix: builtins.str
     """Starts the path of each FinalReport. Empty if the job shares no folder with the service."""
+    log_folder: builtins.str
+    """Where each node's log gets a folder, named by its id. Empty if there is no shared folder."""
+    log_size: builtins.int
+    """The most bytes that a node's log may take there."""
     @property
     def servers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Every replica's address."""
@@ -117,9 +123,11 @@ class Ticket(google.protobuf.message.Message):
         report_prefix: builtins.str = ...,
         give_up_ended: google.protobuf.duration_pb2.Duration | None = ...,
         give_up_unclaimed: google.protobuf.duration_pb2.Duration | None = ...,
+        log_folder: builtins.str = ...,
+        log_size: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_has_scheduler", b"_has_scheduler", "give_up_after", b"give_up_after", "give_up_ended", b"give_up_ended", "give_up_unassigned", b"give_up_unassigned", "give_up_unclaimed", b"give_up_unclaimed", "has_scheduler", b"has_scheduler"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_has_scheduler", b"_has_scheduler", "address_file", b"address_file", "ca", b"ca", "client_file", b"client_file", "credential", b"credential", "give_up_after", b"give_up_after", "give_up_ended", b"give_up_ended", "give_up_unassigned", b"give_up_unassigned", "give_up_unclaimed", b"give_up_unclaimed", "has_scheduler", b"has_scheduler", "insecure", b"insecure", "report_prefix", b"report_prefix", "servers", b"servers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_has_scheduler", b"_has_scheduler", "address_file", b"address_file", "ca", b"ca", "client_file", b"client_file", "credential", b"credential", "give_up_after", b"give_up_after", "give_up_ended", b"give_up_ended", "give_up_unassigned", b"give_up_unassigned", "give_up_unclaimed", b"give_up_unclaimed", "has_scheduler", b"has_scheduler", "insecure", b"insecure", "log_folder", b"log_folder", "log_size", b"log_size", "report_prefix", b"report_prefix", "servers", b"servers"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_has_scheduler", b"_has_scheduler"]) -> typing.Literal["has_scheduler"] | None: ...
 
 global___Ticket = Ticket
@@ -457,6 +465,7 @@ class Assignment(google.protobuf.message.Message):
     KEEP_JOB_FIELD_NUMBER: builtins.int
     CALLER_ENV_FIELD_NUMBER: builtins.int
     UNSET_ENV_FIELD_NUMBER: builtins.int
+    LOG_FIELD_NUMBER: builtins.int
     node_id: builtins.str
     """The node."""
     incarnation: builtins.int
@@ -481,6 +490,8 @@ class Assignment(google.protobuf.message.Message):
     """The offset of the runner's first byte of output, after what earlier jobs of the node wrote."""
     keep_job: builtins.bool
     """With stop: another incarnation follows in this job, so give_up_ended does not apply."""
+    log: builtins.str
+    """A file that the output is appended to, with placeholders."""
     @property
     def command(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The program and its arguments, with placeholders."""
@@ -543,9 +554,10 @@ class Assignment(google.protobuf.message.Message):
         keep_job: builtins.bool = ...,
         caller_env: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
         unset_env: collections.abc.Iterable[builtins.str] | None = ...,
+        log: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["stop_grace", b"stop_grace", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["caller_env", b"caller_env", "command", b"command", "cpu_limit", b"cpu_limit", "cwd", b"cwd", "env", b"env", "incarnation", b"incarnation", "init", b"init", "interface", b"interface", "keep_job", b"keep_job", "log_start", b"log_start", "memory_limit_bytes", b"memory_limit_bytes", "node_id", b"node_id", "placeholders", b"placeholders", "port", b"port", "preferred_cwd", b"preferred_cwd", "ready", b"ready", "setup", b"setup", "stop", b"stop", "stop_grace", b"stop_grace", "unset_env", b"unset_env", "walltime", b"walltime"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["caller_env", b"caller_env", "command", b"command", "cpu_limit", b"cpu_limit", "cwd", b"cwd", "env", b"env", "incarnation", b"incarnation", "init", b"init", "interface", b"interface", "keep_job", b"keep_job", "log", b"log", "log_start", b"log_start", "memory_limit_bytes", b"memory_limit_bytes", "node_id", b"node_id", "placeholders", b"placeholders", "port", b"port", "preferred_cwd", b"preferred_cwd", "ready", b"ready", "setup", b"setup", "stop", b"stop", "stop_grace", b"stop_grace", "unset_env", b"unset_env", "walltime", b"walltime"]) -> None: ...
 
 global___Assignment = Assignment
 
