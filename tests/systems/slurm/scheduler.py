@@ -71,7 +71,7 @@ class Slurm(Scheduler):
         self.env = {"SLURM_CONF": str(folder / "slurm.conf")}
         nodes = (
             f"NodeName={one.name} NodeAddr={one.ip} {self.host_size}"
-            + (" Gres=gpu:2 Features=fast" if one is first else "")
+            + (" Gres=gpu:a100:2 Features=fast" if one is first else "")
             for one in self.machines
         )
         (folder / "slurm.conf").write_text(
@@ -88,7 +88,7 @@ class Slurm(Scheduler):
         for number in (0, 1):
             os.mknod(folder / f"gpu{number}", stat.S_IFCHR | 0o666, os.stat(os.devnull).st_rdev)
         (folder / "gres.conf").write_text(
-            f"NodeName={first.name} Name=gpu File={folder}/gpu[0-1] Flags=nvidia_gpu_env\n"
+            f"NodeName={first.name} Name=gpu Type=a100 File={folder}/gpu[0-1] Flags=nvidia_gpu_env\n"
         )
         (folder / "munge.key").touch(0o600)
         (folder / "munge.key").write_bytes(os.urandom(128))
