@@ -18,7 +18,7 @@ GRID = "gpu_resource = 'gpu'\n"
     [
         ("slurm", "", {}, ["--gres=gpu:a100:2"]),
         ("slurm", "", {"size": 4, "per_host": 2}, ["--gres=gpu:a100:4"]),
-        ("slurm", "", {"size": 3, "per_host": 2}, ["--gpus-per-task=a100:2"]),
+        ("slurm", "", {"size": 3, "per_host": 2}, ["--gres=gpu:a100:4"]),
         ("slurm", "", {"size": 3}, ["--gpus-per-task=a100:2"]),
         ("slurm", BY_CONSTRAINT, {}, ["--gres=gpu:2", "--constraint=a100"]),
         ("slurm", "directives.gpus = '--gres=gpu:a100:{gpus}'", {}, ["--gres=gpu:a100:2"]),

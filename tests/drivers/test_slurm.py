@@ -18,7 +18,7 @@ GIB = 2**30
         (
             {"size": 5, "per_host": 2, "memory_bytes": GIB, "gpus": 1},
             "--nodes=3 --ntasks=5 --ntasks-per-node=2 --distribution=plane=2 "
-            "--cpus-per-task=1 --mem=2048M --gpus-per-task=1",
+            "--cpus-per-task=1 --mem=2048M --gres=gpu:2",
         ),
         (
             {"size": 5, "cpu": 4, "memory_bytes": GIB},

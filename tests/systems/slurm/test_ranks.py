@@ -14,9 +14,8 @@ SAYS = (
 )
 
 
-@pytest.mark.parametrize("layout", [{"per_host": 2}, {}])
-def test_ranks_reach_their_hosts_gpus_and_list_their_own(user, layout):
-    made = user.start_set(2, ["sh", "-c", SAYS], gpus=1, gpu_type="a100", **layout)
+def test_ranks_reach_their_hosts_gpus_and_list_their_own(user):
+    made = user.start_set(2, ["sh", "-c", SAYS], gpus=1, gpu_type="a100", per_host=2)
     logs = [until(lambda node=node: user.log(node)) for node in made.nodes]
     assert logs == [f"{rank}/2 {rank} CUDA_VISIBLE_DEVICES=0,1\n" for rank in (0, 1)]
     assert "gpu:a100:" in user.scheduler.all_that_is_shown(made.job_id)

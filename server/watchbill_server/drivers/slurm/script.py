@@ -56,7 +56,7 @@ def render(job: Job, queue: SlurmQueueOptions, paths: scripts.JobPaths) -> Rende
         *start.lines,
         _DEADLINE,
         *common.setup_lines(queue),
-        *_launch(job, scripts.runner_line(job, queue, paths, "SLURM_JOB_ID"), head),
+        *_launch(job, scripts.runner_line(job, queue, paths, "SLURM_JOB_ID")),
     ]
     return Rendering(("sbatch", *arguments, paths.script(job.tag)), "\n".join(lines) + "\n")
 
@@ -67,12 +67,9 @@ def _defaults(job: Job, queue: SlurmQueueOptions) -> dict[str, str]:
     memory = "--mem={memory_mb_per_host}M" if has_hosts else "--mem-per-cpu={memory_mb_per_cpu}M"
     per_host = "--ntasks-per-node={per_host}"
     kind = "{gpu_type}:" if job.gpu_type and not queue.places_gpu_type() else ""
-    is_uneven = job.size % (scripts.Shape.of(job).per_host or 1)
-    if has_hosts and not is_uneven:
-        gpus = f"--gres=gpu:{kind}{{gpus_per_host}}"
-    else:
-        gpus = f"--gpus-per-task={kind}{{gpus}}"
-    if is_uneven:
+    # Asked for by the task, a rank's GPUs are hidden from its neighbours, which breaks NCCL.
+    gpus = f"--gres=gpu:{kind}{{gpus_per_host}}" if has_hosts else f"--gpus-per-task={kind}{{gpus}}"
+    if job.size % (scripts.Shape.of(job).per_host or 1):
         # Alone, that is only a maximum, and Slurm would spread the ranks evenly.
         per_host += " --distribution=plane={per_host}"
     needs = {
@@ -90,19 +87,14 @@ def _defaults(job: Job, queue: SlurmQueueOptions) -> dict[str, str]:
     return {name: template for name, (needed, template) in needs.items() if needed}
 
 
-def _launch(job: Job, runner: str, head: header.Header) -> list[str]:
+def _launch(job: Job, runner: str) -> list[str]:
     if job.size == 1:
         # With no step of ours, the job starts sooner and its command can call srun itself.
         return [f"exec {runner}"]
-    # Slurm would hide the other ranks' GPUs from each, and NCCL needs them. The runners share out.
-    is_bound = (
-        job.gpus and head.has("--gpus-per-task") and not head.has("--gpu-bind", "--tres-bind")
-    )
     return [
         # Some releases of srun do not take the CPUs of each task from the job.
         f"exec srun --ntasks={job.size} --kill-on-bad-exit=1 --wait=0 --export=ALL \\",
         '  ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \\',
-        *(["  --gpu-bind=none \\"] if is_bound else []),
         """  /bin/sh -c 'exec "$@" --rank "$SLURM_PROCID"' rank \\""",
         f"  {runner}",
     ]
