@@ -278,9 +278,16 @@ class AsyncClient:
         watch = cluster_pb2.WatchNodesRequest(app=before.app, node=before.id)
         return await requests.ready_node(self._connection, request, watch, on_change)
 
-    async def get_node(self, app: str | None = None, node: str | None = None) -> Node:
-        """Returns a node by id or address. An id needs no app, and may be given alone."""
-        return await requests.get_node(self._connection, *self._node(app, node))
+    async def get_node(
+        self, app: str | None = None, node: str | None = None, *, usage: bool = False
+    ) -> Node:
+        """Returns a node by id or address. An id needs no app, and may be given alone.
+
+        `usage` adds the CPU time and memory of a node that runs.
+        """
+        app, node = self._node(app, node)
+        request = cluster_pb2.GetNodeRequest(app=app, node=node, usage=bool(usage))
+        return decode(Node, (await self._connection.call(request)).node)
 
     async def get_node_template(self, app: str | None = None, node: str | None = None) -> Template:
         """Returns how a node is started: its command, folder and so on. `env` has no values."""
@@ -289,10 +296,16 @@ class AsyncClient:
         return decode(Template, response.template)
 
     async def list_nodes(
-        self, app: str | None = None, *, request_id: str | None = None, include_ended: bool = False
+        self,
+        app: str | None = None,
+        *,
+        request_id: str | None = None,
+        include_ended: bool = False,
+        usage: bool = False,
     ) -> list[Node]:
         """Lists nodes, oldest first. With no app here or in the client, or with "", every app's."""
         request = cluster_pb2.ListNodesRequest(
+            usage=bool(usage),
             app=self._app_filter(app),
             request_id=optional("request_id", arguments.trimmed, request_id) or "",
             include_ended=include_ended,

@@ -149,6 +149,14 @@ class Node:
     simulated: bool
     warnings: tuple[str, ...]
     kept: bool
+    queued_at: datetime | None = None
+    started_at: datetime | None = None
+    estimated_start: datetime | None = None
+    cpu_seconds: float | None = None
+    peak_memory_bytes: int | None = None
+    used_memory_bytes: int | None = None
+    measured_at: datetime | None = None
+    outdated: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

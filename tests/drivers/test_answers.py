@@ -71,7 +71,7 @@ def test_a_job_that_exceeds_a_resource_quota_alone(size, requested, limited, exp
 
 @pytest.mark.parametrize(("said", "code"), [("1792", 7), ("7:0", 7), ("0:9", 137), ("?", None)])
 def test_both_forms_of_an_exit_code(said, code):
-    (row,) = slurm.job_rows(f"JOBID|STATE\n7|FAILED|None|{said}|||c|n\n")
+    (row,) = slurm.job_rows(f"JOBID|STATE\n7|FAILED|None|{said}||||c|n\n")
     assert slurm.observation(Handle(TAG, "7"), row).exit_code == code
 
 
@@ -102,8 +102,8 @@ def test_a_malformed_job_of_grid_engine_harms_no_other():
 @pytest.mark.parametrize(
     ("line", "state"),
     [
-        (f"7|PENDING|a|b|0|||{TAG}|{TAG}", JobState.QUEUED),
-        (f"7|RUNNING|None|0|||two\nlines|{TAG}", JobState.RUNNING),
+        (f"7|PENDING|a|b|0||||{TAG}|{TAG}", JobState.QUEUED),
+        (f"7|RUNNING|None|0||||two\nlines|{TAG}", JobState.RUNNING),
         ("7|", JobState.UNKNOWN),
     ],
 )
@@ -114,8 +114,8 @@ async def test_a_job_that_cannot_be_read_is_not_gone(tmp_path, line, state):
 
 async def test_a_job_is_followed_to_a_sibling_and_cancelled_by_its_id(tmp_path):
     squeue = f"""echo 'JOBID|STATE'
-        case "$*" in *--sibling*) echo '7|RUNNING|None|0|||{TAG}|{TAG}'; esac
-        echo '7|REVOKED|None|0|||{TAG}|{TAG}\n8|RUNNING|None|0||||another'"""
+        case "$*" in *--sibling*) echo '7|RUNNING|None|0||||{TAG}|{TAG}'; esac
+        echo '7|REVOKED|None|0||||{TAG}|{TAG}\n8|RUNNING|None|0|||||another'"""
     driver = slurm_with(tmp_path, squeue=squeue, scancel=f'echo "$*" >>{tmp_path}/calls')
     assert [one.state for one in await driver.observe([Handle(TAG, "7")])] == [JobState.RUNNING]
     await asyncio.gather(driver.cancel(Handle(TAG, "7")), driver.cancel(Handle(f"{TAG}2", "8")))

@@ -79,7 +79,7 @@ def test_the_answer_to_a_submit(said, expected):
 )
 def test_states(line, state, words, reason, exit_code):
     (row,) = parse.job_rows(
-        f"CLUSTER: a\nJOBID|STATE\n7|{line}|9|N/A|c|a name|with\na line break\n"
+        f"CLUSTER: a\nJOBID|STATE\n7|{line}|8|9|N/A|c|a name|with\na line break\n"
     )
     seen = parse.observation(Handle(TAG, "7"), row)
     assert (seen.state, seen.scheduler_reason) == (JobState[state], words)
@@ -89,12 +89,12 @@ def test_states(line, state, words, reason, exit_code):
 @pytest.mark.parametrize(
     ("line", "reason", "ends_at"),
     [
-        ("RUNNING|None|0|1798612401|N/A", "", 1798612401),
-        ("RUNNING|None|0|NONE|N/A", "", None),
-        ("PENDING|Resources|0|1798612401|N/A", "", None),
-        ("COMPLETING|None|0|1798608814|N/A", "", None),
-        ("RUNNING|None|0|1798608828|1798608808", "preempted", None),
-        ("COMPLETED|None|0|1798608814|1798608808", "preempted", None),
+        ("RUNNING|None|0|1|1798612401|N/A", "", 1798612401),
+        ("RUNNING|None|0|1|NONE|N/A", "", None),
+        ("PENDING|Resources|0|1|1798612401|N/A", "", None),
+        ("COMPLETING|None|0|1|1798608814|N/A", "", None),
+        ("RUNNING|None|0|1|1798608828|1798608808", "preempted", None),
+        ("COMPLETED|None|0|1|1798608814|1798608808", "preempted", None),
     ],
 )
 def test_a_jobs_end_and_its_notice_of_preemption(line, reason, ends_at):

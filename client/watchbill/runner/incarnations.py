@@ -15,6 +15,7 @@ from watchbill.runner.log.node_log import NodeLog
 from watchbill.runner.process.shim import ShimClient
 from watchbill.runner.process.spawn import StartError
 from watchbill.runner.setup_script import SetupScript
+from watchbill.runner.usage import Meter
 from watchbill.runner.v1 import runner_pb2 as pb
 
 _SETTLE_SECONDS = 0.5
@@ -53,6 +54,7 @@ class Incarnations:
         self._shim, self._preparer, self._connection = shim, preparer, connection
         self._log, self._deliver = log, deliver
         self._run: _Run | None = None
+        self._meter: Meter | None = None
         self._next: pb.Assignment | None = None
         self._newest: int | None = None
         self.report = pb.Report()
@@ -72,6 +74,9 @@ class Incarnations:
 
     def sources(self) -> tuple[int, ...]:
         return self._run.setup.pipe[:1] if self._run else ()
+
+    def usage(self) -> pb.Usage:
+        return self._meter.latest() if self._meter else pb.Usage()
 
     def fill(self, command: list[str]) -> list[str] | None:
         """Replaces an exec's placeholders. Returns None unless an incarnation is running."""
@@ -109,7 +114,11 @@ class Incarnations:
         match answer:
             case ("started", pid):
                 self.report.phase, self.report.pid = pb.PHASE_STARTED, pid
+                if self._meter:
+                    self._meter.start()
                 self.poll_setup()
+            case ("used", cpu_seconds, largest_bytes) if self._meter:
+                self._meter.reaped = cpu_seconds, largest_bytes
             case ("failed", message, exit_code):
                 self._ended(exit_reasons.ExitReason("start_failed", message), exit_code)
             case ("ended", returncode, was_stopped, out_of_memory):
@@ -182,6 +191,7 @@ class Incarnations:
             self._ended(exit_reasons.ExitReason("start_failed", str(error)), error.exit_code)
             return
         self._run = _Run(assignment, address)
+        self._meter = Meter(self._shim.pid, assignment.incarnation)
         self._shim.start(launch, *self._run.setup.pipe[1:])
 
     def _await_ready(self, run: _Run) -> None:
@@ -215,6 +225,9 @@ class Incarnations:
             run.setup.close()
             # With no check to pass, a command that has run at all has not ended too soon.
             report.was_ready |= run.has_begun and run.assignment.ready in ("", "started")
+        meter, self._meter = self._meter, None
+        if meter and report.pid:
+            report.usage.CopyFrom(meter.total())
         report.phase, report.reason, report.message = pb.PHASE_ENDED, *reason
         if exit_code is not None:
             report.exit_code = exit_code

@@ -207,6 +207,10 @@ class Loop:
             case "read_log":
                 wait = response.read_log.wait.ToNanoseconds() / 1e9
                 self._readers.append(_Reader(response.read_log, reply, time.monotonic() + wait))
+            case "read_usage":
+                usage = self._incarnations.usage()
+                usage.id = response.read_usage.id
+                reply(pb.AttachRequest(usage=usage))
             case "exec":
                 self._execs.on_message(response.exec, reply)
 

@@ -1060,17 +1060,21 @@ class GetNodeRequest(google.protobuf.message.Message):
 
     APP_FIELD_NUMBER: builtins.int
     NODE_FIELD_NUMBER: builtins.int
+    USAGE_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app. May be left out with a node's id."""
     node: builtins.str
     """The node's id or address."""
+    usage: builtins.bool
+    """Adds what the node uses, if it runs."""
     def __init__(
         self,
         *,
         app: builtins.str = ...,
         node: builtins.str = ...,
+        usage: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["app", b"app", "node", b"node"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app", "node", b"node", "usage", b"usage"]) -> None: ...
 
 global___GetNodeRequest = GetNodeRequest
 
@@ -1112,6 +1116,7 @@ class ListNodesRequest(google.protobuf.message.Message):
     INCLUDE_ENDED_FIELD_NUMBER: builtins.int
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    USAGE_FIELD_NUMBER: builtins.int
     app: builtins.str
     """Only this app's, if given."""
     request_id: builtins.str
@@ -1122,6 +1127,8 @@ class ListNodesRequest(google.protobuf.message.Message):
     """At most this many; 0 means 500, and 1,000 is the most."""
     page_token: builtins.str
     """The previous page's next_page_token."""
+    usage: builtins.bool
+    """Adds what running nodes use."""
     def __init__(
         self,
         *,
@@ -1130,8 +1137,9 @@ class ListNodesRequest(google.protobuf.message.Message):
         include_ended: builtins.bool = ...,
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
+        usage: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["app", b"app", "include_ended", b"include_ended", "page_size", b"page_size", "page_token", b"page_token", "request_id", b"request_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app", "include_ended", b"include_ended", "page_size", b"page_size", "page_token", b"page_token", "request_id", b"request_id", "usage", b"usage"]) -> None: ...
 
 global___ListNodesRequest = ListNodesRequest
 

@@ -99,6 +99,14 @@ class Node(google.protobuf.message.Message):
     SIMULATED_FIELD_NUMBER: builtins.int
     WARNINGS_FIELD_NUMBER: builtins.int
     KEPT_FIELD_NUMBER: builtins.int
+    QUEUED_AT_FIELD_NUMBER: builtins.int
+    STARTED_AT_FIELD_NUMBER: builtins.int
+    ESTIMATED_START_FIELD_NUMBER: builtins.int
+    CPU_SECONDS_FIELD_NUMBER: builtins.int
+    PEAK_MEMORY_BYTES_FIELD_NUMBER: builtins.int
+    USED_MEMORY_BYTES_FIELD_NUMBER: builtins.int
+    MEASURED_AT_FIELD_NUMBER: builtins.int
+    OUTDATED_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Unique in the service, and the same after a restart."""
     app: builtins.str
@@ -149,6 +157,18 @@ class Node(google.protobuf.message.Message):
     """True on a pretend cluster, where no process runs."""
     kept: builtins.bool
     """True if its template's count started it, and not a request."""
+    cpu_seconds: builtins.float
+    """The CPU time of this incarnation's whole process tree. Set once it has ended, if its runner
+    lived to report that. While it runs, set only for a call that asks for usage.
+    """
+    peak_memory_bytes: builtins.int
+    """The most memory that the tree has held at once. Set as cpu_seconds is."""
+    used_memory_bytes: builtins.int
+    """While it runs, for a call that asks for usage: the memory that the tree holds."""
+    outdated: builtins.bool
+    """True if it is kept, and its template has changed since it started. Only GetNode and ListNodes
+    set it.
+    """
     @property
     def state_since(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When it entered its state."""
@@ -160,6 +180,22 @@ class Node(google.protobuf.message.Message):
     @property
     def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Ways in which it differs from what was asked, such as a limit that is not enforced."""
+
+    @property
+    def queued_at(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When this incarnation began to wait. Unset for the first, which has created_at."""
+
+    @property
+    def started_at(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When this incarnation was on a host."""
+
+    @property
+    def estimated_start(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """While it is submitted: when the scheduler expects to start it, if it says."""
+
+    @property
+    def measured_at(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """With used_memory_bytes: when these figures were measured."""
 
     def __init__(
         self,
@@ -192,9 +228,24 @@ class Node(google.protobuf.message.Message):
         simulated: builtins.bool = ...,
         warnings: collections.abc.Iterable[builtins.str] | None = ...,
         kept: builtins.bool = ...,
+        queued_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        started_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        estimated_start: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        cpu_seconds: builtins.float | None = ...,
+        peak_memory_bytes: builtins.int | None = ...,
+        used_memory_bytes: builtins.int | None = ...,
+        measured_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        outdated: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "created_at", b"created_at", "exit_code", b"exit_code", "state_since", b"state_since"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "address", b"address", "app", b"app", "cpu", b"cpu", "created_at", b"created_at", "exit_code", b"exit_code", "gpus", b"gpus", "host", b"host", "id", b"id", "incarnation", b"incarnation", "job_id", b"job_id", "kept", b"kept", "log_tail", b"log_tail", "memory_bytes", b"memory_bytes", "message", b"message", "node_set", b"node_set", "owner", b"owner", "pid", b"pid", "queue", b"queue", "rank", b"rank", "reason", b"reason", "request_id", b"request_id", "role", b"role", "scheduler_reason", b"scheduler_reason", "simulated", b"simulated", "state", b"state", "state_since", b"state_since", "template", b"template", "warnings", b"warnings"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_cpu_seconds", b"_cpu_seconds", "_exit_code", b"_exit_code", "_peak_memory_bytes", b"_peak_memory_bytes", "_used_memory_bytes", b"_used_memory_bytes", "cpu_seconds", b"cpu_seconds", "created_at", b"created_at", "estimated_start", b"estimated_start", "exit_code", b"exit_code", "measured_at", b"measured_at", "peak_memory_bytes", b"peak_memory_bytes", "queued_at", b"queued_at", "started_at", b"started_at", "state_since", b"state_since", "used_memory_bytes", b"used_memory_bytes"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_cpu_seconds", b"_cpu_seconds", "_exit_code", b"_exit_code", "_peak_memory_bytes", b"_peak_memory_bytes", "_used_memory_bytes", b"_used_memory_bytes", "address", b"address", "app", b"app", "cpu", b"cpu", "cpu_seconds", b"cpu_seconds", "created_at", b"created_at", "estimated_start", b"estimated_start", "exit_code", b"exit_code", "gpus", b"gpus", "host", b"host", "id", b"id", "incarnation", b"incarnation", "job_id", b"job_id", "kept", b"kept", "log_tail", b"log_tail", "measured_at", b"measured_at", "memory_bytes", b"memory_bytes", "message", b"message", "node_set", b"node_set", "outdated", b"outdated", "owner", b"owner", "peak_memory_bytes", b"peak_memory_bytes", "pid", b"pid", "queue", b"queue", "queued_at", b"queued_at", "rank", b"rank", "reason", b"reason", "request_id", b"request_id", "role", b"role", "scheduler_reason", b"scheduler_reason", "simulated", b"simulated", "started_at", b"started_at", "state", b"state", "state_since", b"state_since", "template", b"template", "used_memory_bytes", b"used_memory_bytes", "warnings", b"warnings"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_cpu_seconds", b"_cpu_seconds"]) -> typing.Literal["cpu_seconds"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_exit_code", b"_exit_code"]) -> typing.Literal["exit_code"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_peak_memory_bytes", b"_peak_memory_bytes"]) -> typing.Literal["peak_memory_bytes"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_used_memory_bytes", b"_used_memory_bytes"]) -> typing.Literal["used_memory_bytes"] | None: ...
 
 global___Node = Node

@@ -9,6 +9,7 @@ from watchbill_server.access.credentials import Caller
 from watchbill_server.api import paging, request_specs, validation
 from watchbill_server.api.calls import Call
 from watchbill_server.api.relay import Relay, may_relay
+from watchbill_server.api.usage import LiveUsage
 from watchbill_server.api.watches import Watches
 from watchbill_server.model import node_state
 from watchbill_server.model.nodes import find_node
@@ -33,12 +34,15 @@ async def named_node(store: Store, request: NodeReference, caller: Caller) -> No
 
 
 class NodeHandlers:
-    def __init__(self, store: Store, watches: Watches, node_logs: logs.Logs, relay: Relay) -> None:
+    def __init__(
+        self, store: Store, watches: Watches, node_logs: logs.Logs, relay: Relay, usage: LiveUsage
+    ) -> None:
         self._store = store
         self._state = store.state
         self._watches = watches
         self._logs = node_logs
         self._relay = relay
+        self._usage = usage
 
     async def get_node(self, request: pb.GetNodeRequest, call: Call) -> pb.GetNodeResponse:
         record = await named_node(self._store, request, call.caller)
@@ -46,6 +50,8 @@ class NodeHandlers:
         if origin := self._state.requests.get(request_key_of(record.node)):
             answer.template.CopyFrom(request_specs.shown_template(origin.template, call.caller))
             answer.template.env.update(dict.fromkeys(answer.template.env, ""))
+        if request.usage:
+            await self._usage.add_to([answer.node], request, call)
         return answer
 
     async def list_nodes(self, request: pb.ListNodesRequest, call: Call) -> pb.ListNodesResponse:
@@ -56,6 +62,8 @@ class NodeHandlers:
             lambda after: self._state.ordered_nodes.after(listing, after),
             lambda row: node_state.to_public(row.value),
         )
+        if request.usage:
+            await self._usage.add_to(nodes, request, call)
         return pb.ListNodesResponse(nodes=nodes, next_page_token=token)
 
     async def watch_nodes(

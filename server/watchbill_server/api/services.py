@@ -25,6 +25,7 @@ from watchbill_server.api.relay import Relay
 from watchbill_server.api.resources import ResourceHandlers
 from watchbill_server.api.routing import A_JOB, NO_CREDENTIAL, RpcTable, route
 from watchbill_server.api.runners import RunnerHandlers
+from watchbill_server.api.usage import LiveUsage
 from watchbill_server.api.watches import Watches
 from watchbill_server.api.workers import WorkerHandlers
 from watchbill_server.config import Settings
@@ -71,7 +72,8 @@ class Services:
         )
         members = MemberHandlers(store, self._sessions, watches)
         workers = WorkerHandlers(store, operations, self._registry)
-        nodes = NodeHandlers(store, watches, Logs(store, streams, log_folders), relay)
+        usage = LiveUsage(store.state, streams, relay)
+        nodes = NodeHandlers(store, watches, Logs(store, streams, log_folders), relay, usage)
         sets = NodeSetHandlers(store, operations, Execs(store.state, streams), relay)
         resources = ResourceHandlers(store, feasibility, relay, replica_lease.id, default_queue)
         apps = AppHandlers(store, feasibility, default_queue)

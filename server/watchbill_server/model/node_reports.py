@@ -48,6 +48,9 @@ def apply_report(
             node_state.set_cause(node, Cause(reason=NodeReason.WAITING_FOR_READY, message=message))
     if report.phase != pb.PHASE_ENDED:
         return write_node(state, reported)
+    if report.HasField("usage"):
+        reported.node.cpu_seconds = report.usage.cpu_seconds
+        reported.node.peak_memory_bytes = report.usage.peak_memory_bytes
     return _with_log(state, _ended(reported, report, now), report)
 
 

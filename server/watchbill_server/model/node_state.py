@@ -109,7 +109,10 @@ def restart(record: NodeRecord, now: float, *, in_place: bool) -> NodeRecord:
     fresh.node.pid = fresh.lost_submits = fresh.steps = 0
     fresh.ready_at = fresh.began_at = 0
     fresh.was_ready = False
+    fresh.node.queued_at.CopyFrom(fresh.node.state_since)
     fresh.node.ClearField("exit_code")
+    fresh.node.ClearField("cpu_seconds")
+    fresh.node.ClearField("peak_memory_bytes")
     fresh.node.log_tail = ""
     return fresh
 
@@ -157,16 +160,19 @@ def _enter(
     moved = copy.copy(record)
     moved.node.state = state
     moved.node.state_since.FromMilliseconds(int(now * 1000))
+    moved.node.ClearField("estimated_start")
     moved.ClearField("concern")
     set_cause(moved.node, cause)
     if state == READY:
         moved.was_ready, moved.ready_at = True, now
     if state == STARTING:
         moved.started_at = record.started_at or now
+        moved.node.started_at.CopyFrom(moved.node.state_since)
     if state in (PENDING, FINISHED, FAILED):
         moved.job = moved.runner_id = ""
         moved.ClearField("listing")
     if state == PENDING:
+        moved.node.ClearField("started_at")
         moved.node.job_id, moved.started_at = "", 0
     return moved
 

@@ -21,8 +21,9 @@ async def until_unanswered(stream: RunnerStream, pause: Callable[[], float]) -> 
     """Raises once the runner has missed a probe, which ends its stream."""
     while True:
         await asyncio.sleep(pause())
-        # An empty read of the log, which runners of every release answer.
-        await first_of(stream.read_log(PAST_THE_LOG, wait=0), _time_out())
+        # A runner that is too old for usage answers an empty read of the log.
+        probe = stream.read_usage() if stream.has_usage else stream.read_log(PAST_THE_LOG, wait=0)
+        await first_of(probe, _time_out())
 
 
 async def _time_out() -> None:

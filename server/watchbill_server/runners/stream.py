@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import math
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 
 from watchbill.runner.v1 import runner_pb2 as pb
@@ -34,6 +35,8 @@ class RunnerStream:
         self.servers: list[str] = []
         self.job_end: float | None = None
         """The end that the runner was last told of."""
+        self.usage, self.measured_at = pb.Usage(), 0.0
+        """The last sample that the runner gave, and when that was taken by our clock."""
         self._outbox: asyncio.Queue[pb.AttachResponse] = asyncio.Queue()
         self._answers: dict[int, asyncio.Future[pb.AttachRequest | None]] = {}
         self._ids = itertools.count(1)
@@ -61,6 +64,16 @@ class RunnerStream:
         question.wait.FromMilliseconds(int(wait * 1000))
         answer = await self._ask(question.id, pb.AttachResponse(read_log=question))
         return answer and answer.log_chunk
+
+    @property
+    def has_usage(self) -> bool:
+        return "AttachResponse.read_usage" in self.hello.features
+
+    async def read_usage(self) -> None:
+        """Refreshes `usage`, unless the stream ends first."""
+        question = pb.ReadUsage(id=next(self._ids))
+        if answer := await self._ask(question.id, pb.AttachResponse(read_usage=question)):
+            self.usage, self.measured_at = answer.usage, time.time() - answer.usage.age_seconds
 
     async def execute(self, command: Sequence[str]) -> AsyncGenerator[pb.ExecOutput, None]:
         """Runs a command and yields its output, then its exit code. Closing it ends the command."""
@@ -91,7 +104,9 @@ class RunnerStream:
                 if message.HasField("report"):
                     self.report = message.report
                     self.changes.mark()
-                answer = self._answers.get(message.log_chunk.id or message.exec_output.id)
+                answer = self._answers.get(
+                    message.log_chunk.id or message.exec_output.id or message.usage.id
+                )
                 if answer and not answer.done():
                     answer.set_result(message)
 

@@ -88,7 +88,8 @@ class Slurm(Scheduler):
         for number in (0, 1):
             os.mknod(folder / f"gpu{number}", stat.S_IFCHR | 0o666, os.stat(os.devnull).st_rdev)
         (folder / "gres.conf").write_text(
-            f"NodeName={first.name} Name=gpu Type=a100 File={folder}/gpu[0-1] Flags=nvidia_gpu_env\n"
+            f"NodeName={first.name} Name=gpu Type=a100 File={folder}/gpu[0-1] "
+            "Flags=nvidia_gpu_env\n"
         )
         (folder / "munge.key").touch(0o600)
         (folder / "munge.key").write_bytes(os.urandom(128))

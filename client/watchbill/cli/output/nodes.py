@@ -18,6 +18,7 @@ from watchbill.cli.output.text import (
     show_json,
     show_table,
 )
+from watchbill.cli.output.usage import expected_start, show_usage, usage_fields
 
 _ENDINGS_IN_FULL = 3
 _SHOWN_FIRST = ("command", "cpu", "memory_bytes", "gpus", "gpu_type", "walltime", "image")
@@ -74,6 +75,7 @@ def show_node_in_full(node: Node, template: Template) -> None:
             "memory": format_memory(node.memory_bytes) if node.memory_bytes else None,
             "gpus": node.gpus or None,
             "gpu type": template.gpu_type,
+            **usage_fields(node, template.walltime),
             "owner": node.owner,
             "request id": node.request_id,
             "created": format_time(node.created_at),
@@ -112,6 +114,8 @@ def show_set_in_full(node_set: NodeSet, nodes: Sequence[Node]) -> None:
         ["RANK", "ID", "STATE", "HOST", "ADDRESS", "DETAIL"],
         [[n.rank, n.id, n.state, n.host, n.address, detail(n)] for n in nodes],
     )
+    show("")
+    show_usage(nodes)
     for node in root_cause_ranks(node_set, nodes)[:1]:
         if node.log_tail.strip():
             show(_log_tail(node))
@@ -174,8 +178,10 @@ def detail(node: Node) -> str:
         return f"{node.reason} ({node.exit_code})" if shows_code else node.reason
     text = node.message or node.reason
     if node.scheduler_reason and node.scheduler_reason not in text:
-        return f"{text} ({node.scheduler_reason})".lstrip()
-    return text
+        text = f"{text} ({node.scheduler_reason})".lstrip()
+    if start := expected_start(node):
+        text = f"{text} Expected to start at {start}."
+    return f"(outdated) {text}".rstrip() if node.outdated else text
 
 
 def explain_endings(nodes: Sequence[Node]) -> str:

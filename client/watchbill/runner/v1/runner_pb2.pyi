@@ -173,6 +173,7 @@ class AttachRequest(google.protobuf.message.Message):
     REPORT_FIELD_NUMBER: builtins.int
     LOG_CHUNK_FIELD_NUMBER: builtins.int
     EXEC_OUTPUT_FIELD_NUMBER: builtins.int
+    USAGE_FIELD_NUMBER: builtins.int
     @property
     def hello(self) -> global___Hello:
         """The first message of every stream."""
@@ -189,6 +190,10 @@ class AttachRequest(google.protobuf.message.Message):
     def exec_output(self) -> global___ExecOutput:
         """The answer to an Exec."""
 
+    @property
+    def usage(self) -> global___Usage:
+        """The answer to a ReadUsage."""
+
     def __init__(
         self,
         *,
@@ -196,10 +201,11 @@ class AttachRequest(google.protobuf.message.Message):
         report: global___Report | None = ...,
         log_chunk: global___LogChunk | None = ...,
         exec_output: global___ExecOutput | None = ...,
+        usage: global___Usage | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["content", b"content", "exec_output", b"exec_output", "hello", b"hello", "log_chunk", b"log_chunk", "report", b"report"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["content", b"content", "exec_output", b"exec_output", "hello", b"hello", "log_chunk", b"log_chunk", "report", b"report"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["hello", "report", "log_chunk", "exec_output"] | None: ...
+    def HasField(self, field_name: typing.Literal["content", b"content", "exec_output", b"exec_output", "hello", b"hello", "log_chunk", b"log_chunk", "report", b"report", "usage", b"usage"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["content", b"content", "exec_output", b"exec_output", "hello", b"hello", "log_chunk", b"log_chunk", "report", b"report", "usage", b"usage"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["hello", "report", "log_chunk", "exec_output", "usage"] | None: ...
 
 global___AttachRequest = AttachRequest
 
@@ -271,6 +277,7 @@ class Report(google.protobuf.message.Message):
     LOG_FIELD_NUMBER: builtins.int
     LOG_END_FIELD_NUMBER: builtins.int
     STEPS_FIELD_NUMBER: builtins.int
+    USAGE_FIELD_NUMBER: builtins.int
     incarnation: builtins.int
     """The incarnation."""
     phase: global___Phase.ValueType
@@ -295,6 +302,10 @@ class Report(google.protobuf.message.Message):
     """The offset just past that output."""
     steps: builtins.int
     """How many steps have begun. The lines of init, those of setup and the command are one each."""
+    @property
+    def usage(self) -> global___Usage:
+        """Once ended: what its tree used in all."""
+
     def __init__(
         self,
         *,
@@ -309,9 +320,10 @@ class Report(google.protobuf.message.Message):
         log: builtins.bytes = ...,
         log_end: builtins.int = ...,
         steps: builtins.int = ...,
+        usage: global___Usage | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "address", b"address", "exit_code", b"exit_code", "incarnation", b"incarnation", "log", b"log", "log_end", b"log_end", "message", b"message", "phase", b"phase", "pid", b"pid", "reason", b"reason", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "usage", b"usage"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "address", b"address", "exit_code", b"exit_code", "incarnation", b"incarnation", "log", b"log", "log_end", b"log_end", "message", b"message", "phase", b"phase", "pid", b"pid", "reason", b"reason", "steps", b"steps", "usage", b"usage", "was_ready", b"was_ready"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_exit_code", b"_exit_code"]) -> typing.Literal["exit_code"] | None: ...
 
 global___Report = Report
@@ -327,6 +339,7 @@ class AttachResponse(google.protobuf.message.Message):
     DISMISSAL_FIELD_NUMBER: builtins.int
     READ_LOG_FIELD_NUMBER: builtins.int
     EXEC_FIELD_NUMBER: builtins.int
+    READ_USAGE_FIELD_NUMBER: builtins.int
     TIME_LEFT_FIELD_NUMBER: builtins.int
     @property
     def servers(self) -> global___Servers:
@@ -349,6 +362,10 @@ class AttachResponse(google.protobuf.message.Message):
         """Starts, reads or ends an exec."""
 
     @property
+    def read_usage(self) -> global___ReadUsage:
+        """Asks what the command uses."""
+
+    @property
     def time_left(self) -> google.protobuf.duration_pb2.Duration:
         """How long until the scheduler ends the job. Sent before an assignment, and when the end moves."""
 
@@ -360,11 +377,12 @@ class AttachResponse(google.protobuf.message.Message):
         dismissal: global___Dismissal | None = ...,
         read_log: global___ReadLog | None = ...,
         exec: global___Exec | None = ...,
+        read_usage: global___ReadUsage | None = ...,
         time_left: google.protobuf.duration_pb2.Duration | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["assignment", b"assignment", "content", b"content", "dismissal", b"dismissal", "exec", b"exec", "read_log", b"read_log", "servers", b"servers", "time_left", b"time_left"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["assignment", b"assignment", "content", b"content", "dismissal", b"dismissal", "exec", b"exec", "read_log", b"read_log", "servers", b"servers", "time_left", b"time_left"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["servers", "assignment", "dismissal", "read_log", "exec", "time_left"] | None: ...
+    def HasField(self, field_name: typing.Literal["assignment", b"assignment", "content", b"content", "dismissal", b"dismissal", "exec", b"exec", "read_log", b"read_log", "read_usage", b"read_usage", "servers", b"servers", "time_left", b"time_left"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["assignment", b"assignment", "content", b"content", "dismissal", b"dismissal", "exec", b"exec", "read_log", b"read_log", "read_usage", b"read_usage", "servers", b"servers", "time_left", b"time_left"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["servers", "assignment", "dismissal", "read_log", "exec", "read_usage", "time_left"] | None: ...
 
 global___AttachResponse = AttachResponse
 
@@ -697,3 +715,59 @@ class ExecOutput(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_exit_code", b"_exit_code"]) -> typing.Literal["exit_code"] | None: ...
 
 global___ExecOutput = ExecOutput
+
+@typing.final
+class ReadUsage(google.protobuf.message.Message):
+    """Asks for the runner's latest sample."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    """Pairs the answer with the question."""
+    def __init__(
+        self,
+        *,
+        id: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["id", b"id"]) -> None: ...
+
+global___ReadUsage = ReadUsage
+
+@typing.final
+class Usage(google.protobuf.message.Message):
+    """What the whole process tree of one incarnation has used."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    INCARNATION_FIELD_NUMBER: builtins.int
+    CPU_SECONDS_FIELD_NUMBER: builtins.int
+    PEAK_MEMORY_BYTES_FIELD_NUMBER: builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: builtins.int
+    AGE_SECONDS_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    """The ReadUsage's id."""
+    incarnation: builtins.int
+    """The incarnation. 0 if none runs, or it has no sample yet."""
+    cpu_seconds: builtins.float
+    """User and system time."""
+    peak_memory_bytes: builtins.int
+    """The most memory so far."""
+    memory_bytes: builtins.int
+    """The memory now."""
+    age_seconds: builtins.float
+    """How old the sample is."""
+    def __init__(
+        self,
+        *,
+        id: builtins.int = ...,
+        incarnation: builtins.int = ...,
+        cpu_seconds: builtins.float = ...,
+        peak_memory_bytes: builtins.int = ...,
+        memory_bytes: builtins.int = ...,
+        age_seconds: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["age_seconds", b"age_seconds", "cpu_seconds", b"cpu_seconds", "id", b"id", "incarnation", b"incarnation", "memory_bytes", b"memory_bytes", "peak_memory_bytes", b"peak_memory_bytes"]) -> None: ...
+
+global___Usage = Usage

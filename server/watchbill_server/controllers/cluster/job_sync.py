@@ -16,6 +16,7 @@ from watchbill_server.controllers.cluster import (
 from watchbill_server.controllers.cluster.node_conditions import concern_of
 from watchbill_server.controllers.cluster.observed import ObservedState
 from watchbill_server.controllers.cluster.simulated import simulate
+from watchbill_server.controllers.cluster.start_estimates import with_estimate
 from watchbill_server.drivers import (
     NEVER_STARTED,
     DriverError,
@@ -292,6 +293,7 @@ class JobSync:
         record = silent_runners.after_silence(
             record, job, silence, config.lost_after, config.give_up_after, self._now
         )
+        record = with_estimate(record, own, self._now)
         concern = concern_of(self._observed, tag, job, record, own, silence)
         if record.concern != concern or record.node.job_id != job.job_id:
             record = copy.copy(record)

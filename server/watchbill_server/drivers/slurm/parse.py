@@ -19,7 +19,10 @@ from watchbill_server.drivers import (
 from watchbill_server.reasons import NodeReason
 
 # With no width, a field is never cut short.
-JOB_FORMAT = "--Format=JobID:|,State:|,Reason:|,exit_code:|,EndTime:|,PreemptTime:|,Comment:|,Name:"
+JOB_FORMAT = (
+    "--Format=JobID:|,State:|,Reason:|,exit_code:|,StartTime:|,EndTime:|,PreemptTime:|,"
+    "Comment:|,Name:"
+)
 UNIX_TIMES = {"SLURM_TIME_FORMAT": "%s"}
 HOST_FORMAT = (
     "--Format=NodeList:|,Partition:|,Available:|,StateLong:|,CPUsState:|,Memory:|,AllocMem:|,"
@@ -61,6 +64,7 @@ class JobRow(NamedTuple):
     state: str
     reason: str
     wait_status: str
+    start_time: str
     end_time: str
     preempt_time: str
     comment: str
@@ -123,7 +127,13 @@ def observation(handle: Handle, row: JobRow) -> Observation:
     if row.state in _QUEUED:
         message = why if row.state == "PENDING" else row.state
         wait = next((wait for wait, reasons in _WAITS.items() if re.match(reasons, why)), None)
-        return Observation(handle, JobState.QUEUED, message, waits_for=wait or Wait.UNKNOWN)
+        return Observation(
+            handle,
+            JobState.QUEUED,
+            message,
+            waits_for=wait or Wait.UNKNOWN,
+            estimated_start=_number(row.start_time) or None,
+        )
     # A job that ends within its GraceTime shows as COMPLETED or FAILED.
     preempted = NodeReason.PREEMPTED if _number(row.preempt_time) else ""
     if row.state in _RUNNING:
