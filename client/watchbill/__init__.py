@@ -44,6 +44,7 @@ __all__ = [
     "Events",
     "FailedPreconditionError",
     "Feasibility",
+    "HealthCheck",
     "Hold",
     "Host",
     "InternalError",

@@ -187,6 +187,17 @@ class LogChunk:
 
 
 @dataclass(frozen=True, kw_only=True)
+class HealthCheck:
+    """A check that is repeated while a node is ready. An empty `check` repeats the `ready` one."""
+
+    check: str = ""
+    every: timedelta | None = None
+    timeout: timedelta | None = None
+    unlist_after: int | None = None
+    restart_after: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Template:
     """How nodes are started."""
 
@@ -213,6 +224,11 @@ class Template:
     export_env: bool | None = None
     directives: Sequence[str] = ()
     skip_directives: Sequence[str] = ()
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    health: HealthCheck | None = None
+    drain: timedelta | None = None
+    port: int | None = None
+    replace_ahead: timedelta | None = None
     gpu_type: str = ""
     log: str = ""
 

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
+from watchbill._convert import health_checks
 from watchbill._convert.arguments import checked
+from watchbill._convert.decode import decode
 from watchbill._convert.template_fields import FIELDS, absolute_cwd
 from watchbill._errors import InvalidArgumentError
-from watchbill._results import App, Template
+from watchbill._results import App, HealthCheck, Template
 from watchbill._shared.toml import Name, Table, TypedFloat, check_table, read_toml
 
 
@@ -42,6 +44,11 @@ def _refuse_one_string(command: object) -> object:
     )
 
 
+def _health(value: object) -> HealthCheck | None:
+    health = health_checks.parse(value)
+    return None if health.check == health_checks.OFF else decode(HealthCheck, health)
+
+
 _Text = Annotated[str, BeforeValidator(_as_text)]
 _FIELDS_BY_KEY = {row.key or name: name for name, row in FIELDS.items() if row.key is not None}
 _TYPES = get_type_hints(Template)
@@ -52,6 +59,8 @@ def _toml_type(name: str) -> Any:
     kind, parse = _TYPES[name], FIELDS[name].parse
     if name == "command":
         return Annotated[list[_Text], BeforeValidator(_refuse_one_string)]
+    if name == "health":
+        return Annotated[Any, AfterValidator(_health)]
     if kind is str:
         return Annotated[_Text, AfterValidator(parse)]
     if kind == Mapping[str, str]:

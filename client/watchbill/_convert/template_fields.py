@@ -7,10 +7,10 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from watchbill._convert import arguments
+from watchbill._convert import arguments, health_checks
 from watchbill._convert.arguments import PathText, Seconds, checked
 from watchbill._errors import InvalidArgumentError
-from watchbill._results import Template
+from watchbill._results import HealthCheck, Template
 from watchbill._shared.exported_env import exportable
 from watchbill._shared.values import format_memory, parse_amount, parse_memory, suggest
 
@@ -23,6 +23,12 @@ PATH_BYTES = 4096
 SITE_SETTING_BYTES = 32 * 2**10
 CPUS_PER_NODE = 100_000
 GPUS_PER_NODE = 1024
+DRAIN_SECONDS = 86400
+DRAIN_HELP = "How long it is out of the ready lists before it gets TERM, such as 30s."
+HEALTH_HELP = (
+    "Go on checking once it is ready: true, tcp, http:/path, grpc or exec:COMMAND, "
+    "then any settings, as in http:/healthz,every=5s,unlist_after=2."
+)
 READY_HELP = (
     "tcp, http:/path, grpc, self or started. "
     "Default: tcp if the command or env uses the port or address, else started."
@@ -56,6 +62,10 @@ class NodeOptions(TypedDict, total=False):
     export_env: bool | None
     directives: Sequence[str] | str | None
     skip_directives: Sequence[str] | str | None
+    labels: Mapping[str, str | float] | None
+    health: bool | str | Mapping[str, Any] | HealthCheck | None
+    drain: Seconds | None
+    port: int | None
 
 
 class Access(enum.Enum):
@@ -208,6 +218,31 @@ FIELDS: dict[str, Field] = {
         Access.ALLOCATE,
         flag=Flag("--ready", "CHECK", READY_HELP),
     ),
+    "health": _for_command(
+        health_checks.parse,
+        Access.ALLOCATE,
+        flag=Flag("--health", "CHECK", HEALTH_HELP),
+        shown=True,
+    ),
+    "drain": _for_command(
+        arguments.duration,
+        Access.ALLOCATE,
+        flag=Flag("--drain", "DURATION", DRAIN_HELP),
+        limit=(DRAIN_SECONDS, "seconds"),
+        shown=True,
+    ),
+    "port": _for_command(
+        arguments.whole_number(1, 65535),
+        Access.LAUNCH,
+        flag=Flag("--port", "N", "The port of a program that cannot be told its {port}."),
+        shown=True,
+    ),
+    "labels": _for_command(
+        arguments.scalar_map,
+        Access.ALLOCATE,
+        flag=Flag("--label", "NAME=VALUE", "A label for its members.", example="version=v2"),
+        shown=True,
+    ),
     "env": _for_command(
         arguments.text_map,
         Access.SECRET,
@@ -260,6 +295,7 @@ FIELDS: dict[str, Field] = {
         limit=(SCRIPT_LINES, "lines"),
         appends=True,
     ),
+    "replace_ahead": _for_command(arguments.duration, Access.ALLOCATE, restarts=False),
     "count": Field(
         arguments.whole_number(0),
         Access.ALLOCATE,
@@ -268,6 +304,8 @@ FIELDS: dict[str, Field] = {
         shown=False,
     ),
 }
+APP_ONLY = frozenset({"count", "replace_ahead"})
+"""The fields that only an app's template has, and no request."""
 
 
 def node_fields(options: object, is_remote: bool = False) -> dict[str, Any]:
@@ -275,7 +313,7 @@ def node_fields(options: object, is_remote: bool = False) -> dict[str, Any]:
 
     A caller that `is_remote` from the cluster does not send its folder or its whole environment.
     """
-    return _parsed(options, without={"count", "caller_env"}, is_remote=is_remote)
+    return _parsed(options, without={*APP_ONLY, "caller_env"}, is_remote=is_remote)
 
 
 def template_fields(template: object, is_remote: bool = False) -> dict[str, Any]:

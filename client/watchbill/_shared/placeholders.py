@@ -30,6 +30,8 @@ def _pattern(names: str) -> re.Pattern[str]:
 _IN_COMMAND = _pattern("|".join([*BARE, _PREFIXED]))
 _IN_TEXT = _pattern(_PREFIXED)
 _BARE = _pattern("|".join(BARE))
+_OWN_URL = re.compile(r"^(?:(?=/)|(?i:http)://(?:\{(wb:)?address}|\{(wb:)?host}:\{(wb:)?port}))")
+"""What may stand for `http:` before a path."""
 
 
 def placeholders_in(command: Iterable[str], env: Mapping[str, str] | None = None) -> set[str]:
@@ -87,7 +89,8 @@ def _fill(pattern: re.Pattern[str], text: str, values: Mapping[str, str]) -> str
 
 def parse_ready_check(text: str) -> str:
     """Returns the check in its canonical spelling. Raises ValueError with a hint."""
-    kind, colon, path = (part.strip() for part in text.partition(":"))
+    plain = _OWN_URL.sub("http:", text.strip())
+    kind, colon, path = (part.strip() for part in plain.partition(":"))
     kind = kind.lower()
     if kind in ("tcp", "grpc", "self", "started") and not colon:
         return kind

@@ -14,13 +14,22 @@ from watchbill.cli import options
 
 def template_options(command: options.CommandT) -> options.CommandT:
     """Adds an option for each field that has a flag. Its value suits the client's argument."""
-    types = get_type_hints(Template)
-    for name, field in reversed(FIELDS.items()):
-        if flag := field.flag:
-            settings = _settings(name, flag, types[name])
-            text = flag.help + " May be repeated." * ("multiple" in settings)
-            command = click.option(flag.name, name, help=text, **settings)(command)
-    return command
+    return field_options(*FIELDS)(command)
+
+
+def field_options(*names: str) -> Callable[[options.CommandT], options.CommandT]:
+    """Returns a decorator that adds the options of these fields."""
+
+    def add(command: options.CommandT) -> options.CommandT:
+        types = get_type_hints(Template)
+        for name in reversed(names):
+            if flag := FIELDS[name].flag:
+                settings = _settings(name, flag, types[name])
+                text = flag.help + " May be repeated." * ("multiple" in settings)
+                command = click.option(flag.name, name, help=text, **settings)(command)
+        return command
+
+    return add
 
 
 def _settings(name: str, flag: Flag, kind: object) -> dict[str, Any]:
@@ -42,6 +51,8 @@ def _settings(name: str, flag: Flag, kind: object) -> dict[str, Any]:
     def reading(read: Callable[[str], object], **rest: object) -> dict[str, Any]:
         return {"type": options.Parsed(flag.metavar, read), **rest}
 
+    if name == "health":
+        return reading(checked_text, is_flag=False, flag_value="true")
     if kind == bool | None:
         return {"is_flag": True, "default": None}
     if kind == Mapping[str, str]:

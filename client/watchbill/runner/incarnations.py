@@ -10,8 +10,12 @@ from watchbill._shared.addresses import Address
 from watchbill._shared.placeholders import fill_placeholders
 from watchbill.runner import exit_reasons, readiness
 from watchbill.runner.connection import ServiceConnection
+from watchbill.runner.drain import Drain
+from watchbill.runner.execs import Execs
+from watchbill.runner.health import HealthMonitor
 from watchbill.runner.launch_spec import Preparer, log_path, placeholders_of, stop_grace
 from watchbill.runner.log.node_log import NodeLog
+from watchbill.runner.network import PortInUseError
 from watchbill.runner.process.shim import ShimClient
 from watchbill.runner.process.spawn import StartError
 from watchbill.runner.setup_script import SetupScript
@@ -36,10 +40,21 @@ class _Run:
         self.deadline = time.monotonic() + self.walltime if self.walltime else None
         self.stop_reason: exit_reasons.ExitReason | None = None
         """Why we are stopping it, if we are."""
+        self.grace: float | None = None
+        self.term_at = math.inf
+        """When its TERM is due, while that waits for its drain."""
         self.is_over = threading.Event()
         self.setup = SetupScript(assignment)
         self.has_begun = False
         """Whether its command has begun, and with it the readiness check."""
+        self.health: HealthMonitor | None = None
+        self.drain = Drain(assignment)
+
+    def end_checks(self) -> None:
+        self.is_over.set()
+        if self.health:
+            self.health.close()
+            self.health = None
 
 
 class Incarnations:
@@ -50,9 +65,10 @@ class Incarnations:
         connection: ServiceConnection,
         log: NodeLog,
         deliver: Callable[[Probed], None],
+        wake: Callable[[], None],
     ) -> None:
         self._shim, self._preparer, self._connection = shim, preparer, connection
-        self._log, self._deliver = log, deliver
+        self._log, self._deliver, self._wake = log, deliver, wake
         self._run: _Run | None = None
         self._meter: Meter | None = None
         self._next: pb.Assignment | None = None
@@ -70,10 +86,15 @@ class Incarnations:
 
     @property
     def deadline(self) -> float | None:
-        return self._run.deadline if self._run else None
+        if (run := self._run) is None:
+            return None
+        checks_at = run.health.deadline if run.health else math.inf
+        return min(run.deadline or math.inf, self._drain_due_at(run), run.term_at, checks_at)
 
     def sources(self) -> tuple[int, ...]:
-        return self._run.setup.pipe[:1] if self._run else ()
+        if (run := self._run) is None:
+            return ()
+        return (*run.setup.pipe[:1], *(run.health.sources() if run.health else ()))
 
     def usage(self) -> pb.Usage:
         return self._meter.latest() if self._meter else pb.Usage()
@@ -94,7 +115,7 @@ class Incarnations:
             return
         elif self._next:
             self._next.stop = True
-        self._stop(exit_reasons.STOPPED, stop_grace(assignment))
+        self._stop(exit_reasons.STOPPED, stop_grace(assignment), drains=True)
         self._advance()
 
     def shut_down(self, reason: exit_reasons.ExitReason) -> None:
@@ -106,6 +127,19 @@ class Incarnations:
     def enforce_walltime(self) -> None:
         if self._run and self._run.deadline and time.monotonic() >= self._run.deadline:
             self._stop(exit_reasons.walltime_exceeded(self._run.walltime))
+
+    def poll_serving(self) -> None:
+        """Takes the next steps of the health check and of the drain."""
+        if (run := self._run) is None:
+            return
+        if run.health:
+            run.health.poll(self.report)
+        if time.monotonic() >= self._drain_due_at(run):
+            run.drain.begin()
+            self.report.draining = True
+        if time.monotonic() >= run.term_at:
+            run.term_at = math.inf
+            self._shim.stop(run.grace)
 
     def on_shim(self, answer: Any) -> None:
         """Updates the report from the shim's message. None means that shim and tree were killed."""
@@ -159,15 +193,37 @@ class Incarnations:
             return
         if probed.failure is None:
             self.report.phase, self.report.was_ready, self.report.message = pb.PHASE_READY, True, ""
+            self._watch_health(run)
         else:
             awaited = readiness.awaited(run.assignment.ready, run.address)
             self.report.message = f"{awaited} (last try: {probed.failure})"
 
-    def _stop(self, reason: exit_reasons.ExitReason, grace: float | None = None) -> None:
-        if self._run and not self._run.stop_reason:
-            self._run.stop_reason, self._run.deadline = reason, None
-            self._run.is_over.set()
-            self._shim.stop(grace)
+    def _stop(
+        self, reason: exit_reasons.ExitReason, grace: float | None = None, *, drains: bool = False
+    ) -> None:
+        """Has the command stopped, after its drain if `drains`. Otherwise a drain is cut short."""
+        if (run := self._run) is None:
+            return
+        if not run.stop_reason:
+            may_be_listed = self.report.was_ready or run.assignment.ready == "self"
+            drained_at = run.drain.begin() if drains and may_be_listed else 0
+            run.term_at, run.grace = min(drained_at, run.deadline or math.inf), grace
+            run.stop_reason, run.deadline = reason, None
+            run.end_checks()
+            self.report.draining = run.assignment.HasField("drain") or bool(
+                run.assignment.health.check
+            )
+        elif not drains and run.term_at < math.inf:
+            run.term_at = 0
+        self.poll_serving()
+
+    def _drain_due_at(self, run: _Run) -> float:
+        return run.drain.due_at(min(run.deadline or math.inf, self._preparer.job_end.at))
+
+    def _watch_health(self, run: _Run) -> None:
+        if run.assignment.HasField("health") and not run.stop_reason:
+            execs = Execs(self._shim, self.fill)
+            run.health = HealthMonitor(run.assignment, run.address, execs, self._wake)
 
     def _advance(self, last_reason: exit_reasons.ExitReason = exit_reasons.STOPPED) -> None:
         """Starts the next incarnation, if there is one and nothing runs."""
@@ -187,6 +243,9 @@ class Incarnations:
                 assignment, address, self._connection.live_servers(), deadline
             )
             self._log.open(assignment, log_path(assignment, address, launch.cwd))
+        except PortInUseError as error:
+            self._ended(exit_reasons.ExitReason("port_in_use", str(error)))
+            return
         except StartError as error:
             self._ended(exit_reasons.ExitReason("start_failed", str(error)), error.exit_code)
             return
@@ -201,6 +260,8 @@ class Incarnations:
             self.report.message = readiness.awaited(check, run.address)
         if check != "self":
             threading.Thread(target=self._probe_until_ready, args=(run, check), daemon=True).start()
+        else:
+            self._watch_health(run)
 
     def _probe_until_ready(self, run: _Run, check: str) -> None:
         if check == "started" and run.is_over.wait(_SETTLE_SECONDS):
@@ -221,7 +282,7 @@ class Incarnations:
         report, run, self._run = self.report, self._run, None
         self._log.close()
         if run:
-            run.is_over.set()
+            run.end_checks()
             run.setup.close()
             # With no check to pass, a command that has run at all has not ended too soon.
             report.was_ready |= run.has_begun and run.assignment.ready in ("", "started")

@@ -23,6 +23,8 @@ class Preparer:
         if assignment.interface:
             self._host = network.host_of_interface(assignment.interface)
         self._host = self._host or network.host_towards(parse_address(server))
+        if assignment.fixed_port:
+            return Address(self._host, self.ports.claim_only(assignment.fixed_port))
         return Address(self._host, self.ports.claim(assignment.port or self.ports.port))
 
     def launch(

@@ -69,7 +69,7 @@ class Loop:
         self._job_end = preparer.job_end
         self._connection = ServiceConnection(ticket, hello, self._job_end, self._deliver)
         self._incarnations = Incarnations(
-            shim, preparer, self._connection, self._log, self._deliver
+            shim, preparer, self._connection, self._log, self._deliver, signal_pipe.wake
         )
         self._execs = Execs(shim, self._incarnations.fill)
 
@@ -109,6 +109,7 @@ class Loop:
         if self._shim.ipc.fileno() in readable:
             self._on_shim()
         self._incarnations.enforce_walltime()
+        self._incarnations.poll_serving()
         self._answer_readers()
         self._execs.answer()
         self._report()

@@ -55,6 +55,10 @@ def _interface_hosts() -> dict[str, str]:
     return hosts
 
 
+class PortInUseError(Exception):
+    """Says that the only port that a command can use is taken."""
+
+
 class PortClaim:
     """Keeps a port for a command that may not bind it for a long time.
 
@@ -76,6 +80,16 @@ class PortClaim:
                 if self._try(ports[(first + step) % len(ports)], is_reused=False):
                     return self.port
         raise StartError(f"{os.uname().nodename} has no free TCP port; stop what is using them")
+
+    def claim_only(self, port: int) -> int:
+        """Claims that very port, or raises PortInUseError."""
+        if self._try(port, is_reused=True):
+            return port
+        cause = "is in use, or closed to this account" if self._lock else "is held by another node"
+        raise PortInUseError(
+            f"port {port} on {os.uname().nodename} {cause}; run one such node on a host, "
+            "choose another port, or leave `port` out and give the command {port}"
+        )
 
     def release(self) -> None:
         if self._lock:

@@ -14,24 +14,26 @@ _HTTP_STATUS = re.compile(rb"HTTP/[0-9.]+ ([0-9]{3})")
 _SERVING = b"\x08\x01"
 
 
-def probe(check: str, address: Address) -> str | None:
-    """Makes one attempt, of a few seconds at most. Returns None if ready, or else why not."""
+def probe(check: str, address: Address, seconds: float | None = None) -> str | None:
+    """Makes one attempt, of at most those seconds. Returns None if it passes, or why not."""
     if check == "started":
         return None
     if check == "self":
         return "it has not registered itself"
+    seconds = seconds or _ATTEMPT_SECONDS
+    deadline = time.monotonic() + seconds
     try:
-        with socket.create_connection(address, _ATTEMPT_SECONDS) as connection:
+        with socket.create_connection(address, seconds) as connection:
             if connection.getsockname() == connection.getpeername():
                 # With no listener, TCP may connect an ephemeral port to itself.
                 return "connection refused"
             if check.startswith("http:"):
-                return _probe_http(connection, address, check.removeprefix("http:"))
+                return _probe_http(connection, address, check.removeprefix("http:"), deadline)
     except TimeoutError:
-        return f"no answer within {_ATTEMPT_SECONDS:g} s"
+        return f"no answer within {seconds:g} s"
     except (OSError, UnicodeError) as error:
         return str(getattr(error, "strerror", None) or error).lower()
-    return _probe_grpc(address) if check == "grpc" else None
+    return _probe_grpc(address, deadline) if check == "grpc" else None
 
 
 def awaited(check: str, address: Address) -> str:
@@ -50,8 +52,9 @@ def pause_after(seconds_waited: float) -> float:
     return min(max(seconds_waited / 16, 0.003), 1.0)
 
 
-def _probe_http(connection: socket.socket, address: Address, path: str) -> str | None:
-    deadline = time.monotonic() + _ATTEMPT_SECONDS
+def _probe_http(
+    connection: socket.socket, address: Address, path: str, deadline: float
+) -> str | None:
     connection.sendall(
         f"GET {path} HTTP/1.1\r\nHost: {address}\r\nUser-Agent: watchbill\r\n"
         "Accept: */*\r\nConnection: close\r\n\r\n".encode()
@@ -78,7 +81,7 @@ def _receive(connection: socket.socket, deadline: float) -> bytes:
     return connection.recv(2**16)
 
 
-def _probe_grpc(address: Address) -> str | None:
+def _probe_grpc(address: Address, deadline: float) -> str | None:
     import grpc
 
     options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
@@ -86,7 +89,7 @@ def _probe_grpc(address: Address) -> str | None:
         check: grpc.UnaryUnaryMultiCallable[bytes, bytes]
         check = channel.unary_unary("/grpc.health.v1.Health/Check")
         try:
-            reply = check(b"", timeout=_ATTEMPT_SECONDS)
+            reply = check(b"", timeout=deadline - time.monotonic())
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.UNIMPLEMENTED:
                 return None

@@ -68,6 +68,22 @@ class Template(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     CPU_FIELD_NUMBER: builtins.int
     MEMORY_BYTES_FIELD_NUMBER: builtins.int
     GPUS_FIELD_NUMBER: builtins.int
@@ -92,6 +108,11 @@ class Template(google.protobuf.message.Message):
     CALLER_ENV_FIELD_NUMBER: builtins.int
     DIRECTIVES_FIELD_NUMBER: builtins.int
     SKIP_DIRECTIVES_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    HEALTH_FIELD_NUMBER: builtins.int
+    DRAIN_FIELD_NUMBER: builtins.int
+    PORT_FIELD_NUMBER: builtins.int
+    REPLACE_AHEAD_FIELD_NUMBER: builtins.int
     GPU_TYPE_FIELD_NUMBER: builtins.int
     LOG_FIELD_NUMBER: builtins.int
     cpu: builtins.float
@@ -120,6 +141,8 @@ class Template(google.protobuf.message.Message):
     """How many nodes to keep up. Default: 1 for a supervisor, and 0 for workers."""
     export_env: builtins.bool
     """Whether caller_env is the caller's whole environment, as with sbatch."""
+    port: builtins.int
+    """The port of a program that cannot be told its {port}. Default: any free one."""
     gpu_type: builtins.str
     """The type of its GPUs, by the scheduler's name for it, such as a100. Needs gpus."""
     log: builtins.str
@@ -171,6 +194,24 @@ class Template(google.protobuf.message.Message):
     def skip_directives(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Leaves out each line of a batch job's header that contains one of these."""
 
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Labels for each node's members."""
+
+    @property
+    def health(self) -> global___HealthCheck:
+        """A check that is repeated while a node is ready. Default: none."""
+
+    @property
+    def drain(self) -> google.protobuf.duration_pb2.Duration:
+        """How long a node that is to stop is out of the ready lists before it gets TERM. Default: 0."""
+
+    @property
+    def replace_ahead(self) -> google.protobuf.duration_pb2.Duration:
+        """How long before the end of a kept node's job its successor is queued. Default: about twice the
+        time that the node took to become ready, plus its drain.
+        """
+
     def __init__(
         self,
         *,
@@ -198,11 +239,16 @@ class Template(google.protobuf.message.Message):
         caller_env: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
         directives: collections.abc.Iterable[builtins.str] | None = ...,
         skip_directives: collections.abc.Iterable[builtins.str] | None = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        health: global___HealthCheck | None = ...,
+        drain: google.protobuf.duration_pb2.Duration | None = ...,
+        port: builtins.int | None = ...,
+        replace_ahead: google.protobuf.duration_pb2.Duration | None = ...,
         gpu_type: builtins.str = ...,
         log: builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "export_env", b"export_env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "image", b"image", "init", b"init", "log", b"log", "memory_bytes", b"memory_bytes", "pass_env", b"pass_env", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "walltime", b"walltime"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "drain", b"drain", "export_env", b"export_env", "gpus", b"gpus", "health", b"health", "memory_bytes", b"memory_bytes", "port", b"port", "preemptible", b"preemptible", "replace_ahead", b"replace_ahead", "walltime", b"walltime"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "account", b"account", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "drain", b"drain", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "health", b"health", "image", b"image", "init", b"init", "labels", b"labels", "log", b"log", "memory_bytes", b"memory_bytes", "pass_env", b"pass_env", "port", b"port", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "replace_ahead", b"replace_ahead", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
     @typing.overload
@@ -214,9 +260,56 @@ class Template(google.protobuf.message.Message):
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_memory_bytes", b"_memory_bytes"]) -> typing.Literal["memory_bytes"] | None: ...
     @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_port", b"_port"]) -> typing.Literal["port"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_preemptible", b"_preemptible"]) -> typing.Literal["preemptible"] | None: ...
 
 global___Template = Template
+
+@typing.final
+class HealthCheck(google.protobuf.message.Message):
+    """A check that a node's runner repeats once the node is ready."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CHECK_FIELD_NUMBER: builtins.int
+    EVERY_FIELD_NUMBER: builtins.int
+    TIMEOUT_FIELD_NUMBER: builtins.int
+    UNLIST_AFTER_FIELD_NUMBER: builtins.int
+    RESTART_AFTER_FIELD_NUMBER: builtins.int
+    check: builtins.str
+    """tcp, http:/path, grpc, exec:COMMAND or none. exec needs the launch scope. Default: as ready."""
+    unlist_after: builtins.int
+    """Failures in a row until the node has the reason "unhealthy", and its member is starting again.
+    Default: 2.
+    """
+    restart_after: builtins.int
+    """Failures in a row until it gets a fresh process. 0 is never. Default: three times unlist_after."""
+    @property
+    def every(self) -> google.protobuf.duration_pb2.Duration:
+        """From the start of one check to the next. Default: 5 s."""
+
+    @property
+    def timeout(self) -> google.protobuf.duration_pb2.Duration:
+        """How long one may take. Default: 2 s."""
+
+    def __init__(
+        self,
+        *,
+        check: builtins.str = ...,
+        every: google.protobuf.duration_pb2.Duration | None = ...,
+        timeout: google.protobuf.duration_pb2.Duration | None = ...,
+        unlist_after: builtins.int | None = ...,
+        restart_after: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_restart_after", b"_restart_after", "_unlist_after", b"_unlist_after", "every", b"every", "restart_after", b"restart_after", "timeout", b"timeout", "unlist_after", b"unlist_after"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_restart_after", b"_restart_after", "_unlist_after", b"_unlist_after", "check", b"check", "every", b"every", "restart_after", b"restart_after", "timeout", b"timeout", "unlist_after", b"unlist_after"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_restart_after", b"_restart_after"]) -> typing.Literal["restart_after"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_unlist_after", b"_unlist_after"]) -> typing.Literal["unlist_after"] | None: ...
+
+global___HealthCheck = HealthCheck
 
 @typing.final
 class App(google.protobuf.message.Message):

@@ -474,6 +474,22 @@ class RequestWorkerRequest(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     APP_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
     TIMEOUT_FIELD_NUMBER: builtins.int
@@ -502,6 +518,10 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     CALLER_ENV_FIELD_NUMBER: builtins.int
     DIRECTIVES_FIELD_NUMBER: builtins.int
     SKIP_DIRECTIVES_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    HEALTH_FIELD_NUMBER: builtins.int
+    DRAIN_FIELD_NUMBER: builtins.int
+    PORT_FIELD_NUMBER: builtins.int
     GPU_TYPE_FIELD_NUMBER: builtins.int
     LOG_FIELD_NUMBER: builtins.int
     app: builtins.str
@@ -538,6 +558,8 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     """The container image, on a cluster that runs containers."""
     export_env: builtins.bool
     """Whether caller_env is the caller's whole environment, as with sbatch."""
+    port: builtins.int
+    """The port of a program that cannot be told its {port}. Default: any free one."""
     gpu_type: builtins.str
     """The type of its GPUs, by the scheduler's name for it, such as a100. Needs gpus."""
     log: builtins.str
@@ -592,6 +614,18 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     def skip_directives(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Leaves out each line of a batch job's header that contains one of these."""
 
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Labels for each node's members."""
+
+    @property
+    def health(self) -> watchbill.v1.app_pb2.HealthCheck:
+        """A check that is repeated while a node is ready. Default: none."""
+
+    @property
+    def drain(self) -> google.protobuf.duration_pb2.Duration:
+        """How long a node that is to stop is out of the ready lists before it gets TERM. Default: 0."""
+
     def __init__(
         self,
         *,
@@ -623,11 +657,15 @@ class RequestWorkerRequest(google.protobuf.message.Message):
         caller_env: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
         directives: collections.abc.Iterable[builtins.str] | None = ...,
         skip_directives: collections.abc.Iterable[builtins.str] | None = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        health: watchbill.v1.app_pb2.HealthCheck | None = ...,
+        drain: google.protobuf.duration_pb2.Duration | None = ...,
+        port: builtins.int | None = ...,
         gpu_type: builtins.str = ...,
         log: builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "cpu", b"cpu", "export_env", b"export_env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "image", b"image", "init", b"init", "log", b"log", "memory_bytes", b"memory_bytes", "owner", b"owner", "pass_env", b"pass_env", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "cpu", b"cpu", "drain", b"drain", "export_env", b"export_env", "gpus", b"gpus", "health", b"health", "memory_bytes", b"memory_bytes", "port", b"port", "preemptible", b"preemptible", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "drain", b"drain", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "health", b"health", "image", b"image", "init", b"init", "labels", b"labels", "log", b"log", "memory_bytes", b"memory_bytes", "owner", b"owner", "pass_env", b"pass_env", "port", b"port", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cpu", b"_cpu"]) -> typing.Literal["cpu"] | None: ...
     @typing.overload
@@ -636,6 +674,8 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_gpus", b"_gpus"]) -> typing.Literal["gpus"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_memory_bytes", b"_memory_bytes"]) -> typing.Literal["memory_bytes"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_port", b"_port"]) -> typing.Literal["port"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_preemptible", b"_preemptible"]) -> typing.Literal["preemptible"] | None: ...
 
@@ -718,6 +758,22 @@ class RequestWorkersRequest(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     APP_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
     TIMEOUT_FIELD_NUMBER: builtins.int
@@ -747,6 +803,10 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     CALLER_ENV_FIELD_NUMBER: builtins.int
     DIRECTIVES_FIELD_NUMBER: builtins.int
     SKIP_DIRECTIVES_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    HEALTH_FIELD_NUMBER: builtins.int
+    DRAIN_FIELD_NUMBER: builtins.int
+    PORT_FIELD_NUMBER: builtins.int
     GPU_TYPE_FIELD_NUMBER: builtins.int
     LOG_FIELD_NUMBER: builtins.int
     app: builtins.str
@@ -785,6 +845,8 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     """The container image, on a cluster that runs containers."""
     export_env: builtins.bool
     """Whether caller_env is the caller's whole environment, as with sbatch."""
+    port: builtins.int
+    """The port of a program that cannot be told its {port}. Default: any free one."""
     gpu_type: builtins.str
     """The type of its GPUs, by the scheduler's name for it, such as a100. Needs gpus."""
     log: builtins.str
@@ -839,6 +901,18 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     def skip_directives(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Leaves out each line of a batch job's header that contains one of these."""
 
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Labels for each node's members."""
+
+    @property
+    def health(self) -> watchbill.v1.app_pb2.HealthCheck:
+        """A check that is repeated while a node is ready. Default: none."""
+
+    @property
+    def drain(self) -> google.protobuf.duration_pb2.Duration:
+        """How long a node that is to stop is out of the ready lists before it gets TERM. Default: 0."""
+
     def __init__(
         self,
         *,
@@ -871,11 +945,15 @@ class RequestWorkersRequest(google.protobuf.message.Message):
         caller_env: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
         directives: collections.abc.Iterable[builtins.str] | None = ...,
         skip_directives: collections.abc.Iterable[builtins.str] | None = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        health: watchbill.v1.app_pb2.HealthCheck | None = ...,
+        drain: google.protobuf.duration_pb2.Duration | None = ...,
+        port: builtins.int | None = ...,
         gpu_type: builtins.str = ...,
         log: builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "export_env", b"export_env", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "preemptible", b"preemptible", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "image", b"image", "init", b"init", "log", b"log", "memory_bytes", b"memory_bytes", "owner", b"owner", "pass_env", b"pass_env", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "drain", b"drain", "export_env", b"export_env", "gpus", b"gpus", "health", b"health", "memory_bytes", b"memory_bytes", "port", b"port", "preemptible", b"preemptible", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "drain", b"drain", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "health", b"health", "image", b"image", "init", b"init", "labels", b"labels", "log", b"log", "memory_bytes", b"memory_bytes", "owner", b"owner", "pass_env", b"pass_env", "port", b"port", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "template", b"template", "timeout", b"timeout", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
     @typing.overload
@@ -886,6 +964,8 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_gpus", b"_gpus"]) -> typing.Literal["gpus"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_memory_bytes", b"_memory_bytes"]) -> typing.Literal["memory_bytes"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_port", b"_port"]) -> typing.Literal["port"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_preemptible", b"_preemptible"]) -> typing.Literal["preemptible"] | None: ...
 

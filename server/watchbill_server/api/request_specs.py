@@ -7,6 +7,7 @@ from collections.abc import Iterable, MutableMapping
 
 from google.protobuf.message import Message
 
+from watchbill._convert import health_checks
 from watchbill._convert.template_fields import FIELDS, Access
 from watchbill.v1 import cluster_pb2 as pb
 from watchbill.v1.admin_pb2 import SCOPE_LAUNCH
@@ -35,6 +36,8 @@ def checked_spec(
 ) -> RequestSpec:
     app = validation.app(request.app, caller)
     require_scope(request, caller)
+    if health_checks.runs_command(request.health):
+        caller.require(SCOPE_LAUNCH, "Giving health a command")
     count = 1
     if isinstance(request, pb.RequestWorkersRequest) and request.HasField("count"):
         count = _at_least_one("count", request.count)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import Message
 
 from watchbill._convert.template_fields import FIELDS
 from watchbill._shared.addresses import parse_address
@@ -95,9 +96,9 @@ def duration(message: Any, field: str, *, least: float = 0.001, most: float = 0)
     return seconds
 
 
-def labels(given: Mapping[str, str]) -> dict[str, str]:
-    within("labels", len(given), limits.LABELS, "labels")
-    within("labels", size_of([*given, *given.values()]), limits.LABEL_BYTES, "bytes")
+def labels(given: Mapping[str, str], field: str = "labels") -> dict[str, str]:
+    within(field, len(given), limits.LABELS, "labels")
+    within(field, size_of([*given, *given.values()]), limits.LABEL_BYTES, "bytes")
     return dict(given)
 
 
@@ -110,6 +111,7 @@ def template(source: Any, where: str = "") -> Template:
             if field.name in Template.DESCRIPTOR.fields_by_name and field.name != "count"
         }
     )
+    labels(checked.labels, f"{where}labels")
     within(f"{where}queue", len(checked.queue), 127, "characters")
     if checked.command and not checked.command[0].strip():
         raise invalid(f"{where}command", "its first word is empty; put the program there")
@@ -130,8 +132,12 @@ def _template_field(source: Any, name: str, label: str) -> Any:
     """Checks one field by its row of the table, and returns the value to store."""
     field, value = FIELDS[name], getattr(source, name)
     if isinstance(value, Duration):
-        duration(source, name)
+        seconds = duration(source, name) or 0
+        if field.limit:
+            within(label, seconds, *field.limit)
         return value
+    if isinstance(value, Message):
+        return parsed(label, field.parse, value)
     if isinstance(value, str | int | float):
         value = parsed(label, field.parse, value)
         amount, strings = value, [value] if isinstance(value, str) else []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from watchbill.v1.member_pb2 import Member
 from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.membership.node_members import as_listed
 from watchbill_server.records.records_pb2 import SessionRecord
 from watchbill_server.store.member_keys import member_id, member_key
 from watchbill_server.store.state import State
@@ -92,7 +93,8 @@ def _write(state: State, claim: Claim) -> Txn:
     change = Txn().put(state.sessions, claim.key, claim.session)
     for row_id in state.members_by_key[claim.key]:
         change.delete(state.members, row_id)
-    return change.put(state.members, member_id(claim.member), claim.member, claim.lease)
+    member = as_listed(state, claim.member)
+    return change.put(state.members, member_id(member), member, claim.lease)
 
 
 def _displaced(claim: Claim) -> ServiceError:

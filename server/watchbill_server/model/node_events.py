@@ -9,6 +9,7 @@ from watchbill.v1.event_pb2 import Event
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill.v1.node_pb2 import Node
 from watchbill_server.model import node_state
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import NodeRecord
 
 _KINDS = {
@@ -19,6 +20,10 @@ _KINDS = {
     node_state.STOPPING: EventKind.NODE_STOPPING,
     node_state.FINISHED: EventKind.NODE_FINISHED,
     node_state.FAILED: EventKind.NODE_FAILED,
+}
+_CONDITIONS: dict[str, EventKind] = {
+    NodeReason.UNHEALTHY: EventKind.NODE_UNHEALTHY,
+    NodeReason.DRAINING: EventKind.NODE_DRAINING,
 }
 
 
@@ -40,6 +45,11 @@ def for_transition(
         yield for_node(
             node, _KINDS[node.state], reason=node.reason, message=node.message, exit_code=exit_code
         )
+    if node.state == node_state.READY and node.reason != before.node.reason:
+        if kind := _CONDITIONS.get(node.reason):
+            yield for_node(node, kind, reason=node.reason, message=node.message)
+        elif before.node.reason == NodeReason.UNHEALTHY:
+            yield for_node(node, EventKind.NODE_HEALTHY)
 
 
 def for_node(node: Node, kind: EventKind, **fields: Any) -> Event:

@@ -8,7 +8,7 @@ from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill.v1.app_pb2 import Template
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server import limits
-from watchbill_server.model import node_state
+from watchbill_server.model import node_health, node_state
 from watchbill_server.model.nodes import template_of, write_node
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import ArchivedLog, Cause, NodeRecord
@@ -47,7 +47,7 @@ def apply_report(
             message = _sentence(report.message or "waiting for its readiness check to pass")
             node_state.set_cause(node, Cause(reason=NodeReason.WAITING_FOR_READY, message=message))
     if report.phase != pb.PHASE_ENDED:
-        return write_node(state, reported)
+        return write_node(state, node_health.after_report(reported, template.health, report, now))
     if report.HasField("usage"):
         reported.node.cpu_seconds = report.usage.cpu_seconds
         reported.node.peak_memory_bytes = report.usage.peak_memory_bytes
@@ -64,7 +64,8 @@ def save_log_tail(state: State, record: NodeRecord, report: pb.Report) -> Txn:
 def has_address(template: Template) -> bool:
     if template.ready == "self":
         return False
-    return template.ready != "started" or uses_port(template.command, template.env)
+    is_told = uses_port(template.command, template.env)
+    return template.ready != "started" or is_told or template.HasField("port")
 
 
 def _ended(record: NodeRecord, report: pb.Report, now: float) -> NodeRecord:

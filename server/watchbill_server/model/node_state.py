@@ -133,6 +133,12 @@ def is_ready_or_succeeded(record: NodeRecord) -> bool:
     return node.state == READY or (node.state == FINISHED and node.reason == NodeReason.EXITED)
 
 
+def is_serving(record: NodeRecord) -> bool:
+    """Whether the node is ready, and neither unhealthy nor draining."""
+    node = record.node
+    return node.state == READY and node.reason not in (NodeReason.UNHEALTHY, NodeReason.DRAINING)
+
+
 def is_leaving(record: NodeRecord) -> bool:
     return record.node.state == STOPPING or has_ended(record.node)
 
@@ -165,6 +171,7 @@ def _enter(
     set_cause(moved.node, cause)
     if state == READY:
         moved.was_ready, moved.ready_at = True, now
+        moved.first_ready_at = record.first_ready_at or now
     if state == STARTING:
         moved.started_at = record.started_at or now
         moved.node.started_at.CopyFrom(moved.node.state_since)
@@ -174,6 +181,7 @@ def _enter(
     if state == PENDING:
         moved.node.ClearField("started_at")
         moved.node.job_id, moved.started_at = "", 0
+        moved.first_ready_at = 0
     return moved
 
 

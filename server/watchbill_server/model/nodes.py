@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from watchbill.v1 import member_pb2
 from watchbill.v1.app_pb2 import Template
 from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.membership import node_members
 from watchbill_server.model import node_events, node_state
 from watchbill_server.records.records_pb2 import NodeRecord, RequestRecord
 from watchbill_server.store.member_keys import member_id, member_key
@@ -55,6 +56,8 @@ def write_node(state: State, record: NodeRecord, since: Sequence[NodeRecord] = (
         change.report(
             *node_events.for_transition(before, after, lambda: template_of(state, record))
         )
+    if stored and node.id in state.members_by_node.groups:
+        change.include(node_members.follow(state, stored.node, node, template_of(state, record)))
     ours = {row.id for row in state.members_by_node[node.id].values() if not row.lease}
     member = _member_for(state, record)
     # A program that has registered the address itself keeps it.
@@ -71,12 +74,15 @@ def _member_for(state: State, record: NodeRecord) -> member_pb2.Member | None:
     node = record.node
     if not node.address or node.state not in _MEMBER_STATES:
         return None
-    if record.listing == record.LISTING_REMOVED or template_of(state, record).ready == "self":
+    template = template_of(state, record)
+    if record.listing == record.LISTING_REMOVED or template.ready == "self":
         return None
+    imposed = node.state == node_state.READY and node_members.imposed_state(node, template)
     return member_pb2.Member(
         app=node.app,
         role=node.role,
         address=node.address,
-        state=_MEMBER_STATES[node.state],
+        state=imposed or _MEMBER_STATES[node.state],
+        labels=template.labels,
         node_id=node.id,
     )

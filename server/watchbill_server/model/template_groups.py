@@ -56,7 +56,7 @@ class TemplateGroup:
 
 
 def is_ready(record: NodeRecord) -> bool:
-    return record.node.state == node_state.READY
+    return node_state.is_serving(record)
 
 
 def needs_supervisor(template: pb.Template) -> bool:
@@ -114,8 +114,10 @@ def successors_lead(walltime: float, took: float) -> float:
 
 
 def _is_expiring(state: State, record: NodeRecord, now: float) -> bool:
-    walltime = is_ready(record) and template_of(state, record).walltime.ToMilliseconds() / 1000
+    walltime = record.was_ready and template_of(state, record).walltime.ToMilliseconds() / 1000
     if not walltime:
         return False
-    took = record.ready_at - record.node.created_at.ToMilliseconds() / 1000
+    took = (
+        record.first_ready_at or record.ready_at
+    ) - record.node.created_at.ToMilliseconds() / 1000
     return now > record.started_at + walltime - successors_lead(walltime, took)

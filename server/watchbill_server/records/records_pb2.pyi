@@ -888,6 +888,7 @@ class NodeRecord(google.protobuf.message.Message):
     KEEPING_FIELD_NUMBER: builtins.int
     STARTED_AT_FIELD_NUMBER: builtins.int
     READY_AT_FIELD_NUMBER: builtins.int
+    FIRST_READY_AT_FIELD_NUMBER: builtins.int
     STEPS_FIELD_NUMBER: builtins.int
     SET_RESTARTS_FIELD_NUMBER: builtins.int
     SET_INCARNATION_FIELD_NUMBER: builtins.int
@@ -912,7 +913,9 @@ class NodeRecord(google.protobuf.message.Message):
     started_at: builtins.float
     """When its job was first known to run."""
     ready_at: builtins.float
-    """When this incarnation became ready."""
+    """When this incarnation became ready, or last became healthy again."""
+    first_ready_at: builtins.float
+    """When it first became ready in this job. Release 0.1.0 leaves it 0."""
     steps: builtins.int
     """As its runner reports them. Only a supervisor's are stored."""
     set_restarts: builtins.int
@@ -951,6 +954,7 @@ class NodeRecord(google.protobuf.message.Message):
         keeping: global___Keeping | None = ...,
         started_at: builtins.float = ...,
         ready_at: builtins.float = ...,
+        first_ready_at: builtins.float = ...,
         steps: builtins.int = ...,
         set_restarts: builtins.int = ...,
         set_incarnation: builtins.int = ...,
@@ -960,7 +964,7 @@ class NodeRecord(google.protobuf.message.Message):
         began_at: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["concern", b"concern", "keeping", b"keeping", "node", b"node"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["began_at", b"began_at", "concern", b"concern", "given_address", b"given_address", "index", b"index", "job", b"job", "keeping", b"keeping", "listing", b"listing", "log_end", b"log_end", "lost_submits", b"lost_submits", "node", b"node", "predecessor_runs", b"predecessor_runs", "ready_at", b"ready_at", "runner_id", b"runner_id", "set_incarnation", b"set_incarnation", "set_restarts", b"set_restarts", "silent_slots", b"silent_slots", "started_at", b"started_at", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["began_at", b"began_at", "concern", b"concern", "first_ready_at", b"first_ready_at", "given_address", b"given_address", "index", b"index", "job", b"job", "keeping", b"keeping", "listing", b"listing", "log_end", b"log_end", "lost_submits", b"lost_submits", "node", b"node", "predecessor_runs", b"predecessor_runs", "ready_at", b"ready_at", "runner_id", b"runner_id", "set_incarnation", b"set_incarnation", "set_restarts", b"set_restarts", "silent_slots", b"silent_slots", "started_at", b"started_at", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
 
 global___NodeRecord = NodeRecord
 

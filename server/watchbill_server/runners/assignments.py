@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from watchbill._shared.addresses import parse_address
 from watchbill._shared.exported_env import exportable
-from watchbill.runner.v1.runner_pb2 import Assignment
+from watchbill.runner.v1.runner_pb2 import Assignment, HealthCheck
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.access.credentials import node_token
 from watchbill_server.membership.queries import supervisor_addresses
@@ -19,7 +19,7 @@ from watchbill_server.records.records_pb2 import Cause, NodeRecord
 from watchbill_server.store.notifier import Topic
 from watchbill_server.store.state import State, request_key_of
 
-_PASSED_ON = set(Assignment.DESCRIPTOR.fields_by_name) - {"env", "walltime"}
+_PASSED_ON = set(Assignment.DESCRIPTOR.fields_by_name) - {"env", "health", "port", "walltime"}
 """A template's field goes to the runner as it is, if an assignment has one of its name."""
 
 
@@ -89,8 +89,14 @@ def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assig
             port=parse_address(record.given_address).port if record.given_address else 0,
             interface=queue.interface if queue else "",
             log_start=record.log_end,
+            fixed_port=template.port,
         )
     )
+    if template.HasField("health"):
+        health = template.health
+        assignment.health.CopyFrom(
+            HealthCheck(check=health.check, every=health.every, timeout=health.timeout)
+        )
     if template.export_env:
         # A job inherits this shell's variables, and a stray PYTHONPATH would spoil the caller's.
         assignment.unset_env[:] = sorted(exportable(os.environ).keys() - set(template.caller_env))

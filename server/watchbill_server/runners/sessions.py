@@ -9,7 +9,7 @@ from itertools import islice
 from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill.v1.member_pb2 import MEMBER_STATE_READY, ROLE_SUPERVISOR, Member
 from watchbill_server.errors import Reason, ServiceError, StoreError
-from watchbill_server.model import deadlines, node_reports, node_sets, node_state
+from watchbill_server.model import deadlines, node_health, node_reports, node_sets, node_state
 from watchbill_server.model.jobs import is_staying
 from watchbill_server.model.nodes import template_of, write_node
 from watchbill_server.reasons import NodeReason
@@ -163,6 +163,9 @@ class RunnerSessions:
         state, record, report, now = self._state, self._record(stream), stream.report, time.time()
         if (change := node_sets.advance_restart(state, record, report, now)).writes:
             return change
+        health = template_of(state, record).health
+        if fresh := node_health.restart_if_due(record, health, report, now):
+            return write_node(state, fresh)
         change = node_reports.apply_report(
             state, record, report, self._registered_at(stream, record), now
         )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from watchbill._convert.template_fields import FIELDS
 from watchbill._event_kinds import EventKind
-from watchbill._shared.placeholders import default_ready_check, env_warnings
+from watchbill._shared.placeholders import env_warnings
 from watchbill._shared.values import UNLIMITED, format_duration, suggest
 from watchbill.v1.app_pb2 import Template
 from watchbill.v1.event_pb2 import Event
@@ -26,7 +26,7 @@ from watchbill_server.model.requests import (
 )
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import NodeRecord, QueueRecord, RequestRecord
-from watchbill_server.scheduling import node_limits, warm_slots
+from watchbill_server.scheduling import node_limits, serving, warm_slots
 from watchbill_server.store import feature_gates
 from watchbill_server.store.state import State, cluster_of, request_key_of
 from watchbill_server.store.tables import Txn
@@ -109,7 +109,7 @@ def resolve_queue(state: State, template: Template, default_queue: str) -> Reque
     warnings = _lift_walltime(template, queue)
     template.queue = name
     template.ClearField("count")
-    template.ready = template.ready or default_ready_check(template.command, template.env)
+    serving.complete(template)
     prototype = Node(
         role=ROLE_WORKER,
         state=node_state.PENDING,
@@ -160,8 +160,10 @@ def _resolve_template(state: State, spec: RequestSpec) -> tuple[str, Template]:
         )
     template = copy.copy(stored[name]) if name in stored else Template()
     if spec.overrides.command:
-        # The stored check was written for the stored command.
+        # These were written for the stored command.
         template.ClearField("ready")
+        template.ClearField("health")
+        template.ClearField("port")
     if spec.overrides.HasField("export_env"):
         drop_exported(template)
     for variable in spec.overrides.pass_env:

@@ -9,6 +9,7 @@ import shutil
 import click
 
 from watchbill._async_client import AsyncClient
+from watchbill._convert import health_checks
 from watchbill._shared.addresses import Address, parse_address
 from watchbill._shared.placeholders import (
     default_ready_check,
@@ -16,12 +17,14 @@ from watchbill._shared.placeholders import (
     placeholders_in,
     prefixed_in,
 )
+from watchbill._shared.values import parse_duration
 from watchbill._transport.settings import load_settings, read_choices
 from watchbill.cli import options
 from watchbill.cli.exits import Misuse
 from watchbill.cli.group import GIVEN_ENVIRONMENT
-from watchbill.cli.run_session import say, supervise
+from watchbill.cli.run_session import Listing, say, supervise
 from watchbill.cli.run_shim import RunShim
+from watchbill.cli.template_options import field_options
 from watchbill.runner import network
 from watchbill.runner.process.spawn import Launch, StartError
 
@@ -50,6 +53,7 @@ def _parse_own_address(text: str) -> Address:
     help="Where it listens. Default: a free port, given to it as {host}, {port} and {address}.",
 )
 @options.ready_option
+@field_options("health", "drain", "labels")
 @click.option(
     "--ttl",
     type=options.DURATION,
@@ -62,6 +66,9 @@ def run(
     role: str,
     address: Address | None,
     ready: str | None,
+    health: str | None,
+    drain: str | None,
+    labels: dict[str, str],
     ttl: float | None,
     server: str | None,
 ) -> None:
@@ -77,9 +84,10 @@ def run(
     """
     check = ready or default_ready_check(command)
     try:
-        _validate(command, check, ttl)
+        listing = _listing(check, health, drain, labels, ttl)
+        _validate(command)
         with contextlib.closing(RunShim()) as shim:
-            status = asyncio.run(_run(shim, app, command, role, address, check, ttl, server))
+            status = asyncio.run(_run(shim, app, command, role, address, listing, server))
     except StartError as error:
         failure = click.ClickException(str(error).removesuffix(", or set cwd"))
         vars(failure)["exit_code"] = error.exit_code
@@ -87,7 +95,23 @@ def run(
     raise click.exceptions.Exit(status)
 
 
-def _validate(command: list[str], check: str, ttl: float | None) -> None:
+def _listing(
+    check: str, health: str | None, drain: str | None, labels: dict[str, str], ttl: float | None
+) -> Listing:
+    for flag, value in {"ttl": ttl, "health": health, "drain": drain, "label": labels}.items():
+        if check == "self" and value:
+            raise Misuse(f"--{flag} has no effect where the program registers itself; leave it out")
+    given = health_checks.parse(health or False)
+    try:
+        whole = health_checks.with_defaults(given, check)
+    except ValueError as error:
+        raise Misuse(f"--health: {error}") from None
+    if given.restart_after:
+        raise Misuse("--health: `run` only unlists, and restarts nothing; leave out restart_after")
+    return Listing(check, whole, parse_duration(drain) if drain else 0, labels, ttl)
+
+
+def _validate(command: list[str]) -> None:
     if unknown := placeholders_in(command) - _OWN_PLACEHOLDERS - {"supervisor"}:
         name = min(unknown)
         if f"{{wb:{name}}}" in prefixed_in(command):
@@ -96,8 +120,6 @@ def _validate(command: list[str], check: str, ttl: float | None) -> None:
             f"{{{name}}} has a value only in a node that watchbill starts; "
             f"write the value itself, or {{{{{name}}}}} for that very text"
         )
-    if check == "self" and ttl:
-        raise Misuse("--ttl has no effect where the program registers itself; leave it out")
     # Registering displaces whoever holds the address, so it is not done for a mere typing error.
     if not shutil.which(program := command[0]):
         exists = "/" in program and os.path.exists(program)
@@ -110,8 +132,7 @@ async def _run(
     command: list[str],
     role: str,
     address: Address | None,
-    check: str,
-    ttl: float | None,
+    listing: Listing,
     server: str | None,
 ) -> int:
     async with AsyncClient(server) as client:
@@ -127,10 +148,14 @@ async def _run(
         if server:
             env["WATCHBILL_SERVER"] = server
         registration = None
-        if check != "self":
-            registration = await client.register(app, str(address), role=role, ttl=ttl)
+        if listing.ready != "self":
+            registration = await client.register(
+                app, str(address), role=role, labels=listing.labels, ttl=listing.ttl
+            )
+        if listing.health:
+            [listing.health.check] = fill_placeholders([listing.health.check], values)
         launch = Launch(fill_placeholders(command, values), env)
-        return await supervise(shim, launch, registration, check)
+        return await supervise(shim, launch, registration, listing)
 
 
 async def _ready_supervisor(client: AsyncClient, app: str) -> str:

@@ -21,6 +21,7 @@ from watchbill.cli.output.text import (
 from watchbill.cli.output.usage import expected_start, show_usage, usage_fields
 
 _ENDINGS_IN_FULL = 3
+_SERVING = ("labels", "health", "drain")
 _SHOWN_FIRST = ("command", "cpu", "memory_bytes", "gpus", "gpu_type", "walltime", "image")
 
 
@@ -74,6 +75,7 @@ def show_node_in_full(node: Node, template: Template) -> None:
             "cpu": f"{node.cpu:g}" if node.cpu else None,
             "memory": format_memory(node.memory_bytes) if node.memory_bytes else None,
             "gpus": node.gpus or None,
+            **{name: _format_field(name, getattr(template, name)) for name in _SERVING},
             "gpu type": template.gpu_type,
             **usage_fields(node, template.walltime),
             "owner": node.owner,
@@ -156,6 +158,11 @@ def _format_field(name: str, value: Any) -> str | None:
         return shlex.join(value)
     if FIELDS[name].parse is parse_memory:
         return format_memory(value)
+    if name == "health":
+        value = {
+            key: f"{item.total_seconds():g}s" if isinstance(item, timedelta) else item
+            for key, item in vars(value).items()
+        }
     if isinstance(value, timedelta):
         return format_duration(value.total_seconds())
     if isinstance(value, Mapping):

@@ -277,6 +277,8 @@ class Report(google.protobuf.message.Message):
     LOG_FIELD_NUMBER: builtins.int
     LOG_END_FIELD_NUMBER: builtins.int
     STEPS_FIELD_NUMBER: builtins.int
+    FAILED_CHECKS_FIELD_NUMBER: builtins.int
+    DRAINING_FIELD_NUMBER: builtins.int
     USAGE_FIELD_NUMBER: builtins.int
     incarnation: builtins.int
     """The incarnation."""
@@ -302,6 +304,10 @@ class Report(google.protobuf.message.Message):
     """The offset just past that output."""
     steps: builtins.int
     """How many steps have begun. The lines of init, those of setup and the command are one each."""
+    failed_checks: builtins.int
+    """How many health checks in a row have failed. The message then says how the last one did."""
+    draining: builtins.bool
+    """True once the node should leave the lists, since its command is soon to be stopped."""
     @property
     def usage(self) -> global___Usage:
         """Once ended: what its tree used in all."""
@@ -320,10 +326,12 @@ class Report(google.protobuf.message.Message):
         log: builtins.bytes = ...,
         log_end: builtins.int = ...,
         steps: builtins.int = ...,
+        failed_checks: builtins.int = ...,
+        draining: builtins.bool = ...,
         usage: global___Usage | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "usage", b"usage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "address", b"address", "exit_code", b"exit_code", "incarnation", b"incarnation", "log", b"log", "log_end", b"log_end", "message", b"message", "phase", b"phase", "pid", b"pid", "reason", b"reason", "steps", b"steps", "usage", b"usage", "was_ready", b"was_ready"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "address", b"address", "draining", b"draining", "exit_code", b"exit_code", "failed_checks", b"failed_checks", "incarnation", b"incarnation", "log", b"log", "log_end", b"log_end", "message", b"message", "phase", b"phase", "pid", b"pid", "reason", b"reason", "steps", b"steps", "usage", b"usage", "was_ready", b"was_ready"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_exit_code", b"_exit_code"]) -> typing.Literal["exit_code"] | None: ...
 
 global___Report = Report
@@ -483,6 +491,9 @@ class Assignment(google.protobuf.message.Message):
     KEEP_JOB_FIELD_NUMBER: builtins.int
     CALLER_ENV_FIELD_NUMBER: builtins.int
     UNSET_ENV_FIELD_NUMBER: builtins.int
+    HEALTH_FIELD_NUMBER: builtins.int
+    DRAIN_FIELD_NUMBER: builtins.int
+    FIXED_PORT_FIELD_NUMBER: builtins.int
     LOG_FIELD_NUMBER: builtins.int
     node_id: builtins.str
     """The node."""
@@ -508,6 +519,8 @@ class Assignment(google.protobuf.message.Message):
     """The offset of the runner's first byte of output, after what earlier jobs of the node wrote."""
     keep_job: builtins.bool
     """With stop: another incarnation follows in this job, so give_up_ended does not apply."""
+    fixed_port: builtins.int
+    """The only port that will do. If it is taken, the incarnation ends with port_in_use."""
     log: builtins.str
     """A file that the output is appended to, with placeholders."""
     @property
@@ -548,6 +561,14 @@ class Assignment(google.protobuf.message.Message):
     def unset_env(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Variables of the job that the command does not inherit."""
 
+    @property
+    def health(self) -> global___HealthCheck:
+        """The check to repeat once the command is ready."""
+
+    @property
+    def drain(self) -> google.protobuf.duration_pb2.Duration:
+        """How long a command that has been ready runs on before TERM, once it is to stop."""
+
     def __init__(
         self,
         *,
@@ -572,12 +593,46 @@ class Assignment(google.protobuf.message.Message):
         keep_job: builtins.bool = ...,
         caller_env: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
         unset_env: collections.abc.Iterable[builtins.str] | None = ...,
+        health: global___HealthCheck | None = ...,
+        drain: google.protobuf.duration_pb2.Duration | None = ...,
+        fixed_port: builtins.int = ...,
         log: builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["stop_grace", b"stop_grace", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["caller_env", b"caller_env", "command", b"command", "cpu_limit", b"cpu_limit", "cwd", b"cwd", "env", b"env", "incarnation", b"incarnation", "init", b"init", "interface", b"interface", "keep_job", b"keep_job", "log", b"log", "log_start", b"log_start", "memory_limit_bytes", b"memory_limit_bytes", "node_id", b"node_id", "placeholders", b"placeholders", "port", b"port", "preferred_cwd", b"preferred_cwd", "ready", b"ready", "setup", b"setup", "stop", b"stop", "stop_grace", b"stop_grace", "unset_env", b"unset_env", "walltime", b"walltime"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["drain", b"drain", "health", b"health", "stop_grace", b"stop_grace", "walltime", b"walltime"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["caller_env", b"caller_env", "command", b"command", "cpu_limit", b"cpu_limit", "cwd", b"cwd", "drain", b"drain", "env", b"env", "fixed_port", b"fixed_port", "health", b"health", "incarnation", b"incarnation", "init", b"init", "interface", b"interface", "keep_job", b"keep_job", "log", b"log", "log_start", b"log_start", "memory_limit_bytes", b"memory_limit_bytes", "node_id", b"node_id", "placeholders", b"placeholders", "port", b"port", "preferred_cwd", b"preferred_cwd", "ready", b"ready", "setup", b"setup", "stop", b"stop", "stop_grace", b"stop_grace", "unset_env", b"unset_env", "walltime", b"walltime"]) -> None: ...
 
 global___Assignment = Assignment
+
+@typing.final
+class HealthCheck(google.protobuf.message.Message):
+    """A runner only counts failures. The service decides what follows from them."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CHECK_FIELD_NUMBER: builtins.int
+    EVERY_FIELD_NUMBER: builtins.int
+    TIMEOUT_FIELD_NUMBER: builtins.int
+    check: builtins.str
+    """tcp, http:/path, grpc or exec:COMMAND."""
+    @property
+    def every(self) -> google.protobuf.duration_pb2.Duration:
+        """From the start of one check to the next."""
+
+    @property
+    def timeout(self) -> google.protobuf.duration_pb2.Duration:
+        """How long one may take."""
+
+    def __init__(
+        self,
+        *,
+        check: builtins.str = ...,
+        every: google.protobuf.duration_pb2.Duration | None = ...,
+        timeout: google.protobuf.duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["every", b"every", "timeout", b"timeout"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["check", b"check", "every", b"every", "timeout", b"timeout"]) -> None: ...
+
+global___HealthCheck = HealthCheck
 
 @typing.final
 class Dismissal(google.protobuf.message.Message):

@@ -28,7 +28,7 @@ from watchbill_server.drivers import (
 from watchbill_server.model import deadlines, node_state, tags
 from watchbill_server.model.clusters import HostAffinity
 from watchbill_server.model.jobs import is_connected, is_staying, is_wanted, nodes_in
-from watchbill_server.model.nodes import write_node
+from watchbill_server.model.nodes import template_of, write_node
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
 from watchbill_server.scheduling import warm_slots
@@ -267,7 +267,9 @@ class JobSync:
         if not job.claimed:
             return "it is no longer wanted"
         # A runner that is connected stops its command and exits by itself.
-        overdue = self._pass.elapsed(tag, "unwanted") > self._config.stop_grace + _STOP_MARGIN
+        drain = template_of(self._state, nodes[0]).drain.ToMilliseconds() / 1000 if nodes else 0
+        allowed = drain + self._config.stop_grace + _STOP_MARGIN
+        overdue = self._pass.elapsed(tag, "unwanted") > allowed
         if overdue or any(record.node.reason == NodeReason.LOST for record in nodes):
             return "its runner has not stopped"
         return ""
