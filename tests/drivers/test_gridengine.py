@@ -4,7 +4,8 @@ import pytest
 
 from tests.drivers.batch import TAG, directives, driver_from, job
 from watchbill_server.drivers import DriverError, Handle, JobState, RefusedError
-from watchbill_server.drivers.gridengine import parse, script
+from watchbill_server.drivers.batch.scripts import exports
+from watchbill_server.drivers.gridengine import parse
 
 GIB = 2**30
 HANDLE = Handle(TAG, "7")
@@ -53,7 +54,7 @@ def test_what_the_queue_cannot_ask_for_is_refused(tmp_path, fields, words):
 
 def test_exported_values_stay_text():
     value = "'\"\n$(echo no) `echo no`"
-    lines = script.exports({"A": value, "UID": "5", "odd;name": "x"}) + 'printf %s "$A"'
+    lines = exports({"A": value, "UID": "5", "odd;name": "x"}) + 'printf %s "$A"'
     assert subprocess.check_output(["bash", "-e"], input=lines, text=True) == value
 
 

@@ -2,10 +2,15 @@
 
 import shutil
 
-TITLES = {"slurm": "Slurm", "gridengine": "Grid Engine"}
+TITLES = {"slurm": "Slurm", "gridengine": "Grid Engine", "pbs": "PBS", "torque": "Torque"}
 """By driver, in order of preference."""
 # Other schedulers have a qsub too.
-_COMMANDS = {"slurm": ("sbatch", "sinfo"), "gridengine": ("qsub", "qconf")}
+_COMMANDS = {
+    "slurm": ("sbatch", "sinfo"),
+    "gridengine": ("qsub", "qconf"),
+    "pbs": ("qsub", "pbs_rstat"),
+    "torque": ("qsub", "qchkpt"),
+}
 
 
 def installed() -> list[str]:

@@ -11,11 +11,18 @@ from watchbill_server.drivers.batch.options import BatchOptions
 from watchbill_server.drivers.batch.shell import Shell
 from watchbill_server.drivers.gridengine import GridEngineDriver
 from watchbill_server.drivers.gridengine import discovery as gridengine
+from watchbill_server.drivers.pbs import PbsDriver, TorqueDriver
+from watchbill_server.drivers.pbs import discovery as pbs
 from watchbill_server.drivers.slurm import SlurmDriver
 from watchbill_server.drivers.slurm import discovery as slurm
 
-_MODULES = {"slurm": slurm, "gridengine": gridengine}
-_DRIVERS: dict[str, type[BatchDriver]] = {"slurm": SlurmDriver, "gridengine": GridEngineDriver}
+_MODULES = {"slurm": slurm, "gridengine": gridengine, "pbs": pbs, "torque": pbs}
+_DRIVERS: dict[str, type[BatchDriver]] = {
+    "slurm": SlurmDriver,
+    "gridengine": GridEngineDriver,
+    "pbs": PbsDriver,
+    "torque": TorqueDriver,
+}
 
 
 class Partitions(NamedTuple):

@@ -1,6 +1,7 @@
 """Writes, reads and removes jobs' files, named TAG.KIND. Calls block, as a network disk may."""
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Collection, Mapping
@@ -17,7 +18,8 @@ class JobFiles:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for kind, text in texts.items():
             path = self._folder / f"{tag}.{kind}"
-            with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            opener = functools.partial(os.open, mode=0o700 if kind == "sh" else 0o600)
+            with open(path, "wb", opener=opener) as file:
                 file.write(os.fsencode(text))
 
     def tail(self, tag: str, kind: str, size: int = _TAIL_BYTES) -> str | None:

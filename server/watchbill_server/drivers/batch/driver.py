@@ -62,6 +62,8 @@ class BatchDriver(Driver):
     render_script: ClassVar[Callable[[Job, Any, JobPaths], Rendering]]
     parse_handle: ClassVar[Callable[[str, str], Handle | None]]
     """Makes a handle from a tag and the submit command's stdout."""
+    job_id_pattern: ClassVar[re.Pattern[str]] = re.compile(r"\d+")
+    """A runner reports its job's id, so any other is never given to a command."""
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
@@ -159,7 +161,8 @@ class BatchDriver(Driver):
         return [*live.values(), *ended.values()]
 
     async def cancel(self, handle: Handle) -> None:
-        if handle.tag.startswith(self.site.tag_prefix) and handle.job_id.isdecimal():
+        is_id = self.job_id_pattern.fullmatch(handle.job_id)
+        if is_id and handle.tag.startswith(self.site.tag_prefix):
             await self._cancels.cancel(handle)
 
     async def _run_cancel(self, *command: str, gone: re.Pattern[str]) -> None:
@@ -169,6 +172,11 @@ class BatchDriver(Driver):
             error = self.failures.error_of(result)
             is_away = isinstance(error, NotSentError | NoAnswerError)
             raise (NoAnswerError if is_away else DriverError)(result.message)
+
+    def _never_ran(self, handle: Handle) -> bool:
+        """Whether a job has left no output. With no ticket here, its output is elsewhere."""
+        has_ticket = bool(self._files.tail(handle.tag, "ticket"))
+        return has_ticket and self._files.tail(handle.tag, "log", 0) is None
 
     def _missing(self, programs: Sequence[str]) -> list[str]:
         path = self._shell.env.get("PATH")

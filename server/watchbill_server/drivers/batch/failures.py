@@ -22,10 +22,12 @@ class FailurePatterns:
     no_answer: str
     at_limit: str
     closed: str
+    unclear_statuses: range = range(124, 256)
+    """Those that are not the command's own, as when it is killed."""
 
     def error_of(self, result: CommandResult) -> DriverError:
         text, message = (result.err + result.out).strip(), result.message
-        if not (0 < result.status < 124 and text):
+        if result.status <= 0 or result.status in self.unclear_statuses or not text:
             return DriverError(message)
         if re.search(self.not_sent, text):
             return NotSentError(message)

@@ -28,7 +28,7 @@ class Flag(NamedTuple):
 
 
 def without_prefix(directive: str) -> str:
-    return re.sub(r"^\s*#(SBATCH|\$)", "", directive).strip()
+    return re.sub(r"^\s*#(SBATCH|PBS|\$)", "", directive).strip()
 
 
 def without_comment(line: str) -> str:

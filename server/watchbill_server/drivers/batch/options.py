@@ -19,6 +19,7 @@ PLACEHOLDERS = (
     *("partition", "account", "qos", "size", "per_host", "hosts", "minutes", "seconds"),
     *("cpus", "total_cpus", "memory_mb", "memory_mb_per_cpu", "memory_mb_per_host"),
     *("gpus", "gpus_per_cpu", "gpus_per_host", "total_gpus", "gpu_type"),
+    *("chunks", "cpus_per_chunk", "memory_mb_per_chunk", "gpus_per_chunk", "total_memory_mb"),
 )
 # The submit command overrides these, and a job is followed to another cluster.
 _DID_NO_HARM = ("--job-name", "--requeue", "--chdir", "--clusters", "-N", "-r", "-b", "-wd", "-cwd")

@@ -31,8 +31,10 @@ _RAISES = {
 }
 _INSTEAD = {
     **dict.fromkeys(("--job-name", "-N"), "Leave it out: a job is named after its app."),
-    **dict.fromkeys(("--array", "-t"), "Use -n."),
-    **dict.fromkeys(("--chdir", "-wd", "-cwd"), "Use --cwd."),
+    **dict.fromkeys(("--array", "-t", "-J"), "Use -n."),
+    **dict.fromkeys(("--chdir", "-wd", "-cwd", "-d", "-w"), "Use --cwd."),
+    "-l select": "Torque asks for hosts with -l nodes.",
+    "-l nodes": "PBS asks for hosts with -l select.",
     "--clusters": "Use --queue.",
     "--comment": "Put it in the queue's extra_directives.",
 }

@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from watchbill_server.drivers import Job, RefusedError
 from watchbill_server.drivers.batch.options import BatchQueueOptions
 from watchbill_server.drivers.common import PLAIN_VALUE
 
+_EXPORTABLE = re.compile(r"(?!(_|E?UID|PPID|SHLVL|SECONDS|SHELLOPTS|BASH\w*)$)[A-Za-z_]\w*", re.A)
 # A colon would start a count.
 _GPU_TYPE = re.compile(r"\w[\w.+-]*", re.ASCII)
 
@@ -55,11 +57,14 @@ class Shape:
     cpus: int
     per_host: int | None
     hosts: int | None
+    chunks: int
+    """A chunk is a host's ranks, or one rank if they may be on any number of hosts."""
 
     @classmethod
     def of(cls, job: Job) -> "Shape":
         per_host = 1 if job.size == 1 else job.per_host and min(job.per_host, job.size)
-        return cls(math.ceil(job.cpu), per_host, per_host and math.ceil(job.size / per_host))
+        hosts = per_host and math.ceil(job.size / per_host)
+        return cls(math.ceil(job.cpu), per_host, hosts, hosts or job.size)
 
 
 def values_for(job: Job, queue: BatchQueueOptions) -> dict[str, object]:
@@ -85,6 +90,11 @@ def values_for(job: Job, queue: BatchQueueOptions) -> dict[str, object]:
         "gpus_per_host": job.gpus * (shape.per_host or 0),
         "total_gpus": job.gpus * job.size,
         "gpu_type": checked("gpu_type", job.gpu_type, _GPU_TYPE),
+        "chunks": shape.chunks,
+        "cpus_per_chunk": shape.cpus * (shape.per_host or 1),
+        "memory_mb_per_chunk": megabytes * (shape.per_host or 1),
+        "gpus_per_chunk": job.gpus * (shape.per_host or 1),
+        "total_memory_mb": megabytes * job.size,
     }
     return {name: value for name, value in values.items() if value}
 
@@ -104,6 +114,12 @@ def runner_line(job: Job, queue: BatchQueueOptions, paths: JobPaths, id_variable
         f"--ticket-file {paths.file(job.tag, 'ticket')} "
         + shlex.join(["--scratch", str(paths.folder), "--chdir", paths.cwd])
     )
+
+
+def exports(env: Mapping[str, str]) -> str:
+    """Writes `env` as a script for a private file. With qsub -V, qstat would show it to all."""
+    names = filter(_EXPORTABLE.fullmatch, env)
+    return "".join(f"export {name}={shlex.quote(env[name])}\n" for name in names)
 
 
 def checked(field: str, value: str, allowed: re.Pattern[str]) -> str:

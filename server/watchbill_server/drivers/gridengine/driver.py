@@ -22,7 +22,7 @@ from watchbill_server.drivers import (
 )
 from watchbill_server.drivers.batch.driver import BatchDriver, Key, key_of
 from watchbill_server.drivers.batch.failures import FailurePatterns
-from watchbill_server.drivers.batch.scripts import tag_in
+from watchbill_server.drivers.batch.scripts import exports, tag_in
 from watchbill_server.drivers.gridengine import parse, script
 from watchbill_server.reasons import NodeReason
 
@@ -115,7 +115,7 @@ class GridEngineDriver(BatchDriver):
             self._known_ends.setdefault(key_of(handle), cancelled)
 
     def _files_for(self, job: Job, rendering: Rendering) -> dict[str, str]:
-        return {**super()._files_for(job, rendering), "env": script.exports(self._shell.env)}
+        return {**super()._files_for(job, rendering), "env": exports(self._shell.env)}
 
     async def _is_listed(self, tag: str) -> bool:
         return any(row.name == tag for row in await self._rows())

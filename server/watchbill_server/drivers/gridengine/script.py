@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Annotated
 
 from pydantic import Field, model_validator
@@ -15,7 +15,6 @@ from watchbill_server.drivers.gridengine import flags
 
 # A comma would start another resource.
 _RESOURCE_VALUE = re.compile(r"[\w*][\w.:+@/|*-]*", re.ASCII)
-_EXPORTABLE = re.compile(r"(?!(_|E?UID|PPID|SHLVL|SECONDS|SHELLOPTS|BASH\w*)$)[A-Za-z_]\w*", re.A)
 
 # With -notify, every process gets USR1 before a suspension and USR2 before KILL. Only this shell
 # traps them, and turns USR2 into TERM. Status 99 would run the job again, and 100 set state E.
@@ -137,12 +136,6 @@ def render(job: Job, queue: GridEngineQueueOptions, paths: scripts.JobPaths) -> 
         launch,
     ]
     return Rendering(command, "\n".join(lines) + "\n")
-
-
-def exports(env: Mapping[str, str]) -> str:
-    """Writes `env` as a script for a private file. With qsub -V, qstat would show it to all."""
-    names = filter(_EXPORTABLE.fullmatch, env)
-    return "".join(f"export {name}={shlex.quote(env[name])}\n" for name in names)
 
 
 def _slots(job: Job, queue: GridEngineQueueOptions) -> tuple[str, bool]:

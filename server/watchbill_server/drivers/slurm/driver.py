@@ -131,9 +131,9 @@ class SlurmDriver(BatchDriver):
 
     async def _explain(self, missing: Sequence[Handle]) -> list[Observation]:
         def from_log(handle: Handle) -> Observation:
-            log = self._files.tail(handle.tag, "log", job_log.SEARCHED_BYTES)
-            if log is None and self._files.tail(handle.tag, "ticket"):
+            if self._never_ran(handle):
                 return job_log.never_ran(handle)
+            log = self._files.tail(handle.tag, "log", job_log.SEARCHED_BYTES)
             return job_log.ending(handle, log or "")
 
         return await asyncio.to_thread(lambda: [from_log(handle) for handle in missing])
