@@ -550,6 +550,7 @@ class AsyncClient:
         *,
         timeout: Seconds | None = None,
         on_change: OnChange | None = None,
+        if_revision: int | None = None,
     ) -> results.App:
         """Applies an app, or the app.toml at a path, and then waits as `wait_app` does."""
         optional("timeout", arguments.seconds, timeout)
@@ -557,8 +558,40 @@ class AsyncClient:
             from watchbill._convert.app_file import read_app
 
             app = read_app(checked("app", arguments.path, app), self._is_remote)
-        await self.apply_app(app)
-        return await self.wait_app(app.name, timeout=timeout, on_change=on_change)
+        applied = await self.apply_app(app, if_revision=if_revision)
+        return await self._wait_for_version(applied.app, timeout, on_change)
+
+    async def restart(
+        self,
+        app: str | None = None,
+        *,
+        template: str | None = None,
+        timeout: Seconds | None = None,
+        on_change: OnChange | None = None,
+    ) -> results.App:
+        """As `restart_app`, and then waits as `wait_app` does."""
+        optional("timeout", arguments.seconds, timeout)
+        applied = await self.restart_app(app, template=template)
+        return await self._wait_for_version(applied.app, timeout, on_change)
+
+    async def rollback(
+        self,
+        app: str | None = None,
+        *,
+        version: int | None = None,
+        timeout: Seconds | None = None,
+        on_change: OnChange | None = None,
+    ) -> results.App:
+        """As `rollback_app`, and then waits as `wait_app` does."""
+        optional("timeout", arguments.seconds, timeout)
+        applied = await self.rollback_app(app, version=version)
+        return await self._wait_for_version(applied.app, timeout, on_change)
+
+    async def _wait_for_version(
+        self, app: results.App, timeout: Seconds | None, on_change: OnChange | None
+    ) -> results.App:
+        version = apps.version_number(app)
+        return await self.wait_app(app.name, timeout=timeout, on_change=on_change, version=version)
 
     async def scale(
         self,
@@ -585,11 +618,12 @@ class AsyncClient:
         supervisor: Template | Mapping[str, Any] | None = None,
         workers: Mapping[str, Template | Mapping[str, Any]] | None = None,
         dry_run: bool = False,
+        if_revision: int | None = None,
     ) -> results.AppliedApp:
         """Creates an app or replaces its templates, and returns at once.
 
-        A template is a Template, or a dict of NodeOptions and `count`. A request that names none
-        uses "default".
+        A template is a Template, or a dict of NodeOptions, `count` and `update`. A request that
+        names none uses "default". With `if_revision`, the call fails unless the app is at that one.
         """
         if isinstance(app, results.App):
             supervisor = app.supervisor if supervisor is None else supervisor
@@ -601,17 +635,53 @@ class AsyncClient:
             ),
             dry_run=dry_run,
             request_id=_random_id(),
+            if_revision=apps.revision(if_revision),
         )
         return decode(results.AppliedApp, await self._connection.call(request, slow=True))
 
+    async def restart_app(
+        self, app: str | None = None, *, template: str | None = None, if_revision: int | None = None
+    ) -> results.AppliedApp:
+        """Has the kept nodes replaced as in an update, and returns at once."""
+        request = app_pb2.RestartAppRequest(
+            app=self._app(app),
+            template=optional("template", arguments.name, template) or "",
+            request_id=_random_id(),
+            if_revision=apps.revision(if_revision),
+        )
+        return decode(results.AppliedApp, await self._connection.call(request, slow=True))
+
+    async def rollback_app(
+        self, app: str | None = None, *, version: int | None = None, if_revision: int | None = None
+    ) -> results.AppliedApp:
+        """Goes back to that version, or else to the one before, and returns at once."""
+        request = app_pb2.RollbackAppRequest(
+            app=self._app(app),
+            version=optional("version", arguments.whole_number(1), version) or 0,
+            request_id=_random_id(),
+            if_revision=apps.revision(if_revision),
+        )
+        return decode(results.AppliedApp, await self._connection.call(request, slow=True))
+
+    async def get_app_history(self, app: str | None = None) -> list[results.AppVersion]:
+        """Lists an app's last ten versions, oldest first."""
+        response = await self._connection.call(app_pb2.GetAppHistoryRequest(app=self._app(app)))
+        return [decode(results.AppVersion, each) for each in response.versions]
+
     async def scale_app(
-        self, app: str | None, count: int, *, template: str | None = None
+        self,
+        app: str | None,
+        count: int,
+        *,
+        template: str | None = None,
+        if_revision: int | None = None,
     ) -> results.App:
         """Sets how many workers of a template are kept up, and returns at once."""
         request = app_pb2.ScaleAppRequest(
             app=self._app(app),
             template=optional("template", arguments.name, template) or "",
             count=checked("count", arguments.whole_number(0), count),
+            if_revision=apps.revision(if_revision),
         )
         return decode(results.App, (await self._connection.call(request, slow=True)).app)
 
@@ -621,15 +691,18 @@ class AsyncClient:
         *,
         timeout: Seconds | None = None,
         on_change: OnChange | None = None,
+        version: int | None = None,
     ) -> results.App:
         """Returns an app once every template has its count of ready nodes.
 
-        Raises NodeFailedError if a template keeps failing. `on_change` gets each kept node
-        whenever it changes. Timing out or cancelling leaves the app as it is.
+        Raises NodeFailedError if a template keeps failing or an update fails, and
+        FailedPreconditionError if another version has superseded `version`. `on_change` gets each
+        kept node whenever it changes. Timing out or cancelling leaves the app as it is.
         """
         seconds = optional("timeout", arguments.seconds, timeout)
+        number = optional("version", arguments.whole_number(1), version) or 0
         try:
-            settled = await apps.wait(self._connection, self._app(app), seconds, on_change)
+            settled = await apps.wait(self._connection, self._app(app), number, seconds, on_change)
         except NodeFailedError:
             await self._dispatcher.flush()
             raise
@@ -645,9 +718,11 @@ class AsyncClient:
         response = await self._connection.all_pages(app_pb2.ListAppsRequest())
         return [decode(results.App, each) for each in response.apps]
 
-    async def delete_app(self, app: str) -> results.DeletedApp:
+    async def delete_app(self, app: str, *, if_revision: int | None = None) -> results.DeletedApp:
         """Forgets an app's templates and releases its nodes. Returns once they are gone."""
-        request = app_pb2.DeleteAppRequest(app=checked("app", arguments.name, app))
+        request = app_pb2.DeleteAppRequest(
+            app=checked("app", arguments.name, app), if_revision=apps.revision(if_revision)
+        )
         return decode(results.DeletedApp, await self._connection.call(request, slow=True))
 
     # Events

@@ -21,7 +21,11 @@ class EventKind(Word):
 
     APP_SCALED = "app_scaled"
     APP_DELETED = "app_deleted"
+    APP_UPDATE_PASSED = "app_update_passed"
+    APP_UPDATE_FAILED = "app_update_failed"
+    APP_REVERTED = "app_reverted"
     TEMPLATE_FAILED = "template_failed"
+    TEMPLATE_RECOVERED = "template_recovered"
 
     NODE_PENDING = "node_pending"
     NODE_SUBMITTED = "node_submitted"

@@ -56,6 +56,16 @@ class NodeSetState(Word):
     COMPLETE = "complete"
 
 
+class VersionState(Word):
+    """How a version of an app has done."""
+
+    UNSPECIFIED = "unspecified"
+    ON_TRIAL = "on_trial"
+    STABLE = "stable"
+    FAILED = "failed"
+    SUPERSEDED = "superseded"
+
+
 class Feasibility(Word):
     """When a request could start."""
 
@@ -198,6 +208,17 @@ class HealthCheck:
 
 
 @dataclass(frozen=True, kw_only=True)
+class UpdatePolicy:
+    """How a template's kept nodes are replaced. What is None has its default."""
+
+    min_healthy: timedelta | None = None
+    deadline: timedelta | None = None
+    at_a_time: int | None = None
+    stop_first: bool | None = None
+    revert: bool | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Template:
     """How nodes are started."""
 
@@ -231,6 +252,7 @@ class Template:
     replace_ahead: timedelta | None = None
     gpu_type: str = ""
     log: str = ""
+    update: UpdatePolicy | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -262,6 +284,19 @@ class TemplatePlan:
 
 
 @dataclass(frozen=True, kw_only=True)
+class AppVersion:
+    """One entry of an app's history."""
+
+    number: int
+    state: VersionState
+    created_at: datetime | None
+    cause: str
+    changes: tuple[str, ...]
+    message: str
+    node_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class App:
     """One distributed program, with its worker templates by name."""
 
@@ -271,6 +306,9 @@ class App:
     node_count: int = 0
     supervisor: Template | None = None
     statuses: tuple[TemplateStatus, ...] = ()
+    revision: int = 0
+    version: AppVersion | None = None
+    reverted: AppVersion | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

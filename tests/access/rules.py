@@ -49,6 +49,10 @@ def the_app_as_it_is(world):
     return {"app": {"name": APP, "workers": workers}}
 
 
+def its_current_version(world):
+    return {"app": APP, "version": world.client.get_app(APP).version.number}
+
+
 RULES = {
     "ClusterService.Register": Rule(
         "member", lambda world: {"join": {"app": APP, "address": f"{fresh_name()}:1"}}
@@ -69,6 +73,9 @@ RULES = {
     "ClusterService.WatchNodes": Rule("read", the_app),
     "ClusterService.StreamLogs": Rule("read", the_node),
     "AppService.ApplyApp": Rule("launch", the_app_as_it_is),
+    "AppService.RestartApp": Rule("allocate", the_app),
+    "AppService.RollbackApp": Rule("launch", its_current_version),
+    "AppService.GetAppHistory": Rule("read", the_app),
     "AppService.GetApp": Rule("read", the_app),
     "AppService.ListApps": Rule("read", for_other_app=HIDDEN),
     "AppService.ScaleApp": Rule("allocate", lambda world: {"app": APP, "count": 0}),

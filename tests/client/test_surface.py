@@ -32,6 +32,7 @@ FILES = [
 MESSAGES = {
     "Adjustment": resource_pb2.Adjustment,
     "App": app_pb2.App,
+    "AppVersion": app_pb2.AppVersion,
     "AppliedApp": app_pb2.ApplyAppResponse,
     "Cluster": resource_pb2.Cluster,
     "ClusterStatus": admin_pb2.ClusterStatus,
@@ -39,6 +40,7 @@ MESSAGES = {
     "DashboardLink": admin_pb2.CreateDashboardLinkResponse,
     "DeletedApp": app_pb2.DeleteAppResponse,
     "Event": event_pb2.Event,
+    "HealthCheck": app_pb2.HealthCheck,
     "Host": resource_pb2.Host,
     "Job": admin_pb2.Job,
     "LogChunk": cluster_pb2.StreamLogsResponse,
@@ -60,6 +62,7 @@ MESSAGES = {
     "TemplatePlan": app_pb2.TemplatePlan,
     "TemplateStatus": app_pb2.TemplateStatus,
     "TokenInfo": admin_pb2.TokenInfo,
+    "UpdatePolicy": app_pb2.UpdatePolicy,
 }
 
 

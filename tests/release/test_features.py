@@ -16,6 +16,12 @@ from watchbill_server.model.jobs import job_of
 from watchbill_server.records.records_pb2 import RequestRecord
 
 FIELD_999 = b"\xb8\x3e\x01"
+MAY_BE_SKIPPED = {
+    # Output only.
+    *("App.revision", "App.version", "App.reverted"),
+    # Every `up` sets it, and 0.1.0 must go on serving a plain one.
+    "WaitAppRequest.version",
+}
 
 
 def test_a_field_that_is_added_to_a_request_is_numbered_as_a_feature():
@@ -34,6 +40,7 @@ def test_a_field_that_is_added_to_a_request_is_numbered_as_a_feature():
         for then in inputs
         for field in descriptor_pool.Default().FindMessageTypeByName(then.full_name).fields
         if (field.number in then.fields_by_number) == (field.number >= features.FIRST_NUMBER)
+        and f"{then.name}.{field.name}" not in MAY_BE_SKIPPED
     ]
 
 

@@ -15,7 +15,7 @@ from watchbill._convert.arguments import checked
 from watchbill._convert.decode import decode
 from watchbill._convert.template_fields import FIELDS, absolute_cwd
 from watchbill._errors import InvalidArgumentError
-from watchbill._results import App, HealthCheck, Template
+from watchbill._results import App, HealthCheck, Template, UpdatePolicy
 from watchbill._shared.toml import Name, Table, TypedFloat, check_table, read_toml
 
 
@@ -61,6 +61,8 @@ def _toml_type(name: str) -> Any:
         return Annotated[list[_Text], BeforeValidator(_refuse_one_string)]
     if name == "health":
         return Annotated[Any, AfterValidator(_health)]
+    if name == "update":
+        return Annotated[Any, AfterValidator(lambda value: decode(UpdatePolicy, parse(value)))]
     if kind is str:
         return Annotated[_Text, AfterValidator(parse)]
     if kind == Mapping[str, str]:

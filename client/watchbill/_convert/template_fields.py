@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from watchbill._convert import arguments, health_checks
+from watchbill._convert import arguments, health_checks, update_policy
 from watchbill._convert.arguments import PathText, Seconds, checked
 from watchbill._errors import InvalidArgumentError
 from watchbill._results import HealthCheck, Template
@@ -296,6 +296,9 @@ FIELDS: dict[str, Field] = {
         appends=True,
     ),
     "replace_ahead": _for_command(arguments.duration, Access.ALLOCATE, restarts=False),
+    "update": Field(
+        update_policy.parse, Access.ALLOCATE, restarts=False, slot_must_match=False, shown=False
+    ),
     "count": Field(
         arguments.whole_number(0),
         Access.ALLOCATE,
@@ -304,7 +307,7 @@ FIELDS: dict[str, Field] = {
         shown=False,
     ),
 }
-APP_ONLY = frozenset({"count", "replace_ahead"})
+APP_ONLY = frozenset({"count", "update", "replace_ahead"})
 """The fields that only an app's template has, and no request."""
 
 
@@ -317,7 +320,7 @@ def node_fields(options: object, is_remote: bool = False) -> dict[str, Any]:
 
 
 def template_fields(template: object, is_remote: bool = False) -> dict[str, Any]:
-    """Checks a Template, or a dict of NodeOptions and `count`, and returns the proto's fields."""
+    """Checks a Template, or a dict of NodeOptions and APP_ONLY, and returns the proto's fields."""
     if isinstance(template, Template):
         unset: tuple[object, ...] = ("", (), [], {})
         template = {k: v for k, v in dataclasses.asdict(template).items() if v not in unset}

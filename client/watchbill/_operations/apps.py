@@ -40,12 +40,25 @@ def message(name: str, supervisor: object, workers: object, is_remote: bool) -> 
     )
 
 
+def revision(value: object) -> int | None:
+    return arguments.optional("if_revision", arguments.whole_number(0, 2**63 - 1), value)
+
+
+def version_number(app: App) -> int | None:
+    """Returns None for an app from a replica of 0.1.0, which keeps no versions."""
+    return app.version.number if app.version else None
+
+
 async def get(connection: Connection, app: str) -> App:
     return decode(App, (await connection.call(app_pb2.GetAppRequest(app=app))).app)
 
 
 async def wait(
-    connection: Connection, app: str, seconds: float | None, on_change: OnChange | None
+    connection: Connection,
+    app: str,
+    version: int,
+    seconds: float | None,
+    on_change: OnChange | None,
 ) -> App:
     async def on_kept_change(node: Node) -> None:
         if node.kept:
@@ -54,7 +67,8 @@ async def wait(
     watch = cluster_pb2.WatchNodesRequest(app=app)
     progress = ChangeReporter(connection, watch, on_kept_change if on_change else None)
     try:
-        response = await wait_for(seconds, progress.during(app_pb2.WaitAppRequest(app=app)))
+        request = app_pb2.WaitAppRequest(app=app, version=version)
+        response = await wait_for(seconds, progress.during(request))
     except asyncio.TimeoutError as error:
         if seconds is None or isinstance(error, errors.WatchbillError):
             raise

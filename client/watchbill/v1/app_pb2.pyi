@@ -8,11 +8,51 @@ import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.duration_pb2
 import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import google.protobuf.timestamp_pb2
+import sys
 import typing
 import watchbill.v1.member_pb2
 
+if sys.version_info >= (3, 10):
+    import typing as typing_extensions
+else:
+    import typing_extensions
+
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+
+class _VersionState:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _VersionStateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_VersionState.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    VERSION_STATE_UNSPECIFIED: _VersionState.ValueType  # 0
+    """Not known to this reader."""
+    VERSION_STATE_ON_TRIAL: _VersionState.ValueType  # 1
+    """Its nodes have not yet been healthy for a minute."""
+    VERSION_STATE_STABLE: _VersionState.ValueType  # 2
+    """It has passed its trial."""
+    VERSION_STATE_FAILED: _VersionState.ValueType  # 3
+    """It failed on trial, or missed its deadline."""
+    VERSION_STATE_SUPERSEDED: _VersionState.ValueType  # 4
+    """Another version came before its trial was over."""
+
+class VersionState(_VersionState, metaclass=_VersionStateEnumTypeWrapper):
+    """How a version of an app has done."""
+
+VERSION_STATE_UNSPECIFIED: VersionState.ValueType  # 0
+"""Not known to this reader."""
+VERSION_STATE_ON_TRIAL: VersionState.ValueType  # 1
+"""Its nodes have not yet been healthy for a minute."""
+VERSION_STATE_STABLE: VersionState.ValueType  # 2
+"""It has passed its trial."""
+VERSION_STATE_FAILED: VersionState.ValueType  # 3
+"""It failed on trial, or missed its deadline."""
+VERSION_STATE_SUPERSEDED: VersionState.ValueType  # 4
+"""Another version came before its trial was over."""
+global___VersionState = VersionState
 
 @typing.final
 class Template(google.protobuf.message.Message):
@@ -115,6 +155,7 @@ class Template(google.protobuf.message.Message):
     REPLACE_AHEAD_FIELD_NUMBER: builtins.int
     GPU_TYPE_FIELD_NUMBER: builtins.int
     LOG_FIELD_NUMBER: builtins.int
+    UPDATE_FIELD_NUMBER: builtins.int
     cpu: builtins.float
     """CPUs for each node."""
     memory_bytes: builtins.int
@@ -138,7 +179,7 @@ class Template(google.protobuf.message.Message):
     image: builtins.str
     """The container image, on a cluster that runs containers."""
     count: builtins.int
-    """How many nodes to keep up. Default: 1 for a supervisor, and 0 for workers."""
+    """How many nodes to keep up. Default: 1 for a supervisor. For workers, what ScaleApp set, or 0."""
     export_env: builtins.bool
     """Whether caller_env is the caller's whole environment, as with sbatch."""
     port: builtins.int
@@ -148,7 +189,6 @@ class Template(google.protobuf.message.Message):
     log: builtins.str
     """A file on the node's host that its output is appended to. {wb:NAME} placeholders are replaced,
     and a relative path starts at the command's working folder.
-    A new field is numbered from 100. See Replica.features.
     """
     @property
     def walltime(self) -> google.protobuf.duration_pb2.Duration:
@@ -212,6 +252,12 @@ class Template(google.protobuf.message.Message):
         time that the node took to become ready, plus its drain.
         """
 
+    @property
+    def update(self) -> global___UpdatePolicy:
+        """How its kept nodes are replaced when it changes.
+        A new field is numbered from 100. See Replica.features.
+        """
+
     def __init__(
         self,
         *,
@@ -246,9 +292,10 @@ class Template(google.protobuf.message.Message):
         replace_ahead: google.protobuf.duration_pb2.Duration | None = ...,
         gpu_type: builtins.str = ...,
         log: builtins.str = ...,
+        update: global___UpdatePolicy | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "drain", b"drain", "export_env", b"export_env", "gpus", b"gpus", "health", b"health", "memory_bytes", b"memory_bytes", "port", b"port", "preemptible", b"preemptible", "replace_ahead", b"replace_ahead", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "account", b"account", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "drain", b"drain", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "health", b"health", "image", b"image", "init", b"init", "labels", b"labels", "log", b"log", "memory_bytes", b"memory_bytes", "pass_env", b"pass_env", "port", b"port", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "replace_ahead", b"replace_ahead", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "walltime", b"walltime"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "drain", b"drain", "export_env", b"export_env", "gpus", b"gpus", "health", b"health", "memory_bytes", b"memory_bytes", "port", b"port", "preemptible", b"preemptible", "replace_ahead", b"replace_ahead", "update", b"update", "walltime", b"walltime"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "account", b"account", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "drain", b"drain", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "health", b"health", "image", b"image", "init", b"init", "labels", b"labels", "log", b"log", "memory_bytes", b"memory_bytes", "pass_env", b"pass_env", "port", b"port", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "replace_ahead", b"replace_ahead", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "update", b"update", "walltime", b"walltime"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
     @typing.overload
@@ -312,6 +359,98 @@ class HealthCheck(google.protobuf.message.Message):
 global___HealthCheck = HealthCheck
 
 @typing.final
+class UpdatePolicy(google.protobuf.message.Message):
+    """How a template's kept nodes are replaced, and what happens if the new ones fail."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MIN_HEALTHY_FIELD_NUMBER: builtins.int
+    DEADLINE_FIELD_NUMBER: builtins.int
+    AT_A_TIME_FIELD_NUMBER: builtins.int
+    STOP_FIRST_FIELD_NUMBER: builtins.int
+    REVERT_FIELD_NUMBER: builtins.int
+    at_a_time: builtins.int
+    """How many nodes are replaced at once. Default: a quarter of the count."""
+    stop_first: builtins.bool
+    """Whether an old node ends before its successor is started. Default: true with a port."""
+    revert: builtins.bool
+    """Whether a failed update returns to the last version that worked. Default: true."""
+    @property
+    def min_healthy(self) -> google.protobuf.duration_pb2.Duration:
+        """How long a new node must be healthy before an old one gives way to it. Default: 2 s."""
+
+    @property
+    def deadline(self) -> google.protobuf.duration_pb2.Duration:
+        """The update fails unless every node has been replaced by then. Default: none."""
+
+    def __init__(
+        self,
+        *,
+        min_healthy: google.protobuf.duration_pb2.Duration | None = ...,
+        deadline: google.protobuf.duration_pb2.Duration | None = ...,
+        at_a_time: builtins.int | None = ...,
+        stop_first: builtins.bool | None = ...,
+        revert: builtins.bool | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_at_a_time", b"_at_a_time", "_revert", b"_revert", "_stop_first", b"_stop_first", "at_a_time", b"at_a_time", "deadline", b"deadline", "min_healthy", b"min_healthy", "revert", b"revert", "stop_first", b"stop_first"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_at_a_time", b"_at_a_time", "_revert", b"_revert", "_stop_first", b"_stop_first", "at_a_time", b"at_a_time", "deadline", b"deadline", "min_healthy", b"min_healthy", "revert", b"revert", "stop_first", b"stop_first"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_at_a_time", b"_at_a_time"]) -> typing.Literal["at_a_time"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_revert", b"_revert"]) -> typing.Literal["revert"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_stop_first", b"_stop_first"]) -> typing.Literal["stop_first"] | None: ...
+
+global___UpdatePolicy = UpdatePolicy
+
+@typing.final
+class AppVersion(google.protobuf.message.Message):
+    """One entry of an app's history. It holds no value of a template."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    CREATED_AT_FIELD_NUMBER: builtins.int
+    CAUSE_FIELD_NUMBER: builtins.int
+    CHANGES_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    NODE_ID_FIELD_NUMBER: builtins.int
+    number: builtins.int
+    """Counts from 1."""
+    state: global___VersionState.ValueType
+    """How it has done."""
+    cause: builtins.str
+    """What made it, such as "up", "restart", "rollback to 2" or "revert to 2"."""
+    message: builtins.str
+    """Why it failed."""
+    node_id: builtins.str
+    """The node that it failed on, if any."""
+    @property
+    def created_at(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When it was stored."""
+
+    @property
+    def changes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """For each template that differs from the version before, the fields, as "default: cpu, env"."""
+
+    def __init__(
+        self,
+        *,
+        number: builtins.int = ...,
+        state: global___VersionState.ValueType = ...,
+        created_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        cause: builtins.str = ...,
+        changes: collections.abc.Iterable[builtins.str] | None = ...,
+        message: builtins.str = ...,
+        node_id: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["created_at", b"created_at"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cause", b"cause", "changes", b"changes", "created_at", b"created_at", "message", b"message", "node_id", b"node_id", "number", b"number", "state", b"state"]) -> None: ...
+
+global___AppVersion = AppVersion
+
+@typing.final
 class App(google.protobuf.message.Message):
     """One distributed program."""
 
@@ -341,12 +480,17 @@ class App(google.protobuf.message.Message):
     NODE_COUNT_FIELD_NUMBER: builtins.int
     SUPERVISOR_FIELD_NUMBER: builtins.int
     STATUSES_FIELD_NUMBER: builtins.int
+    REVISION_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    REVERTED_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Its name."""
     member_count: builtins.int
     """Output only. How many members it has."""
     node_count: builtins.int
     """Output only. How many of its nodes have not ended."""
+    revision: builtins.int
+    """Output only. Changes whenever its templates or counts do, and is 0 if it has none."""
     @property
     def workers(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___Template]:
         """Its worker templates by name. A request that names none uses "default"."""
@@ -359,6 +503,14 @@ class App(google.protobuf.message.Message):
     def statuses(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TemplateStatus]:
         """Output only. How each template's kept nodes are doing, the supervisor's first."""
 
+    @property
+    def version(self) -> global___AppVersion:
+        """Output only. Its current version."""
+
+    @property
+    def reverted(self) -> global___AppVersion:
+        """Output only. The version that failed, if the app has since returned to an earlier one by itself."""
+
     def __init__(
         self,
         *,
@@ -368,9 +520,12 @@ class App(google.protobuf.message.Message):
         node_count: builtins.int = ...,
         supervisor: global___Template | None = ...,
         statuses: collections.abc.Iterable[global___TemplateStatus] | None = ...,
+        revision: builtins.int = ...,
+        version: global___AppVersion | None = ...,
+        reverted: global___AppVersion | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["supervisor", b"supervisor"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["member_count", b"member_count", "name", b"name", "node_count", b"node_count", "statuses", b"statuses", "supervisor", b"supervisor", "workers", b"workers"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["reverted", b"reverted", "supervisor", b"supervisor", "version", b"version"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["member_count", b"member_count", "name", b"name", "node_count", b"node_count", "reverted", b"reverted", "revision", b"revision", "statuses", b"statuses", "supervisor", b"supervisor", "version", b"version", "workers", b"workers"]) -> None: ...
 
 global___App = App
 
@@ -400,7 +555,9 @@ class TemplateStatus(google.protobuf.message.Message):
     outdated_count: builtins.int
     """How many still run an earlier form of the template."""
     failed: builtins.bool
-    """True if it kept failing. It starts no more nodes until the app is applied or it is scaled."""
+    """True if it kept failing. Unless it was once healthy for a minute, it starts no more nodes
+    until the app is applied or it is scaled.
+    """
     message: builtins.str
     """Why nodes that are missing are not being started, if any are."""
     node_id: builtins.str
@@ -477,10 +634,13 @@ class ApplyAppRequest(google.protobuf.message.Message):
     APP_FIELD_NUMBER: builtins.int
     DRY_RUN_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
+    IF_REVISION_FIELD_NUMBER: builtins.int
     dry_run: builtins.bool
     """Only checks it, and says what would be done."""
     request_id: builtins.str
     """Makes the call safe to repeat: it is not reported as a second `up`."""
+    if_revision: builtins.int
+    """Fails with REVISION_CHANGED unless this is the app's revision. 0 is for a new app."""
     @property
     def app(self) -> global___App:
         """The app as it should be."""
@@ -491,9 +651,11 @@ class ApplyAppRequest(google.protobuf.message.Message):
         app: global___App | None = ...,
         dry_run: builtins.bool = ...,
         request_id: builtins.str = ...,
+        if_revision: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["app", b"app"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["app", b"app", "dry_run", b"dry_run", "request_id", b"request_id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_if_revision", b"_if_revision", "app", b"app", "if_revision", b"if_revision"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_if_revision", b"_if_revision", "app", b"app", "dry_run", b"dry_run", "if_revision", b"if_revision", "request_id", b"request_id"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_if_revision", b"_if_revision"]) -> typing.Literal["if_revision"] | None: ...
 
 global___ApplyAppRequest = ApplyAppRequest
 
@@ -529,6 +691,170 @@ class ApplyAppResponse(google.protobuf.message.Message):
 global___ApplyAppResponse = ApplyAppResponse
 
 @typing.final
+class RestartAppRequest(google.protobuf.message.Message):
+    """Asks to replace an app's kept nodes."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEMPLATE_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    IF_REVISION_FIELD_NUMBER: builtins.int
+    APP_FIELD_NUMBER: builtins.int
+    template: builtins.str
+    """Only this worker template's. Default: those of every template, and the supervisor."""
+    request_id: builtins.str
+    """Makes the call safe to repeat."""
+    if_revision: builtins.int
+    """Fails with REVISION_CHANGED unless this is the app's revision."""
+    app: builtins.str
+    """The app. It is numbered as a feature, since any replica may have to carry out the restart."""
+    def __init__(
+        self,
+        *,
+        template: builtins.str = ...,
+        request_id: builtins.str = ...,
+        if_revision: builtins.int | None = ...,
+        app: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_if_revision", b"_if_revision", "if_revision", b"if_revision"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_if_revision", b"_if_revision", "app", b"app", "if_revision", b"if_revision", "request_id", b"request_id", "template", b"template"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_if_revision", b"_if_revision"]) -> typing.Literal["if_revision"] | None: ...
+
+global___RestartAppRequest = RestartAppRequest
+
+@typing.final
+class RestartAppResponse(google.protobuf.message.Message):
+    """An app that is being restarted."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    APP_FIELD_NUMBER: builtins.int
+    CHANGED_FIELD_NUMBER: builtins.int
+    PLANS_FIELD_NUMBER: builtins.int
+    changed: builtins.bool
+    """Whether this call changed it."""
+    @property
+    def app(self) -> global___App:
+        """The app as it now is."""
+
+    @property
+    def plans(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TemplatePlan]:
+        """What is done to each template."""
+
+    def __init__(
+        self,
+        *,
+        app: global___App | None = ...,
+        changed: builtins.bool = ...,
+        plans: collections.abc.Iterable[global___TemplatePlan] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["app", b"app"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app", "changed", b"changed", "plans", b"plans"]) -> None: ...
+
+global___RestartAppResponse = RestartAppResponse
+
+@typing.final
+class RollbackAppRequest(google.protobuf.message.Message):
+    """Asks to return to an earlier version."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    APP_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    IF_REVISION_FIELD_NUMBER: builtins.int
+    app: builtins.str
+    """The app."""
+    version: builtins.int
+    """The version's number. Default: the latest that differs and has not failed."""
+    request_id: builtins.str
+    """Makes the call safe to repeat."""
+    if_revision: builtins.int
+    """Fails with REVISION_CHANGED unless this is the app's revision."""
+    def __init__(
+        self,
+        *,
+        app: builtins.str = ...,
+        version: builtins.int = ...,
+        request_id: builtins.str = ...,
+        if_revision: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_if_revision", b"_if_revision", "if_revision", b"if_revision"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_if_revision", b"_if_revision", "app", b"app", "if_revision", b"if_revision", "request_id", b"request_id", "version", b"version"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_if_revision", b"_if_revision"]) -> typing.Literal["if_revision"] | None: ...
+
+global___RollbackAppRequest = RollbackAppRequest
+
+@typing.final
+class RollbackAppResponse(google.protobuf.message.Message):
+    """An app that is being rolled back."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    APP_FIELD_NUMBER: builtins.int
+    CHANGED_FIELD_NUMBER: builtins.int
+    PLANS_FIELD_NUMBER: builtins.int
+    changed: builtins.bool
+    """False if it was already so."""
+    @property
+    def app(self) -> global___App:
+        """The app as it now is."""
+
+    @property
+    def plans(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TemplatePlan]:
+        """What is done to each template."""
+
+    def __init__(
+        self,
+        *,
+        app: global___App | None = ...,
+        changed: builtins.bool = ...,
+        plans: collections.abc.Iterable[global___TemplatePlan] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["app", b"app"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app", "changed", b"changed", "plans", b"plans"]) -> None: ...
+
+global___RollbackAppResponse = RollbackAppResponse
+
+@typing.final
+class GetAppHistoryRequest(google.protobuf.message.Message):
+    """Asks for an app's versions."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    APP_FIELD_NUMBER: builtins.int
+    app: builtins.str
+    """The app."""
+    def __init__(
+        self,
+        *,
+        app: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app"]) -> None: ...
+
+global___GetAppHistoryRequest = GetAppHistoryRequest
+
+@typing.final
+class GetAppHistoryResponse(google.protobuf.message.Message):
+    """An app's versions."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VERSIONS_FIELD_NUMBER: builtins.int
+    @property
+    def versions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___AppVersion]:
+        """Oldest first. The last is the current one."""
+
+    def __init__(
+        self,
+        *,
+        versions: collections.abc.Iterable[global___AppVersion] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["versions", b"versions"]) -> None: ...
+
+global___GetAppHistoryResponse = GetAppHistoryResponse
+
+@typing.final
 class ScaleAppRequest(google.protobuf.message.Message):
     """Asks for another number of workers."""
 
@@ -537,22 +863,29 @@ class ScaleAppRequest(google.protobuf.message.Message):
     APP_FIELD_NUMBER: builtins.int
     TEMPLATE_FIELD_NUMBER: builtins.int
     COUNT_FIELD_NUMBER: builtins.int
+    IF_REVISION_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app."""
     template: builtins.str
     """The worker template. Default: "default", or else the only one."""
     count: builtins.int
     """How many nodes to keep up. Required."""
+    if_revision: builtins.int
+    """Fails with REVISION_CHANGED unless this is the app's revision."""
     def __init__(
         self,
         *,
         app: builtins.str = ...,
         template: builtins.str = ...,
         count: builtins.int | None = ...,
+        if_revision: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_count", b"_count", "count", b"count"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_count", b"_count", "app", b"app", "count", b"count", "template", b"template"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_count", b"_count", "_if_revision", b"_if_revision", "count", b"count", "if_revision", b"if_revision"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_if_revision", b"_if_revision", "app", b"app", "count", b"count", "if_revision", b"if_revision", "template", b"template"]) -> None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_if_revision", b"_if_revision"]) -> typing.Literal["if_revision"] | None: ...
 
 global___ScaleAppRequest = ScaleAppRequest
 
@@ -584,14 +917,20 @@ class WaitAppRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     APP_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app."""
+    version: builtins.int
+    """Waits for the version of this number, and fails with SUPERSEDED once another has its place.
+    Release 0.1.0 ignores it.
+    """
     def __init__(
         self,
         *,
         app: builtins.str = ...,
+        version: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["app", b"app"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app", "version", b"version"]) -> None: ...
 
 global___WaitAppRequest = WaitAppRequest
 
@@ -708,14 +1047,20 @@ class DeleteAppRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     APP_FIELD_NUMBER: builtins.int
+    IF_REVISION_FIELD_NUMBER: builtins.int
     app: builtins.str
     """Its name."""
+    if_revision: builtins.int
+    """Fails with REVISION_CHANGED unless this is the app's revision."""
     def __init__(
         self,
         *,
         app: builtins.str = ...,
+        if_revision: builtins.int | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["app", b"app"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_if_revision", b"_if_revision", "if_revision", b"if_revision"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_if_revision", b"_if_revision", "app", b"app", "if_revision", b"if_revision"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_if_revision", b"_if_revision"]) -> typing.Literal["if_revision"] | None: ...
 
 global___DeleteAppRequest = DeleteAppRequest
 

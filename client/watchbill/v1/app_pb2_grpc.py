@@ -20,6 +20,21 @@ class AppServiceStub(object):
                 request_serializer=watchbill_dot_v1_dot_app__pb2.ApplyAppRequest.SerializeToString,
                 response_deserializer=watchbill_dot_v1_dot_app__pb2.ApplyAppResponse.FromString,
                 )
+        self.RestartApp = channel.unary_unary(
+                '/watchbill.v1.AppService/RestartApp',
+                request_serializer=watchbill_dot_v1_dot_app__pb2.RestartAppRequest.SerializeToString,
+                response_deserializer=watchbill_dot_v1_dot_app__pb2.RestartAppResponse.FromString,
+                )
+        self.RollbackApp = channel.unary_unary(
+                '/watchbill.v1.AppService/RollbackApp',
+                request_serializer=watchbill_dot_v1_dot_app__pb2.RollbackAppRequest.SerializeToString,
+                response_deserializer=watchbill_dot_v1_dot_app__pb2.RollbackAppResponse.FromString,
+                )
+        self.GetAppHistory = channel.unary_unary(
+                '/watchbill.v1.AppService/GetAppHistory',
+                request_serializer=watchbill_dot_v1_dot_app__pb2.GetAppHistoryRequest.SerializeToString,
+                response_deserializer=watchbill_dot_v1_dot_app__pb2.GetAppHistoryResponse.FromString,
+                )
         self.ScaleApp = channel.unary_unary(
                 '/watchbill.v1.AppService/ScaleApp',
                 request_serializer=watchbill_dot_v1_dot_app__pb2.ScaleAppRequest.SerializeToString,
@@ -59,6 +74,27 @@ class AppServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RestartApp(self, request, context):
+        """Replaces the kept nodes as an update would, with the same templates, and returns at once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RollbackApp(self, request, context):
+        """Stores the templates of an earlier version as a new one, and returns at once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetAppHistory(self, request, context):
+        """Returns an app's last ten versions.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ScaleApp(self, request, context):
         """Sets one worker template's count, and returns at once. Queued nodes go before running ones.
         """
@@ -67,7 +103,8 @@ class AppServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def WaitApp(self, request, context):
-        """Returns once every template has its count of ready nodes, or fails if one keeps failing.
+        """Returns once every template has its count of ready nodes, or fails if one keeps failing
+        or the last update has failed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -102,6 +139,21 @@ def add_AppServiceServicer_to_server(servicer, server):
                     servicer.ApplyApp,
                     request_deserializer=watchbill_dot_v1_dot_app__pb2.ApplyAppRequest.FromString,
                     response_serializer=watchbill_dot_v1_dot_app__pb2.ApplyAppResponse.SerializeToString,
+            ),
+            'RestartApp': grpc.unary_unary_rpc_method_handler(
+                    servicer.RestartApp,
+                    request_deserializer=watchbill_dot_v1_dot_app__pb2.RestartAppRequest.FromString,
+                    response_serializer=watchbill_dot_v1_dot_app__pb2.RestartAppResponse.SerializeToString,
+            ),
+            'RollbackApp': grpc.unary_unary_rpc_method_handler(
+                    servicer.RollbackApp,
+                    request_deserializer=watchbill_dot_v1_dot_app__pb2.RollbackAppRequest.FromString,
+                    response_serializer=watchbill_dot_v1_dot_app__pb2.RollbackAppResponse.SerializeToString,
+            ),
+            'GetAppHistory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetAppHistory,
+                    request_deserializer=watchbill_dot_v1_dot_app__pb2.GetAppHistoryRequest.FromString,
+                    response_serializer=watchbill_dot_v1_dot_app__pb2.GetAppHistoryResponse.SerializeToString,
             ),
             'ScaleApp': grpc.unary_unary_rpc_method_handler(
                     servicer.ScaleApp,
@@ -153,6 +205,57 @@ class AppService(object):
         return grpc.experimental.unary_unary(request, target, '/watchbill.v1.AppService/ApplyApp',
             watchbill_dot_v1_dot_app__pb2.ApplyAppRequest.SerializeToString,
             watchbill_dot_v1_dot_app__pb2.ApplyAppResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RestartApp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/watchbill.v1.AppService/RestartApp',
+            watchbill_dot_v1_dot_app__pb2.RestartAppRequest.SerializeToString,
+            watchbill_dot_v1_dot_app__pb2.RestartAppResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RollbackApp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/watchbill.v1.AppService/RollbackApp',
+            watchbill_dot_v1_dot_app__pb2.RollbackAppRequest.SerializeToString,
+            watchbill_dot_v1_dot_app__pb2.RollbackAppResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetAppHistory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/watchbill.v1.AppService/GetAppHistory',
+            watchbill_dot_v1_dot_app__pb2.GetAppHistoryRequest.SerializeToString,
+            watchbill_dot_v1_dot_app__pb2.GetAppHistoryResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

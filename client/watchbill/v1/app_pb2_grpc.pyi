@@ -29,6 +29,24 @@ class AppServiceStub:
     template are replaced a few at a time. Requested nodes are left as they are.
     """
 
+    RestartApp: grpc.UnaryUnaryMultiCallable[
+        watchbill.v1.app_pb2.RestartAppRequest,
+        watchbill.v1.app_pb2.RestartAppResponse,
+    ]
+    """Replaces the kept nodes as an update would, with the same templates, and returns at once."""
+
+    RollbackApp: grpc.UnaryUnaryMultiCallable[
+        watchbill.v1.app_pb2.RollbackAppRequest,
+        watchbill.v1.app_pb2.RollbackAppResponse,
+    ]
+    """Stores the templates of an earlier version as a new one, and returns at once."""
+
+    GetAppHistory: grpc.UnaryUnaryMultiCallable[
+        watchbill.v1.app_pb2.GetAppHistoryRequest,
+        watchbill.v1.app_pb2.GetAppHistoryResponse,
+    ]
+    """Returns an app's last ten versions."""
+
     ScaleApp: grpc.UnaryUnaryMultiCallable[
         watchbill.v1.app_pb2.ScaleAppRequest,
         watchbill.v1.app_pb2.ScaleAppResponse,
@@ -39,7 +57,9 @@ class AppServiceStub:
         watchbill.v1.app_pb2.WaitAppRequest,
         watchbill.v1.app_pb2.WaitAppResponse,
     ]
-    """Returns once every template has its count of ready nodes, or fails if one keeps failing."""
+    """Returns once every template has its count of ready nodes, or fails if one keeps failing
+    or the last update has failed.
+    """
 
     GetApp: grpc.UnaryUnaryMultiCallable[
         watchbill.v1.app_pb2.GetAppRequest,
@@ -72,6 +92,24 @@ class AppServiceAsyncStub:
     template are replaced a few at a time. Requested nodes are left as they are.
     """
 
+    RestartApp: grpc.aio.UnaryUnaryMultiCallable[
+        watchbill.v1.app_pb2.RestartAppRequest,
+        watchbill.v1.app_pb2.RestartAppResponse,
+    ]
+    """Replaces the kept nodes as an update would, with the same templates, and returns at once."""
+
+    RollbackApp: grpc.aio.UnaryUnaryMultiCallable[
+        watchbill.v1.app_pb2.RollbackAppRequest,
+        watchbill.v1.app_pb2.RollbackAppResponse,
+    ]
+    """Stores the templates of an earlier version as a new one, and returns at once."""
+
+    GetAppHistory: grpc.aio.UnaryUnaryMultiCallable[
+        watchbill.v1.app_pb2.GetAppHistoryRequest,
+        watchbill.v1.app_pb2.GetAppHistoryResponse,
+    ]
+    """Returns an app's last ten versions."""
+
     ScaleApp: grpc.aio.UnaryUnaryMultiCallable[
         watchbill.v1.app_pb2.ScaleAppRequest,
         watchbill.v1.app_pb2.ScaleAppResponse,
@@ -82,7 +120,9 @@ class AppServiceAsyncStub:
         watchbill.v1.app_pb2.WaitAppRequest,
         watchbill.v1.app_pb2.WaitAppResponse,
     ]
-    """Returns once every template has its count of ready nodes, or fails if one keeps failing."""
+    """Returns once every template has its count of ready nodes, or fails if one keeps failing
+    or the last update has failed.
+    """
 
     GetApp: grpc.aio.UnaryUnaryMultiCallable[
         watchbill.v1.app_pb2.GetAppRequest,
@@ -118,6 +158,30 @@ class AppServiceServicer(metaclass=abc.ABCMeta):
         """
 
     @abc.abstractmethod
+    def RestartApp(
+        self,
+        request: watchbill.v1.app_pb2.RestartAppRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[watchbill.v1.app_pb2.RestartAppResponse, collections.abc.Awaitable[watchbill.v1.app_pb2.RestartAppResponse]]:
+        """Replaces the kept nodes as an update would, with the same templates, and returns at once."""
+
+    @abc.abstractmethod
+    def RollbackApp(
+        self,
+        request: watchbill.v1.app_pb2.RollbackAppRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[watchbill.v1.app_pb2.RollbackAppResponse, collections.abc.Awaitable[watchbill.v1.app_pb2.RollbackAppResponse]]:
+        """Stores the templates of an earlier version as a new one, and returns at once."""
+
+    @abc.abstractmethod
+    def GetAppHistory(
+        self,
+        request: watchbill.v1.app_pb2.GetAppHistoryRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[watchbill.v1.app_pb2.GetAppHistoryResponse, collections.abc.Awaitable[watchbill.v1.app_pb2.GetAppHistoryResponse]]:
+        """Returns an app's last ten versions."""
+
+    @abc.abstractmethod
     def ScaleApp(
         self,
         request: watchbill.v1.app_pb2.ScaleAppRequest,
@@ -131,7 +195,9 @@ class AppServiceServicer(metaclass=abc.ABCMeta):
         request: watchbill.v1.app_pb2.WaitAppRequest,
         context: _ServicerContext,
     ) -> typing.Union[watchbill.v1.app_pb2.WaitAppResponse, collections.abc.Awaitable[watchbill.v1.app_pb2.WaitAppResponse]]:
-        """Returns once every template has its count of ready nodes, or fails if one keeps failing."""
+        """Returns once every template has its count of ready nodes, or fails if one keeps failing
+        or the last update has failed.
+        """
 
     @abc.abstractmethod
     def GetApp(

@@ -89,10 +89,13 @@ def _timeout(state: State, key: str, current: Pass) -> Cause | None:
 def _orphaning(state: State, key: str, current: Pass, grace: float) -> Cause | None:
     request = state.requests[key]
     app, owner = request.prototype.app, request.prototype.owner
+    stored = state.apps.get(app)
     missing = {
         "The client that owned it was gone": owner
         and not state.holders_by_subject[owner_subject(app, owner)],
-        "Its app had no supervisor": request.had_supervisor and not _has_supervisor(state, app),
+        "Its app had no supervisor": request.had_supervisor
+        and not _has_supervisor(state, app)
+        and not (request.prototype.kept and stored and stored.supervisor_removed),
     }
     for what, is_missing in missing.items():
         if is_missing and current.elapsed(key, what) > grace:

@@ -10,6 +10,7 @@ from watchbill._event_kinds import EventKind
 from watchbill.v1.event_pb2 import Event
 from watchbill_server.model import crash_loops, node_state, template_groups
 from watchbill_server.model.nodes import write_node
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import AppProgress, NodeRecord
 from watchbill_server.store.state import State, has_ended
 from watchbill_server.store.tables import Txn
@@ -29,6 +30,8 @@ def apply_releases(state: State, name: str) -> Txn:
     created = _creation_times(state, name)
     for record in released:
         template = templates.get(record.node.template)
+        if record.node.reason == NodeReason.ORPHANED and app.supervisor.count:
+            continue  # Its successor waits until the app's own supervisor is back.
         if record.keeping.app_id == app.id and template and template.count:
             others = created[record.node.template]
             younger = len(others) - bisect.bisect(others, record.node.created_at.ToMilliseconds())
@@ -51,16 +54,28 @@ def apply_failures(
     ended, change = _detach(state, name, lambda record: has_ended(record.node))
     for record in sorted(ended, key=lambda record: record.node.state_since.ToMilliseconds()):
         group = current.get(record.node.template)
-        if not group or not group.count or record.keeping.version != group.version:
+        if not group or not group.count:
             continue
-        had_given_up = group.history.given_up
-        group.history = crash_loops.after_end(group.history, record, now)
-        if group.name == template_groups.SUPERVISOR:
-            group.history.address = record.given_address
-        progress.templates[group.name].CopyFrom(group.history)
-        if group.history.given_up and not had_given_up:
-            change.report(crash_loops.failure_event(group, EventKind.TEMPLATE_FAILED))
+        if group.runs(record):
+            had_given_up = group.history.given_up
+            _count_end(group, record, now)
+            progress.templates[group.name].CopyFrom(group.history)
+            if group.history.given_up and not had_given_up:
+                message, node = crash_loops.explain_with_log(group), group.history.failure
+                change.report(crash_loops.failure_event(node, EventKind.TEMPLATE_FAILED, message))
+        elif previous := group.previous:
+            if previous.runs(record):
+                _count_end(previous, record, now)
+            progress.previous[group.name].CopyFrom(previous.history)
+            progress.previous[group.name].missing += 1
+            previous.history = progress.previous[group.name]
     return change
+
+
+def _count_end(group: template_groups.TemplateGroup, record: NodeRecord, now: float) -> None:
+    group.history = crash_loops.after_end(group.history, record, now, group.policy.min_healthy)
+    if group.name == template_groups.SUPERVISOR:
+        group.history.address = record.given_address
 
 
 def scaled(app: str, template: str, count: int) -> Event:

@@ -10,6 +10,8 @@ from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server import limits
 from watchbill_server.model import node_health, node_state
 from watchbill_server.model.nodes import template_of, write_node
+from watchbill_server.model.supervisors import supervisor_for
+from watchbill_server.model.template_groups import needs_supervisor
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import ArchivedLog, Cause, NodeRecord
 from watchbill_server.store.state import ARCHIVE_PREFIX, State
@@ -31,6 +33,9 @@ def apply_report(
     node.incarnation, node.pid = report.incarnation, report.pid
     if report.pid and not record.node.pid:
         reported.began_at = now
+    is_new_process = report.pid and report.pid != record.node.pid
+    if is_new_process and record.HasField("keeping") and needs_supervisor(template):
+        reported.keeping.supervisor = supervisor_for(state, node)
     if node.role == ROLE_SUPERVISOR:
         reported.steps = max(record.steps, report.steps)
     if report.address:

@@ -2,15 +2,16 @@
 
 import copy
 import hashlib
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from watchbill._convert.template_fields import FIELDS
 from watchbill._shared.placeholders import placeholders_in
 from watchbill.v1 import app_pb2 as pb
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR, ROLE_WORKER, Role
-from watchbill_server.model import node_state
+from watchbill_server.model import node_state, supervisors
 from watchbill_server.model.nodes import template_of
 from watchbill_server.model.requests import canonical, drop_exported
 from watchbill_server.records.records_pb2 import AppProgress, AppRecord, NodeRecord, TrackRecord
@@ -19,6 +20,18 @@ from watchbill_server.store.state import State
 SUPERVISOR = ""
 """The name of the supervisor's group, which no worker template can have."""
 _RESTART_NOTHING: list[Any] = [name for name, row in FIELDS.items() if not row.restarts]
+_MIN_HEALTHY = 2.0
+_SHARE_AT_A_TIME = 4
+
+
+class Policy(NamedTuple):
+    """A template's `update`, with its defaults. A deadline of 0 is none."""
+
+    min_healthy: float
+    deadline: float
+    at_a_time: int
+    stop_first: bool
+    revert: bool
 
 
 @dataclass
@@ -33,6 +46,28 @@ class TemplateGroup:
     expiring: list[NodeRecord] = field(default_factory=list)
     """Nodes so near their walltime that their successors are due. They run until it."""
     outdated: list[NodeRecord] = field(default_factory=list)
+    previous: "TemplateGroup | None" = None
+    """During an update, the template as it last worked, with those of the outdated that run it."""
+    restarted_at_ms: int = 0
+
+    @property
+    def policy(self) -> Policy:
+        given = self.template.update
+        min_healthy = given.min_healthy.ToMilliseconds() / 1000
+        return Policy(
+            min_healthy=min_healthy if given.HasField("min_healthy") else _MIN_HEALTHY,
+            deadline=given.deadline.ToMilliseconds() / 1000,
+            at_a_time=given.at_a_time or math.ceil(self.count / _SHARE_AT_A_TIME),
+            stop_first=given.stop_first
+            if given.HasField("stop_first")
+            else bool(self.template.port),
+            revert=given.revert or not given.HasField("revert"),
+        )
+
+    def runs(self, record: NodeRecord) -> bool:
+        """Whether the node was started from this form of the template, since its last restart."""
+        is_recent = record.node.created_at.ToMilliseconds() >= self.restarted_at_ms
+        return is_recent and record.keeping.version == self.version
 
     @property
     def count(self) -> int:
@@ -68,17 +103,23 @@ def templates_of(app: AppRecord) -> dict[str, pb.Template]:
     return first | {name: app.workers[name] for name in sorted(app.workers)}
 
 
+def without_surroundings(template: pb.Template) -> pb.Template:
+    """Returns a template less what `up` takes from its shell, since no two shells are alike."""
+    bare = copy.copy(template)
+    bare.ClearField("preferred_cwd")
+    drop_exported(bare)
+    return bare
+
+
 def version_of(app: AppRecord, template: pb.Template) -> str:
     """Hashes what a running node depends on, which for `{supervisor}` includes that template."""
     parts = [template]
     if needs_supervisor(template):
         parts.append(app.supervisor)
     digest = hashlib.sha256()
-    for part in map(copy.copy, parts):
+    for part in map(without_surroundings, parts):
         for name in _RESTART_NOTHING:
             part.ClearField(name)
-        # No two shells have the same variables, and `up` from another must restart nothing.
-        drop_exported(part)
         digest.update(canonical(part))
     return digest.hexdigest()[:16]
 
@@ -98,8 +139,15 @@ def groups_of(
         if not history or history.version != version:
             history = TrackRecord(version=version)
         group = groups[key] = TemplateGroup(key, template, version, history)
+        group.restarted_at_ms = app.restarted_at_ms.get(key, 0)
+        leader = groups.get(SUPERVISOR)
+        # Until every supervisor is ready, one may yet come back at the address that it had.
+        is_led = leader and 0 < leader.count <= len(leader.ready)
+        addresses = supervisors.present_addresses(state, name) if is_led else set()
         for record in members[key]:
-            if (record.keeping.app_id, record.keeping.version) != (app.id, version):
+            given = record.keeping.supervisor
+            lost_supervisor = is_led and given and given not in addresses
+            if record.keeping.app_id != app.id or not group.runs(record) or lost_supervisor:
                 group.outdated.append(record)
             elif _is_expiring(state, record, now):
                 group.expiring.append(record)

@@ -1,4 +1,4 @@
-"""Stores, scales and deletes an app's record. The app controller then acts on it."""
+"""Scales and deletes an app's record, and plans a change. The app controller then acts on it."""
 
 import copy
 import math
@@ -13,6 +13,7 @@ from watchbill.v1.event_pb2 import Event
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import (
     app_accounting,
+    app_versions,
     crash_loops,
     leadership,
     node_state,
@@ -20,40 +21,13 @@ from watchbill_server.model import (
     requests,
     template_groups,
 )
-from watchbill_server.operations import waits
+from watchbill_server.operations import app_rollouts, waits
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Amounts, AppProgress, AppRecord, Cause, TrackRecord
 from watchbill_server.scheduling import new_requests
-from watchbill_server.store import feature_gates
 from watchbill_server.store.state import State, request_key_of
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Txn
-
-
-def as_stored(state: State, name: str, given: AppRecord) -> AppRecord:
-    """Returns the app as it would be stored. One that exists keeps its id and its secret."""
-    app = copy.copy(given)
-    if stored := state.apps.get(name):
-        app.id, app.secret = stored.id, stored.secret
-    return app
-
-
-def apply(state: State, name: str, given: AppRecord, request_id: str) -> Txn | None:
-    """Stores an app's templates and resets their backoff, once for each request id."""
-    before = state.app_progress.get(name) or AppProgress()
-    if before.request_id == request_id:
-        return None
-    app = as_stored(state, name, given)
-    progress = AppProgress(up=before.up or AppProgress.UP_ACCEPTED, request_id=request_id)
-    for key in template_groups.templates_of(app).keys() & before.templates.keys():
-        progress.templates[key].CopyFrom(crash_loops.reset(before.templates[key]))
-    change = Txn().put(state.app_progress, name, progress).expect(state.apps, name)
-    change.include(feature_gates.fence(state, app)).report(
-        Event(kind=EventKind.UP_STARTED, app=name)
-    )
-    if name not in state.apps.rows:
-        change.report(Event(kind=EventKind.CREDENTIALS_ISSUED, app=name))
-    return change if state.apps.get(name) == app else change.put(state.apps, name, app)
 
 
 def scaled(state: State, name: str, template: str, count: int) -> tuple[AppRecord, str]:
@@ -69,23 +43,30 @@ def scaled(state: State, name: str, template: str, count: int) -> tuple[AppRecor
     return app, key
 
 
-def scale(state: State, name: str, template: str, count: int) -> Txn:
+def scale(state: State, name: str, template: str, count: int, revision: int | None) -> Txn:
     app, key = scaled(state, name, template, count)
     progress = copy.copy(state.app_progress[name])
-    change = Txn()
     if key in progress.templates and progress.templates[key].given_up:
         progress.templates[key].CopyFrom(crash_loops.reset(progress.templates[key]))
-    elif app == state.apps[name]:
+    progress.counts_given[:] = [one for one in progress.counts_given if one != key]
+    progress.failed_version = 0
+    change = Txn()
+    # A repeated call finds its own work done, and the revision moved by it.
+    if app == state.apps[name] and progress == state.app_progress[name]:
         return change
+    app_rollouts.require_revision(state, name, revision)
     progress.settled = False
     change.put(state.apps, name, app).put(state.app_progress, name, progress)
     return change.report(app_accounting.scaled(name, key, count))
 
 
-def delete(state: State, name: str) -> Txn | None:
+def delete(state: State, name: str, revision: int | None) -> Txn | None:
     if name not in state.apps.rows:
         return None
-    change = Txn().delete(state.apps, name).delete(state.app_progress, name)
+    app_rollouts.require_revision(state, name, revision)
+    change = (
+        app_versions.forget(state, name).delete(state.apps, name).delete(state.app_progress, name)
+    )
     if state.app_progress[name].up:
         message = "The app was taken down before it was up."
         change.report(
@@ -126,7 +107,9 @@ def plans(state: State, name: str, app: AppRecord, now: float) -> Iterator[pb.Te
         yield pb.TemplatePlan(
             role=group.role,
             template=key,
-            changed_fields=_differences(stored.get(key) or pb.Template(), group.template),
+            changed_fields=app_versions.changed_fields(
+                stored.get(key) or pb.Template(), group.template
+            ),
             keep_count=keep,
             replace_count=replace,
             start_count=group.count - keep - replace,
@@ -134,12 +117,7 @@ def plans(state: State, name: str, app: AppRecord, now: float) -> Iterator[pb.Te
         )
 
 
-def _differences(old: pb.Template, new: pb.Template) -> list[str]:
-    names = pb.Template.DESCRIPTOR.fields_by_name
-    return [name for name in names if getattr(old, name) != getattr(new, name)]
-
-
-async def take_down(store: Store, app: str) -> int:
+async def take_down(store: Store, app: str, revision: int | None = None) -> int:
     """Deletes an app and releases its nodes. Returns how many, once their jobs are gone too."""
     state = store.state
     cause = Cause(reason=NodeReason.RELEASED, message="Its app was taken down.")
@@ -148,7 +126,7 @@ async def take_down(store: Store, app: str) -> int:
         for row in state.live_nodes_by_app[app].values()
         if not node_state.is_leaving(row.value)
     }
-    await store.transact(lambda: delete(state, app))
+    await store.transact(lambda: delete(state, app, revision))
     live = [row.value.node for row in state.live_nodes_by_app[app].values()]
     released = ids | {node.id for node in live if node.state != node_state.STOPPING}
     keys = {request_key_of(node) for node in live} | set(state.unexpanded_requests[app])

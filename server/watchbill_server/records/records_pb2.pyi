@@ -280,18 +280,42 @@ class AppRecord(google.protobuf.message.Message):
         def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class RestartedAtMsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     WORKERS_FIELD_NUMBER: builtins.int
     SUPERVISOR_FIELD_NUMBER: builtins.int
     ID_FIELD_NUMBER: builtins.int
     SECRET_FIELD_NUMBER: builtins.int
+    RESTARTED_AT_MS_FIELD_NUMBER: builtins.int
+    SUPERVISOR_REMOVED_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Random. Tells it from an earlier app of the same name."""
     secret: builtins.bytes
     """Goes into its nodes' tokens."""
+    supervisor_removed: builtins.bool
+    """Its supervisor's template was taken out, so its kept workers do not depend on having one."""
     @property
     def workers(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, watchbill.v1.app_pb2.Template]: ...
     @property
     def supervisor(self) -> watchbill.v1.app_pb2.Template: ...
+    @property
+    def restarted_at_ms(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+        """By template. Its nodes that were created earlier are outdated."""
+
     def __init__(
         self,
         *,
@@ -299,9 +323,11 @@ class AppRecord(google.protobuf.message.Message):
         supervisor: watchbill.v1.app_pb2.Template | None = ...,
         id: builtins.str = ...,
         secret: builtins.bytes = ...,
+        restarted_at_ms: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
+        supervisor_removed: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["supervisor", b"supervisor"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id", "secret", b"secret", "supervisor", b"supervisor", "workers", b"workers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["id", b"id", "restarted_at_ms", b"restarted_at_ms", "secret", b"secret", "supervisor", b"supervisor", "supervisor_removed", b"supervisor_removed", "workers", b"workers"]) -> None: ...
 
 global___AppRecord = AppRecord
 
@@ -344,18 +370,49 @@ class AppProgress(google.protobuf.message.Message):
         def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class PreviousEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        @property
+        def value(self) -> global___TrackRecord: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: global___TrackRecord | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     UP_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
     SETTLED_FIELD_NUMBER: builtins.int
     TEMPLATES_FIELD_NUMBER: builtins.int
+    PREVIOUS_FIELD_NUMBER: builtins.int
+    COUNTS_GIVEN_FIELD_NUMBER: builtins.int
+    FAILED_VERSION_FIELD_NUMBER: builtins.int
     up: global___AppProgress.Up.ValueType
     request_id: builtins.str
     """Of the last ApplyApp."""
     settled: builtins.bool
     """Whether it has all its nodes, and no others."""
+    failed_version: builtins.int
+    """The version that has failed since the last ApplyApp or ScaleApp, if one has."""
     @property
     def templates(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___TrackRecord]:
         """By the template's name, which for the supervisor's is empty."""
+
+    @property
+    def previous(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___TrackRecord]:
+        """During an update: how the templates of the last working version are doing."""
+
+    @property
+    def counts_given(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The worker templates whose count came from the last ApplyApp, and not from ScaleApp."""
 
     def __init__(
         self,
@@ -364,10 +421,70 @@ class AppProgress(google.protobuf.message.Message):
         request_id: builtins.str = ...,
         settled: builtins.bool = ...,
         templates: collections.abc.Mapping[builtins.str, global___TrackRecord] | None = ...,
+        previous: collections.abc.Mapping[builtins.str, global___TrackRecord] | None = ...,
+        counts_given: collections.abc.Iterable[builtins.str] | None = ...,
+        failed_version: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["request_id", b"request_id", "settled", b"settled", "templates", b"templates", "up", b"up"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["counts_given", b"counts_given", "failed_version", b"failed_version", "previous", b"previous", "request_id", b"request_id", "settled", b"settled", "templates", b"templates", "up", b"up"]) -> None: ...
 
 global___AppProgress = AppProgress
+
+@typing.final
+class AppHistory(google.protobuf.message.Message):
+    """An app's last versions, oldest first. Each one's AppRecord is under a key of its own."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    APP_ID_FIELD_NUMBER: builtins.int
+    VERSIONS_FIELD_NUMBER: builtins.int
+    app_id: builtins.str
+    @property
+    def versions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___VersionRecord]: ...
+    def __init__(
+        self,
+        *,
+        app_id: builtins.str = ...,
+        versions: collections.abc.Iterable[global___VersionRecord] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app_id", b"app_id", "versions", b"versions"]) -> None: ...
+
+global___AppHistory = AppHistory
+
+@typing.final
+class VersionRecord(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: builtins.int
+    DIGEST_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    TRIAL_STARTED_AT_FIELD_NUMBER: builtins.int
+    CAME_UP_FIELD_NUMBER: builtins.int
+    IS_REVERT_FIELD_NUMBER: builtins.int
+    digest: builtins.str
+    """Equal for versions that can have the same nodes."""
+    request_id: builtins.str
+    """Of the call that made it."""
+    trial_started_at: builtins.float
+    came_up: builtins.bool
+    """It has had all its nodes ready, and none has failed during its trial."""
+    is_revert: builtins.bool
+    """The app returned to it by itself."""
+    @property
+    def version(self) -> watchbill.v1.app_pb2.AppVersion: ...
+    def __init__(
+        self,
+        *,
+        version: watchbill.v1.app_pb2.AppVersion | None = ...,
+        digest: builtins.str = ...,
+        request_id: builtins.str = ...,
+        trial_started_at: builtins.float = ...,
+        came_up: builtins.bool = ...,
+        is_revert: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["version", b"version"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["came_up", b"came_up", "digest", b"digest", "is_revert", b"is_revert", "request_id", b"request_id", "trial_started_at", b"trial_started_at", "version", b"version"]) -> None: ...
+
+global___VersionRecord = VersionRecord
 
 @typing.final
 class TrackRecord(google.protobuf.message.Message):
@@ -399,6 +516,8 @@ class TrackRecord(google.protobuf.message.Message):
     FAILURE_FIELD_NUMBER: builtins.int
     REFUSAL_FIELD_NUMBER: builtins.int
     ADDRESS_FIELD_NUMBER: builtins.int
+    CRASHED_FIELD_NUMBER: builtins.int
+    MISSING_FIELD_NUMBER: builtins.int
     version: builtins.str
     best: global___TrackRecord.Best.ValueType
     round: builtins.int
@@ -411,6 +530,10 @@ class TrackRecord(google.protobuf.message.Message):
     """Why its last nodes could not be recorded."""
     address: builtins.str
     """Of the supervisor that ended last, for its successor to keep."""
+    crashed: builtins.bool
+    """A node has failed soon after it was ready."""
+    missing: builtins.int
+    """For the previous version: its nodes that have ended, and are yet to be replaced."""
     @property
     def failure(self) -> watchbill.v1.node_pb2.Node:
         """The last to fail."""
@@ -427,9 +550,11 @@ class TrackRecord(google.protobuf.message.Message):
         failure: watchbill.v1.node_pb2.Node | None = ...,
         refusal: builtins.str = ...,
         address: builtins.str = ...,
+        crashed: builtins.bool = ...,
+        missing: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["failure", b"failure"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["address", b"address", "best", b"best", "failure", b"failure", "given_up", b"given_up", "refusal", b"refusal", "retry_at", b"retry_at", "round", b"round", "strikes", b"strikes", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["address", b"address", "best", b"best", "crashed", b"crashed", "failure", b"failure", "given_up", b"given_up", "missing", b"missing", "refusal", b"refusal", "retry_at", b"retry_at", "round", b"round", "strikes", b"strikes", "version", b"version"]) -> None: ...
 
 global___TrackRecord = TrackRecord
 
@@ -442,17 +567,25 @@ class Keeping(google.protobuf.message.Message):
     APP_ID_FIELD_NUMBER: builtins.int
     VERSION_FIELD_NUMBER: builtins.int
     ROUND_FIELD_NUMBER: builtins.int
+    REPLACES_OUTDATED_FIELD_NUMBER: builtins.int
+    SUPERVISOR_FIELD_NUMBER: builtins.int
     app_id: builtins.str
     version: builtins.str
     round: builtins.int
+    replaces_outdated: builtins.bool
+    """It was started from the previous version, in place of an outdated node that ended."""
+    supervisor: builtins.str
+    """The {supervisor} that its process was given."""
     def __init__(
         self,
         *,
         app_id: builtins.str = ...,
         version: builtins.str = ...,
         round: builtins.int = ...,
+        replaces_outdated: builtins.bool = ...,
+        supervisor: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["app_id", b"app_id", "round", b"round", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app_id", b"app_id", "replaces_outdated", b"replaces_outdated", "round", b"round", "supervisor", b"supervisor", "version", b"version"]) -> None: ...
 
 global___Keeping = Keeping
 

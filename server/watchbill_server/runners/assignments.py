@@ -1,7 +1,6 @@
 """Builds the assignment that tells a runner what to run, and says when it may be sent."""
 
 import os
-import zlib
 from collections.abc import Iterator
 
 from watchbill._shared.addresses import parse_address
@@ -13,6 +12,7 @@ from watchbill_server.membership.queries import supervisor_addresses
 from watchbill_server.model import deadlines, node_sets, node_state, queues
 from watchbill_server.model.jobs import has_scheduler
 from watchbill_server.model.nodes import template_of
+from watchbill_server.model.supervisors import supervisor_for
 from watchbill_server.model.template_groups import needs_supervisor
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
@@ -111,30 +111,11 @@ def _needs_supervisor(state: State, record: NodeRecord) -> bool:
     return needs_supervisor(template_of(state, record))
 
 
-def _lasting_supervisors(state: State, app: str) -> list[str]:
-    """Returns the ready supervisors, less the oldest managed ones above the count."""
-    addresses = supervisor_addresses(state, app)
-    members = (row.value for row in state.members_by_group[app, ROLE_SUPERVISOR].values())
-    kept = sorted(
-        (record.node.created_at.ToMilliseconds(), member.address)
-        for member in members
-        if (record := state.nodes.get(member.node_id))
-        and record.HasField("keeping")
-        and member.address in addresses
-    )
-    count = state.apps[app].supervisor.count if app in state.apps.rows else 0
-    ending = {address for _, address in kept[: -count or None]}
-    return [one for one in addresses if one not in ending] or addresses
-
-
 def _peer_placeholders(state: State, record: NodeRecord) -> dict[str, str]:
     node, neighbours = record.node, node_sets.ranks_on_host(state, record)
     points = {"local_rank": str(neighbours.index(node.rank)), "local_size": str(len(neighbours))}
-    if supervisors := _lasting_supervisors(state, node.app):
-        # Workers spread over the supervisors, and each keeps to one.
-        points["supervisor"] = max(
-            supervisors, key=lambda one: zlib.crc32(f"{node.id}{one}".encode())
-        )
+    if supervisor := supervisor_for(state, node):
+        points["supervisor"] = supervisor
     if node.rank and (leader := node_sets.rank_zero(state, record)):
         address = parse_address(leader.given_address)
         points["leader_host"], points["leader_port"] = address.host, str(address.port)

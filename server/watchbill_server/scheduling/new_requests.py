@@ -96,6 +96,9 @@ def resolve(state: State, spec: RequestSpec, seed: str, default_queue: str) -> R
 
 def resolve_queue(state: State, template: Template, default_queue: str) -> RequestRecord:
     """Returns an unnamed request for one node of the template, with its queue's defaults."""
+    template = copy.copy(template)
+    template.ClearField("count")
+    template.ClearField("update")
     feature_gates.require_everywhere(state, template)
     if template.gpu_type and not template.gpus:
         raise ServiceError(
@@ -108,7 +111,6 @@ def resolve_queue(state: State, template: Template, default_queue: str) -> Reque
     template = queues.with_queue_defaults(template, queue)
     warnings = _lift_walltime(template, queue)
     template.queue = name
-    template.ClearField("count")
     serving.complete(template)
     prototype = Node(
         role=ROLE_WORKER,

@@ -43,6 +43,10 @@ def require_everywhere(state: State, message: Message) -> None:
                 raise ServiceError(Reason.VERSION_TOO_OLD, problem)
 
 
+def is_everywhere(state: State, feature: str) -> bool:
+    return all(feature in row.value.replica.features for row in state.replicas.rows.values())
+
+
 def fence(state: State, record: Message) -> Txn:
     """Returns what must be written with a record that uses features, so that 0.1.0 cannot join.
 
@@ -80,7 +84,8 @@ def warnings(state: State) -> Iterator[str]:
 
 
 def _stored_templates(state: State) -> Iterator[tuple[str, app_pb2.Template]]:
-    for name, app in state.apps.rows.items():
+    for app in (*state.apps.rows.values(), *state.app_versions.rows.values()):
+        name = app.id.partition("/")[0]
         yield from ((name, one) for one in (app.value.supervisor, *app.value.workers.values()))
     for request in state.requests.rows.values():
         if request.value.HasField("template"):

@@ -105,6 +105,8 @@ class State:
         self.sign_ins = self._private("sign_ins", records.SignInRecord)
         self.apps = self._private("apps", records.AppRecord)
         self.app_progress = self._private("app_progress", records.AppProgress)
+        self.app_histories = self._private("app_histories", records.AppHistory)
+        self.app_versions = self._private("app_versions", records.AppRecord)
         self.event_floors = self._private("event_floor", records.EventFloor)
         self.clusters = self._private("clusters", records.ClusterRecord)
         self.requests = self._private("requests", records.RequestRecord)
@@ -120,6 +122,7 @@ class State:
         self.detached_sessions = DetachedSessions(self.sessions, self.members, self.members_by_key)
         self.holders_by_subject = self.holders.index(lambda row: row.id.rpartition("/")[0])
         self.tokens_by_hash = self.tokens.index(lambda row: row.value.sha256)
+        self.versions_by_app = self.app_versions.index(lambda row: row.id.partition("/")[0])
         self.jobs_by_cluster = self.jobs.index(lambda row: row.value.cluster)
         self.jobs_by_app = self.jobs.index(lambda row: row.value.app)
         self.slots_by_cluster = self.jobs.index(

@@ -91,8 +91,7 @@ def test_a_change_that_fails_stops_says_why_and_leaves_the_old_nodes(client, app
     last = history(client, app)[-1]
     assert (last.kind, last.exit_code) == ("up_failed", 2)
     assert "bad flag" in last.message
-    [status] = client.get_app(app).statuses
-    assert "starts no more nodes" in status.message
+    assert "returns to version 1" in client.get_app(app).reverted.message
     # Going back needs no new node.
     assert bring_up(client, app, count=2) == old
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 
 from watchbill._event_kinds import EventKind
 from watchbill.v1.event_pb2 import Event
-from watchbill_server.controllers.apps import rollout
+from watchbill_server.controllers.apps import rollout, trial
 from watchbill_server.errors import ServiceError
-from watchbill_server.model import app_accounting, crash_loops, node_state, requests
+from watchbill_server.model import app_accounting, app_versions, crash_loops, node_state, requests
 from watchbill_server.model.nodes import write_node
 from watchbill_server.model.tags import random_id
 from watchbill_server.model.template_groups import (
@@ -34,38 +34,57 @@ def watches(state: State) -> list[Watch]:
 
 
 def all_keys(state: State) -> set[str]:
-    return state.apps.rows.keys() | state.managed_nodes_by_app.groups.keys()
+    return {*state.apps.rows, *state.app_histories.rows, *state.managed_nodes_by_app.groups}
 
 
 def reconcile(state: State, default_queue: str, current: Pass) -> Iterator[Txn]:
     for app in current.keys:
-        yield from step(state, app, default_queue, lambda: random_id(9), current.now)
+        yield from step(state, app, default_queue, lambda: random_id(9), current)
 
 
 def step(
-    state: State, name: str, default_queue: str, new_seed: Callable[[], str], now: float
+    state: State, name: str, default_queue: str, new_seed: Callable[[], str], current: Pass
 ) -> list[Txn]:
-    """Returns an app's next changes: count ended nodes, else stop surplus ones, else start some."""
+    """Returns an app's next changes: count ended nodes, else judge its version, else stop surplus
+    nodes, else start some."""
+    now, watched = current.now, trial.time_watched(state, name, current)
+    if (change := app_versions.catch_up(state, name, now)).writes:
+        return [change]
     if (change := app_accounting.apply_releases(state, name)).writes:
         return [change]
     app = state.apps.get(name) or AppRecord()
     progress = copy.copy(state.app_progress.get(name) or AppProgress())
     groups = groups_of(state, name, app, progress, now)
-    if not (change := app_accounting.apply_failures(state, name, groups, progress, now)).writes:
+    app_versions.add_previous(state, name, groups, progress)
+    if (change := app_accounting.apply_failures(state, name, groups, progress, now)).writes:
+        progress.settled = False
+    elif not (change := trial.judge(state, name, groups, progress, watched, now)).writes:
         if releases := list(_releases(state, name, groups, now)):
             return releases
-        for group in groups.values():
-            group.history = crash_loops.after_living(group, now)
+        recoveries = list(_credit_living(name, groups, now))
         change = _start_some(state, name, groups, progress, default_queue, new_seed, now)
         for group in groups.values():
             if group.count:
                 progress.templates[group.name].CopyFrom(group.history)
-        change.report(*_conclude(name, groups, progress))
-    else:
-        progress.settled = False
+            if group.previous:
+                progress.previous[group.name].CopyFrom(group.previous.history)
+        change.report(*recoveries, *_conclude(name, groups, progress))
     if name in state.apps.rows and progress != state.app_progress.get(name):
         change.put(state.app_progress, name, progress)
     return [change.expect(state.apps, name).expect(state.app_progress, name)]
+
+
+def _credit_living(name: str, groups: Mapping[str, TemplateGroup], now: float) -> Iterator[Event]:
+    """Updates each group's history, and yields an event for each that has recovered."""
+    for group in groups.values():
+        had_failed = group.history.given_up
+        for one in filter(None, (group, group.previous)):
+            one.history = copy.copy(crash_loops.after_living(one, now))
+        if had_failed and not group.history.given_up:
+            message = f"The {group.title} works again."
+            yield Event(
+                kind=EventKind.TEMPLATE_RECOVERED, app=name, template=group.name, message=message
+            )
 
 
 def waits_for_supervisor(groups: Mapping[str, TemplateGroup], group: TemplateGroup) -> bool:
@@ -80,10 +99,21 @@ def waits_for_supervisor(groups: Mapping[str, TemplateGroup], group: TemplateGro
     return not leader.history.given_up if leader.outdated or is_handing_over else not leader.ready
 
 
+def _may_replace(groups: Mapping[str, TemplateGroup], group: TemplateGroup) -> bool:
+    """Whether its outdated nodes have their turn. Workers have it after the supervisor."""
+    leader = groups.get(SUPERVISOR)
+    is_behind = leader and leader is not group and leader.outdated
+    return not (is_behind or waits_for_supervisor(groups, group))
+
+
 def _releases(
     state: State, name: str, groups: Mapping[str, TemplateGroup], now: float
 ) -> Iterator[Txn]:
-    due = [one for group in groups.values() for one in rollout.to_release(group, now)]
+    due = [
+        one
+        for group in groups.values()
+        for one in rollout.to_release(group, now, may_replace=_may_replace(groups, group))
+    ]
     for record, cause in due or rollout.in_the_way(state, list(groups.values()), now):
         stopped = copy.copy(node_state.stop(record, cause, now))
         stopped.ClearField("keeping")
@@ -100,21 +130,18 @@ def _start_some(
     now: float,
 ) -> Txn:
     """Requests the missing nodes of at most one group, which fits one transaction."""
-    leader = groups.get(SUPERVISOR)
-    for group in groups.values():
-        may_replace = not leader or leader is group or not leader.outdated
-        wanted = rollout.nodes_to_start(group, may_replace=may_replace)
+    for group, wanted, keeping in _wanted(state, name, groups, now):
         count = min(crash_loops.allowance(group, wanted, now), requests.NODES_A_TRANSACTION)
-        group.history = copy.copy(group.history)
         group.history.refusal = ""
-        if not count or waits_for_supervisor(groups, group):
+        if not count:
             continue
         try:
-            started = _request(state, name, group, count, default_queue, new_seed(), now)
+            started = _request(state, name, group, count, keeping, default_queue, new_seed(), now)
         except ServiceError as refusal:
             group.history.refusal = f"No node of the {group.title} can be started. {refusal}"
             continue
         group.history.address = ""
+        group.history.missing -= count * keeping.replaces_outdated
         change = Txn()
         if progress.up == AppProgress.UP_ACCEPTED:
             progress.up = AppProgress.UP_BOOTING
@@ -123,11 +150,49 @@ def _start_some(
     return Txn()
 
 
+def _wanted(
+    state: State, name: str, groups: Mapping[str, TemplateGroup], now: float
+) -> Iterator[tuple[TemplateGroup, int, Keeping]]:
+    """Yields each form of a template, with how many nodes it lacks and may start."""
+    leader, versions = groups.get(SUPERVISOR), app_versions.versions_of(state, name)
+    for group in groups.values():
+        may_replace = _may_replace(groups, group)
+        if previous := group.previous:
+            lost = rollout.outdated_to_replace(group, now, may_replace=may_replace)
+            previous.history.missing = lost
+            is_served = _serves_previous(leader, previous)
+            yield previous, lost * is_served, Keeping(replaces_outdated=True)
+        wanted = rollout.nodes_to_start(
+            group,
+            may_replace=may_replace,
+            is_reverting=bool(versions) and versions[-1].is_revert,
+            stopping=_stopping(state, name, group) if group.policy.stop_first else 0,
+        )
+        yield group, 0 if waits_for_supervisor(groups, group) else wanted, Keeping()
+
+
+def _serves_previous(leader: TemplateGroup | None, previous: TemplateGroup) -> bool:
+    """Whether a node of the previous version would find a supervisor that suits it."""
+    if not leader or not leader.count or previous.name == SUPERVISOR:
+        return True
+    if leader.previous and needs_supervisor(previous.template):
+        return bool(leader.previous.ready) and not leader.ready
+    return bool(leader.ready) or any(map(is_ready, leader.outdated))
+
+
+def _stopping(state: State, name: str, group: TemplateGroup) -> int:
+    nodes = (row.value.node for row in state.live_nodes_by_app[name].values())
+    return sum(
+        n.kept and n.template == group.name and n.state == node_state.STOPPING for n in nodes
+    )
+
+
 def _request(
     state: State,
     name: str,
     group: TemplateGroup,
     count: int,
+    keeping: Keeping,
     default_queue: str,
     seed: str,
     now: float,
@@ -137,12 +202,9 @@ def _request(
     node = request.prototype
     node.id, node.request_id, node.app = f"n-{seed}", f"kept-{seed}", name
     node.role, node.template, node.kept = group.role, group.name, True
-    extras = NodeRecord(
-        keeping=Keeping(
-            app_id=state.apps[name].id, version=group.version, round=group.history.round
-        ),
-        given_address=group.history.address if count == 1 else "",
-    )
+    keeping.app_id, keeping.version = state.apps[name].id, group.version
+    keeping.round = group.history.round
+    extras = NodeRecord(keeping=keeping, given_address=group.history.address if count == 1 else "")
     return new_requests.create(state, request, extras, now)
 
 
@@ -154,7 +216,8 @@ def _conclude(
     if progress.up and (progress.settled or failed):
         progress.up = AppProgress.UP_OVER
         if failed:
-            yield crash_loops.failure_event(failed, EventKind.UP_FAILED)
+            message = crash_loops.explain_with_log(failed)
+            yield crash_loops.failure_event(failed.history.failure, EventKind.UP_FAILED, message)
         else:
             yield Event(kind=EventKind.BOOTING_COMPLETED, app=name)
 

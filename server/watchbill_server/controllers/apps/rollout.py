@@ -1,23 +1,22 @@
 """Plans rolling updates and scaling: which of a group's nodes to stop, and how many to start."""
 
-import math
 from collections.abc import Iterator, Sequence
 
-from watchbill_server.model import node_state, queues
-from watchbill_server.model.crash_loops import STABLE_AFTER
+from watchbill_server.model import crash_loops, node_state, queues
 from watchbill_server.model.template_groups import TemplateGroup, is_ready
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, NodeRecord
 from watchbill_server.store.state import State, cluster_of
 
-_SHARE_AT_A_TIME = 4
-_MIN_READY = 2.0
-"""Seconds that a new node must stay ready before an outdated one gives way to it."""
 _QUEUED_TIMEOUT = 30.0
 
 _SCALED = Cause(reason=NodeReason.RELEASED, message="Its template's count was lowered.")
 _REPLACED = Cause(
     reason=NodeReason.RELEASED, message="It was replaced, since its template has changed."
+)
+_RESTARTED = Cause(reason=NodeReason.RELEASED, message="It was replaced in a restart of its app.")
+_LOST_SUPERVISOR = Cause(
+    reason=NodeReason.RELEASED, message="It was replaced, since its {supervisor} is gone."
 )
 _GIVEN_UP = Cause(
     reason=NodeReason.RELEASED, message="It was not started, since its template has failed."
@@ -25,21 +24,40 @@ _GIVEN_UP = Cause(
 _QUEUED = (node_state.PENDING, node_state.SUBMITTED)
 
 
-def to_release(group: TemplateGroup, now: float) -> Iterator[tuple[NodeRecord, Cause]]:
-    if group.history.given_up:
+def to_release(
+    group: TemplateGroup, now: float, *, may_replace: bool = True
+) -> Iterator[tuple[NodeRecord, Cause]]:
+    if stopped := crash_loops.is_stopped(group.history):
         yield from ((one, _GIVEN_UP) for one in group.current if one.node.state in _QUEUED)
-    staying = [
-        one for one in group.current if not group.history.given_up or one.node.state not in _QUEUED
-    ]
+    staying = [one for one in group.current if not stopped or one.node.state not in _QUEUED]
     for surplus in (_beyond(staying, group.count), _beyond(group.expiring, group.count)):
         yield from ((one, _SCALED) for one in surplus)
+    queued: list[NodeRecord] = []
+    serving: list[NodeRecord] = []
+    for one in group.outdated:
+        is_wanted = group.previous and one.keeping.replaces_outdated and group.previous.runs(one)
+        (queued if one.node.state in _QUEUED and not is_wanted else serving).append(one)
+    for record in (*queued, *_beyond(serving, _outdated_needed(group, now, may_replace))):
+        yield record, _why_outdated(group, record)
+
+
+def _outdated_needed(group: TemplateGroup, now: float, may_replace: bool) -> int:
+    """Returns how many outdated nodes must stay, for lack of proven new ones."""
     proven = sum(_is_past_min_ready(group, one, now) for one in group.ready)
-    # The outdated nodes may hold the very room that the new ones wait for.
-    needed = group.count - proven - any(_is_held_up(group, one, now) for one in group.current)
-    serving = [one for one in group.outdated if one.node.state not in _QUEUED]
-    queued = [one for one in group.outdated if one.node.state in _QUEUED]
-    for record in (*queued, *_beyond(serving, max(0, needed))):
-        yield record, _REPLACED if group.count else _SCALED
+    if group.policy.stop_first and may_replace:
+        room = group.policy.at_a_time
+    else:
+        # The outdated nodes may hold the very room that the new ones wait for.
+        room = any(_is_held_up(group, one, now) for one in group.current)
+    return max(0, group.count - proven - room)
+
+
+def _why_outdated(group: TemplateGroup, record: NodeRecord) -> Cause:
+    if not group.count:
+        return _SCALED
+    if record.keeping.version != group.version:
+        return _REPLACED
+    return _LOST_SUPERVISOR if group.runs(record) else _RESTARTED
 
 
 def in_the_way(
@@ -65,10 +83,26 @@ def in_the_way(
         yield from ((one, _REPLACED) for one in _beyond(there, len(there) - 1)[:1])
 
 
-def nodes_to_start(group: TemplateGroup, *, may_replace: bool) -> int:
-    missing = group.count - len(group.current)
-    at_a_time = math.ceil(group.count / _SHARE_AT_A_TIME) if may_replace else 0
-    return max(0, min(missing, missing - len(group.outdated) + at_a_time))
+def nodes_to_start(
+    group: TemplateGroup, *, may_replace: bool, is_reverting: bool = False, stopping: int = 0
+) -> int:
+    """Returns how many new nodes to start. `stopping` counts those that have yet to end."""
+    missing, policy = group.count - len(group.current), group.policy
+    outdated = len(group.outdated) + (group.previous.history.missing if group.previous else 0)
+    if policy.stop_first:
+        ahead = -stopping
+    else:
+        # A failed version's nodes cannot be relied on to serve until their turn comes.
+        ahead = (group.count if is_reverting else policy.at_a_time) * may_replace
+    return max(0, min(missing, missing - outdated + ahead))
+
+
+def outdated_to_replace(group: TemplateGroup, now: float, *, may_replace: bool) -> int:
+    """Returns how many of the outdated nodes that have ended by themselves are still needed."""
+    missing = group.previous.history.missing if group.previous else 0
+    return missing and max(
+        0, min(missing, _outdated_needed(group, now, may_replace) - len(group.outdated))
+    )
 
 
 def _beyond(records: Sequence[NodeRecord], count: int) -> list[NodeRecord]:
@@ -85,7 +119,7 @@ def _beyond(records: Sequence[NodeRecord], count: int) -> list[NodeRecord]:
 
 def _is_past_min_ready(group: TemplateGroup, record: NodeRecord, now: float) -> bool:
     """Whether the node has been ready for long enough. That is longer after a failure."""
-    span = STABLE_AFTER if group.history.strikes else _MIN_READY
+    span = max(group.policy.min_healthy, crash_loops.STABLE_AFTER if group.history.strikes else 0)
     return is_ready(record) and now - record.ready_at >= span
 
 
