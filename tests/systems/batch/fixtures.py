@@ -10,13 +10,17 @@ from pathlib import Path
 import pytest
 
 from tests.systems.batch import machines
+from tests.systems.batch.pbs_family import PbsFamily
 from tests.systems.batch.user import LISTEN, User, config_for, until
 from tests.systems.batch.wrappers import Wrappers
 from tests.systems.gridengine.scheduler import GridEngine
+from tests.systems.pbs.scheduler import Pbs
 from tests.systems.slurm.scheduler import Slurm
+from tests.systems.torque.scheduler import Torque
 from tests.systems.yarn.hadoop import Hadoop
 from watchbill_server.testing import Service
 
+_CLASSES = {"slurm": Slurm, "gridengine": GridEngine, "pbs": Pbs, "torque": Torque, "yarn": Hadoop}
 _QUEUES = """
 [clusters.hpc.queues.five]
 {usual}
@@ -47,7 +51,17 @@ def scheduler_class(request, tmp_path_factory):
     Path(request.config.option.basetemp).parent.mkdir(exist_ok=True)
     os.chown(tmp_path_factory.getbasetemp(), machines.UID, machines.UID)
     machines.become_user()
-    return {"slurm": Slurm, "gridengine": GridEngine, "yarn": Hadoop}[os.environ["SCHEDULER"]]
+    kind = _CLASSES[os.environ["SCHEDULER"]]
+    if issubclass(kind, PbsFamily):
+        kind.put_on_path()
+    return kind
+
+
+def pytest_collection_modifyitems(items):
+    not_for_it = getattr(_CLASSES[os.environ["SCHEDULER"]], "does_not_apply", {})
+    for item in items:
+        if why := not_for_it.get(item.originalname):
+            item.add_marker(pytest.mark.skip(reason=why))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -98,9 +112,9 @@ def site_service(running_scheduler, installed_wrappers, tmp_path_factory):
         "WATCHBILL_TOKEN_FILE": "/secret/of/the/service",
         **running_scheduler.inside_a_job,
     }
-    with Service(
-        tmp_path_factory.mktemp("a site's %j"), config=config, args=LISTEN, env=env
-    ) as one:
+    # PBS gives no grace to a job whose script has such a path.
+    name = "site" if isinstance(running_scheduler, PbsFamily) else "a site's %j"
+    with Service(tmp_path_factory.mktemp(name), config=config, args=LISTEN, env=env) as one:
         yield one
 
 

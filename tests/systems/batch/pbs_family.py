@@ -6,13 +6,12 @@ import re
 from pathlib import Path
 from types import MappingProxyType
 
-import pytest
-
 from tests.systems.batch.scheduler import Scheduler
 
 
 class PbsFamily(Scheduler):
     submit_command, list_command, cancel_command = "qsub", "qstat", "qdel"
+    has_dry_run = False
     job_id_variable = "PBS_JOBID"
     hold_flag, short_walltime = "-h", "12s"
     inside_a_job = MappingProxyType(
@@ -21,13 +20,18 @@ class PbsFamily(Scheduler):
             "987654",
         )
     )
+    does_not_apply = MappingProxyType(
+        {
+            "test_a_preferred_host_is_used_if_it_has_room_and_never_waited_for": (
+                "qsub has no soft request for a host"
+            ),
+        }
+    )
 
     @classmethod
     def put_on_path(cls):
         """Both have a qsub, and so may the machine."""
         cls.prefix = Path(os.environ[cls.prefix_variable])
-        if not (cls.prefix / "sbin/pbs_mom").exists():
-            pytest.exit(f"{cls.prefix_variable}={cls.prefix} has no sbin/pbs_mom.", 1)
         os.environ["PATH"] = f"{cls.prefix}/bin:{cls.prefix}/sbin:{os.environ['PATH']}"
 
     def qmgr(self, *lines):

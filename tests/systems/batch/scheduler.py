@@ -1,4 +1,4 @@
-"""What the fixtures of both schedulers have in common."""
+"""What the fixtures of the batch schedulers have in common."""
 
 import os
 import subprocess
@@ -12,6 +12,8 @@ PATIENCE = 120
 
 class Scheduler:
     """A subclass starts its daemons, and speaks to them as a user or an administrator would."""
+
+    has_dry_run = True
 
     def __init__(self, folder, machines, port):
         self.folder, self.machines, self.port = folder, machines, port

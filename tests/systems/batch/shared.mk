@@ -1,4 +1,4 @@
-# What test-slurm and test-gridengine share. ONLY is a pytest -k expression.
+# What the batch schedulers' suites share. ONLY is a pytest -k expression.
 BATCH_BOXES ?= 4
 BATCH_BOX := tests/systems/batch/box $(BIN)/python
 

@@ -38,8 +38,7 @@ def test_jobs_of_a_lost_state_folder_are_pointed_out_and_left_alone(own, schedul
 
 
 def test_the_old_name_of_a_renamed_cluster_ends_its_queued_job(own, scheduler):
-    hold = {"slurm": "--hold", "gridengine": "-h"}[scheduler.driver]
-    held = config_for(scheduler, main=f"submit_args = '{hold}'")
+    held = config_for(scheduler, main=f"submit_args = '{scheduler.hold_flag}'")
 
     def restart(config):
         own.stop()

@@ -86,7 +86,7 @@ def test_a_list_that_is_not_whole_ends_nothing(user, wrappers, fault):
 
 def test_a_state_that_we_do_not_know_is_shown_and_ends_nothing(user, wrappers):
     node = user.request()
-    rewrite = "sed 's/|RUNNING|/|Zq|/; s/<state>r</<state>Zq</'"
+    rewrite = "sed 's/|RUNNING|/|Zq|/; s/<state>r</<state>Zq</; s/ R / Zq /'"
     wrappers.inject(user.scheduler.list_command, f'$real "$@" | {rewrite}; exit')
     assert user.until(node, scheduler_reason="Zq").state == "ready"
     assert user.jobs() == {node.job_id}
@@ -200,7 +200,7 @@ def test_one_status_query_an_interval_and_fewer_while_they_fail(user, wrappers):
     until(scheduler.running)
     user.ask(60, gpus=1)
     until(lambda: len(user.jobs()) == 60)
-    # A slow machine only makes these longer. Grid Engine is also asked, less often, why jobs wait.
+    # A slow machine only makes these longer. Some are also asked, less often, why jobs wait.
     assert intervals_until(lambda count: count >= 12) > 7
     wrappers.inject(scheduler.list_command, "exit 1")
     assert intervals_until(lambda count: count >= 3) > 5

@@ -1,6 +1,6 @@
 """Refusals that pass by themselves, and cancels in bulk."""
 
-from tests.systems.batch.user import until
+from tests.systems.batch.user import number_of, until
 
 
 def test_nodes_wait_in_order_while_the_scheduler_takes_no_job(user):
@@ -10,7 +10,7 @@ def test_nodes_wait_in_order_while_the_scheduler_takes_no_job(user):
         for node in nodes:
             user.until(node, state="pending", reason=reason)
             assert words in user.now(node).scheduler_reason
-    job_ids = [int(user.until(node, state="ready").job_id) for node in nodes]
+    job_ids = [number_of(user.until(node, state="ready").job_id) for node in nodes]
     assert job_ids == sorted(job_ids) and len(user.jobs()) == 4
 
 

@@ -71,8 +71,9 @@ def test_a_refusal_comes_in_the_schedulers_words(user):
     with pytest.raises(NodeFailedError, match=user.scheduler.unknown_licence) as failure:
         user.request(**options)
     assert failure.value.node.reason == "submit_refused"
-    check = user.client.check_request(user.app, **options)
-    assert check.feasibility == "never" and user.scheduler.unknown_licence in check.message
+    if user.scheduler.has_dry_run:
+        check = user.client.check_request(user.app, **options)
+        assert check.feasibility == "never" and user.scheduler.unknown_licence in check.message
 
 
 @pytest.mark.parametrize(
@@ -172,7 +173,9 @@ def test_hosts_show_what_jobs_hold(user):
 
     node = user.request(cpu=3, gpus=1, resources={"fast": "yes"})
     assert node.host == "node1"
-    until(lambda: hosts() == {"node1": (8, 5, 2, 1), "node2": (8, 8, 0, 0), "node3": (8, 8, 0, 0)})
+    # Torque does not say which GPUs are in use.
+    first = (8, 5, 2, int(user.scheduler.driver != "torque"))
+    until(lambda: hosts() == {"node1": first, "node2": (8, 8, 0, 0), "node3": (8, 8, 0, 0)})
 
 
 def test_a_preferred_host_is_used_if_it_has_room_and_never_waited_for(user):

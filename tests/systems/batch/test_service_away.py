@@ -20,9 +20,11 @@ def serve_in_a_job(service, scheduler, config, tmp_path):
         squeue.write_text(f"#!/bin/bash\nexec {shutil.which('squeue')} {live_only}\n")
         squeue.chmod(0o700)
         place = [f"--nodelist={_HOST}"]
-    else:
+    elif scheduler.driver == "gridengine":
         scheduler.administer("qconf", "-as", _HOST)
         place = ["-l", f"hostname={_HOST}"]
+    else:
+        place = scheduler.on_host(_HOST)
     (tmp_path / "moved.toml").write_text(config)
     log = tmp_path / "moved.log"
     command = [
@@ -43,9 +45,7 @@ def serve_in_a_job(service, scheduler, config, tmp_path):
 
 def test_jobs_end_and_start_while_the_service_is_away_and_it_returns_in_a_job(scheduler, tmp_path):
     go, runs, folder = tmp_path / "go", tmp_path / "runs", tmp_path / "shared" / "watchbill-jobs"
-    hold, release = {"slurm": ("--hold", ["scontrol", "release"]), "gridengine": ("-h", ["qrls"])}[
-        scheduler.driver
-    ]
+    release = ["scontrol", "release"] if scheduler.driver == "slurm" else ["qrls"]
 
     def config(later=""):
         queue = f'[clusters.hpc.queues.later]\npartition = "main"\n{scheduler.queue_settings}\n'
@@ -55,7 +55,7 @@ def test_jobs_end_and_start_while_the_service_is_away_and_it_returns_in_a_job(sc
         return ["sh", "-c", f"until [ -e {go} ]; do sleep 0.2; done; echo last words; {how}"]
 
     timers = "give_up_ended = 1\ngive_up_unclaimed = 5\n"
-    first = timers + config(f"submit_args = '{hold}'")
+    first = timers + config(f"submit_args = '{scheduler.hold_flag}'")
     with Service(tmp_path / "first", config=first, args=LISTEN) as service:
         with service.client() as client:
             user = User(service, client, scheduler, "demo")

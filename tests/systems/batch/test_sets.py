@@ -1,5 +1,5 @@
 from tests.support import HTTP_SERVER, SLEEP, fetch, is_running
-from tests.systems.batch.user import SAYS_GOODBYE, until
+from tests.systems.batch.user import SAYS_GOODBYE, number_of, until
 
 
 def test_ranks_are_spread_over_hosts_in_the_schedulers_order(user):
@@ -76,5 +76,5 @@ def test_sets_that_wait_for_quota_start_in_the_order_asked(user):
         for size in (4, 4, 2)
     ]
     ended = [user.client.wait_node_set(user.app, one.id, until_complete=True) for one in sets]
-    job_ids = [int(one.job_id) for one in ended]
+    job_ids = [number_of(one.job_id) for one in ended]
     assert job_ids == sorted(job_ids)

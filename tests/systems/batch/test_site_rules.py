@@ -3,6 +3,7 @@
 import json
 import os
 
+from tests.systems.batch.pbs_family import PbsFamily
 from tests.systems.batch.user import LISTEN, User, config_for, until
 
 FOLDER = "100%j $USER\\n, a:b\n'é\""
@@ -16,8 +17,11 @@ SETTINGS = {
         partition = "main@node1,main@node2"
         extra_directives = ["-pe smp 2"]
     """,
+    "pbs": 'extra_directives = ["-l select=1:ncpus=2"]',
+    "torque": 'extra_directives = ["-l nodes=1:ppn=2"]',
 }
-SAYS = 'echo "$SLURM_CPUS_PER_TASK$NSLOTS $PYTHONPATH $PYTHONHOME $PATH"; exec /bin/sleep 600'
+CPUS = "$SLURM_CPUS_PER_TASK$NSLOTS$NCPUS$PBS_NUM_PPN"
+SAYS = f'echo "{CPUS} $PYTHONPATH $PYTHONHOME $PATH"; exec /bin/sleep 600'
 
 
 def test_jobs_run_at_a_site_as_it_is(scheduler, wrappers, own_service, tmp_path):
@@ -47,7 +51,10 @@ def test_jobs_run_at_a_site_as_it_is(scheduler, wrappers, own_service, tmp_path)
         command, variables = ["/bin/sh", "-c", SAYS], f"{tmp_path}/old /none /nowhere\n"
         one = user.request(command, cpu=4, directives=[f"-o {tmp_path}/out"])
         assert until(lambda: user.log(one)) == f"4 {variables}"
-        assert "watchbill logs demo" in (tmp_path / "out").read_text()
+        if isinstance(scheduler, PbsFamily):  # The file appears when the job ends.
+            client.release_worker("demo", one.id)
+            until((tmp_path / "out").exists)
+        until(lambda: "watchbill logs demo" in (tmp_path / "out").read_text())
         if scheduler.driver == "slurm":
             assert "Comment=project=a|b c" in scheduler.all_that_is_shown(one.job_id)
             assert len(user.start_set(2, command).nodes) == 2

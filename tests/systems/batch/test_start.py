@@ -3,6 +3,7 @@
 import contextlib
 
 from tests.support import HTTP_SERVER, fetch, run_cli
+from tests.systems.batch.pbs_family import PbsFamily
 from tests.systems.batch.scheduler import PATIENCE
 from tests.systems.batch.user import until
 from watchbill_server.testing import Service
@@ -21,6 +22,9 @@ def new_partition(scheduler, name, folder):
     if scheduler.driver == "slurm":
         scheduler.administer("scontrol", "create", f"PartitionName={name}", "Nodes=ALL")
         removal = ("scontrol", "delete", f"PartitionName={name}")
+    elif isinstance(scheduler, PbsFamily):
+        scheduler.add_queue(name)
+        removal = ("qmgr", "-c", f"delete queue {name}")
     else:
         text = scheduler.run("qconf", "-sq", "main").replace(" main\n", f" {name}\n", 1)
         (file := folder / "queue").write_text(text)
@@ -37,7 +41,7 @@ def new_partition(scheduler, name, folder):
 
 def test_from_no_config_to_workers_and_on_to_an_edited_one(scheduler, tmp_path):
     name = scheduler.driver
-    default = {"slurm": "slurm/main", "gridengine": "gridengine/default"}[name]
+    default = f"{name}/{'default' if name == 'gridengine' else 'main'}"
     with account(tmp_path, scheduler.env) as home:
         started = run_cli(home, "start")
         assert f"{default} (the default)" in started.stdout

@@ -21,6 +21,10 @@ def until(condition):
     return eventually(lambda: condition() or time.sleep(0.15), PATIENCE)
 
 
+def number_of(job_id):
+    return int(job_id.partition(".")[0])
+
+
 def config_for(scheduler, queues="", *, cluster="", main="", command_timeout=25):
     env = ", ".join(f"{name} = {json.dumps(value)}" for name, value in scheduler.env.items())
     return f"""

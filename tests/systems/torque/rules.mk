@@ -1,0 +1,12 @@
+include tests/systems/batch/shared.mk
+
+.PHONY: install-torque test-torque
+
+# Torque has no package. TORQUE_PREFIX is where yours is installed. Its trqauthd's socket must be in
+# /run, of which each box has its own; with one in /tmp, set BATCH_BOXES=1 and stop any other.
+test-torque: install-torque
+	TORQUE_PREFIX='$(TORQUE_PREFIX)' $(call test_scheduler,torque)
+
+install-torque: .venv/.dev etcd bytecode
+	@test -x '$(TORQUE_PREFIX)/sbin/pbs_mom' || { echo 'Set TORQUE_PREFIX to an installed Torque.'; exit 1; }
+	$(APT_INSTALL) iproute2 nftables tini
