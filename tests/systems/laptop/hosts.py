@@ -12,6 +12,7 @@ from tests.support import eventually
 from tests.systems.batch import machines
 from tests.systems.batch.machines import HOME, ROOT, UID, as_root
 from tests.systems.batch.scheduler import PATIENCE
+from watchbill._proxy.caddy import find_caddy
 
 FOLDER = ROOT / "ssh"
 BIN = Path(sys.executable).parent
@@ -24,6 +25,8 @@ AuthorizedKeysFile {home}/.ssh/key.pub
 PidFile none
 StrictModes no
 UsePAM no
+AllowUsers {user}
+Subsystem sftp internal-sftp
 SetEnv PATH={path} SLURM_CONF={slurm_conf}
 Port 22
 Port 2201
@@ -55,6 +58,8 @@ Host *
 
 def start_ssh(slurm_conf):
     """Call it as root."""
+    # The user may not write in the cache that it was installed in.
+    (ROOT / "bin/caddy").symlink_to(find_caddy())
     second = machines.add_compute_host(9)
     machines.run_ip(
         "netns add laptop",
@@ -77,7 +82,9 @@ def start_ssh(slurm_conf):
     machines.replace_in_etc("shadow", f"{machines.USER}:{hashed}:::::::\n")
     path = f"{BIN}:{os.environ['PATH']}"
     (config := FOLDER / "config").write_text(
-        _SERVER_CONFIG.format(folder=FOLDER, home=HOME, path=path, slurm_conf=slurm_conf)
+        _SERVER_CONFIG.format(
+            user=machines.USER, folder=FOLDER, home=HOME, path=path, slurm_conf=slurm_conf
+        )
     )
     sshd = ["/usr/sbin/sshd", "-D", "-f", config, "-E"]
     logs = [FOLDER / "login.log", FOLDER / "login2.log"]

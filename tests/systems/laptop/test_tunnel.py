@@ -139,7 +139,7 @@ def test_another_login_host_serves_unless_it_cannot_reach_the_service(laptop, tm
     laptop.watchbill("disconnect")
 
     # With no scheduler, a service stays on loopback.
-    other = f"--remote-command=SLURM_CONF= WATCHBILL_STATE_DIR={tmp_path}/other watchbill"
+    other = f"--remote-command=env -u SLURM_CONF WATCHBILL_STATE_DIR={tmp_path}/other watchbill"
     laptop.watchbill("connect", "ssh://login", other)
     assert "Nodes will run on login itself" in laptop.remarks
     laptop.watchbill("disconnect")

@@ -151,7 +151,9 @@ def _start_service(remote: Remote, host: str) -> None:
                     f"--remote-command '. /etc/profile; {remote.command}'."
                 )
     if process.returncode:
-        raise click.ClickException(f"`watchbill start` failed on {host}; its message is above")
+        raise click.ClickException(
+            f"`watchbill start` failed on {host}; do there what it says above"
+        )
 
 
 def _warnings(service: dict[str, Any]) -> Iterator[str]:
