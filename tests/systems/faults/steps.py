@@ -13,7 +13,7 @@ from watchbill_server.controllers.cluster.controller import ClusterController
 from watchbill_server.drivers import DriverError
 from watchbill_server.errors import Reason, StoreError
 from watchbill_server.model import node_state
-from watchbill_server.records.records_pb2 import NodeRecord
+from watchbill_server.records.records_pb2 import AppHistory, NodeRecord
 from watchbill_server.store.etcd.client import WRITE_TIMEOUT
 from watchbill_server.store.store import Store
 
@@ -96,6 +96,9 @@ def _step_of(state, change):
     for table, step in ((state.requests, "request"), (state.jobs, "job")):
         if table in written and written[table][0] is None:
             return step
+    if state.apps in written and state.app_histories in written:
+        newest = AppHistory.FromString(written[state.app_histories][1]).versions[-1]
+        return "revert" if newest.is_revert else "update"
     if state.sessions in written:
         return "member"
     old, data = written.get(state.nodes, (None, b""))
