@@ -268,6 +268,7 @@ class TemplateStatus:
     message: str
     node_id: str
     log_tail: str
+    available_count: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -346,6 +347,7 @@ class Event:
     exit_code: int | None
     line: str
     data: Mapping[str, str] = field(hash=False)
+    token_name: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,3 +41,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Nodes have been waiting for room in {{ $labels.queue }} for an hour."
+
+      - alert: WatchbillAppDegraded
+        expr: max by (app, template) (watchbill_app_nodes_wanted - watchbill_app_nodes_ready) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.app }} is {{ $value }} short of ready nodes in {{ $labels.template }}."

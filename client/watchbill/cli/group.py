@@ -16,6 +16,7 @@ from watchbill.cli.output.text import printable
 
 # Each command's name, and the module in `commands` that defines it under that name.
 _BUILT_IN = {
+    "apps": "list_apps",
     "clusters": "clusters",
     "connect": "connect",
     "dashboard": "dashboard",
@@ -30,6 +31,7 @@ _BUILT_IN = {
     "jobs": "jobs",
     "logs": "logs",
     "ls": "ls",
+    "members": "members",
     "proxy": "proxy",
     "reconstruct": "release",
     "release": "release",

@@ -544,6 +544,7 @@ class TemplateStatus(google.protobuf.message.Message):
     MESSAGE_FIELD_NUMBER: builtins.int
     NODE_ID_FIELD_NUMBER: builtins.int
     LOG_TAIL_FIELD_NUMBER: builtins.int
+    AVAILABLE_COUNT_FIELD_NUMBER: builtins.int
     role: watchbill.v1.member_pb2.Role.ValueType
     """The role of its nodes."""
     template: builtins.str
@@ -564,6 +565,8 @@ class TemplateStatus(google.protobuf.message.Message):
     """The node that failed last, if the template has not recovered since."""
     log_tail: builtins.str
     """The end of that node's output."""
+    available_count: builtins.int
+    """How many nodes take work: those of ready_count, and the outdated ones that are ready."""
     def __init__(
         self,
         *,
@@ -576,8 +579,9 @@ class TemplateStatus(google.protobuf.message.Message):
         message: builtins.str = ...,
         node_id: builtins.str = ...,
         log_tail: builtins.str = ...,
+        available_count: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["count", b"count", "failed", b"failed", "log_tail", b"log_tail", "message", b"message", "node_id", b"node_id", "outdated_count", b"outdated_count", "ready_count", b"ready_count", "role", b"role", "template", b"template"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["available_count", b"available_count", "count", b"count", "failed", b"failed", "log_tail", b"log_tail", "message", b"message", "node_id", b"node_id", "outdated_count", b"outdated_count", "ready_count", b"ready_count", "role", b"role", "template", b"template"]) -> None: ...
 
 global___TemplateStatus = TemplateStatus
 

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18watchbill/v1/event.proto\x12\x0cwatchbill.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\x02\n\x05\x45vent\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\t\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x0b\n\x03\x61pp\x18\x04 \x01(\t\x12\x0f\n\x07node_id\x18\x05 \x01(\t\x12\x13\n\x0bincarnation\x18\x06 \x01(\x05\x12\x10\n\x08node_set\x18\x07 \x01(\t\x12\x10\n\x08template\x18\x08 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\t \x01(\t\x12\x0e\n\x06reason\x18\n \x01(\t\x12\x0f\n\x07message\x18\x0b \x01(\t\x12\x16\n\texit_code\x18\x0c \x01(\x05H\x00\x88\x01\x01\x12\x0c\n\x04line\x18\r \x01(\t\x12+\n\x04\x64\x61ta\x18\x0e \x03(\x0b\x32\x1d.watchbill.v1.Event.DataEntry\x1a+\n\tDataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0c\n\n_exit_code\"d\n\x12WatchEventsRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\x12\r\n\x05kinds\x18\x02 \x03(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t\x12\x10\n\x08\x66rom_now\x18\x04 \x01(\x08\x12\x11\n\tno_follow\x18\x05 \x01(\x08\"J\n\x13WatchEventsResponse\x12#\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x13.watchbill.v1.Event\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\"\xbd\x01\n\x13PublishEventRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x39\n\x04\x64\x61ta\x18\x04 \x03(\x0b\x32+.watchbill.v1.PublishEventRequest.DataEntry\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x1a+\n\tDataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x14PublishEventResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.watchbill.v1.Event2\xbb\x01\n\x0c\x45ventService\x12T\n\x0bWatchEvents\x12 .watchbill.v1.WatchEventsRequest\x1a!.watchbill.v1.WatchEventsResponse0\x01\x12U\n\x0cPublishEvent\x12!.watchbill.v1.PublishEventRequest\x1a\".watchbill.v1.PublishEventResponseB6\n\x0cwatchbill.v1B\nEventProtoP\x01Z\x18watchbill/v1;watchbillv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18watchbill/v1/event.proto\x12\x0cwatchbill.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfa\x02\n\x05\x45vent\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\t\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x0b\n\x03\x61pp\x18\x04 \x01(\t\x12\x0f\n\x07node_id\x18\x05 \x01(\t\x12\x13\n\x0bincarnation\x18\x06 \x01(\x05\x12\x10\n\x08node_set\x18\x07 \x01(\t\x12\x10\n\x08template\x18\x08 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\t \x01(\t\x12\x0e\n\x06reason\x18\n \x01(\t\x12\x0f\n\x07message\x18\x0b \x01(\t\x12\x16\n\texit_code\x18\x0c \x01(\x05H\x00\x88\x01\x01\x12\x0c\n\x04line\x18\r \x01(\t\x12+\n\x04\x64\x61ta\x18\x0e \x03(\x0b\x32\x1d.watchbill.v1.Event.DataEntry\x12\x12\n\ntoken_name\x18( \x01(\t\x1a+\n\tDataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0c\n\n_exit_code\"d\n\x12WatchEventsRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\x12\r\n\x05kinds\x18\x02 \x03(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t\x12\x10\n\x08\x66rom_now\x18\x04 \x01(\x08\x12\x11\n\tno_follow\x18\x05 \x01(\x08\"J\n\x13WatchEventsResponse\x12#\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x13.watchbill.v1.Event\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\"\xbd\x01\n\x13PublishEventRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x39\n\x04\x64\x61ta\x18\x04 \x03(\x0b\x32+.watchbill.v1.PublishEventRequest.DataEntry\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x1a+\n\tDataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x14PublishEventResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.watchbill.v1.Event2\xbb\x01\n\x0c\x45ventService\x12T\n\x0bWatchEvents\x12 .watchbill.v1.WatchEventsRequest\x1a!.watchbill.v1.WatchEventsResponse0\x01\x12U\n\x0cPublishEvent\x12!.watchbill.v1.PublishEventRequest\x1a\".watchbill.v1.PublishEventResponseB6\n\x0cwatchbill.v1B\nEventProtoP\x01Z\x18watchbill/v1;watchbillv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -28,19 +28,19 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_PUBLISHEVENTREQUEST_DATAENTRY']._options = None
   _globals['_PUBLISHEVENTREQUEST_DATAENTRY']._serialized_options = b'8\001'
   _globals['_EVENT']._serialized_start=76
-  _globals['_EVENT']._serialized_end=434
-  _globals['_EVENT_DATAENTRY']._serialized_start=377
-  _globals['_EVENT_DATAENTRY']._serialized_end=420
-  _globals['_WATCHEVENTSREQUEST']._serialized_start=436
-  _globals['_WATCHEVENTSREQUEST']._serialized_end=536
-  _globals['_WATCHEVENTSRESPONSE']._serialized_start=538
-  _globals['_WATCHEVENTSRESPONSE']._serialized_end=612
-  _globals['_PUBLISHEVENTREQUEST']._serialized_start=615
-  _globals['_PUBLISHEVENTREQUEST']._serialized_end=804
-  _globals['_PUBLISHEVENTREQUEST_DATAENTRY']._serialized_start=377
-  _globals['_PUBLISHEVENTREQUEST_DATAENTRY']._serialized_end=420
-  _globals['_PUBLISHEVENTRESPONSE']._serialized_start=806
-  _globals['_PUBLISHEVENTRESPONSE']._serialized_end=864
-  _globals['_EVENTSERVICE']._serialized_start=867
-  _globals['_EVENTSERVICE']._serialized_end=1054
+  _globals['_EVENT']._serialized_end=454
+  _globals['_EVENT_DATAENTRY']._serialized_start=397
+  _globals['_EVENT_DATAENTRY']._serialized_end=440
+  _globals['_WATCHEVENTSREQUEST']._serialized_start=456
+  _globals['_WATCHEVENTSREQUEST']._serialized_end=556
+  _globals['_WATCHEVENTSRESPONSE']._serialized_start=558
+  _globals['_WATCHEVENTSRESPONSE']._serialized_end=632
+  _globals['_PUBLISHEVENTREQUEST']._serialized_start=635
+  _globals['_PUBLISHEVENTREQUEST']._serialized_end=824
+  _globals['_PUBLISHEVENTREQUEST_DATAENTRY']._serialized_start=397
+  _globals['_PUBLISHEVENTREQUEST_DATAENTRY']._serialized_end=440
+  _globals['_PUBLISHEVENTRESPONSE']._serialized_start=826
+  _globals['_PUBLISHEVENTRESPONSE']._serialized_end=884
+  _globals['_EVENTSERVICE']._serialized_start=887
+  _globals['_EVENTSERVICE']._serialized_end=1074
 # @@protoc_insertion_point(module_scope)

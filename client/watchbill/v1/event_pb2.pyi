@@ -49,6 +49,7 @@ class Event(google.protobuf.message.Message):
     EXIT_CODE_FIELD_NUMBER: builtins.int
     LINE_FIELD_NUMBER: builtins.int
     DATA_FIELD_NUMBER: builtins.int
+    TOKEN_NAME_FIELD_NUMBER: builtins.int
     cursor: builtins.str
     """Its place among all events. Cursors sort as text, and are good until etcd is restored."""
     kind: builtins.str
@@ -73,6 +74,10 @@ class Event(google.protobuf.message.Message):
     """The exit status of its node's command, once that has ended."""
     line: builtins.str
     """The line of init or setup that is about to run."""
+    token_name: builtins.str
+    """The name of the token whose call made the change, or node:ID for a node's own. Empty for what
+    the service does by itself, and if it takes calls with no token.
+    """
     @property
     def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When it was recorded, by the clock of the replica that did so."""
@@ -98,9 +103,10 @@ class Event(google.protobuf.message.Message):
         exit_code: builtins.int | None = ...,
         line: builtins.str = ...,
         data: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        token_name: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "address", b"address", "app", b"app", "cursor", b"cursor", "data", b"data", "exit_code", b"exit_code", "incarnation", b"incarnation", "kind", b"kind", "line", b"line", "message", b"message", "node_id", b"node_id", "node_set", b"node_set", "reason", b"reason", "template", b"template", "time", b"time"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "address", b"address", "app", b"app", "cursor", b"cursor", "data", b"data", "exit_code", b"exit_code", "incarnation", b"incarnation", "kind", b"kind", "line", b"line", "message", b"message", "node_id", b"node_id", "node_set", b"node_set", "reason", b"reason", "template", b"template", "time", b"time", "token_name", b"token_name"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_exit_code", b"_exit_code"]) -> typing.Literal["exit_code"] | None: ...
 
 global___Event = Event

@@ -31,6 +31,8 @@ class Caller:
     """The one app that it may touch, or empty for all."""
     node_id: str = ""
     job_tag: str = ""
+    token_name: str = ""
+    """For events and the log. No token's name has a colon, so a node's is node:ID."""
 
     def require(self, scope: pb.Scope.ValueType, action: str) -> None:
         if self.scope < scope:
@@ -126,7 +128,7 @@ def _user_caller(state: State, sha256: str, now: float) -> Caller:
                 f"The token {info.name!r} expired at {info.expires_at.ToJsonString()}. "
                 "Get a new one with `watchbill token create`.",
             )
-        return Caller(f"the token {info.name!r}", info.scope, info.app)
+        return Caller(f"the token {info.name!r}", info.scope, info.app, token_name=info.name)
     raise ServiceError(
         Reason.TOKEN_INVALID,
         "The token is not one of this service's, or has been revoked. Check WATCHBILL_TOKEN, "
@@ -146,7 +148,13 @@ def _node_caller(state: State, node_id: str, token: str) -> Caller:
             "The token ended with its node's incarnation or its app, or is not this service's. "
             "A program that outlives its node needs one from `watchbill token create`.",
         )
-    return Caller(f"the node {node_id}", pb.SCOPE_ALLOCATE, record.node.app, node_id=node_id)
+    return Caller(
+        f"the node {node_id}",
+        pb.SCOPE_ALLOCATE,
+        record.node.app,
+        node_id=node_id,
+        token_name=f"node:{node_id}",
+    )
 
 
 def _matches(given: str, right: str) -> bool:

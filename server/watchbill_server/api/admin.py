@@ -1,6 +1,7 @@
 """Handles AdminService's RPCs for status, tokens and dashboard links."""
 
 import contextlib
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from watchbill_server.api.calls import Call
 from watchbill_server.api.watches import Watches
 from watchbill_server.controllers.cluster import silent_runners
 from watchbill_server.errors import StoreError
-from watchbill_server.model import clusters, leadership
+from watchbill_server.model import app_health, clusters, leadership
 from watchbill_server.scheduling import warm_slots
 from watchbill_server.store import feature_gates
 from watchbill_server.store.state import FORMAT
@@ -71,6 +72,7 @@ class AdminHandlers:
                 *self._problems(),
                 *clusters.warnings(state),
                 *silent_runners.warnings(state),
+                *app_health.warnings(state, call.caller.sees, time.time()),
             ],
         )
 

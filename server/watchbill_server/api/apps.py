@@ -15,7 +15,7 @@ from watchbill_server.api.calls import Call
 from watchbill_server.controllers.apps import reconcile
 from watchbill_server.errors import Reason, ServiceError, StoreError
 from watchbill_server.membership import queries
-from watchbill_server.model import app_versions, crash_loops, template_groups
+from watchbill_server.model import app_health, app_versions, crash_loops, template_groups
 from watchbill_server.model.tags import random_id
 from watchbill_server.operations import app_rollouts, app_updates, waits
 from watchbill_server.records.records_pb2 import AppProgress, AppRecord
@@ -232,6 +232,7 @@ def _status(
         template=group.name,
         count=group.count,
         ready_count=len(group.ready),
+        available_count=app_health.available(group),
         outdated_count=len(group.outdated),
         failed=group.history.given_up and not group.is_settled,
         message="" if group.is_settled else crash_loops.explain(group) or waits * _WAITS,

@@ -96,5 +96,10 @@ def _checked_event(request: pb.PublishEventRequest, call: Call) -> pb.Event:
     size = validation.size_of([request.message, *request.data, *request.data.values()])
     validation.within("message and data", size, limits.EVENT_BYTES, "bytes")
     return pb.Event(
-        app=app, kind=kind, message=request.message, data=request.data, node_id=call.caller.node_id
+        app=app,
+        kind=kind,
+        message=request.message,
+        data=request.data,
+        node_id=call.caller.node_id,
+        token_name=call.caller.token_name,
     )

@@ -1,6 +1,7 @@
 """Handles ClusterService's RPCs that read nodes and their logs."""
 
 import contextlib
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from typing import Protocol
 
@@ -11,7 +12,7 @@ from watchbill_server.api.calls import Call
 from watchbill_server.api.relay import Relay, may_relay
 from watchbill_server.api.usage import LiveUsage
 from watchbill_server.api.watches import Watches
-from watchbill_server.model import node_state
+from watchbill_server.model import app_health, node_state
 from watchbill_server.model.nodes import find_node
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.runners import log_tails, logs
@@ -50,6 +51,7 @@ class NodeHandlers:
         if origin := self._state.requests.get(request_key_of(record.node)):
             answer.template.CopyFrom(request_specs.shown_template(origin.template, call.caller))
             answer.template.env.update(dict.fromkeys(answer.template.env, ""))
+        app_health.mark_outdated(self._state, [answer.node], time.time())
         if request.usage:
             await self._usage.add_to([answer.node], request, call)
         return answer
@@ -62,6 +64,7 @@ class NodeHandlers:
             lambda after: self._state.ordered_nodes.after(listing, after),
             lambda row: node_state.to_public(row.value),
         )
+        app_health.mark_outdated(self._state, nodes, time.time())
         if request.usage:
             await self._usage.add_to(nodes, request, call)
         return pb.ListNodesResponse(nodes=nodes, next_page_token=token)

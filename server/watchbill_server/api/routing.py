@@ -11,14 +11,16 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import Message
 
-from watchbill.v1.admin_pb2 import SCOPE_ADMIN, SCOPE_UNSPECIFIED, Scope
+from watchbill.v1.admin_pb2 import SCOPE_ADMIN, SCOPE_ALLOCATE, SCOPE_UNSPECIFIED, Scope
 from watchbill_server.api.calls import Call, Calls
 from watchbill_server.api.error_codes import CODES, abort
 from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.store import audit
 from watchbill_server.telemetry import metrics
 
 log = logging.getLogger(__name__)
 
+_SUBJECTS = {"app", "request_id", "node", "node_set", "template", "count", "name", "job", "cluster"}
 A_JOB = SCOPE_UNSPECIFIED
 """In place of a scope: the caller must be a job."""
 NO_CREDENTIAL = None
@@ -56,6 +58,17 @@ def call_handler(request: Message, rpcs: RpcTable, call: Call) -> Any:
     call.caller.require(scope or SCOPE_ADMIN, name)
     call.path = _path_of(method)
     return handler(request, call)
+
+
+def _subject_of(request: Message) -> dict[str, str]:
+    """Returns the fields that say what a call is about. None of them holds a secret."""
+    subject = {}
+    for field, value in request.ListFields():
+        if field.name == "workers" and isinstance(value, Message):
+            subject |= _subject_of(value)
+        elif field.name in _SUBJECTS:
+            subject[field.name] = str(getattr(value, "name", value)).strip()[:200]
+    return subject
 
 
 def _path_of(method: MethodDescriptor) -> str:
@@ -96,13 +109,19 @@ def _intercepted(
 
     async def answer(call: Call, data: bytes) -> Any:
         try:
-            return await handler(call.parse(data), call)
+            return await audited(call, call.parse(data))
         except ServiceError as error:
             # The scheduler may have a new partition. A call refused for this has changed nothing.
             discover = calls.discover_queues
             if not (error.reason is Reason.UNKNOWN_QUEUE and discover and await discover()):
                 raise
-        return await handler(call.parse(data), call)
+        return await audited(call, call.parse(data))
+
+    async def audited(call: Call, request: Message) -> Any:
+        if (scope or 0) < SCOPE_ALLOCATE:
+            return await handler(request, call)
+        with audit.acting(method.name, call.caller.token_name, _subject_of(request)):
+            return await handler(request, call)
 
     async def interceptor(data: Any, context: Any) -> bytes | None:
         call = Call(context, path, request_type, check)

@@ -11,6 +11,7 @@ from aetcd import rpc
 
 from watchbill_server.errors import Reason, StoreError
 from watchbill_server.records.records_pb2 import EventBatch
+from watchbill_server.store import audit
 from watchbill_server.store.etcd.client import AccessDeniedError, Etcd
 from watchbill_server.store.group_commit import GroupCommit
 from watchbill_server.store.indexes.event_log import new_batch_id
@@ -64,6 +65,7 @@ class Store:
 
     async def commit(self, change: Txn) -> bool:
         """Commits once. Returns False on a conflict; either way the cache then shows the result."""
+        audit.sign(change)
         try:
             reply = await self.etcd.transact(self._transaction(change))
         except StoreError as error:
@@ -71,6 +73,8 @@ class Store:
             if error.reason is Reason.STORE_FULL:
                 await self.sync()
             raise
+        if reply.succeeded:
+            audit.log_change()
         is_watched = any(put and key >= FIRST_CACHED_KEY for key, put in change.writes.items())
         await self._catch_up(reply.header.revision, is_own_write=reply.succeeded and is_watched)
         expected = change.expected.items()

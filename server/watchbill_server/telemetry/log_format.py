@@ -7,7 +7,7 @@ from typing import Any
 
 from pythonjsonlogger.json import JsonFormatter
 
-_IDS = ("app", "node_id", "request_id", "job_id")
+_IDS = ("app", "node_id", "request_id", "job_id", "token_name")
 """What a line may be about. Each is given to `logging` in `extra`."""
 
 

@@ -1,11 +1,11 @@
 """Serves /metrics and /discovery/prometheus."""
 
 import re
+import time
 from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 
-from prometheus_client import CollectorRegistry
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
@@ -17,15 +17,27 @@ from watchbill_server.api import validation
 from watchbill_server.api.watches import Watches
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.membership import queries
+from watchbill_server.model import app_health
 from watchbill_server.store.member_keys import ROLE_NAMES, ROLES, STATES, member_key
 from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.store import Store
 from watchbill_server.telemetry import metrics
+from watchbill_server.web import app_metrics
 from watchbill_server.web.auth import HttpCall
 from watchbill_server.web.node_summary import STATE_NAMES, NodeSummary
 
 
-class Prometheus(Collector):
+class _Scrape(Collector):
+    """The metrics that one caller sees."""
+
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> list[Metric]:
+        return self._families
+
+
+class Prometheus:
     def __init__(
         self, store: Store, replica_lease: ReplicaLease, watches: Watches, summary: NodeSummary
     ) -> None:
@@ -34,12 +46,13 @@ class Prometheus(Collector):
         self._replica_lease = replica_lease
         self._watches = watches
         self._summary = summary
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
 
     async def metrics(self, call: HttpCall) -> Response:
         encode, media_type = choose_encoder(call.request.headers.get("accept", ""))
-        return Response(encode(self._registry), media_type=media_type)
+        apps = filter(call.caller.sees, self._state.apps.rows)
+        counts = app_health.counts(self._state, apps, time.time())
+        scrape = _Scrape([*self._of_service(), *app_metrics.gauges(counts)])
+        return Response(encode(scrape), media_type=media_type)
 
     async def targets(self, call: HttpCall) -> Response:
         """Lists members as scrape targets, or fails while the list may be incomplete.
@@ -69,7 +82,7 @@ class Prometheus(Collector):
             [_target(one) for one in members if one and one.state == pb.MEMBER_STATE_READY]
         )
 
-    def collect(self) -> Iterator[Metric]:
+    def _of_service(self) -> Iterator[Metric]:
         yield GaugeMetricFamily(
             "watchbill_store_healthy",
             "1 while this replica is in touch with etcd.",

@@ -16,7 +16,16 @@ tests:
       - {series: 'watchbill_node_failures_total{queue="hpc/gpu", reason="lost"}', values: _x60 100x10}
       - {series: 'watchbill_nodes{queue="hpc/main", state="pending"}', values: 3x70}
       - {series: 'watchbill_nodes{queue="hpc/gpu", state="pending"}', values: 0x40 3x30}
+      - {series: 'watchbill_app_nodes_wanted{app="shop", template="default"}', values: 3x70}
+      - {series: 'watchbill_app_nodes_ready{app="shop", template="default"}', values: 3x40 1x30}
+      - {series: 'watchbill_app_nodes_wanted{app="blog", template="default"}', values: 3x70}
+      - {series: 'watchbill_app_nodes_ready{app="blog", template="default"}', values: 3x61 2x9}
     alert_rule_test:
+      - alertname: WatchbillAppDegraded
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, app: shop, template: default}
+            exp_annotations: {summary: "shop is 2 short of ready nodes in default."}
       - alertname: WatchbillReplicaDown
         eval_time: 65m
         exp_alerts:

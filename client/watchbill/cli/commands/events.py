@@ -65,4 +65,5 @@ def _line(event: Event) -> str:
     subject = event.node_id or event.node_set or event.template
     parts = [format_time(event.time), event.app, f"{event.kind:23}", subject, event.address]
     parts += [event.line, event.message.partition("\n")[0], data]
+    parts.append(event.token_name and f"by {event.token_name}")
     return printable("  ".join(filter(None, parts)), keep="").rstrip()

@@ -8,6 +8,8 @@ import click
 from watchbill._client import Client
 from watchbill._errors import FailedPreconditionError
 from watchbill.cli import options
+from watchbill.cli.exits import Misuse
+from watchbill.cli.output.apps import show_app_in_full
 from watchbill.cli.output.nodes import show_node_in_full, show_nodes, show_set_in_full
 from watchbill.cli.output.text import remark, show_json
 from watchbill.cli.output.usage import show_usage
@@ -49,11 +51,17 @@ def ls(
 
 
 @click.command()
-@options.id_argument
+@click.argument(
+    "name",
+    metavar="[ID]",
+    type=options.WORD,
+    required=False,
+    shell_complete=options.complete_ids(include_ended=True),
+)
 @options.app_option
 @options.client_options
-def describe(name: str, app: str | None, as_json: bool, server: str | None) -> None:
-    """Show all that is known of a node or a set.
+def describe(name: str | None, app: str | None, as_json: bool, server: str | None) -> None:
+    """Show all that is known of a node, a set or, with --app alone, an app.
 
     That includes its command, its folder, where its variables come from and what it uses, and
     what it waits for, or why it ended and the end of its log.
@@ -61,9 +69,19 @@ def describe(name: str, app: str | None, as_json: bool, server: str | None) -> N
     \b
     Example:
       watchbill describe NODE_ID
+      watchbill describe --app demo
       watchbill describe 127.0.0.1:20417 --app demo
     """
+    if not (name or app):
+        raise Misuse("nothing is named; give the ID of a node or a set, or --app APP")
     with Client(server, outage_timeout=options.READ_OUTAGE_TIMEOUT) as client:
+        if not name:
+            found = client.get_app(app)
+            if as_json:
+                show_json(found)
+            else:
+                show_app_in_full(found, client.list_nodes(app))
+            return
         if not options.is_set_id(name):
             node = options.find_node(client, app, name)
             with contextlib.suppress(FailedPreconditionError):  # An older service has no usage.
