@@ -62,7 +62,7 @@ def call_handler(request: Message, rpcs: RpcTable, call: Call) -> Any:
 
 def _subject_of(request: Message) -> dict[str, str]:
     """Returns the fields that say what a call is about. None of them holds a secret."""
-    subject = {}
+    subject: dict[str, str] = {}
     for field, value in request.ListFields():
         if field.name == "workers" and isinstance(value, Message):
             subject |= _subject_of(value)
