@@ -16,6 +16,7 @@ from watchbill._proxy.caddy import find_caddy
 
 FOLDER = ROOT / "ssh"
 BIN = Path(sys.executable).parent
+LAPTOP_BIN = Path(__file__).parents[3] / ".envs/laptop/bin"
 GATE_IP, LAPTOP_IP = "10.89.0.1", "10.89.0.2"
 PASSWORD = "second factor"
 
@@ -60,6 +61,9 @@ def start_ssh(slurm_conf):
     """Call it as root."""
     # The user may not write in the cache that it was installed in.
     (ROOT / "bin/caddy").symlink_to(find_caddy())
+    # The proxy needs DNS to be allowed. No name server runs in the box.
+    machines.replace_in_etc("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")
+    machines.replace_in_etc("resolv.conf", "nameserver 127.0.0.1\n")
     second = machines.add_compute_host(9)
     machines.run_ip(
         "netns add laptop",
@@ -120,7 +124,8 @@ class Laptop:
         # A real one on macOS has a space too.
         self.home = home / "my home"
         self.home.mkdir()
-        self.env = {"HOME": str(self.home), "PATH": f"{BIN}:/usr/bin:/bin", "LANG": "C.UTF-8"}
+        path = f"{LAPTOP_BIN}:/usr/bin:/bin"
+        self.env = {"HOME": str(self.home), "PATH": path, "LANG": "C.UTF-8"}
 
     def start(self, *words, env=None, **options):
         user = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups"]
@@ -154,7 +159,7 @@ import contextlib, urllib.request
 with contextlib.suppress(OSError):
     print(urllib.request.urlopen({url!r}, timeout=60).read().decode(), end="")
 """
-        return self.run(sys.executable, "-S", "-c", program)
+        return self.run("python", "-S", "-c", program)
 
     def forward(self, *words):
         """Returns the command, once it listens, and its URL."""

@@ -8,6 +8,6 @@ test-laptop: install-laptop
 	  -p tests.systems.batch.fixtures -k '$(ONLY)' --timeout=900 --basetemp=/run/pytest \
 	  --dist=loadfile --tx '2*popen//python=$(BATCH_BOX)' $(ARGS)
 
-install-laptop: install-slurm
+install-laptop: install-slurm .envs/laptop/.ready
 	$(APT_INSTALL) openssh-client openssh-server openssl
 	$(BIN)/python -c 'from watchbill._proxy.caddy import find_caddy; find_caddy()'

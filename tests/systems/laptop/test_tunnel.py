@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import re
-import sys
 from pathlib import Path
 
 import psutil
@@ -23,6 +22,19 @@ with Client() as client:
     print(client.get_status().replicas[0].host, flush=True)
     input()
     print(len(client.list_nodes("demo")))
+"""
+_DASK = """
+from watchbill import ConfigurationError
+from watchbill.integrations.dask import SLURMCluster, WatchbillCluster
+for make in (
+    lambda: WatchbillCluster(1),
+    lambda: WatchbillCluster(1, scheduler_options={"host": "tcp://127.0.0.1:8786"}),
+    lambda: SLURMCluster(n_workers=1, cores=1, memory="1GB"),
+):
+    try:
+        make()
+    except ConfigurationError as error:
+        print(error)
 """
 
 
@@ -70,7 +82,7 @@ def test_everything_comes_back_after_the_network_was_away(laptop, scheduler):
     dashboard = laptop.watchbill("dashboard").partition("#")[0]
     to_app, app_url = laptop.forward("demo", "--listen=127.0.0.1:0")
     to_node, node_url = laptop.forward(node, "--listen=127.0.0.1:0")
-    program = laptop.start(sys.executable, "-c", _CLIENT, stdin=-1)
+    program = laptop.start("python", "-c", _CLIENT, stdin=-1)
     assert program.stdout.readline() == "login\n"
     with hosts.offline():
         until(lambda: "is down" in laptop.watchbill("ls", status=1))
@@ -127,6 +139,12 @@ def test_nothing_of_the_laptop_is_sent_along(laptop, scheduler):
     laptop.watchbill("wait", node)
     assert laptop.watchbill("logs", node) == f"{HOME}\npassed\n"
     laptop.watchbill("down", "a")
+
+
+def test_a_dask_scheduler_that_workers_cannot_reach_is_refused(laptop, scheduler):
+    laptop.watchbill("connect", "ssh://login")
+    assert laptop.run("python", "-c", _DASK).count("run this program on the cluster") == 3
+    assert not scheduler.jobs()
 
 
 def test_another_login_host_serves_unless_it_cannot_reach_the_service(laptop, tmp_path):
