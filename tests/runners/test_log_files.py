@@ -4,6 +4,9 @@ import os
 import shutil
 import signal
 import stat
+import subprocess
+import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -12,6 +15,7 @@ import watchbill
 from tests.runners.test_logs import joined, segments
 from tests.services import patched
 from tests.support import eventually, run_cli
+from tests.test_manual import block
 
 MILLION = "".join(f"{number}\n" for number in range(1, 1_000_001)).encode()
 
@@ -55,6 +59,15 @@ def test_a_log_runs_on_after_a_runner_that_was_killed(service, client, app, tmp_
     client.reconstruct_worker(node.id)
     eventually(lambda: joined(client.stream_logs(node.id, tail=2)) == b"1000000\nup\n")
     assert joined(client.stream_logs(node.id)) == b"up\n" + MILLION + b"up\n"
+
+
+def test_a_log_can_be_read_while_its_next_job_waits_to_start(client, app):
+    with client.register(app, "127.0.0.1:1", role="supervisor"):
+        node = ended(client, app, "seq 1000000; : {supervisor}")
+    with pytest.raises(TimeoutError):
+        client.reconstruct_worker(node.id, timeout=0.1)
+    eventually(lambda: client.get_node(node.id).reason == "waiting_for_supervisor")
+    assert joined(client.stream_logs(node.id)) == MILLION
 
 
 def test_the_cap_the_total_and_the_age_are_settings(own_service, tmp_path):
@@ -128,3 +141,15 @@ def test_files_are_written_again_once_their_folder_is_back(service, client, app,
     eventually(lambda: joined(client.stream_logs(node.id, tail=1)) == b"1000000\n")
     client.release_worker(node.id)
     assert joined(client.stream_logs(node.id)).endswith(MILLION[-(2**20) :])
+
+
+def test_the_manuals_example_runs(service, app, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/logs.md").read_text()
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    output = subprocess.check_output(
+        ["bash", "-ec", block(page, "sh").replace("demo", app)],
+        env=service.env | {"PATH": path},
+        cwd=tmp_path,
+        text=True,
+    )
+    assert output.split()[:4] == ["100000", "99999", "100000", "100000"]
