@@ -6,6 +6,7 @@ import signal
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -62,12 +63,15 @@ def test_a_log_runs_on_after_a_runner_that_was_killed(service, client, app, tmp_
 
 
 def test_a_log_can_be_read_while_its_next_job_waits_to_start(client, app):
-    with client.register(app, "127.0.0.1:1", role="supervisor"):
-        node = ended(client, app, "seq 1000000; : {supervisor}")
-    with pytest.raises(TimeoutError):
-        client.reconstruct_worker(node.id, timeout=0.1)
-    eventually(lambda: client.get_node(node.id).reason == "waiting_for_supervisor")
-    assert joined(client.stream_logs(node.id)) == MILLION
+    with client.register(app, "127.0.0.1:1", state="ready"):
+        node = ended(client, app, "seq 1000000; false {supervisor}")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(client.reconstruct_worker, node.id)
+        try:
+            eventually(lambda: client.get_node(node.id).reason == "waiting_for_supervisor")
+            assert joined(client.stream_logs(node.id)) == MILLION
+        finally:
+            client.release_worker(node.id)
 
 
 def test_the_cap_the_total_and_the_age_are_settings(own_service, tmp_path):
@@ -97,7 +101,8 @@ def test_the_cap_the_total_and_the_age_are_settings(own_service, tmp_path):
 
 
 def test_the_users_file_gets_every_incarnation(client, app, tmp_path):
-    node = ended(client, app, "seq 1000000", cwd=tmp_path, log="a b/{wb:app}-{wb:node_id}.log")
+    log = "a b/{wb:app}-{wb:node_id}.log"
+    node = ended(client, app, "seq 1000000", cwd=tmp_path, log=log)
     file = tmp_path / f"a b/{app}-{node.id}.log"
     assert file.read_bytes() == MILLION
     client.reconstruct_worker(node.id)
