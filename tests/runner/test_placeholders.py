@@ -20,7 +20,7 @@ def test_they_are_replaced_in_the_command_and_in_env(client, app):
         assert process.cmdline() == ["sleep", f"60{index}"]
         assert (seen["SHARD"], seen["OLD"]) == (f"{app}/{index}/{{index}}", "{port}")
         assert (seen["WATCHBILL_INDEX"], seen["WATCHBILL_LOCAL_RANK"]) == (str(index), "0")
-        assert seen["WATCHBILL_LOCAL_SIZE"] == "mine"
+        assert (seen["WATCHBILL_LOCAL_SIZE"], seen["WATCHBILL_JOB_ID"]) == ("mine", node.job_id)
         assert "env: {port} in OLD stays as typed. Write {wb:port}" in " ".join(node.warnings)
 
 

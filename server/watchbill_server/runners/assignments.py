@@ -84,6 +84,7 @@ def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assig
                 "rank": str(node.rank),
                 "size": str(len(job.node_ids)),
                 "index": str(record.index),
+                "job_id": node.job_id,
                 **_peer_placeholders(state, record),
             },
             port=parse_address(record.given_address).port if record.given_address else 0,

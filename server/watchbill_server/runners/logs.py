@@ -71,11 +71,14 @@ class Logs:
             async with contextlib.aclosing(relay(peer, last_byte)) as relayed:
                 async for piece in relayed:
                     end = piece.offset + len(piece.data)
-        return max(end or await self.end_of_files(node_id), record.log_end)
+        return max(end, record.log_end) if end else await self._stored_end(record)
 
     async def end_of_files(self, node_id: str, before: float = math.inf) -> int:
         folder = self._folder(node_id)
         return await folder.end(node_id, before) if folder else 0
+
+    async def _stored_end(self, record: NodeRecord) -> int:
+        return max(await self.end_of_files(record.node.id), record.log_end)
 
     async def _from_files(self, node_id: str, offset: int) -> tuple[int, bytes]:
         folder = self._folder(node_id)
@@ -96,18 +99,23 @@ class Logs:
             if reader.saved:
                 yield reader.saved.popleft()
             elif stream and (record.runner_id or reader.offset < record.log_end):
-                wait = _LONG_POLL if follow and record.runner_id else 0
+                is_caught_up = record.runner_id and reader.offset >= record.log_end
+                wait = _LONG_POLL if follow and is_caught_up else 0
                 chunk = await stream.read_log(reader.offset, wait)
                 deadline = time.monotonic() + RECONNECT_TIMEOUT
                 if chunk is None:
                     await asyncio.sleep(0)
                     continue
+                if not chunk.end:
+                    # The runner has started no command yet, so all is from earlier jobs.
+                    chunk.offset = chunk.end = await self._stored_end(record)
                 if reader.offset < min(chunk.offset, record.log_end):
                     # The store has the end of what the node's earlier job wrote.
                     archived = await self._archived(record, reader.offset)
                     if archived.offset < chunk.offset:
                         yield archived
                 yield chunk
+                reader.offset = max(reader.offset, chunk.offset)  # Nothing has what is before it.
                 if not follow:
                     end = min(end, chunk.end)
             elif not record.runner_id:

@@ -2,6 +2,7 @@
 
 import os
 from operator import neg
+from pathlib import Path
 
 import pytest
 from distributed import Client, get_worker
@@ -72,6 +73,7 @@ def test_slurm_and_the_worker_get_jobqueues_arguments_and_no_key_shows(start, op
         interface="lo",
         security=True,
         local_directory="$SCRATCH/it's here",
+        log_directory=Path("logs").absolute(),
         job_script_prologue=[f"export SCRATCH={os.getcwd()}", "echo prepared"],
         worker_extra_args=["--resources solver=1"],
     )
@@ -87,6 +89,8 @@ def test_slurm_and_the_worker_get_jobqueues_arguments_and_no_key_shows(start, op
     logs = cluster.get_logs()
     assert {"Cluster", "Scheduler", address} <= logs.keys()
     assert "prepared" in logs[f"{cluster.name}-0"]
+    (file,) = Path("logs").glob(f"{cluster.app}-*.log")
+    assert "prepared" in file.read_text()
     script = slurm.run("scontrol", "write", "batch_script", job_id, "-")
     shown = (job, script, slurm.run("ps", "-eww", "-o", "args"), *logs.values())
     assert not any("PRIVATE KEY" in text for text in shown)

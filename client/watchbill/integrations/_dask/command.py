@@ -1,5 +1,6 @@
 """Turns WatchbillCluster's arguments into a node's options. Nothing here does I/O."""
 
+import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
@@ -23,7 +24,6 @@ _HINTS = {
     "job_mem": "give memory_bytes",
     "job_name": "give app, under which `watchbill ls` lists the nodes",
     "project": "give account",
-    "log_directory": "read logs with get_logs() or `watchbill logs`",
     "shared_temp_directory": "leave it out, since keys reach the workers without a file",
     "shebang": "leave it out",
     "config_name": "give the settings as arguments",
@@ -69,6 +69,7 @@ def worker_command(
     security: Security | None,
     death_timeout: Seconds | None,
     local_directory: PathText | None,
+    log_directory: PathText | None,
     worker_extra_args: Sequence[str] | None,
     job_script_prologue: Sequence[str] | None,
     options: dict[str, Any],
@@ -110,6 +111,8 @@ def worker_command(
         "env": tls_variables(security) | given.get("env", {}),
         "ready": "started",
     }
+    if folder := optional("log_directory", arguments.path, log_directory):
+        fixed.setdefault("log", os.path.join(folder, "{wb:app}-{wb:node_id}.log"))
 
     def node_options(scheduler: str, job: str) -> NodeOptions:
         lines, where = listening(scheduler, interface)

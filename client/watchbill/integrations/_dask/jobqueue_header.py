@@ -5,10 +5,12 @@ and the last one wins. The others go to the scheduler as they are.
 """
 
 import dataclasses
+import getpass
 import math
 import os
 import re
 import shlex
+import string
 from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -16,7 +18,6 @@ from typing import Any, NamedTuple
 from watchbill._convert import arguments
 from watchbill._convert.arguments import checked
 from watchbill._shared.values import parse_memory
-from watchbill.integrations._dask import shell
 from watchbill.integrations._dask.jobqueue_command import size_in_bytes, texts
 
 _WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
@@ -42,12 +43,6 @@ _SBATCH_VARIABLES = {
     "SBATCH_TIMELIMIT": "--time",
     "SBATCH_RESERVATION": "--reservation",
     "SBATCH_CONSTRAINT": "--constraint",
-}
-_SLURM_PATTERNS = {
-    **dict.fromkeys("jJA", "${SLURM_JOB_ID}"),
-    "u": "${SLURM_JOB_USER}",
-    "N": "${SLURMD_NODENAME}",
-    "%": "%",
 }
 _SLURM_TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 
@@ -157,7 +152,7 @@ def slurm_header(settings: Mapping[str, Any], environ: Mapping[str, str]) -> Hea
         "export_env": "ALL" in map(str.upper, exports),
         "pass_env": [one for one in exports if one in environ],
         "env": dict(one.split("=", 1) for one in exports if "=" in one),
-        "setup": _copy_output(output, errors or output),
+        "log": errors or output,
     }
     partition = found.take("--partition") or ""
     return _header(found, options, [f"{flag}=" for flag in sorted(absent)], name, partition)
@@ -190,7 +185,7 @@ def sge_header(settings: Mapping[str, Any], _: Mapping[str, str]) -> Header:
         "account": found.take("-A"),
         "cwd": found.take("-wd", os.path.abspath) or (None if is_here else "~"),
         "export_env": True,
-        "setup": _copy_output(output, output if is_joined else errors),
+        "log": output if is_joined else errors or output,
     }
     found.take("-S", only=".*/bash")
     partition = found.take("-q") or ""
@@ -283,10 +278,16 @@ def _sge_time(value: str) -> timedelta | str:
 
 
 def _slurm_file(path: str, name: str) -> str:
-    patterns = {**_SLURM_PATTERNS, "x": name or "worker"}
+    patterns = {
+        **dict.fromkeys("jJA", "{wb:job_id}"),
+        "N": "{wb:host}",
+        "u": getpass.getuser(),
+        "x": name or "worker",
+        "%": "%",
+    }
     for letter in set(re.findall("%(.)", path)) - patterns.keys():
         raise ValueError(f"{path!r} has %{letter}; use only %{', %'.join(sorted(patterns))}")
-    return re.sub("%(.)", lambda match: patterns[match[1]], shell.literal(path))
+    return re.sub("%(.)", lambda match: patterns[match[1]], path)
 
 
 def _sge_file(path: str | None, name: str, kind: str) -> str | None:
@@ -294,14 +295,10 @@ def _sge_file(path: str | None, name: str, kind: str) -> str | None:
         return None
     if path.endswith("/") or os.path.isdir(path):
         path = os.path.join(path, f"$JOB_NAME.{kind}$JOB_ID")
-    return path.replace("$JOB_NAME", name or "worker")
-
-
-def _copy_output(output: str | None, errors: str | None) -> list[str]:
-    """Returns setup lines that copy output to files. It still reaches the service too."""
-    # The copy ignores TERM and ends with its input, so that it has a worker's last words.
-    return [
-        f"trap '' TERM; exec {fd}> >(exec tee -a -- {shell.quoted(path)} >&{fd}); trap - TERM"
-        for fd, path in ((1, output), (2, errors))
-        if path
-    ]
+    return string.Template(path).safe_substitute(
+        HOME=os.path.expanduser("~"),
+        HOSTNAME="{wb:host}",
+        JOB_ID="{wb:job_id}",
+        JOB_NAME=name or "worker",
+        USER=getpass.getuser(),
+    )
