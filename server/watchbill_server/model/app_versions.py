@@ -111,8 +111,10 @@ def begin(
             version, track = version_of(app, template), progress.templates.get(key)
             if template.count and (not track or track.version != version):
                 progress.templates[key].CopyFrom(_track_record(version, working))
-    if versions and versions[-1].version.state == ON_TRIAL:
-        versions[-1].version.state = SUPERSEDED
+    if versions:
+        versions[-1].counts_given[:] = state.app_progress[name].counts_given
+        if versions[-1].version.state == ON_TRIAL:
+            versions[-1].version.state = SUPERSEDED
     if len(versions) >= limits.APP_VERSIONS:
         versions.remove(next(one for one in versions if one is not working))
     return put_versions(state, name, app.id, [*versions, new])
@@ -154,6 +156,11 @@ def restored(stored: AppRecord, progress: AppProgress, earlier: AppRecord) -> Ap
             template.count = now.count
     app.supervisor_removed = loses_supervisor(stored, app)
     return app
+
+
+def counts_still_given(progress: AppProgress, restored: VersionRecord) -> list[str]:
+    """Returns the templates whose count is a file's, once an earlier version is stored again."""
+    return [key for key in progress.counts_given if key in restored.counts_given]
 
 
 def loses_supervisor(stored: AppRecord, app: AppRecord) -> bool:

@@ -44,6 +44,8 @@ def restart_if_due(
         return None
     fresh = node_state.restart(record, now, in_place=True)
     fresh.node.message = f"{_failed(report.failed_checks, report)} {fresh.node.message}"
+    if fresh.HasField("keeping"):
+        fresh.keeping.restarted_unhealthy_at = now
     return fresh
 
 

@@ -23,7 +23,7 @@ class Change(NamedTuple):
     app: AppRecord
     cause: str
     counts_given: Iterable[str] | None = None
-    """The worker templates whose count its file gives. None if it comes from no file."""
+    """The worker templates whose count a file gives. None leaves them as they are."""
 
 
 def applied(state: State, name: str, given: AppRecord) -> Change:
@@ -60,12 +60,14 @@ def restarted(state: State, name: str, template: str, now: float) -> Change:
 def rolled_back(state: State, name: str, number: int) -> Change:
     """Returns to that version, or for 0 to the latest that differs and has not failed."""
     stored, versions = stored_app(state, name), app_versions.versions_of(state, name)
+    progress = state.app_progress[name]
     for one in reversed(versions):
         if earlier := app_versions.app_at(state, name, one):
-            app = app_versions.restored(stored, state.app_progress[name], earlier)
+            app = app_versions.restored(stored, progress, earlier)
             fits = one.version.state != app_versions.FAILED and app_versions.differ(stored, app)
             if one.version.number == number or (fits and not number):
-                return Change(app, f"rollback to {one.version.number}")
+                counted = app_versions.counts_still_given(progress, one)
+                return Change(app, f"rollback to {one.version.number}", counted)
     wanted = f"version {number}" if number else "earlier version that differs and has not failed"
     raise ServiceError(
         Reason.VERSION_NOT_FOUND,

@@ -104,6 +104,7 @@ def plans(state: State, name: str, app: AppRecord, now: float) -> Iterator[pb.Te
         )
         keep = min(len(group.current), group.count)
         replace = min(len(group.outdated), group.count - keep)
+        surplus = len(group.current) + len(group.outdated) - keep - replace
         yield pb.TemplatePlan(
             role=group.role,
             template=key,
@@ -113,7 +114,7 @@ def plans(state: State, name: str, app: AppRecord, now: float) -> Iterator[pb.Te
             keep_count=keep,
             replace_count=replace,
             start_count=group.count - keep - replace,
-            release_count=len(group.current) + len(group.outdated) - keep - replace,
+            release_count=surplus + max(0, len(group.expiring) - group.count),
         )
 
 

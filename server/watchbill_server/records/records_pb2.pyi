@@ -460,6 +460,7 @@ class VersionRecord(google.protobuf.message.Message):
     TRIAL_STARTED_AT_FIELD_NUMBER: builtins.int
     CAME_UP_FIELD_NUMBER: builtins.int
     IS_REVERT_FIELD_NUMBER: builtins.int
+    COUNTS_GIVEN_FIELD_NUMBER: builtins.int
     digest: builtins.str
     """Equal for versions that can have the same nodes."""
     request_id: builtins.str
@@ -471,6 +472,10 @@ class VersionRecord(google.protobuf.message.Message):
     """The app returned to it by itself."""
     @property
     def version(self) -> watchbill.v1.app_pb2.AppVersion: ...
+    @property
+    def counts_given(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """AppProgress.counts_given, as it was when the next version came."""
+
     def __init__(
         self,
         *,
@@ -480,9 +485,10 @@ class VersionRecord(google.protobuf.message.Message):
         trial_started_at: builtins.float = ...,
         came_up: builtins.bool = ...,
         is_revert: builtins.bool = ...,
+        counts_given: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["version", b"version"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["came_up", b"came_up", "digest", b"digest", "is_revert", b"is_revert", "request_id", b"request_id", "trial_started_at", b"trial_started_at", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["came_up", b"came_up", "counts_given", b"counts_given", "digest", b"digest", "is_revert", b"is_revert", "request_id", b"request_id", "trial_started_at", b"trial_started_at", "version", b"version"]) -> None: ...
 
 global___VersionRecord = VersionRecord
 
@@ -569,6 +575,7 @@ class Keeping(google.protobuf.message.Message):
     ROUND_FIELD_NUMBER: builtins.int
     REPLACES_OUTDATED_FIELD_NUMBER: builtins.int
     SUPERVISOR_FIELD_NUMBER: builtins.int
+    RESTARTED_UNHEALTHY_AT_FIELD_NUMBER: builtins.int
     app_id: builtins.str
     version: builtins.str
     round: builtins.int
@@ -576,6 +583,8 @@ class Keeping(google.protobuf.message.Message):
     """It was started from the previous version, in place of an outdated node that ended."""
     supervisor: builtins.str
     """The {supervisor} that its process was given."""
+    restarted_unhealthy_at: builtins.float
+    """When it was last restarted for failing its health checks."""
     def __init__(
         self,
         *,
@@ -584,8 +593,9 @@ class Keeping(google.protobuf.message.Message):
         round: builtins.int = ...,
         replaces_outdated: builtins.bool = ...,
         supervisor: builtins.str = ...,
+        restarted_unhealthy_at: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["app_id", b"app_id", "replaces_outdated", b"replaces_outdated", "round", b"round", "supervisor", b"supervisor", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app_id", b"app_id", "replaces_outdated", b"replaces_outdated", "restarted_unhealthy_at", b"restarted_unhealthy_at", "round", b"round", "supervisor", b"supervisor", "version", b"version"]) -> None: ...
 
 global___Keeping = Keeping
 

@@ -49,6 +49,7 @@ def test_a_good_version_is_on_trial_for_a_minute_and_is_then_never_reverted(worl
         ({"CRASH": "70"}, {"min_healthy": "90s"}, "soon after it was ready"),
         ({"CRASH": "8"}, {"stop_first": True}, "soon after it was ready"),
         ({"SICK": "12"}, None, "became unhealthy"),
+        ({"SICK": "12", "RESTARTS": ""}, None, "became unhealthy"),
         ({"BROKEN": ""}, None, "3 times in a row"),
         ({"QUEUED": ""}, {"deadline": "30s"}, "missed its deadline of 30 seconds"),
     ],
@@ -63,6 +64,25 @@ def test_a_bad_version_returns_to_the_last_that_worked_at_its_count(world, env, 
     for number in (0, 2):
         with pytest.raises(ServiceError, match=f"{cause}.*returns to version 1"):
             app_rollouts.require_under_way(world.state, APP, number)
+
+
+def test_a_slow_update_has_its_whole_minute_of_trial(world):
+    world.up("v2", count=3, update={"min_healthy": "30s"})
+    world.run(130)
+    assert (world.serving(), world.versions()[-1].state) == (["v2"] * 3, ON_TRIAL)
+    world.run(40)
+    assert world.versions()[-1].state == STABLE
+
+
+def test_a_bad_supervisor_is_reverted_with_the_workers_that_were_given_its_address():
+    world = AppWorld()
+    world.up("v1", LEADER, command=TOLD, count=2)
+    world.run(70, tick=5)
+    world.up("v2", {**LEADER, "env": {"CRASH": "20"}}, command=TOLD, count=2)
+    world.run(60)
+    [leader] = world.supervisors()
+    assert (world.serving(), world.versions()[-1].cause) == (["v1"] * 2, "revert to 1")
+    assert [one.keeping.supervisor for one in world.workers()] == [leader.node.address] * 2
 
 
 def test_with_min_healthy_a_bad_version_takes_no_old_node(world):
@@ -240,6 +260,29 @@ def test_a_file_without_a_count_leaves_one_that_scale_set(world):
         world.scale(step) if step else world.up("v1")
         counts.append(world.state.apps[APP].workers["default"].count)
     assert counts == [0, 4, 4, 4]
+
+
+@pytest.mark.parametrize("how", ["revert", "rollback"])
+def test_a_count_that_scale_set_is_still_left_alone_after_going_back_to_it(world, how):
+    world.scale(2)
+    world.run(5)
+    world.up("v2", count=4, env={"BROKEN": ""}, update={"revert": how == "revert"})
+    world.run(10)
+    if how == "rollback":
+        world.record(app_rollouts.rolled_back(world.state, APP, 0))
+    world.up("v1")
+    world.run(10)
+    assert world.serving() == ["v1"] * 2
+
+
+def test_a_plan_counts_the_nodes_near_their_walltime_that_it_stops():
+    world = AppWorld()
+    world.up("v1", count=2, walltime=100)
+    world.run(3)
+    lowered = copy.copy(world.state.apps[APP])
+    lowered.workers["default"].count = 0
+    [plan] = app_updates.plans(world.state, APP, lowered, world.now + 95)
+    assert plan.release_count == 2
 
 
 def test_an_up_that_another_has_superseded_fails(world):

@@ -1,20 +1,20 @@
 """The app controller against a store in memory, with nodes that do what their `env` says.
 
 A node is ready a second after it is asked for. With CRASH it exits so many seconds later, with
-SICK it turns unhealthy then, with BROKEN it never becomes ready, and with QUEUED it never starts.
+SICK it fails its health checks then, and with RESTARTS too it is restarted for that at once. With
+BROKEN it never becomes ready, and with QUEUED it never starts.
 """
 
-import copy
 import itertools
 
 from tests.controllers.cluster.world import World
 from watchbill._convert.template_fields import template_fields
 from watchbill.runner.v1.runner_pb2 import PHASE_READY, Report
-from watchbill.v1.app_pb2 import App, Template
+from watchbill.v1.app_pb2 import App, HealthCheck, Template
 from watchbill_server.api import apps
 from watchbill_server.controllers import request_expiry
 from watchbill_server.controllers.apps import reconcile
-from watchbill_server.model import app_versions, node_reports, node_state
+from watchbill_server.model import app_versions, node_health, node_reports, node_state
 from watchbill_server.model.nodes import template_of, write_node
 from watchbill_server.operations import app_rollouts, app_updates
 from watchbill_server.records.records_pb2 import Cause, ReplicaRecord
@@ -110,13 +110,17 @@ class AppWorld(World):
             address = record.given_address or f"host:{next(self._ports)}"
             report = Report(incarnation=1, pid=7, phase=PHASE_READY, address=address)
             assert self.commit(node_reports.apply_report(self.state, claimed, report, "", self.now))
+        elif node.state == node_state.STARTING:
+            report = Report(incarnation=node.incarnation, pid=8, phase=PHASE_READY)
+            assert self.commit(node_reports.apply_report(self.state, record, report, "", self.now))
         elif node.state == node_state.READY:
             if self.outage or age >= float(env.get("CRASH", "inf")):
                 self.end(record)
             elif age >= float(env.get("SICK", "inf")):
-                sick = copy.copy(record)
-                sick.node.reason = "unhealthy"
-                self._write(sick)
+                health = HealthCheck(unlist_after=1, restart_after=int("RESTARTS" in env))
+                report = Report(incarnation=node.incarnation, failed_checks=1)
+                sick = node_health.after_report(record, health, report, self.now)
+                self._write(node_health.restart_if_due(sick, health, report, self.now) or sick)
 
     def _reconcile(self):
         for _ in range(30):

@@ -60,10 +60,12 @@ def judge(
         target = fallback if failure.group.policy.revert else None
         return _fail(state, name, progress, failure, target, now)
     change = Txn()
-    if any(one.history.crashed or _unhealthy(one) for one in tried):
+    if any(one.history.crashed or _unhealthy(one, version, now) for one in tried):
         version.came_up = False
     elif counted and all(one.is_settled for one in tried):
         version.came_up = True
+    if version.came_up != versions[-1].came_up:
+        watched = 0  # That time was spent at the stage before.
     if version.version.state == FAILED and version.came_up:
         version.version.state, version.version.message = ON_TRIAL, ""
         progress.ClearField("failed_version")
@@ -87,9 +89,14 @@ def _differs(group: TemplateGroup, app: AppRecord, before: AppRecord) -> bool:
     )
 
 
-def _unhealthy(group: TemplateGroup) -> list[Node]:
-    nodes = (one.node for one in (*group.current, *group.expiring))
-    return [node for node in nodes if node.reason == NodeReason.UNHEALTHY]
+def _unhealthy(group: TemplateGroup, version: VersionRecord, now: float) -> list[Node]:
+    """Returns the nodes that are unhealthy, or were restarted for that in the last minute."""
+    since = max(version.trial_started_at, now - crash_loops.STABLE_AFTER)
+    return [
+        one.node
+        for one in (*group.current, *group.expiring)
+        if one.node.reason == NodeReason.UNHEALTHY or one.keeping.restarted_unhealthy_at > since
+    ]
 
 
 def _failure(
@@ -102,8 +109,9 @@ def _failure(
         is_update and (history.crashed or history.strikes >= crash_loops.MOST_FAILED_STARTS)
     ):
         return Failure(group, history.failure, crash_loops.failures_in_a_row(group))
-    for node in _unhealthy(group) if is_update else ():
-        cause = f"The node {node.id} of the {group.title} became unhealthy: {node.message[:400]}"
+    for node in _unhealthy(group, version, now) if is_update else ():
+        said = node.message[:400] or "It was restarted."
+        cause = f"The node {node.id} of the {group.title} became unhealthy: {said}"
         return Failure(group, node, cause)
     deadline = group.policy.deadline
     if version.came_up or group.is_settled or not 0 < deadline < now - version.trial_started_at:
@@ -163,6 +171,7 @@ def _fail(
         cause = f"revert to {fallback[0].version.number}"
         new = VersionRecord(version=pb.AppVersion(cause=cause), is_revert=True)
         app = app_versions.restored(app, progress, fallback[1])
+        progress.counts_given[:] = app_versions.counts_still_given(progress, fallback[0])
         crash_loops.reset_all(progress, app)
         change = app_versions.begin(state, name, app, progress, versions, new, now)
         change.put(state.apps, name, app)
