@@ -63,7 +63,7 @@ def after_living(group: TemplateGroup, now: float) -> TrackRecord:
     """Returns the history after crediting the template with its nodes that are ready now."""
     history = group.history
     for record in group.ready:
-        is_steady = now - record.ready_at >= STABLE_AFTER
+        is_steady = now - record.ready_at >= STABLE_AFTER or group.has_served_its_time(record)
         if not history.best or (
             is_steady and (history.strikes or history.crashed or history.best < history.BEST_STEADY)
         ):

@@ -11,8 +11,7 @@ from watchbill._convert.template_fields import FIELDS
 from watchbill._shared.placeholders import placeholders_in
 from watchbill.v1 import app_pb2 as pb
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR, ROLE_WORKER, Role
-from watchbill_server.model import node_state, supervisors
-from watchbill_server.model.nodes import template_of
+from watchbill_server.model import handovers, node_state, supervisors
 from watchbill_server.model.requests import canonical, drop_exported
 from watchbill_server.records.records_pb2 import AppProgress, AppRecord, NodeRecord, TrackRecord
 from watchbill_server.store.state import State
@@ -44,11 +43,22 @@ class TemplateGroup:
     history: TrackRecord
     current: list[NodeRecord] = field(default_factory=list)
     expiring: list[NodeRecord] = field(default_factory=list)
-    """Nodes so near their walltime that their successors are due. They run until it."""
+    """Nodes so near their walltime that their successors are due."""
     outdated: list[NodeRecord] = field(default_factory=list)
     previous: "TemplateGroup | None" = None
     """During an update, the template as it last worked, with those of the outdated that run it."""
     restarted_at_ms: int = 0
+    expiries: dict[str, handovers.Expiry] = field(default_factory=dict)
+    """Those of the expiring nodes, by id."""
+
+    @property
+    def hands_over(self) -> bool:
+        """Whether an expiring node stops once its successor is ready, rather than at its end."""
+        return self.template.HasField("drain") or self.template.HasField("replace_ahead")
+
+    def has_served_its_time(self, record: NodeRecord) -> bool:
+        """Whether it lasted until its handover, which is all that a short walltime can prove."""
+        return self.hands_over and record.node.id in self.expiries
 
     @property
     def policy(self) -> Policy:
@@ -147,25 +157,12 @@ def groups_of(
         for record in members[key]:
             given = record.keeping.supervisor
             lost_supervisor = is_led and given and given not in addresses
+            expiry = handovers.expiry_of(state, record, template)
             if record.keeping.app_id != app.id or not group.runs(record) or lost_supervisor:
                 group.outdated.append(record)
-            elif _is_expiring(state, record, now):
+            elif expiry and now > expiry.successor_due_at:
                 group.expiring.append(record)
+                group.expiries[record.node.id] = expiry
             else:
                 group.current.append(record)
     return groups
-
-
-def successors_lead(walltime: float, took: float) -> float:
-    """Returns how early to start a node's successor: about twice the time that it took itself."""
-    return min(max(2 * took, min(walltime / 10, 300)), walltime / 2)
-
-
-def _is_expiring(state: State, record: NodeRecord, now: float) -> bool:
-    walltime = record.was_ready and template_of(state, record).walltime.ToMilliseconds() / 1000
-    if not walltime:
-        return False
-    took = (
-        record.first_ready_at or record.ready_at
-    ) - record.node.created_at.ToMilliseconds() / 1000
-    return now > record.started_at + walltime - successors_lead(walltime, took)

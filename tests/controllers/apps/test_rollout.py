@@ -10,7 +10,7 @@ from watchbill_server.controllers.apps import reconcile, rollout
 from watchbill_server.controllers.cluster import queue_backoff
 from watchbill_server.drivers import TryLaterError, Wait
 from watchbill_server.model import node_state
-from watchbill_server.model.template_groups import SUPERVISOR, TemplateGroup, successors_lead
+from watchbill_server.model.template_groups import SUPERVISOR, TemplateGroup
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, TrackRecord
 
 
@@ -52,14 +52,6 @@ def test_an_old_node_makes_room_at_a_cap_and_not_in_maintenance(state, waits_for
     refusal = queue_backoff.cause_of(TryLaterError("not now", waits_for))
     new = NodeRecord(node=Node(state=state, queue="a/one"), concern=refusal)
     assert releases_the_old_node(new, 3600) == expected
-
-
-@pytest.mark.parametrize(
-    ("walltime", "took", "lead"),
-    [(600, 100, 200), (600, 1, 60), (86_400, 1, 300), (86_400, 1000, 2000), (600, 500, 300)],
-)
-def test_a_successors_lead_follows_the_start_within_bounds(walltime, took, lead):
-    assert successors_lead(walltime, took) == lead
 
 
 @pytest.mark.parametrize(

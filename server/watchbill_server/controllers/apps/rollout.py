@@ -18,6 +18,9 @@ _RESTARTED = Cause(reason=NodeReason.RELEASED, message="It was replaced in a res
 _LOST_SUPERVISOR = Cause(
     reason=NodeReason.RELEASED, message="It was replaced, since its {supervisor} is gone."
 )
+_HANDED_OVER = Cause(
+    reason=NodeReason.RELEASED, message="It was replaced, since its walltime is near."
+)
 _GIVEN_UP = Cause(
     reason=NodeReason.RELEASED, message="It was not started, since its template has failed."
 )
@@ -30,8 +33,11 @@ def to_release(
     if stopped := crash_loops.is_stopped(group.history):
         yield from ((one, _GIVEN_UP) for one in group.current if one.node.state in _QUEUED)
     staying = [one for one in group.current if not stopped or one.node.state not in _QUEUED]
-    for surplus in (_beyond(staying, group.count), _beyond(group.expiring, group.count)):
+    yield from ((one, _SCALED) for one in _beyond(staying, group.count))
+    if surplus := _beyond(_last_generation(group) if group.count else group.expiring, group.count):
         yield from ((one, _SCALED) for one in surplus)
+    elif group.hands_over:
+        yield from ((one, _HANDED_OVER) for one in _succeeded(group))
     queued: list[NodeRecord] = []
     serving: list[NodeRecord] = []
     for one in group.outdated:
@@ -39,6 +45,24 @@ def to_release(
         (queued if one.node.state in _QUEUED and not is_wanted else serving).append(one)
     for record in (*queued, *_beyond(serving, _outdated_needed(group, now, may_replace))):
         yield record, _why_outdated(group, record)
+
+
+def _last_generation(group: TemplateGroup) -> list[NodeRecord]:
+    """Returns the expiring nodes, less those whose successors may be among them."""
+    newest_ms = max((one.node.created_at.ToMilliseconds() for one in group.expiring), default=0)
+    newest = (newest_ms + 1) / 1000  # The stored time is rounded down.
+    return [one for one in group.expiring if group.expiries[one.node.id].successor_due_at > newest]
+
+
+def _succeeded(group: TemplateGroup) -> list[NodeRecord]:
+    """Returns the expiring nodes that the count can do without, those that end first."""
+    needed = max(0, group.count - sum(map(is_ready, group.current)))
+    best_first = sorted(
+        group.expiring,
+        key=lambda one: (is_ready(one), group.expiries[one.node.id].ends_at),
+        reverse=True,
+    )
+    return best_first[needed:]
 
 
 def _outdated_needed(group: TemplateGroup, now: float, may_replace: bool) -> int:
@@ -120,7 +144,7 @@ def _beyond(records: Sequence[NodeRecord], count: int) -> list[NodeRecord]:
 def _is_past_min_ready(group: TemplateGroup, record: NodeRecord, now: float) -> bool:
     """Whether the node has been ready for long enough. That is longer after a failure."""
     span = max(group.policy.min_healthy, crash_loops.STABLE_AFTER if group.history.strikes else 0)
-    return is_ready(record) and now - record.ready_at >= span
+    return is_ready(record) and (now - record.ready_at >= span or group.has_served_its_time(record))
 
 
 def _is_held_up(group: TemplateGroup, record: NodeRecord, now: float) -> bool:
