@@ -4,7 +4,8 @@ UV := $(BIN)/uv
 PYTEST := $(BIN)/python -m pytest
 APT_INSTALL := tests/systems/batch/install
 CONDA_INSTALL := $(BIN)/python scripts/install_from_conda.py
-GENERATED := client/watchbill/v1 client/watchbill/runner/v1 server/watchbill_server/records
+GENERATED := client/watchbill/v1 client/watchbill/runner/v1 server/watchbill_server/records \
+	server/watchbill_server/xds
 
 # The tests start thousands of Python processes, which would each compile the source afresh.
 unexport PYTHONDONTWRITEBYTECODE

@@ -2,12 +2,15 @@ BENCH := .envs/bench
 BENCH_GO := PATH="$(CURDIR)/$(BENCH)/go/bin:$$PATH" CGO_ENABLED=0 go -C benchmarks/load build \
 	-buildvcs=false -gcflags='all=-dwarf=false' -ldflags='-s -w' -o '$(CURDIR)/$(BENCH)/bin/'
 
-.PHONY: bench bench-tools
+.PHONY: bench bench-tools bench-wrk
 
 bench: .venv/.dev bench-tools
 	$(BIN)/python -m benchmarks $(if $(RUNS),--runs $(RUNS)) $(ROW)
 
 bench-tools: $(BENCH)/bin/load .venv/.bench
+
+bench-wrk:
+	$(APT_INSTALL) wrk
 
 .venv/.bench: .venv/.dev
 	$(UV) pip install --quiet --python $(BIN)/python --group bench

@@ -45,6 +45,7 @@ _BUILT_IN = {
     "token": "tokens",
     "up": "apps",
     "wait": "release",
+    "xds-bootstrap": "xds_bootstrap",
 }
 _HIDDEN = {"remote-end": "remote_end"}
 _ENTRY_POINT_GROUP = "watchbill.commands"

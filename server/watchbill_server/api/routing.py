@@ -24,7 +24,7 @@ _SUBJECTS = {"app", "request_id", "node", "node_set", "template", "count", "name
 A_JOB = SCOPE_UNSPECIFIED
 """In place of a scope: the caller must be a job."""
 NO_CREDENTIAL = None
-"""In place of a scope: for health checks alone. Such calls count against no token."""
+"""In place of a scope: for health checks, and for xDS, whose handler checks the token itself."""
 RpcTable = Mapping[str, tuple[Scope.ValueType | None, Callable[..., Any]]]
 """The scope that each RPC needs, and its handler, by the RPC's name.
 

@@ -28,6 +28,7 @@ from watchbill_server.api.runners import RunnerHandlers
 from watchbill_server.api.usage import LiveUsage
 from watchbill_server.api.watches import Watches
 from watchbill_server.api.workers import WorkerHandlers
+from watchbill_server.api.xds import streams as xds_streams
 from watchbill_server.config import Settings
 from watchbill_server.drivers.log_folder import LogFolder
 from watchbill_server.membership.sessions import Sessions
@@ -84,6 +85,7 @@ class Services:
             _NAMES, replica_lease, store.state.notifier, settings.limits.streams
         )
         reflection = ReflectionHandlers([*_NAMES, _HEALTH.full_name, _REFLECTION.full_name])
+        xds = xds_streams.XdsHandlers(store.state, watches, self.calls, settings.limits.streams)
         self.rpcs: RpcTable = {
             "Register": (admin_pb2.SCOPE_MEMBER, members.register),
             "GetSupervisors": (admin_pb2.SCOPE_READ, members.get_supervisors),
@@ -135,6 +137,7 @@ class Services:
             "Check": (NO_CREDENTIAL, health.check),
             "List": (NO_CREDENTIAL, health.list),
             "Watch": (NO_CREDENTIAL, health.watch),
+            "StreamAggregatedResources": (NO_CREDENTIAL, xds.stream_aggregated_resources),
             "ServerReflectionInfo": (admin_pb2.SCOPE_READ, reflection.server_reflection_info),
         }
 
@@ -145,7 +148,8 @@ class Services:
         ]
         # The two versions of the reflection protocol differ in name alone.
         v1 = route(_REFLECTION, self.rpcs, self.calls, "grpc.reflection.v1.ServerReflection")
-        server.add_generic_rpc_handlers([*routes, v1])
+        xds = route(xds_streams.SERVICE, self.rpcs, self.calls, xds_streams.SERVICE_NAME)
+        server.add_generic_rpc_handlers([*routes, v1, xds])
 
     async def run(self) -> None:
         async with running(self.calls.supervise(), self._sessions.run(), self._registry.run()):

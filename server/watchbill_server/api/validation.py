@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 
 from watchbill._convert.template_fields import FIELDS
 from watchbill._shared.addresses import parse_address
-from watchbill._shared.values import parse_name
+from watchbill._shared.values import parse_name, suggest
 from watchbill.v1.app_pb2 import Template
 from watchbill_server import limits
 from watchbill_server.access.credentials import Caller
@@ -79,6 +79,13 @@ def one_of(field: str, value: T, allowed: Iterable[T]) -> T:
     if value not in allowed:
         raise invalid(field, f"{value} is not one of its values; see the protos for those")
     return value
+
+
+def word(field: str, text: str, meanings: Mapping[str, T]) -> T:
+    """Returns the meaning of one of a few words, in any case."""
+    if (given := text.lower()[:100]) not in meanings:
+        raise invalid(field, f"{given!r} is none; {suggest(given, meanings)}")
+    return meanings[given]
 
 
 def duration(message: Any, field: str, *, least: float = 0.001, most: float = 0) -> float | None:

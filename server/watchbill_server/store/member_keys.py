@@ -14,11 +14,11 @@ STATES = {
     "draining": pb.MEMBER_STATE_DRAINING,
 }
 ROLE_NAMES = {role: name for name, role in ROLES.items()}
-_STATE_NAMES = {state: name for name, state in STATES.items()}
+STATE_NAMES = {state: name for name, state in STATES.items()}
 
 
 def member_id(member: pb.Member) -> str:
-    return f"{member.app}/{ROLE_NAMES[member.role]}/{_STATE_NAMES[member.state]}/{member.address}"
+    return f"{member.app}/{ROLE_NAMES[member.role]}/{STATE_NAMES[member.state]}/{member.address}"
 
 
 def member_key(member: pb.Member) -> str:

@@ -55,6 +55,7 @@ class Reflector:
             if rewound or self.consistency.revision(self._name(pair.key)) != pair.mod_revision:
                 self._apply(pair, deleted=False)
         self.state.revision = request["revision"]
+        self.state.member_changes.note_list(self.state.revision)
         self.consistency.restart(self.state.revision, present.items())
 
     def _apply(self, pair: Any, *, deleted: bool) -> None:
@@ -79,6 +80,7 @@ class Reflector:
                 for event in reply.events:
                     self._apply(event.kv, deleted=event.type == rpc.Event.DELETE)
                     self.state.revision = event.kv.mod_revision
+                    self.state.member_changes.note_event(self.state.revision)
                 self.state.notifier.publish(PROGRESS)
 
     async def equals_etcd(self) -> bool:

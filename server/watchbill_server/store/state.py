@@ -10,6 +10,7 @@ from watchbill_server.records import records_pb2 as records
 from watchbill_server.store import member_keys
 from watchbill_server.store.indexes.detached_sessions import DetachedSessions
 from watchbill_server.store.indexes.event_log import EventLog, PackedEvents
+from watchbill_server.store.indexes.member_changes import MemberChanges
 from watchbill_server.store.indexes.sorted_index import SortedIndex
 from watchbill_server.store.indexes.usage import Usage
 from watchbill_server.store.notifier import ChangeNotifier
@@ -118,6 +119,7 @@ class State:
         self.members_by_group = self.members.index(lambda row: (row.value.app, row.value.role))
         self.members_by_key = self.members.index(lambda row: member_keys.member_key(row.value))
         self.members_by_node = self.members.index(lambda row: row.value.node_id or None)
+        self.member_changes = MemberChanges(self.members)
         self.sessions_by_group = self.sessions.index(lambda row: member_keys.group_of_key(row.id))
         self.detached_sessions = DetachedSessions(self.sessions, self.members, self.members_by_key)
         self.holders_by_subject = self.holders.index(lambda row: row.id.rpartition("/")[0])

@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse, Response
 
 from watchbill._shared.values import suggest
 from watchbill.v1.admin_pb2 import SCOPE_READ
+from watchbill.v1.member_pb2 import Role
 from watchbill_server.access.credentials import Caller
 from watchbill_server.api import validation
 from watchbill_server.api.calls import Call
@@ -19,6 +20,7 @@ from watchbill_server.api.error_codes import CODES
 from watchbill_server.api.routing import call_handler
 from watchbill_server.api.services import Services
 from watchbill_server.errors import ServiceError
+from watchbill_server.store.member_keys import ROLES
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -56,6 +58,11 @@ class HttpCall:
     def app(self) -> str:
         """Returns the app that the request is about, or "" for all."""
         return validation.app(self.text("app"), self.caller, optional=True)
+
+    def roles(self) -> tuple[Role.ValueType, ...]:
+        """Returns the role that the request is about, or all."""
+        role = self.text("role")
+        return (validation.word("role", role, ROLES),) if role else tuple(ROLES.values())
 
     def invoke(self, request: Message) -> Any:
         """Calls an RPC's handler, as if this caller had sent the request over gRPC."""

@@ -11,9 +11,7 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 from starlette.responses import JSONResponse, Response
 
-from watchbill._shared.values import suggest
 from watchbill.v1 import member_pb2 as pb
-from watchbill_server.api import validation
 from watchbill_server.api.watches import Watches
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.membership import queries
@@ -59,12 +57,7 @@ class Prometheus:
 
         Prometheus keeps its last list on an error, and would drop every target on a `[]`.
         """
-        state, app, role = self._state, call.app(), call.text("role").lower()
-        if role and role not in ROLES:
-            raise validation.invalid(
-                "role", f"{role[:100]!r} is none; {suggest(role[:100], ROLES)}"
-            )
-        roles = [ROLES[role]] if role else queries.ROLES
+        state, app, roles = self._state, call.app(), call.roles()
         self._replica_lease.require_healthy()
         await self._store.sync()
         groups = (*state.members_by_group.groups, *state.sessions_by_group.groups)

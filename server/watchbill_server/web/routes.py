@@ -16,6 +16,7 @@ from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.store import Store
 from watchbill_server.web.auth import Endpoint, guarded, refusal
 from watchbill_server.web.dashboard import Dashboard
+from watchbill_server.web.members import PARAMETERS, Members
 from watchbill_server.web.node_summary import NodeSummary
 from watchbill_server.web.port import Port
 from watchbill_server.web.prometheus import Prometheus
@@ -44,6 +45,7 @@ def make_site(
 ) -> ASGIApp:
     summary = NodeSummary(store.state)
     prometheus = Prometheus(store, replica_lease, services.watches, summary)
+    members = Members(store.state, replica_lease, services.watches)
     dashboard = Dashboard(store, replica_lease, summary)
 
     async def health(_: Request) -> Response:
@@ -59,6 +61,7 @@ def make_site(
         Route("/readyz", readiness),
         Route("/metrics", guarded(services, prometheus.metrics, ())),
         Route("/discovery/prometheus", guarded(services, prometheus.targets, ("app", "role"))),
+        Route("/v1/apps/{app}/members", guarded(services, members.list, PARAMETERS)),
     ]
     # These serve the dashboard alone, and may change in any release.
     internal = [

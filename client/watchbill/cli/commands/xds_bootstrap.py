@@ -1,0 +1,58 @@
+"""`watchbill xds-bootstrap`."""
+
+import os
+import secrets
+from typing import Any
+
+import click
+
+from watchbill._client import Client
+from watchbill._errors import PermissionDeniedError
+from watchbill._transport.settings import Settings, choices_for, load_settings
+from watchbill.cli import options
+from watchbill.cli.output.text import remark, show_json
+
+
+@click.command("xds-bootstrap")
+@click.option(
+    "--app", type=options.NAME, shell_complete=options.complete_apps, help="Confine it to one app."
+)
+@click.option("--ttl", type=options.DURATION, help="How long it lasts. Default: until revoked.")
+@options.client_options
+def xds_bootstrap(app: str | None, ttl: float | None, as_json: bool, server: str | None) -> None:
+    """Print the JSON with which gRPC clients can dial xds:///APP.
+
+    It holds a new token of the scope read, so it takes the scope admin to make.
+
+    \b
+    Example:
+      export GRPC_XDS_BOOTSTRAP_CONFIG=$(watchbill xds-bootstrap --app demo)
+    """
+    name = f"xds-{secrets.token_hex(4)}"
+    with Client(server) as client:
+        try:
+            token = client.create_token(name, "read", app=app, ttl=ttl).token
+        except PermissionDeniedError as error:
+            if error.reason != "SCOPE_TOO_LOW":
+                raise
+            raise click.ClickException(
+                "a bootstrap holds a new token, and making one needs the scope admin; "
+                "ask an admin for the output of `watchbill xds-bootstrap --app APP`"
+            ) from None
+    show_json(_bootstrap(load_settings(choices_for(server)), token))
+    remark(f"This holds the new read token {name}. `watchbill token revoke {name}` ends it.")
+
+
+def _bootstrap(settings: Settings, token: str) -> dict[str, Any]:
+    ca = os.path.abspath(os.path.expanduser(settings.ca_path))
+    tls = {"type": "tls", "config": {"ca_certificate_file": ca} if settings.ca else {}}
+    shared = {
+        "channel_creds": [{"type": "insecure"} if settings.insecure else tls],
+        "server_features": ["xds_v3"],
+    }
+    ends = settings.tunnel.local_ends if settings.tunnel else {}
+    servers = [ends.get(one, one) for one in settings.servers]
+    return {
+        "xds_servers": [{"server_uri": f"dns:///{one}", **shared} for one in servers],
+        "node": {"id": "watchbill", "metadata": {"token": token}},
+    }

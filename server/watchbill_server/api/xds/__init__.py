@@ -1,0 +1,1 @@
+"""Serves the ready members to stock gRPC clients, by xDS."""
