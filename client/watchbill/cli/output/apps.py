@@ -20,6 +20,9 @@ def show_app_in_full(app: App, nodes: Sequence[Node]) -> None:
         {
             "app": app.name,
             "state": _state(app.statuses),
+            "version": app.version and f"{app.version.number} ({app.version.state})",
+            "reverted": _reverted(app),
+            "revision": app.revision or None,
             "members": app.member_count,
             "nodes": app.node_count,
         }
@@ -49,6 +52,7 @@ def _row(app: App) -> list[object]:
     wanted = sum(one.count for one in app.statuses)
     # One template's spare nodes must not make up for another's missing ones.
     ready = sum(min(_available(one), one.count) for one in app.statuses)
+    detail = next((one.message for one in app.statuses if one.message), _reverted(app))
     return [
         app.name,
         _state(app.statuses),
@@ -56,8 +60,13 @@ def _row(app: App) -> list[object]:
         sum(one.outdated_count for one in app.statuses) or "",
         app.node_count,
         app.member_count,
-        next((one.message.partition("\n")[0] for one in app.statuses if one.message), ""),
+        detail.partition("\n")[0],
     ]
+
+
+def _reverted(app: App) -> str:
+    failed = app.reverted
+    return f"Version {failed.number} failed. {failed.message}" if failed else ""
 
 
 def _state(statuses: Sequence[TemplateStatus]) -> str:
