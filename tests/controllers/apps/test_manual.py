@@ -11,7 +11,10 @@ from watchbill import EventKind
 DOCS = Path(__file__).parents[3] / "docs"
 
 
-@pytest.mark.parametrize(("page", "expected"), [("apps", "3 of 3 ready"), ("events", "'100'")])
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [("apps", "3 of 3 ready"), ("updates", "rollback to 1"), ("events", "'100'")],
+)
 def test_the_examples_run(service, app, tmp_path, page, expected):
     text = (DOCS / f"{page}.md").read_text().replace("demo", app)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

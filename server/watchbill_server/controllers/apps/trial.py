@@ -55,7 +55,7 @@ def judge(
     fallback = app_versions.fallback(state, name) if may_revert else None
     counted = [one for one in groups.values() if one.count]
     tried = [one for one in counted if not fallback or _differs(one, app, fallback[1])]
-    failures = (_failure(one, version, bool(fallback), now) for one in tried)
+    failures = (_failure(one, version, bool(fallback), watched, now) for one in tried)
     if version.version.state == ON_TRIAL and (failure := next(filter(None, failures), None)):
         target = fallback if failure.group.policy.revert else None
         return _fail(state, name, progress, failure, target, now)
@@ -100,7 +100,7 @@ def _unhealthy(group: TemplateGroup, version: VersionRecord, now: float) -> list
 
 
 def _failure(
-    group: TemplateGroup, version: VersionRecord, is_update: bool, now: float
+    group: TemplateGroup, version: VersionRecord, is_update: bool, watched: float, now: float
 ) -> Failure | None:
     """Returns why the template fails the trial. A first version has all of a template's tries."""
     history = group.history
@@ -114,7 +114,7 @@ def _failure(
         cause = f"The node {node.id} of the {group.title} became unhealthy: {said}"
         return Failure(group, node, cause)
     deadline = group.policy.deadline
-    if version.came_up or group.is_settled or not 0 < deadline < now - version.trial_started_at:
+    if version.came_up or group.is_settled or not 0 < deadline < watched:
         return None
     cause = (
         f"The {group.title} missed its deadline of {format_duration(deadline)}, "
