@@ -32,9 +32,9 @@ def start(
 ) -> "Client":
     """Starts this account's service in the background unless it runs, and returns its client.
 
-    The arguments are the flags of `watchbill start`. `scheduler` is "slurm", "gridengine" or
-    "local". With `idle_timeout`, a service that this call starts ends after that long with no live
-    node, member or open call. Closing the client leaves the service running.
+    The arguments are the flags of `watchbill start`. `scheduler` is "slurm", "gridengine", "pbs",
+    "torque" or "local". With `idle_timeout`, a service that this call starts ends after that long
+    with no live node, member or open call. Closing the client leaves the service running.
     """
     flags = {
         "config": config and os.fspath(config),

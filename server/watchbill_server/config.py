@@ -215,6 +215,7 @@ class Config:
 
 _OTHER_DRIVER_NAMES = {
     **dict.fromkeys(("sge", "uge", "soge", "ogs", "grid engine", "grid-engine"), "gridengine"),
+    **dict.fromkeys(("openpbs", "pbspro", "pbs pro", "pbs professional"), "pbs"),
     "k8s": "kubernetes",
 }
 _DEFAULT_QUEUE = {"total_nodes": 200, "warm": {"count": 2, "idle": None}}

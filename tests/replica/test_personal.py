@@ -49,7 +49,7 @@ def test_it_starts_once_restarts_for_a_new_config_and_stops_from_anywhere(home, 
     both = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     first, second = sorted(one.communicate()[0] for one in both)
     assert [one.returncode for one in both] == [0, 0]
-    assert "neither Slurm nor Grid Engine" in first
+    assert "neither Slurm, Grid Engine, PBS nor Torque" in first
     assert f"already runs on {socket.gethostname()}" in second
     assert home.address.startswith("127.0.0.1:")
 

@@ -18,9 +18,9 @@ from watchbill._convert.arguments import PathText, Seconds
 from watchbill.integrations._dask.cluster import NodeCluster
 from watchbill.integrations._dask.command import worker_command
 from watchbill.integrations._dask.jobqueue import JobQueueCluster
-from watchbill.integrations._dask.jobqueue_header import sge_header, slurm_header
+from watchbill.integrations._dask.jobqueue_header import pbs_header, sge_header, slurm_header
 
-__all__ = ["SGECluster", "SLURMCluster", "WatchbillCluster"]
+__all__ = ["PBSCluster", "SGECluster", "SLURMCluster", "WatchbillCluster"]
 
 
 class SLURMCluster(JobQueueCluster):
@@ -29,7 +29,7 @@ class SLURMCluster(JobQueueCluster):
     If no service runs, it starts the personal one, which ends after 30 idle minutes.
     """
 
-    _driver, _section, _read_header = "slurm", "slurm", slurm_header
+    _drivers, _section, _read_header = ("slurm",), "slurm", slurm_header
 
 
 class SGECluster(JobQueueCluster):
@@ -38,7 +38,16 @@ class SGECluster(JobQueueCluster):
     If no service runs, it starts the personal one, which ends after 30 idle minutes.
     """
 
-    _driver, _section, _read_header = "gridengine", "sge", sge_header
+    _drivers, _section, _read_header = ("gridengine",), "sge", sge_header
+
+
+class PBSCluster(JobQueueCluster):
+    """Replaces dask-jobqueue's PBSCluster, on PBS or Torque, with its arguments and jobqueue.yaml.
+
+    If no service runs, it starts the personal one, which ends after 30 idle minutes.
+    """
+
+    _drivers, _section, _read_header = ("pbs", "torque"), "pbs", pbs_header
 
 
 class WatchbillCluster(NodeCluster):

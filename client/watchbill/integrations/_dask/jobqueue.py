@@ -16,7 +16,7 @@ from watchbill._convert import arguments
 from watchbill._convert.arguments import checked, optional
 from watchbill._errors import ConfigurationError, InvalidArgumentError, UnavailableError
 from watchbill._results import Cluster, RequestCheck
-from watchbill._shared.schedulers import TITLES
+from watchbill._shared.schedulers import TITLES, installed
 from watchbill._start import start
 from watchbill.integrations._dask.cluster import NodeCluster
 from watchbill.integrations._dask.jobqueue_command import script_command, size_in_bytes
@@ -30,7 +30,7 @@ _ARGUMENT_OF = {"directives": "job_extra_directives", "skip_directives": "job_di
 class JobQueueCluster(NodeCluster):
     """Takes dask-jobqueue's arguments, and starts the personal service if there is no service."""
 
-    _driver: ClassVar[str]
+    _drivers: ClassVar[tuple[str, ...]]
     _section: ClassVar[str]
     """Its name in jobqueue.yaml."""
     _read_header: ClassVar[Callable[[Mapping[str, Any], Mapping[str, str]], Header]]
@@ -91,7 +91,7 @@ class JobQueueCluster(NodeCluster):
     @property
     def job_header(self) -> str:
         """The job script's directives."""
-        return "\n".join(re.findall(r"(?m)^#(?:SBATCH|\$) .*", self._submitted_script))
+        return "\n".join(re.findall(r"(?m)^#(?:SBATCH|PBS|\$) .*", self._submitted_script))
 
     def job_script(self) -> str:
         """Returns the script that the scheduler gets, and then the one that starts the workers."""
@@ -113,10 +113,11 @@ class JobQueueCluster(NodeCluster):
         return super().scale(n, jobs if n is None else 0, size, cores)
 
     async def _check(self) -> RequestCheck:
-        clusters = [one for one in await self._clusters() if one.driver == self._driver]
+        clusters = [one for one in await self._clusters() if one.driver in self._drivers]
         if not clusters:
+            titles = " or ".join(TITLES[driver] for driver in self._drivers)
             raise ConfigurationError(
-                f"the service has no {TITLES[self._driver]} cluster; add one to its config, or "
+                f"the service has no {titles} cluster; add one to its config, or "
                 "stop it and unset WATCHBILL_SERVER, so that a personal service is started"
             )
         self._header.options["queue"] = _queue_for(self._header.partition, clusters)
@@ -136,8 +137,9 @@ class JobQueueCluster(NodeCluster):
             with contextlib.suppress(UnavailableError):
                 async with AsyncClient(wait_for_service=0) as probe:
                     return await probe.list_clusters()
+            driver = next((one for one in installed() if one in self._drivers), self._drivers[0])
             await asyncio.to_thread(
-                lambda: start(scheduler=self._driver, idle_timeout=_IDLE_TIMEOUT).close()
+                lambda: start(scheduler=driver, idle_timeout=_IDLE_TIMEOUT).close()
             )
         return await self._client.list_clusters()
 

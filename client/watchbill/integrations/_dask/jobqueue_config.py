@@ -20,7 +20,11 @@ _DEFAULTS: dict[str, Any] = {
     "walltime": "00:30:00",
     "worker_command": "distributed.cli.dask_worker",
 }
-_ONLY_IN = {"slurm": ("account", "job_cpu", "job_mem"), "sge": ("project", "resource_spec")}
+_ONLY_IN = {
+    "slurm": ("account", "job_cpu", "job_mem"),
+    "sge": ("project", "resource_spec"),
+    "pbs": ("account", "resource_spec"),
+}
 _OLD_NAMES = {
     "worker_extra_args": "extra",
     "job_extra_directives": "job_extra",

@@ -44,6 +44,13 @@ _SBATCH_VARIABLES = {
     "SBATCH_RESERVATION": "--reservation",
     "SBATCH_CONSTRAINT": "--constraint",
 }
+_PBS_AMOUNTS = {
+    "ncpus": ":ncpus",
+    "ppn": ":ncpus",
+    "mem": ":mem",
+    "ngpus": ":ngpus",
+    "gpus": ":ngpus",
+}
 _SLURM_TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 
 
@@ -84,8 +91,8 @@ class _Directives:
         for line in "\n".join(texts(settings, "job_script_prologue")).splitlines():
             if line.startswith(prefix):
                 self.all += parse("job_script_prologue", line.removeprefix(prefix))
-            elif prefix == "#SBATCH" and re.match(r"\s*[^#\s]", line):
-                break  # sbatch reads no further than the first command.
+            elif prefix != "#$" and re.match(r"\s*[^#\s]", line):
+                break  # Only Grid Engine reads further than the first command.
         # What names none of these lines may name one that only we write. An added one always stays.
         known = [f"{prefix} {line}" for _, line in own]
         known += [f"{one.text} {one.flag}={one.value}" for one in self.all[own_count:]]
@@ -171,7 +178,7 @@ def sge_header(settings: Mapping[str, Any], _: Mapping[str, str]) -> Header:
         ("job_directives_skip", "-cwd", " "),
         ("job_directives_skip", "-j ", "y"),
     ]
-    found = _Directives(settings, _lines(own), _parse_sge, "#$")
+    found = _Directives(settings, _lines(own), _parse_qsub, "#$")
     skips = ["h_rt="] if "h_rt" in found.absent() else []
     name = found.take("-N") or ""
     found.take("-V")
@@ -191,10 +198,75 @@ def sge_header(settings: Mapping[str, Any], _: Mapping[str, str]) -> Header:
     partition = found.take("-q") or ""
     if instance := re.fullmatch(r"([^@,]+)@([^,]+)", partition):
         partition = instance[1]
-        found.all += _parse_sge("queue", f"-l hostname={instance[2]}")
+        found.all += _parse_qsub("queue", f"-l hostname={instance[2]}")
     if any(one.text.startswith("-l ") for one in found.all):
         skips.append("-w e")  # It would refuse a resource that is only a load value, as mem_free.
     return _header(found, options, skips, name, partition)
+
+
+def pbs_header(settings: Mapping[str, Any], environ: Mapping[str, str]) -> Header:
+    logs = settings["log_directory"] and shlex.quote(f"{settings['log_directory']}/")
+    memory = checked("memory", size_in_bytes, settings["memory"])
+    size = f"{math.ceil(memory / 2**30)}GB" if memory >= 10 * 2**30 else f"{-(-memory // 2**20)}MB"
+    chunk = f"select=1:ncpus={checked('cores', arguments.whole_number(1), settings['cores'])}"
+    own = [
+        ("job_name", "-N ", settings["job_name"]),
+        ("queue", "-q ", settings["queue"]),
+        ("account", "-A ", settings["account"] or environ.get("PBS_ACCOUNT")),
+        ("resource_spec", "-l ", settings["resource_spec"] or f"{chunk}:mem={size}"),
+        ("walltime", "-l walltime=", settings["walltime"]),
+        ("log_directory", "-e ", logs),
+        ("log_directory", "-o ", logs),
+    ]
+    found = _Directives(settings, _lines(own), _parse_qsub, "#PBS")
+    skips = ["walltime="] if "walltime" in found.absent() else []
+    if not _split_chunk(found):
+        # The job has its size in another form, which qsub may refuse beside a chunk of ours.
+        skips += ["-l select=", "-l nodes="]
+    name = found.take("-N") or ""
+    found.take("-V")
+    found.take("-S", only=".*/bash")
+    variables = found.take("-v", lambda value: value.split(",")) or []
+    output, errors = (_pbs_file(found.take(f"-{kind}"), kind) for kind in "oe")
+    is_joined = found.take("-j") == "oe"
+    cwd = found.take("-d", os.path.abspath)
+    options = {
+        "cpu": found.take(":ncpus", arguments.whole_number(1)),
+        "memory_bytes": found.take(":mem", _pbs_memory),
+        "gpus": found.take(":ngpus", arguments.whole_number(0)),
+        "walltime": found.take("walltime", _pbs_time),
+        "account": found.take("-A"),
+        "cwd": cwd or "~",
+        "export_env": True,
+        "env": {
+            "PBS_O_WORKDIR": cwd or os.getcwd(),
+            **dict(one.strip().split("=", 1) for one in variables if "=" in one),
+        },
+        "log": output if is_joined else errors or output,
+    }
+    return _header(found, options, skips, name, found.take("-q") or "")
+
+
+def _split_chunk(found: _Directives) -> bool:
+    """Makes a directive of each amount in a request for one chunk. Says whether there is one."""
+    chunks = [one for one in found.all if one.flag in ("select", "nodes")]
+    if not (chunks and (match := re.fullmatch(r"1(?::|$)([^+]*)|(\w+=[^+]*)", chunks[-1].value))):
+        return False
+    last, rest = chunks[-1], []
+    found.all = [
+        one._replace(flag=":mem") if one.flag == "mem" else one
+        for one in found.all
+        if one not in chunks
+    ]
+    for part in filter(None, (match[1] or match[2] or "").split(":")):
+        name, _, value = part.partition("=")
+        if flag := _PBS_AMOUNTS.get(name):
+            found.all.append(last._replace(flag=flag, value=value))
+        else:
+            rest.append(part)
+    if rest:
+        found.all.append(last._replace(text=f"-l {last.flag}=1:{':'.join(rest)}"))
+    return True
 
 
 def _header(
@@ -234,7 +306,7 @@ def _parse_slurm(argument: str, line: str) -> Iterator[Directive]:
         yield Directive(_SLURM_SHORT.get(flag, flag), value, text, argument)
 
 
-def _parse_sge(argument: str, line: str) -> Iterator[Directive]:
+def _parse_qsub(argument: str, line: str) -> Iterator[Directive]:
     """A resource's name counts as its flag."""
     for (flag, *rest), text in _split(argument, line):
         if flag != "-l":
@@ -275,6 +347,29 @@ def _sge_time(value: str) -> timedelta | str:
         raise ValueError(f"{value!r} is not one of Grid Engine's times; write seconds, or 01:30:00")
     parts = reversed(value.split(":"))
     return timedelta(seconds=sum(int(part or 0) * 60**place for place, part in enumerate(parts)))
+
+
+def _pbs_memory(value: str) -> int:
+    """For PBS every unit is binary, and a bare number is bytes."""
+    if not (match := re.fullmatch(r"([\d.]+)([KMGT]?)i?B?", value, re.IGNORECASE)):
+        raise ValueError(f"{value!r} is not a size; write one such as 4gb")
+    return parse_memory(match[1] + match[2])
+
+
+def _pbs_time(value: str) -> timedelta:
+    if not re.fullmatch(r"(\d+:){0,3}\d+", value):
+        raise ValueError(f"{value!r} is not one of PBS's times; write seconds, or 01:30:00")
+    parts = zip(reversed(value.split(":")), (1, 60, 3600, 86400), strict=False)
+    return timedelta(seconds=sum(int(part) * unit for part, unit in parts))
+
+
+def _pbs_file(path: str | None, kind: str) -> str | None:
+    """A relative path starts where qsub is run, though the job starts elsewhere."""
+    if not path:
+        return None
+    if path.endswith("/") or os.path.isdir(path):
+        path = os.path.join(path, "{wb:job_id}." + {"o": "OU", "e": "ER"}[kind])
+    return os.path.abspath(path.replace("$PBS_JOBID", "{wb:job_id}"))
 
 
 def _slurm_file(path: str, name: str) -> str:

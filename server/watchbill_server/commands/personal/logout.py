@@ -12,7 +12,8 @@ _YES = ("1", "yes", "y", "true", "t", "on")
 
 
 def logout_warning(root: Path = Path("/"), environ: Mapping[str, str] = os.environ) -> str:
-    if job := environ.get("SLURM_JOB_ID") or (environ.get("SGE_TASK_ID") and environ.get("JOB_ID")):
+    of_grid_engine = environ.get("SGE_TASK_ID") and environ.get("JOB_ID")
+    if job := environ.get("SLURM_JOB_ID") or environ.get("PBS_JOBID") or of_grid_engine:
         return f"The service ends with the job {job}, in which it was started. Nodes run on."
     try:
         user = pwd.getpwuid(os.getuid()).pw_name

@@ -205,7 +205,7 @@ def _report(
         where = "this machine" if cluster.driver == "local" else cluster.driver
         lines.append(f"Nodes run on {TITLES.get(where, where)}. Queues: {', '.join(queues)}")
     if record.drivers == ["local"] and not (arguments.config or arguments.scheduler):
-        lines.insert(0, "Found neither Slurm nor Grid Engine.")
+        lines.insert(0, "Found neither Slurm, Grid Engine, PBS nor Torque.")
     lines.append(f"The service runs {record}, at {record.address}. Its log is {log_file}")
     if arguments.idle_timeout:
         lines.append(f"It ends after {format_timespan(arguments.idle_timeout)} without use.")
