@@ -18,7 +18,7 @@ from watchbill_server.records.records_pb2 import RequestRecord
 FIELD_999 = b"\xb8\x3e\x01"
 MAY_BE_SKIPPED = {
     # Output only.
-    *("App.revision", "App.version", "App.reverted"),
+    *("App.revision", "App.version", "App.reverted", "TemplateStatus.available_count"),
     # Every `up` sets it, and 0.1.0 must go on serving a plain one.
     "WaitAppRequest.version",
 }
