@@ -253,6 +253,10 @@ class Template:
     gpu_type: str = ""
     log: str = ""
     update: UpdatePolicy | None = None
+    warn: str = ""
+    restart_on: Sequence[str] = ()
+    max_restarts: int | None = None
+    stop_grace: timedelta | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,7 @@ from google.protobuf.duration_pb2 import Duration
 from watchbill._errors import InvalidArgumentError
 from watchbill._results import Word
 from watchbill._shared.addresses import parse_address
+from watchbill._shared.long_jobs import parse_restart_on, parse_warn
 from watchbill._shared.placeholders import parse_ready_check
 from watchbill._shared.values import parse_duration, parse_name, parse_walltime, suggest
 
@@ -150,6 +151,17 @@ def boolean(value: object) -> bool:
     if not isinstance(value, bool):
         raise ValueError(f"{value!r} will not do; give true or false")
     return value
+
+
+def warning(value: object) -> str:
+    return str(parse_warn(text(value)))
+
+
+def restart_causes(value: object) -> list[str]:
+    given = [value] if isinstance(value, str) else value
+    if not isinstance(given, Iterable):
+        raise ValueError(f"got {type(value).__name__}; give a list of causes, such as walltime")
+    return parse_restart_on(map(text, given))
 
 
 def host_names(value: object) -> list[str]:

@@ -24,6 +24,8 @@ SITE_SETTING_BYTES = 32 * 2**10
 CPUS_PER_NODE = 100_000
 GPUS_PER_NODE = 1024
 DRAIN_SECONDS = 86400
+STOP_GRACE_SECONDS = 86400
+RESTARTS = 10_000
 DRAIN_HELP = "How long it is out of the ready lists before it gets TERM, such as 30s."
 HEALTH_HELP = (
     "Go on checking once it is ready: true, tcp, http:/path, grpc or exec:COMMAND, "
@@ -66,6 +68,10 @@ class NodeOptions(TypedDict, total=False):
     health: bool | str | Mapping[str, Any] | HealthCheck | None
     drain: Seconds | None
     port: int | None
+    warn: str | None
+    restart_on: Sequence[str] | str | None
+    max_restarts: int | None
+    stop_grace: Seconds | None
 
 
 class Access(enum.Enum):
@@ -230,6 +236,34 @@ FIELDS: dict[str, Field] = {
         flag=Flag("--drain", "DURATION", DRAIN_HELP),
         limit=(DRAIN_SECONDS, "seconds"),
         shown=True,
+    ),
+    "warn": _for_command(
+        arguments.warning,
+        Access.ALLOCATE,
+        flag=Flag("--warn", "SIGNAL@TIME", "A signal before its time is up, such as USR1@5m."),
+        shown=True,
+    ),
+    "restart_on": _for_command(
+        arguments.restart_causes,
+        Access.ALLOCATE,
+        flag=Flag(
+            "--restart-on",
+            "CAUSE,...",
+            "Queue it again after walltime, preempted, host_failed or failed.",
+        ),
+        shown=True,
+    ),
+    "max_restarts": _for_command(
+        arguments.whole_number(0, RESTARTS),
+        Access.ALLOCATE,
+        flag=Flag("--max-restarts", "N", "How often it is queued again. Default: 10."),
+        shown=True,
+    ),
+    "stop_grace": Field(
+        arguments.duration,
+        Access.ALLOCATE,
+        Flag("--stop-grace", "DURATION", "The time from TERM to KILL, such as 2m."),
+        limit=(STOP_GRACE_SECONDS, "seconds"),
     ),
     "port": _for_command(
         arguments.whole_number(1, 65535),

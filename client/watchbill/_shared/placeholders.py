@@ -18,7 +18,7 @@ BARE = (
     "leader_port",
 )
 """Those that a command may also spell as `{name}`. This never grows: `{index}` stays as typed."""
-PLACEHOLDERS = (*BARE, "app", "index", "job_id", "local_rank", "local_size")
+PLACEHOLDERS = (*BARE, "app", "index", "job_id", "local_rank", "local_size", "attempt")
 """Each is spelled `{wb:name}`."""
 _PREFIXED = f"wb:(?:{'|'.join(PLACEHOLDERS)})"
 

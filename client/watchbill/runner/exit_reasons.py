@@ -24,6 +24,10 @@ def walltime_exceeded(walltime: float) -> ExitReason:
     )
 
 
+def after_warning(ended: ExitReason) -> ExitReason:
+    return ExitReason("walltime", f"{ended.message} after the warning that its time was nearly up")
+
+
 def from_returncode(returncode: int, *, out_of_memory: bool, memory_limit_bytes: int) -> ExitReason:
     """Explains an exit that nobody asked for. A command that copes with an OOM kill may exit 0."""
     if out_of_memory and returncode != 0:

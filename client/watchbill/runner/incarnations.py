@@ -34,8 +34,8 @@ class Probed(NamedTuple):
 class _Run:
     """Tracks an incarnation that has been sent to the shim, and has not ended."""
 
-    def __init__(self, assignment: pb.Assignment, address: Address) -> None:
-        self.assignment, self.address = assignment, address
+    def __init__(self, assignment: pb.Assignment, address: Address, warn_signal: int) -> None:
+        self.assignment, self.address, self.warn_signal = assignment, address, warn_signal
         self.walltime = assignment.walltime.ToNanoseconds() / 1e9
         self.deadline = time.monotonic() + self.walltime if self.walltime else None
         self.stop_reason: exit_reasons.ExitReason | None = None
@@ -73,6 +73,8 @@ class Incarnations:
         self._meter: Meter | None = None
         self._next: pb.Assignment | None = None
         self._newest: int | None = None
+        self.was_warned = False
+        """Whether the latest incarnation has been told that its time is nearly up."""
         self.report = pb.Report()
         """The latest incarnation's report, without its log."""
 
@@ -89,7 +91,8 @@ class Incarnations:
         if (run := self._run) is None:
             return None
         checks_at = run.health.deadline if run.health else math.inf
-        return min(run.deadline or math.inf, self._drain_due_at(run), run.term_at, checks_at)
+        steps = self._drain_due_at(run), self._warning_due_at(run), run.term_at, checks_at
+        return min(run.deadline or math.inf, *steps)
 
     def sources(self) -> tuple[int, ...]:
         if (run := self._run) is None:
@@ -124,7 +127,15 @@ class Incarnations:
             self._next.stop, self._run.stop_reason = True, reason
         self._stop(reason)
 
+    def pass_on(self, number: int) -> None:
+        """Signals the command. Its setup would die of that, and has nothing to save."""
+        if self._run and self._run.has_begun:
+            self._shim.signal_command(number)
+
     def enforce_walltime(self) -> None:
+        if self._run and time.monotonic() >= self._warning_due_at(self._run):
+            self.was_warned = True
+            self.pass_on(self._run.warn_signal)
         if self._run and self._run.deadline and time.monotonic() >= self._run.deadline:
             self._stop(exit_reasons.walltime_exceeded(self._run.walltime))
 
@@ -164,6 +175,8 @@ class Incarnations:
                 )
                 if reason.reason == "exited" and not run.setup.is_over:
                     reason = exit_reasons.setup_failed(run.setup.line, returncode)
+                if self.was_warned and returncode:
+                    reason = exit_reasons.after_warning(reason)
                 # A scheduler signals the command as well as us, and may get there first.
                 if run.stop_reason and (
                     was_stopped or returncode < 0 or run.stop_reason.reason == "terminated"
@@ -220,6 +233,12 @@ class Incarnations:
     def _drain_due_at(self, run: _Run) -> float:
         return run.drain.due_at(min(run.deadline or math.inf, self._preparer.job_end.at))
 
+    def _warning_due_at(self, run: _Run) -> float:
+        if not (run.warn_signal and run.has_begun) or self.was_warned or run.stop_reason:
+            return math.inf
+        end = min(run.deadline or math.inf, self._preparer.job_end.at)
+        return end - run.assignment.warn_before.ToNanoseconds() / 1e9
+
     def _watch_health(self, run: _Run) -> None:
         if run.assignment.HasField("health") and not run.stop_reason:
             execs = Execs(self._shim, self.fill)
@@ -230,7 +249,7 @@ class Incarnations:
         if self._run or not self._next:
             return
         assignment, self._next = self._next, None
-        self.report = pb.Report(incarnation=assignment.incarnation)
+        self.report, self.was_warned = pb.Report(incarnation=assignment.incarnation), False
         if assignment.stop:
             self._ended(last_reason if last_reason.reason == "terminated" else exit_reasons.STOPPED)
             return
@@ -249,7 +268,7 @@ class Incarnations:
         except StartError as error:
             self._ended(exit_reasons.ExitReason("start_failed", str(error)), error.exit_code)
             return
-        self._run = _Run(assignment, address)
+        self._run = _Run(assignment, address, launch.warn_signal)
         self._meter = Meter(self._shim.pid, assignment.incarnation)
         self._shim.start(launch, *self._run.setup.pipe[1:])
 

@@ -1,6 +1,7 @@
 """Turns an assignment into a Launch, by resolving all that depends on this host."""
 
 import os
+import signal
 
 from watchbill._shared.addresses import Address, parse_address
 from watchbill._shared.placeholders import fill_placeholders, fill_text
@@ -60,6 +61,7 @@ class Preparer:
             assignment.cpu_limit,
             assignment.memory_limit_bytes,
             STOP_GRACE if grace is None else grace,
+            signal.Signals[assignment.warn_signal].value if assignment.warn_signal else 0,
         )
 
     def _write_ca(self) -> None:

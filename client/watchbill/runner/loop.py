@@ -166,6 +166,7 @@ class Loop:
         else:
             # A runner's failure ends the whole job, which frees the other ranks of a set.
             has_failed = exit_reasons.is_failure(report.reason, report.exit_code)
+            has_failed &= not self._incarnations.was_warned  # The others have yet to save.
             self._shut_down(int(has_failed), f"{report.message}, and the service is away")
 
     def _write_final_report(self, unanswered: str = "") -> bool:
@@ -217,6 +218,9 @@ class Loop:
 
     def _on_signals(self) -> None:
         for number in self._signals.take():
+            if number in signals.WARNINGS:
+                self._incarnations.pass_on(number)
+                continue
             cause = (
                 self._why_signalled() or f"its runner received {exit_reasons.signal_name(number)}"
             )

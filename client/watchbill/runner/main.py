@@ -47,6 +47,7 @@ def main() -> int:
         _trim_grpc_imports()
         importlib.import_module("watchbill.runner.loop")
         return 0
+    signal.pthread_sigmask(signal.SIG_BLOCK, signals.WARNINGS)  # Until they have handlers.
     try:
         arguments = _parse(sys.argv[1:])
         ticket = _read_ticket(arguments.ticket_file)
@@ -82,7 +83,7 @@ def _run(
     ca_file: str,
     why_signalled: Callable[[], str],
 ) -> int:
-    signal_pipe = signals.SignalPipe(*signals.ENDING)
+    signal_pipe = signals.SignalPipe(*signals.ENDING, *signals.WARNINGS)
     job_env = as_set_up(os.environ)
     if not address_space.economize(_RUNNER_BYTES):
         print(f"watchbill runner: cannot start. {address_space.advice()}", file=sys.stderr)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from watchbill.runner import exit_reasons
 from watchbill.runner.process import processes, signals
 
-_AWAITED = {signal.SIGCHLD, *signals.ENDING}
+_AWAITED = {signal.SIGCHLD, *signals.ENDING, *signals.WARNINGS}
 # What a killed runner's shim is given to remove its files and cgroups.
 _CLEANUP_SECONDS = 2.0
 _LONGEST_CAUSE = 256
@@ -40,7 +40,7 @@ class Launcher:
                 break
         while self._ranks:
             if (number := signal.sigwait(_AWAITED)) != signal.SIGCHLD:
-                self._was_told_to_end = True
+                self._was_told_to_end |= number in signals.ENDING
                 self._signal_all(number)
             self._reap()
         deadline = time.monotonic() + _CLEANUP_SECONDS

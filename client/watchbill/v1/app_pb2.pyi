@@ -155,6 +155,10 @@ class Template(google.protobuf.message.Message):
     REPLACE_AHEAD_FIELD_NUMBER: builtins.int
     GPU_TYPE_FIELD_NUMBER: builtins.int
     LOG_FIELD_NUMBER: builtins.int
+    WARN_FIELD_NUMBER: builtins.int
+    RESTART_ON_FIELD_NUMBER: builtins.int
+    MAX_RESTARTS_FIELD_NUMBER: builtins.int
+    STOP_GRACE_FIELD_NUMBER: builtins.int
     UPDATE_FIELD_NUMBER: builtins.int
     cpu: builtins.float
     """CPUs for each node."""
@@ -190,6 +194,10 @@ class Template(google.protobuf.message.Message):
     """A file on the node's host that its output is appended to. {wb:NAME} placeholders are replaced,
     and a relative path starts at the command's working folder.
     """
+    warn: builtins.str
+    """A signal for the command, that long before its time is up, as SIGNAL@TIME: USR1@5m."""
+    max_restarts: builtins.int
+    """How often restart_on applies. Default: 10."""
     @property
     def walltime(self) -> google.protobuf.duration_pb2.Duration:
         """How long a node may run."""
@@ -253,6 +261,16 @@ class Template(google.protobuf.message.Message):
         """
 
     @property
+    def restart_on(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The ends after which the node, or its whole set, is queued again: walltime, preempted,
+        host_failed or failed. A node that an app keeps is replaced instead.
+        """
+
+    @property
+    def stop_grace(self) -> google.protobuf.duration_pb2.Duration:
+        """The time from TERM to KILL. Default: the service's stop_grace."""
+
+    @property
     def update(self) -> global___UpdatePolicy:
         """How its kept nodes are replaced when it changes.
         A new field is numbered from 100. See Replica.features.
@@ -292,10 +310,14 @@ class Template(google.protobuf.message.Message):
         replace_ahead: google.protobuf.duration_pb2.Duration | None = ...,
         gpu_type: builtins.str = ...,
         log: builtins.str = ...,
+        warn: builtins.str = ...,
+        restart_on: collections.abc.Iterable[builtins.str] | None = ...,
+        max_restarts: builtins.int | None = ...,
+        stop_grace: google.protobuf.duration_pb2.Duration | None = ...,
         update: global___UpdatePolicy | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "drain", b"drain", "export_env", b"export_env", "gpus", b"gpus", "health", b"health", "memory_bytes", b"memory_bytes", "port", b"port", "preemptible", b"preemptible", "replace_ahead", b"replace_ahead", "update", b"update", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "account", b"account", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "drain", b"drain", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "health", b"health", "image", b"image", "init", b"init", "labels", b"labels", "log", b"log", "memory_bytes", b"memory_bytes", "pass_env", b"pass_env", "port", b"port", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "replace_ahead", b"replace_ahead", "resources", b"resources", "setup", b"setup", "skip_directives", b"skip_directives", "update", b"update", "walltime", b"walltime"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_max_restarts", b"_max_restarts", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "drain", b"drain", "export_env", b"export_env", "gpus", b"gpus", "health", b"health", "max_restarts", b"max_restarts", "memory_bytes", b"memory_bytes", "port", b"port", "preemptible", b"preemptible", "replace_ahead", b"replace_ahead", "stop_grace", b"stop_grace", "update", b"update", "walltime", b"walltime"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_max_restarts", b"_max_restarts", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "account", b"account", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "drain", b"drain", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "health", b"health", "image", b"image", "init", b"init", "labels", b"labels", "log", b"log", "max_restarts", b"max_restarts", "memory_bytes", b"memory_bytes", "pass_env", b"pass_env", "port", b"port", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "replace_ahead", b"replace_ahead", "resources", b"resources", "restart_on", b"restart_on", "setup", b"setup", "skip_directives", b"skip_directives", "stop_grace", b"stop_grace", "update", b"update", "walltime", b"walltime", "warn", b"warn"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
     @typing.overload
@@ -304,6 +326,8 @@ class Template(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_export_env", b"_export_env"]) -> typing.Literal["export_env"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_gpus", b"_gpus"]) -> typing.Literal["gpus"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_max_restarts", b"_max_restarts"]) -> typing.Literal["max_restarts"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_memory_bytes", b"_memory_bytes"]) -> typing.Literal["memory_bytes"] | None: ...
     @typing.overload

@@ -98,6 +98,8 @@ class Job:
     """Each line of the header that contains one of these is to be left out."""
     gpu_type: str = ""
     """The scheduler's name for the type of its GPUs."""
+    stop_grace: float | None = None
+    """Replaces the site's. The runner keeps to it, if the scheduler leaves it that long."""
 
     def refuse(self, *fields: str, driver: str) -> None:
         """Raises RefusedError if any of these fields, which the driver cannot honour, is set."""

@@ -88,10 +88,13 @@ def _ended(record: NodeRecord, report: pb.Report, now: float) -> NodeRecord:
         cause = Cause(reason=NodeReason.EXITED_BEFORE_READY, message=message)
     else:
         cause = Cause(reason=report.reason, message=message)
-    if cause.reason != NodeReason.JOB_ENDED:
+    may_restart = record.restarts_left and not node_state.is_success(cause, exit_code)
+    if cause.reason != NodeReason.JOB_ENDED and not may_restart:
         return node_state.end(record, cause, now, exit_code)
     # Only the scheduler knows whether this is a walltime, a preemption or someone's cancel.
     stopping = copy.copy(node_state.stop(record, cause, now))
+    if may_restart:
+        stopping.failed_at = record.failed_at or now
     if exit_code is not None:
         stopping.node.exit_code = exit_code
     return stopping

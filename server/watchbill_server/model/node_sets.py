@@ -63,16 +63,18 @@ def root_cause_rank(nodes: Sequence[NodeRecord]) -> NodeRecord | None:
         return (
             node.reason == NodeReason.SET_FAILED,
             was_terminated,
-            node.state_since.ToMilliseconds(),
+            int(record.failed_at * 1000) or node.state_since.ToMilliseconds(),
         )
 
     return min(filter(is_broken, nodes), key=blame_order, default=None)
 
 
-def failure(nodes: Sequence[NodeRecord]) -> Cause | None:
+def failure(request: RequestRecord, nodes: Sequence[NodeRecord]) -> Cause | None:
     """Returns the cause for stopping the other ranks, if a rank has failed."""
     if not (record := root_cause_rank(nodes)):
         return None
+    if request.template.warn and record.node.reason == NodeReason.WALLTIME:
+        return None  # The others have been warned too, and may still be saving their work.
     return Cause(
         reason=NodeReason.SET_FAILED, message=f"Its set was freed. {_about(record).message}"
     )

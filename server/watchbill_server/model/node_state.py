@@ -35,6 +35,8 @@ RESTARTS = {
 
 RELEASES = (NodeReason.RELEASED, NodeReason.ORPHANED)
 """The reasons for stopping a node that are no failure of its own."""
+_FINAL = (*RELEASES, NodeReason.CANCELLED, NodeReason.TIMEOUT)
+"""The reasons for stopping a node after which its restart_on does not apply."""
 RELEASED = Cause(reason=NodeReason.RELEASED, message="It was released.")
 REVOKED = "revoked"
 """In place of a runner's id, so that the runner is dismissed if it calls again."""
@@ -81,7 +83,15 @@ def requeue(record: NodeRecord, cause: Cause, now: float) -> NodeRecord:
 
 
 def stop(record: NodeRecord, cause: Cause, now: float) -> NodeRecord:
-    """Asks a node to stop, or ends it if it is pending. The first cause stands."""
+    """Asks a node to stop, or ends it if it is pending. The first cause stands.
+
+    A node that was to be restarted has not failed for good, so there a final cause replaces it.
+    """
+    if record.restarts_left and cause.reason in _FINAL and not has_ended(record.node):
+        record = copy.copy(record)
+        record.ClearField("restarts_left")
+        if record.node.state == STOPPING:
+            set_cause(record.node, cause)
     if record.node.state == PENDING:
         return end(record, cause, now)
     if record.node.state == STOPPING or has_ended(record.node):
@@ -91,11 +101,22 @@ def stop(record: NodeRecord, cause: Cause, now: float) -> NodeRecord:
 
 def end(record: NodeRecord, cause: Cause, now: float, exit_code: int | None = None) -> NodeRecord:
     """Moves a node to finished or failed. Nothing of it may be running any more."""
-    success = cause.reason in RELEASES or (cause.reason == NodeReason.EXITED and exit_code == 0)
+    success = is_success(cause, exit_code)
     ended = transition(record, FINISHED if success else FAILED, cause, now)
     if exit_code is not None:
         ended.node.exit_code = exit_code
+    if not success and record.HasField("restarts_left") and not record.restarts_left:
+        ended.node.message += " It has no restarts left (max_restarts)."
     return ended
+
+
+def is_success(cause: Cause, exit_code: int | None) -> bool:
+    return cause.reason in RELEASES or (cause.reason == NodeReason.EXITED and exit_code == 0)
+
+
+def may_restart(record: NodeRecord) -> bool:
+    """Whether the node is stopping, and may be queued again once its job is gone."""
+    return record.node.state == STOPPING and record.restarts_left > 0
 
 
 def restart(record: NodeRecord, now: float, *, in_place: bool) -> NodeRecord:
@@ -107,7 +128,7 @@ def restart(record: NodeRecord, now: float, *, in_place: bool) -> NodeRecord:
     fresh = _enter(record, state, cause, now)
     fresh.node.incarnation += 1
     fresh.node.pid = fresh.lost_submits = fresh.steps = 0
-    fresh.ready_at = fresh.began_at = 0
+    fresh.ready_at = fresh.began_at = fresh.failed_at = 0
     fresh.was_ready = False
     fresh.node.queued_at.CopyFrom(fresh.node.state_since)
     fresh.node.ClearField("exit_code")

@@ -11,7 +11,7 @@ from google.protobuf.json_format import MessageToDict
 from watchbill.v1.app_pb2 import Template
 from watchbill_server import limits
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.model import node_state
+from watchbill_server.model import node_state, restarts
 from watchbill_server.model.nodes import write_node
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
 from watchbill_server.store import feature_gates
@@ -86,6 +86,7 @@ def new_node(request: RequestRecord, index: int, extras: NodeRecord) -> NodeReco
     if record.node.node_set:
         record.node.rank = index
     record.MergeFrom(extras)
+    restarts.allow_all(record, request.template)
     return record
 
 

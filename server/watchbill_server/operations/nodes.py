@@ -1,16 +1,19 @@
 """Records callers' requests, releases and restarts, on whichever replica was called."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from watchbill.v1.app_pb2 import Template
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.model import app_accounting, node_sets, node_state, requests
+from watchbill_server.model import app_accounting, node_sets, node_state, requests, restarts
 from watchbill_server.model.nodes import find_node, request_of, write_node
 from watchbill_server.model.tags import random_id
 from watchbill_server.operations import waits
-from watchbill_server.records.records_pb2 import NodeRecord
+from watchbill_server.reasons import NodeReason
+from watchbill_server.records.records_pb2 import NodeRecord, RequestRecord
 from watchbill_server.scheduling import leaderless, new_requests
 from watchbill_server.scheduling.feasibility import FeasibilityChecker
+from watchbill_server.store import feature_gates
 from watchbill_server.store.state import State, has_ended, request_key_of
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Txn
@@ -76,8 +79,11 @@ class NodeOperations:
             leaderless.require_restartable(state, seen)
         is_under_way = _is_fresh(seen) and (not together or node_sets.began_with_set(seen))
         if incarnation in (0, node.incarnation) and not is_under_way:
-            if node.state == node_state.STOPPING:
-                await waits.until_ended(state, [node.id])
+            ranks = requests.nodes_of(state, key) if together else []
+            if node_sets.root_cause_rank(ranks):
+                await waits.until_attempt_ended(state, ranks)
+            elif node.state == node_state.STOPPING:
+                await waits.until_attempt_ended(state, [seen])
             if together:
                 await self._store.transact_all(lambda: _restart_set(state, seen))
             else:
@@ -99,19 +105,36 @@ def _restart(state: State, node_id: str, incarnation: int) -> Txn:
         # node would make the app stop a healthy one.
         fresh.node.kept = False
         fresh.ClearField("keeping")
+        restarts.allow_all(fresh, request_of(state, record).template)
     return write_node(state, fresh).expect(state.requests, key)
 
 
 def _restart_set(state: State, seen: NodeRecord) -> Iterator[Txn]:
     """Restarts every rank, rank 0 first. A rank that ends after that write is left out."""
-    key, restarts = request_key_of(seen.node), seen.set_restarts + 1
-    ranks = requests.nodes_of(state, key)
-    if ranks and ranks[0].set_restarts < restarts:
+    key, count = request_key_of(seen.node), seen.set_restarts + 1
+    ranks, request = requests.nodes_of(state, key), request_of(state, seen)
+    if request.requeues > seen.requeues:
+        yield from restarts.requeue_ranks(state, request, ranks, time.time())
+        return
+    if _has_failed_whole(request, ranks):
+        # An older replica would start the ranks without their barrier.
+        feature_gates.require_everywhere(state, Template(restart_on=["failed"]))
+        allowed = restarts.allowed_by(request.template)
+        yield from restarts.requeue_set(state, key, ranks, allowed, time.time())
+        return
+    if ranks and ranks[0].set_restarts < count:
         for record in ranks:
             _check_restart(state, record)
     for record in ranks:
-        if (change := node_sets.join_restart(state, record, restarts, time.time())).writes:
+        if (change := node_sets.join_restart(state, record, count, time.time())).writes:
             yield change.expect(state.requests, key)
+
+
+def _has_failed_whole(request: RequestRecord, ranks: Sequence[NodeRecord]) -> bool:
+    """Whether a set has failed and ended, is still wanted, and has all its ranks on record."""
+    is_whole = len(ranks) == request.count and node_sets.is_complete(ranks)
+    is_wanted = request.ending.reason in ("", NodeReason.SET_FAILED)
+    return is_whole and is_wanted and node_sets.root_cause_rank(ranks) is not None
 
 
 def _check_restart(state: State, record: NodeRecord) -> None:
@@ -120,7 +143,8 @@ def _check_restart(state: State, record: NodeRecord) -> None:
         raise ServiceError(
             Reason.NODE_SET_NOT_RUNNING,
             f"Rank {node.rank} of {node.node_set} has ended, and a rank cannot have a job of its "
-            "own, so nothing was restarted. Create a new set.",
+            "own, so nothing was restarted. Create a new set, or reconstruct the whole of this "
+            "one if it has failed.",
             node.id,
         )
     if request_of(state, record).ending.reason or node.reason in node_state.RELEASES:

@@ -3,7 +3,9 @@
 import functools
 import math
 import time
+from collections.abc import Sequence
 
+from watchbill.v1.node_pb2 import Node
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import node_sets, node_state, requests
 from watchbill_server.model.nodes import find_node
@@ -20,10 +22,12 @@ _TAIL_IN_ERROR = 600
 async def until_ready(state: State, node_id: str) -> NodeRecord:
     """Returns the node once it is ready. If it ends first, raises why once it is gone."""
     waiting = (node_state.PENDING, node_state.SUBMITTED, node_state.STARTING)
-    await state.notifier.until(
-        lambda: find_node(state, "", node_id).node.state not in waiting,
-        state.nodes.topic(node_id),
-    )
+
+    def settled() -> bool:
+        record = find_node(state, "", node_id)
+        return record.node.state not in waiting and not node_state.may_restart(record)
+
+    await state.notifier.until(settled, state.nodes.topic(node_id))
     record = find_node(state, "", node_id)
     if record.node.state == node_state.STOPPING:
         await until_ended(state, [node_id])
@@ -65,6 +69,23 @@ async def until_ended(state: State, node_ids: list[str], timeout: float = STOP_T
     leaderless.require_stoppable(state, filter(None, map(state.nodes.get, node_ids)))
 
 
+async def until_attempt_ended(state: State, seen: Sequence[NodeRecord]) -> None:
+    """Waits until each of the nodes has ended, or has been queued again."""
+
+    def is_over(node: Node) -> bool:
+        record = find_node(state, "", node.id)
+        return record.node.incarnation > node.incarnation or _is_gone_or_stuck(state, node.id)
+
+    deadline = time.monotonic() + STOP_TIMEOUT
+    for record in seen:
+        await state.notifier.until(
+            functools.partial(is_over, record.node),
+            state.nodes.topic(record.node.id),
+            timeout=deadline - time.monotonic(),
+        )
+    leaderless.require_stoppable(state, [find_node(state, "", one.node.id) for one in seen])
+
+
 async def until_dropped_are_gone(state: State, app: str) -> None:
     nodes = (row.value.node for row in state.live_nodes_by_app[app].values())
     await until_ended(state, [n.id for n in nodes if n.kept and n.state == node_state.STOPPING])
@@ -91,4 +112,5 @@ def failure(record: NodeRecord) -> ServiceError:
 
 
 def _has_failed(record: NodeRecord) -> bool:
-    return node_state.is_leaving(record) and not node_state.is_ready_or_succeeded(record)
+    is_over = node_state.is_leaving(record) and not node_state.may_restart(record)
+    return is_over and not node_state.is_ready_or_succeeded(record)

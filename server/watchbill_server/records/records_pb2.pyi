@@ -922,6 +922,8 @@ class RequestRecord(google.protobuf.message.Message):
     REPORTED_STATE_FIELD_NUMBER: builtins.int
     UNDER_APP_SECRET_FIELD_NUMBER: builtins.int
     WALLTIME_IS_DEFAULT_FIELD_NUMBER: builtins.int
+    REQUEUES_FIELD_NUMBER: builtins.int
+    RESTARTS_LEFT_FIELD_NUMBER: builtins.int
     fingerprint: builtins.str
     """Of the caller's arguments. Empty if the request was released before it arrived."""
     count: builtins.int
@@ -940,6 +942,9 @@ class RequestRecord(google.protobuf.message.Message):
     """Whether its app had a secret when it was recorded."""
     walltime_is_default: builtins.bool
     """Whether its walltime is its queue's, and not one that it asked for."""
+    requeues: builtins.int
+    """For a node set: how often it has been queued again, and the restarts_left of that attempt."""
+    restarts_left: builtins.int
     @property
     def template(self) -> watchbill.v1.app_pb2.Template:
         """Resolved once, so that a later change of the app leaves its nodes alone. Dropped with the last node."""
@@ -968,9 +973,11 @@ class RequestRecord(google.protobuf.message.Message):
         reported_state: watchbill.v1.node_set_pb2.NodeSetState.ValueType = ...,
         under_app_secret: builtins.bool = ...,
         walltime_is_default: builtins.bool = ...,
+        requeues: builtins.int = ...,
+        restarts_left: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["ending", b"ending", "prototype", b"prototype", "template", b"template"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["count", b"count", "deadline", b"deadline", "emptied_at", b"emptied_at", "ending", b"ending", "expanded", b"expanded", "fingerprint", b"fingerprint", "had_supervisor", b"had_supervisor", "per_host", b"per_host", "prototype", b"prototype", "reported_state", b"reported_state", "template", b"template", "under_app_secret", b"under_app_secret", "walltime_is_default", b"walltime_is_default"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count", "deadline", b"deadline", "emptied_at", b"emptied_at", "ending", b"ending", "expanded", b"expanded", "fingerprint", b"fingerprint", "had_supervisor", b"had_supervisor", "per_host", b"per_host", "prototype", b"prototype", "reported_state", b"reported_state", "requeues", b"requeues", "restarts_left", b"restarts_left", "template", b"template", "under_app_secret", b"under_app_secret", "walltime_is_default", b"walltime_is_default"]) -> None: ...
 
 global___RequestRecord = RequestRecord
 
@@ -1039,6 +1046,9 @@ class NodeRecord(google.protobuf.message.Message):
     LISTING_FIELD_NUMBER: builtins.int
     SILENT_SLOTS_FIELD_NUMBER: builtins.int
     BEGAN_AT_FIELD_NUMBER: builtins.int
+    RESTARTS_LEFT_FIELD_NUMBER: builtins.int
+    REQUEUES_FIELD_NUMBER: builtins.int
+    FAILED_AT_FIELD_NUMBER: builtins.int
     job: builtins.str
     """The tag of the job that it runs in. Empty while it is pending, and once it has ended."""
     runner_id: builtins.str
@@ -1072,6 +1082,12 @@ class NodeRecord(google.protobuf.message.Message):
     """How many of its incarnations were given a warm slot whose runner never answered."""
     began_at: builtins.float
     """When this incarnation's command was first known to run."""
+    restarts_left: builtins.int
+    """How often its restart_on may still queue it again. Unset if that does not apply."""
+    requeues: builtins.int
+    """For a rank: the requeues of its request that it has taken part in."""
+    failed_at: builtins.float
+    """When its command failed, if it then stayed `stopping` for the end of its job."""
     @property
     def node(self) -> watchbill.v1.node_pb2.Node: ...
     @property
@@ -1105,9 +1121,13 @@ class NodeRecord(google.protobuf.message.Message):
         listing: global___NodeRecord.Listing.ValueType = ...,
         silent_slots: builtins.int = ...,
         began_at: builtins.float = ...,
+        restarts_left: builtins.int | None = ...,
+        requeues: builtins.int = ...,
+        failed_at: builtins.float = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["concern", b"concern", "keeping", b"keeping", "node", b"node"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["began_at", b"began_at", "concern", b"concern", "first_ready_at", b"first_ready_at", "given_address", b"given_address", "index", b"index", "job", b"job", "keeping", b"keeping", "listing", b"listing", "log_end", b"log_end", "lost_submits", b"lost_submits", "node", b"node", "predecessor_runs", b"predecessor_runs", "ready_at", b"ready_at", "runner_id", b"runner_id", "set_incarnation", b"set_incarnation", "set_restarts", b"set_restarts", "silent_slots", b"silent_slots", "started_at", b"started_at", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_restarts_left", b"_restarts_left", "concern", b"concern", "keeping", b"keeping", "node", b"node", "restarts_left", b"restarts_left"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_restarts_left", b"_restarts_left", "began_at", b"began_at", "concern", b"concern", "failed_at", b"failed_at", "first_ready_at", b"first_ready_at", "given_address", b"given_address", "index", b"index", "job", b"job", "keeping", b"keeping", "listing", b"listing", "log_end", b"log_end", "lost_submits", b"lost_submits", "node", b"node", "predecessor_runs", b"predecessor_runs", "ready_at", b"ready_at", "requeues", b"requeues", "restarts_left", b"restarts_left", "runner_id", b"runner_id", "set_incarnation", b"set_incarnation", "set_restarts", b"set_restarts", "silent_slots", b"silent_slots", "started_at", b"started_at", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_restarts_left", b"_restarts_left"]) -> typing.Literal["restarts_left"] | None: ...
 
 global___NodeRecord = NodeRecord
 

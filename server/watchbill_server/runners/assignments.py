@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from watchbill._shared.addresses import parse_address
 from watchbill._shared.exported_env import exportable
+from watchbill._shared.long_jobs import parse_warn
 from watchbill.runner.v1.runner_pb2 import Assignment, HealthCheck
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.access.credentials import node_token
@@ -19,7 +20,8 @@ from watchbill_server.records.records_pb2 import Cause, NodeRecord
 from watchbill_server.store.notifier import Topic
 from watchbill_server.store.state import State, request_key_of
 
-_PASSED_ON = set(Assignment.DESCRIPTOR.fields_by_name) - {"env", "health", "port", "walltime"}
+_TRANSLATED = {"env", "health", "port", "stop_grace", "walltime"}
+_PASSED_ON = set(Assignment.DESCRIPTOR.fields_by_name) - _TRANSLATED
 """A template's field goes to the runner as it is, if an assignment has one of its name."""
 
 
@@ -64,11 +66,13 @@ def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assig
     node = record.node
     incarnation, stop = due(record)
     assignment = Assignment(node_id=node.id, incarnation=incarnation, stop=stop)
-    assignment.stop_grace.FromMilliseconds(int(stop_grace * 1000))
+    template, job = template_of(state, record), state.jobs[record.job]
+    assignment.stop_grace.FromMilliseconds(
+        template.stop_grace.ToMilliseconds() or int(stop_grace * 1000)
+    )
     if assignment.stop:
         assignment.keep_job = node_sets.must_stop_predecessor(record)
         return assignment
-    template, job = template_of(state, record), state.jobs[record.job]
     _, queue = queues.settings_of(state, node.queue)
     token = node_token(state, node)
     env = {"WATCHBILL_APP": node.app, "WATCHBILL_TOKEN": token, "WATCHBILL_NODE_SET": node.node_set}
@@ -84,6 +88,7 @@ def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assig
                 "rank": str(node.rank),
                 "size": str(len(job.node_ids)),
                 "index": str(record.index),
+                "attempt": str(node.incarnation),
                 "job_id": node.job_id,
                 **_peer_placeholders(state, record),
             },
@@ -98,6 +103,10 @@ def assignment_for(state: State, record: NodeRecord, stop_grace: float) -> Assig
         assignment.health.CopyFrom(
             HealthCheck(check=health.check, every=health.every, timeout=health.timeout)
         )
+    if template.warn:
+        warn = parse_warn(template.warn)
+        assignment.warn_signal = f"SIG{warn.signal}"
+        assignment.warn_before.FromMilliseconds(round(warn.seconds * 1000))
     if template.export_env:
         # A job inherits this shell's variables, and a stray PYTHONPATH would spoil the caller's.
         assignment.unset_env[:] = sorted(exportable(os.environ).keys() - set(template.caller_env))

@@ -193,7 +193,8 @@ class RunnerSessions:
     async def _assign(self, stream: RunnerStream) -> None:
         state, record = self._state, self._record(stream)
         node = record.node
-        if stream.report.phase == pb.PHASE_ENDED and node.reason == NodeReason.JOB_ENDED:
+        awaits_job_end = node.reason == NodeReason.JOB_ENDED or record.failed_at
+        if stream.report.phase == pb.PHASE_ENDED and awaits_job_end:
             raise reports.DismissedError("Its report is stored.")
         incarnation, stop = assignments.due(record)
         has_it = stream.report.incarnation >= incarnation and not stop

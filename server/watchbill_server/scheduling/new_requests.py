@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from watchbill._convert.template_fields import FIELDS
 from watchbill._event_kinds import EventKind
+from watchbill._shared.long_jobs import parse_warn
 from watchbill._shared.placeholders import env_warnings
 from watchbill._shared.values import UNLIMITED, format_duration, suggest
 from watchbill.v1.app_pb2 import Template
@@ -112,6 +113,7 @@ def resolve_queue(state: State, template: Template, default_queue: str) -> Reque
     warnings = _lift_walltime(template, queue)
     template.queue = name
     serving.complete(template)
+    _check_long_job(template)
     prototype = Node(
         role=ROLE_WORKER,
         state=node_state.PENDING,
@@ -125,6 +127,21 @@ def resolve_queue(state: State, template: Template, default_queue: str) -> Reque
     request = RequestRecord(prototype=prototype, count=1, walltime_is_default=walltime_is_default)
     set_template(request, template)
     return request
+
+
+def _check_long_job(template: Template) -> None:
+    if template.HasField("max_restarts") and not template.restart_on:
+        raise ServiceError(
+            Reason.INVALID_ARGUMENT,
+            "max_restarts: nothing says when to restart; add restart_on, or leave it out.",
+        )
+    walltime = template.walltime.ToMilliseconds() / 1000
+    if template.warn and 0 < walltime <= parse_warn(template.warn).seconds:
+        raise ServiceError(
+            Reason.INVALID_ARGUMENT,
+            f"warn: {template.warn} is due at the start of a walltime of "
+            f"{format_duration(walltime)}. Warn later, or ask for a longer walltime.",
+        )
 
 
 def _lift_walltime(template: Template, queue: QueueRecord) -> list[str]:

@@ -1,11 +1,12 @@
 """Forks the shim: the small process between the runner and the command, which owns its tree.
 
-It is forked before grpcio is imported. The runner requests `start` and `stop`; the shim answers
-each start with `failed`, or with `started` and later `used` and `ended`, once nothing of the
-tree is left. The request `exec` adds a command to that tree, and is answered through its own pipes.
+It is forked before grpcio is imported. The runner requests `start`, `signal` and `stop`; the shim
+answers each start with `failed`, or with `started` and later `used` and `ended`, once nothing of
+the tree is left. The request `exec` adds a command to that tree, and is answered through its pipes.
 """
 
 import contextlib
+import math
 import os
 import resource
 import select
@@ -15,6 +16,7 @@ from typing import Any
 from watchbill.runner.process import cgroups, processes, signals
 from watchbill.runner.process.exec_shim import NOT_RUNNING, Pipes, fork_exec_shim
 from watchbill.runner.process.ipc import IpcSocket
+from watchbill.runner.process.relay import SignalRelay
 from watchbill.runner.process.spawn import Launch, StartError, spawn
 from watchbill.runner.process.trees import Tree
 
@@ -53,6 +55,9 @@ class ShimClient:
     def stop(self, grace: float | None = None) -> None:
         self._request("stop", grace)
 
+    def signal_command(self, number: int) -> None:
+        self._request("signal", number)
+
     def start_exec(self, command: list[str], pipes: Pipes) -> None:
         self._request("exec", command, files=pipes)
 
@@ -84,7 +89,11 @@ class _Shim:
         # Out of the runner's group, so that it outlives a KILL sent to that group.
         os.setpgid(0, 0)
         processes.become_subreaper()
-        self._signals = signals.SignalPipe(signal.SIGCHLD, *signals.ENDING)
+        # Grid Engine warns every process with USR1 and USR2. Where the job's script has them
+        # ignored, they stay so, or the command would die of the warning before its TERM.
+        self._ignored = tuple(n for n in signals.WARNINGS if signal.getsignal(n) == signal.SIG_IGN)
+        self._signals = signals.SignalPipe(signal.SIGCHLD, *signals.ENDING, *signals.WARNINGS)
+        self._relay = SignalRelay()
         self._got_term = False
 
     def run(self) -> None:
@@ -93,7 +102,7 @@ class _Shim:
             while True:
                 match self._next_request(None):
                     case ("start", *fields):
-                        self._supervise(Launch(*fields))
+                        self._supervise(Launch(*fields)._replace(ignored_signals=self._ignored))
                     case ("exec", _):
                         Pipes(*self._ipc.files).refuse(NOT_RUNNING)
 
@@ -102,7 +111,10 @@ class _Shim:
         readable, _, _ = select.select(
             [self._ipc.fileno(), self._signals.fileno()], [], [], timeout
         )
-        if (ending := self._signals.take() & signals.ENDING) and self._runner:
+        received = self._signals.take()
+        # We lead a group of our own, so whoever signals us is likely signalling every process.
+        self._relay.note_delivered(received & signals.WARNINGS)
+        if (ending := received & signals.ENDING) and self._runner:
             processes.send(self._runner, *ending)
         self._got_term |= signal.SIGTERM in ending
         return self._ipc.expect() if self._ipc.fileno() in readable else None
@@ -126,7 +138,7 @@ class _Shim:
             for file in self._ipc.files:
                 os.close(file)
         self._ipc.send("started", pid)
-        tree = Tree(pid, launch.stop_grace)
+        tree, self._relay = Tree(pid, launch.stop_grace), SignalRelay()
         # An exec that is killed for memory says nothing of how the node's own ends.
         kills_before: dict[int, int] = {}
         exec_kills = 0
@@ -135,7 +147,10 @@ class _Shim:
                 kills = groups.oom_kills() - kills_before.pop(exec_shim)
                 if tree.reaped[exec_shim] and tree.returncode is None:
                     exec_kills = min(exec_kills + kills, groups.oom_kills())
-            match self._next_request(tree.timeout):
+            timeouts = {tree.timeout, self._relay.timeout} - {math.inf}
+            match self._next_request(min((t for t in timeouts if t is not None), default=None)):
+                case ("signal", number):
+                    self._relay.add(number)
                 case ("stop", grace):
                     tree.stop(grace)
                 case ("exec", _) if tree.is_ending:
@@ -144,7 +159,8 @@ class _Shim:
                     kills = groups.oom_kills()
                     if exec_shim := self._run_exec(launch._replace(command=command), procs_files):
                         kills_before[exec_shim] = kills
-            # We lead a group of our own, so whoever signals us is likely signalling every process.
+            for number in self._relay.take():
+                tree.signal_command(number)
             tree.may_have_had_term = self._got_term
         was_killed = tree.returncode in (-signal.SIGKILL, 128 + signal.SIGKILL)
         out_of_memory = groups.oom_kills() > exec_kills or (

@@ -7,6 +7,8 @@ import signal
 from watchbill.runner.process.ipc import read_nowait
 
 ENDING = frozenset({signal.SIGTERM, signal.SIGINT, signal.SIGHUP})
+WARNINGS = frozenset({signal.SIGUSR1, signal.SIGUSR2})
+"""Meant for the command. They end no process of ours."""
 
 
 class SignalPipe:

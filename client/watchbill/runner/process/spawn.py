@@ -38,6 +38,8 @@ class Launch(NamedTuple):
     cpu_limit: float = 0
     memory_limit_bytes: int = 0
     stop_grace: float = STOP_GRACE
+    warn_signal: int = 0
+    ignored_signals: tuple[int, ...] = ()
 
 
 def spawn(
@@ -54,7 +56,7 @@ def spawn(
             pid = os.fork()
             if pid == 0:
                 try:
-                    _reset_signals(keep_ignored=output is None)
+                    _reset_signals(launch, keep_ignored=output is None)
                     processes.die_with_parent()
                     if output is not None:
                         _isolate(launch, output, procs_files, stdin)
@@ -76,16 +78,16 @@ def spawn(
     return pid
 
 
-def _reset_signals(*, keep_ignored: bool) -> None:
+def _reset_signals(launch: Launch, *, keep_ignored: bool) -> None:
     signal.set_wakeup_fd(-1)
-    # Grid Engine warns every process with USR1 and USR2. Where the job's script has them ignored,
-    # they stay so, or the command would die of the warning before its TERM.
-    kept = {signal.SIGKILL, signal.SIGSTOP, signal.SIGUSR1, signal.SIGUSR2}
+    kept = {signal.SIGKILL, signal.SIGSTOP}
     if keep_ignored:
         kept |= {one for one in signal.valid_signals() if signal.getsignal(one) == signal.SIG_IGN}
         kept -= {signal.SIGPIPE, signal.SIGXFSZ}  # Python itself ignores these.
     for number in signal.valid_signals() - kept:
-        signal.signal(number, signal.SIG_DFL)
+        # A shell cannot trap a signal that it found ignored.
+        is_ignored = number in launch.ignored_signals and number != launch.warn_signal
+        signal.signal(number, signal.SIG_IGN if is_ignored else signal.SIG_DFL)
 
 
 def _isolate(launch: Launch, output: int, procs_files: Iterable[str], stdin: int) -> None:

@@ -1,5 +1,6 @@
 """Reaps a command's process tree, and stops it with TERM and then KILL."""
 
+import contextlib
 import os
 import signal
 import time
@@ -33,6 +34,11 @@ class Tree:
     def stop(self, grace: float | None = None) -> None:
         if not self.is_ending:
             self.was_stopped, self._grace = True, self._grace if grace is None else grace
+
+    def signal_command(self, number: int) -> None:
+        if self.returncode is None:  # It is not reaped, so the pid is still its own.
+            with contextlib.suppress(PermissionError):
+                os.kill(self._pid, number)
 
     def poll(self) -> bool:
         """Reaps, and sends the signals that are due. Returns whether any process is left."""

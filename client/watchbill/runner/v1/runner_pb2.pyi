@@ -495,6 +495,8 @@ class Assignment(google.protobuf.message.Message):
     DRAIN_FIELD_NUMBER: builtins.int
     FIXED_PORT_FIELD_NUMBER: builtins.int
     LOG_FIELD_NUMBER: builtins.int
+    WARN_SIGNAL_FIELD_NUMBER: builtins.int
+    WARN_BEFORE_FIELD_NUMBER: builtins.int
     node_id: builtins.str
     """The node."""
     incarnation: builtins.int
@@ -523,6 +525,8 @@ class Assignment(google.protobuf.message.Message):
     """The only port that will do. If it is taken, the incarnation ends with port_in_use."""
     log: builtins.str
     """A file that the output is appended to, with placeholders."""
+    warn_signal: builtins.str
+    """The signal, such as SIGUSR1, that warns the command that its time is nearly up."""
     @property
     def command(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The program and its arguments, with placeholders."""
@@ -569,6 +573,10 @@ class Assignment(google.protobuf.message.Message):
     def drain(self) -> google.protobuf.duration_pb2.Duration:
         """How long a command that has been ready runs on before TERM, once it is to stop."""
 
+    @property
+    def warn_before(self) -> google.protobuf.duration_pb2.Duration:
+        """How long before the end of its job or its walltime that is sent."""
+
     def __init__(
         self,
         *,
@@ -597,9 +605,11 @@ class Assignment(google.protobuf.message.Message):
         drain: google.protobuf.duration_pb2.Duration | None = ...,
         fixed_port: builtins.int = ...,
         log: builtins.str = ...,
+        warn_signal: builtins.str = ...,
+        warn_before: google.protobuf.duration_pb2.Duration | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["drain", b"drain", "health", b"health", "stop_grace", b"stop_grace", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["caller_env", b"caller_env", "command", b"command", "cpu_limit", b"cpu_limit", "cwd", b"cwd", "drain", b"drain", "env", b"env", "fixed_port", b"fixed_port", "health", b"health", "incarnation", b"incarnation", "init", b"init", "interface", b"interface", "keep_job", b"keep_job", "log", b"log", "log_start", b"log_start", "memory_limit_bytes", b"memory_limit_bytes", "node_id", b"node_id", "placeholders", b"placeholders", "port", b"port", "preferred_cwd", b"preferred_cwd", "ready", b"ready", "setup", b"setup", "stop", b"stop", "stop_grace", b"stop_grace", "unset_env", b"unset_env", "walltime", b"walltime"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["drain", b"drain", "health", b"health", "stop_grace", b"stop_grace", "walltime", b"walltime", "warn_before", b"warn_before"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["caller_env", b"caller_env", "command", b"command", "cpu_limit", b"cpu_limit", "cwd", b"cwd", "drain", b"drain", "env", b"env", "fixed_port", b"fixed_port", "health", b"health", "incarnation", b"incarnation", "init", b"init", "interface", b"interface", "keep_job", b"keep_job", "log", b"log", "log_start", b"log_start", "memory_limit_bytes", b"memory_limit_bytes", "node_id", b"node_id", "placeholders", b"placeholders", "port", b"port", "preferred_cwd", b"preferred_cwd", "ready", b"ready", "setup", b"setup", "stop", b"stop", "stop_grace", b"stop_grace", "unset_env", b"unset_env", "walltime", b"walltime", "warn_before", b"warn_before", "warn_signal", b"warn_signal"]) -> None: ...
 
 global___Assignment = Assignment
 

@@ -6,7 +6,7 @@ from watchbill.runner.v1.runner_pb2 import PHASE_ENDED, FinalReport
 from watchbill_server.controllers.cluster import job_outcomes
 from watchbill_server.model import node_reports, node_sets, node_state
 from watchbill_server.model.jobs import nodes_in
-from watchbill_server.model.nodes import write_node
+from watchbill_server.model.nodes import request_of, write_node
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Txn
@@ -68,5 +68,5 @@ def _free_set(state: State, tag: str, nodes: Sequence[NodeRecord], now: float) -
     if not (nodes and nodes[0].node.node_set):
         return []
     ranks = [rank for rank in map(state.nodes.get, state.jobs[tag].node_ids) if rank]
-    cause = node_sets.failure(ranks)
+    cause = node_sets.failure(request_of(state, nodes[0]), ranks)
     return [write_node(state, node_state.stop(one, cause, now)) for one in nodes] if cause else []

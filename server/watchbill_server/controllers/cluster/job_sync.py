@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from watchbill.v1.app_pb2 import Template
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.controllers.cluster import (
     final_reports,
@@ -25,7 +26,7 @@ from watchbill_server.drivers import (
     Observation,
     RefusedError,
 )
-from watchbill_server.model import deadlines, node_state, tags
+from watchbill_server.model import deadlines, node_state, restarts, tags
 from watchbill_server.model.clusters import HostAffinity
 from watchbill_server.model.jobs import is_connected, is_staying, is_wanted, nodes_in
 from watchbill_server.model.nodes import template_of, write_node
@@ -236,12 +237,12 @@ class JobSync:
     ) -> None:
         """Ends the job's nodes, then deletes its record, which frees its share of the totals."""
         state = self._state
-        changes = [
-            write_node(state, job_outcomes.after_job(record, outcome, self._now)).expect(
-                state.jobs, tag
-            )
-            for record in nodes
-        ] or [Txn()]
+        after = [job_outcomes.after_job(record, outcome, self._now) for record in nodes]
+        changes = [write_node(state, record) for record in after] or [Txn()]
+        if not outcome.never_existed:
+            changes = restarts.after_job(state, after, outcome.cause.reason, self._now) or changes
+        for change in changes:
+            change.expect(state.jobs, tag)
         if outcome.never_existed:
             # A late claim must find all ranks or none, so here the record goes first.
             self.write(changes[0].delete(state.jobs, tag))
@@ -267,8 +268,9 @@ class JobSync:
         if not job.claimed:
             return "it is no longer wanted"
         # A runner that is connected stops its command and exits by itself.
-        drain = template_of(self._state, nodes[0]).drain.ToMilliseconds() / 1000 if nodes else 0
-        allowed = drain + self._config.stop_grace + _STOP_MARGIN
+        template = template_of(self._state, nodes[0]) if nodes else Template()
+        grace = template.stop_grace.ToMilliseconds() / 1000 or self._config.stop_grace
+        allowed = template.drain.ToMilliseconds() / 1000 + grace + _STOP_MARGIN
         overdue = self._pass.elapsed(tag, "unwanted") > allowed
         if overdue or any(record.node.reason == NodeReason.LOST for record in nodes):
             return "its runner has not stopped"

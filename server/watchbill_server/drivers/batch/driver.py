@@ -49,7 +49,7 @@ def key_of(handle: Handle) -> Key:
 
 class BatchDriver(Driver):
     Options = BatchOptions
-    honours = Driver.honours | {"directives", "skip_directives", "gpu_type"}
+    honours = Driver.honours | {"directives", "skip_directives", "gpu_type", "stop_grace"}
     parallel_submits = AT_ONCE
     parallel_cancels = MOST_AT_ONCE
     foreign_poll_interval = 1.0

@@ -89,6 +89,7 @@ class DummyDriver(Driver):
     """Starts jobs in the order submitted, each once there is room for all its ranks."""
 
     Options = DummyOptions
+    honours = Driver.honours | {"stop_grace"}
     simulated = True
     poll_interval = 0.2
     settle_time = 2.0

@@ -44,7 +44,7 @@ class KubernetesDriver(Driver):
 
     Options = options.Options
     QueueOptions = options.QueueOptions
-    honours = Driver.honours | {"gpu_type"}
+    honours = Driver.honours | {"gpu_type", "stop_grace"}
     whole_cpus = False
     poll_interval = 0.5
     parallel_submits = AT_ONCE

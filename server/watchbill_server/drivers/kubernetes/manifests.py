@@ -41,7 +41,8 @@ def pod_for(job: Job, rank: int, site: Site) -> Manifest:
         "enableServiceLinks": False,
         # Otherwise the runner is process 1, which ignores signals until it has handlers.
         "shareProcessNamespace": not template.get("spec", {}).get("hostPID"),
-        "terminationGracePeriodSeconds": math.ceil(site.stop_grace) + _STOP_MARGIN,
+        "terminationGracePeriodSeconds": math.ceil(job.stop_grace or site.stop_grace)
+        + _STOP_MARGIN,
         "containers": [{"name": "worker"}],
         **template.get("spec", {}),
         "restartPolicy": "Never",

@@ -47,6 +47,7 @@ _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 class LocalDriver(Driver):
     """Starts each job as a runner or a rank launcher in a new session. The job's id is the pid."""
 
+    honours = Driver.honours | {"stop_grace"}
     host_bound = True
     whole_cpus = False
     poll_interval = 0.5

@@ -85,7 +85,9 @@ class _Driver(BatchDriver):
 
     def render(self, job: Job) -> Rendering:
         queue = self.site.queues[job.queue]
-        return type(self).render_job(job, queue, self._paths, self.site.stop_grace)
+        return type(self).render_job(
+            job, queue, self._paths, job.stop_grace or self.site.stop_grace
+        )
 
     async def submit(self, job: Job) -> Handle:
         await self._require_right_scheduler()

@@ -33,6 +33,7 @@ _RETRY_EVERY = 0.5
 
 
 class YarnDriver(Driver):
+    honours = Driver.honours | {"stop_grace"}
     Options = YarnOptions
     QueueOptions = YarnQueueOptions
 

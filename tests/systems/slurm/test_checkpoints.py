@@ -1,0 +1,71 @@
+"""Slurm's signals, and the manual's example of a job that outlasts its walltime."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.systems.batch.user import SAYS_GOODBYE, until
+
+ROOT = Path(__file__).parents[3]
+_COUNTS_SIGNALS = """
+import signal, time
+signal.signal(signal.SIGUSR1, lambda *_: print("USR1"))
+signal.signal(signal.SIGUSR2, lambda *_: print("USR2"))
+print("up")
+time.sleep(600)
+"""
+
+
+@pytest.mark.slow
+def test_the_example_passes_through_two_walltimes(user, tmp_path):
+    [script] = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/long-jobs.md").read_text(), re.DOTALL)
+    shutil.copy(ROOT / "examples/checkpoint/count.py", tmp_path)
+    ran = subprocess.run(
+        ["bash", "-ec", script.replace("primes", user.app)],
+        env={**user.service.env, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert ran.returncode == 0, ran.stderr
+    assert "there are 135072 primes" in ran.stdout
+    ranks = user.nodes("finished")
+    assert len(ranks) == 2 and ranks[0].incarnation >= 3
+    for rank in ranks:
+        blocks = re.findall(r"block (\d+) is done", user.log(rank))
+        assert blocks == [str(block) for block in range(rank.rank, 36, 2)]
+    events = user.client.watch_events(user.app, follow=False)
+    assert {event.reason for event in events if event.kind == "node_failed"} == {"walltime"}
+
+
+@pytest.mark.parametrize(("size", "flags"), [(1, ["--batch"]), (2, ["--batch"]), (2, [])])
+def test_scancels_signals_reach_each_command_once(user, size, flags):
+    made = user.start_set(size, [sys.executable, "-c", _COUNTS_SIGNALS])
+    until(lambda: all("up" in user.log(node) for node in made.nodes))
+    for name in ("USR1", "USR2"):
+        user.scheduler.run("scancel", f"--signal={name}", *flags, made.job_id)
+        until(lambda name=name: all(name in user.log(node) for node in made.nodes))
+    user.client.free_node_set(user.app, made.id)
+    ends = [(user.now(node).reason, user.log(node)) for node in made.nodes]
+    assert ends == [("released", "up\nUSR1\nUSR2\n")] * size
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_notice_of_preemption_is_passed_on_and_the_job_is_queued_again(user, size):
+    asked = {"cpu": 8 // size, "resources": {"fast": "yes"}, "restart_on": "preempted"}
+    user.scheduler.administer("scontrol", "update", "PartitionName=main", "GraceTime=600")
+    try:
+        nodes = user.start_set(size, SAYS_GOODBYE, **asked).nodes
+        until(lambda: all("up" in user.log(node) for node in nodes))
+        urgent = ("--partition=urgent", "--nodelist=node1", "--cpus-per-task=8")
+        user.scheduler.submit("urgent", *urgent, script="true")
+        for node in nodes:
+            user.until(node, state="ready", incarnation=2)
+            assert "goodbye" in user.log(node)
+    finally:
+        user.scheduler.administer("scontrol", "update", "PartitionName=main", "GraceTime=0")
