@@ -42,6 +42,19 @@ def test_an_update_and_then_a_shortfall_show_everywhere(service, client, app, ca
     client.revoke_token(app)
 
 
+def test_an_unhealthy_node_degrades_its_app(client, app, call, tmp_path):
+    health = {"check": "exec:test ! -e sick", "every": "0.1s", "restart_after": 0}
+    client.apply_app(
+        app, workers={"default": {"command": SLEEP, "count": 1, "cwd": tmp_path, "health": health}}
+    )
+    client.wait_app(app)
+    (tmp_path / "sick").touch()
+    eventually(lambda: any(app in one for one in client.get_status().warnings))
+    (row,) = [line for line in call("apps").stdout.splitlines() if line.startswith(app)]
+    assert row.split()[1:3] == ["degraded", "0/1"] and "is unhealthy" in row
+    assert "sick, every=0.1s, restart_after=0\n" in call("describe", "--app", app).stdout
+
+
 def test_describe_needs_something_to_describe(call):
     assert "--app APP" in call("describe", status=2).stderr
 

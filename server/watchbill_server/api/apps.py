@@ -227,6 +227,7 @@ def _status(
     kept: Mapping[str, template_groups.TemplateGroup], group: template_groups.TemplateGroup
 ) -> pb.TemplateStatus:
     waits = len(group.current) < group.count and reconcile.waits_for_supervisor(kept, group)
+    why = crash_loops.explain(group) or waits * _WAITS or app_health.explain_unhealthy(group)
     return pb.TemplateStatus(
         role=group.role,
         template=group.name,
@@ -235,7 +236,7 @@ def _status(
         available_count=app_health.available(group),
         outdated_count=len(group.outdated),
         failed=group.history.given_up and not group.is_settled,
-        message="" if group.is_settled else crash_loops.explain(group) or waits * _WAITS,
+        message="" if group.is_settled else why,
         node_id=group.history.failure.id,
         log_tail=group.history.failure.log_tail,
     )

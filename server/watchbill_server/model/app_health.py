@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from watchbill.v1.node_pb2 import Node
 from watchbill_server.model.template_groups import TemplateGroup, groups_of, is_ready
+from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import AppProgress
 from watchbill_server.store.state import State
 
@@ -28,6 +29,14 @@ class Counts(NamedTuple):
 def available(group: TemplateGroup) -> int:
     """Counts the nodes that take work, which outdated ones do too."""
     return len(group.ready) + sum(map(is_ready, group.outdated))
+
+
+def explain_unhealthy(group: TemplateGroup) -> str:
+    """Names one of the template's unhealthy nodes and its cause, if it has any."""
+    for record in (*group.current, *group.expiring, *group.outdated):
+        if record.node.reason == NodeReason.UNHEALTHY:
+            return f"The node {record.node.id} is unhealthy. {record.node.message}"
+    return ""
 
 
 def counts(state: State, apps: Iterable[str], now: float) -> Iterator[Counts]:

@@ -162,7 +162,8 @@ def _format_field(name: str, value: Any) -> str | None:
         value = {
             key: f"{item.total_seconds():g}s" if isinstance(item, timedelta) else item
             for key, item in vars(value).items()
-        }
+            if item not in (None, "")
+        } or True
     if isinstance(value, timedelta):
         return format_duration(value.total_seconds())
     if isinstance(value, Mapping):
