@@ -18,6 +18,8 @@ FOLDER = ROOT / "ssh"
 BIN = Path(sys.executable).parent
 LAPTOP_BIN = Path(__file__).parents[3] / ".envs/laptop/bin"
 GATE_IP, LAPTOP_IP = "10.89.0.1", "10.89.0.2"
+LAPTOP_HOME_IP = "10.90.0.2"
+"""Another address of the laptop, to which the login host has no route."""
 PASSWORD = "second factor"
 
 _SERVER_CONFIG = """
@@ -72,7 +74,8 @@ def start_ssh(slurm_conf):
         "link set laptop up",
     )
     wifi = (f"address add {LAPTOP_IP}/24 dev wifi", "link set wifi up")
-    machines.run_ip("link set lo up", *wifi, network="laptop")
+    at_home = f"address add {LAPTOP_HOME_IP}/32 dev lo"
+    machines.run_ip("link set lo up", at_home, *wifi, network="laptop")
     for folder in (FOLDER, HOME / ".ssh", Path("/run/sshd")):
         folder.mkdir()
     for key in (FOLDER / "host", HOME / ".ssh/key"):

@@ -24,6 +24,7 @@ with Client() as client:
     print(len(client.list_nodes("demo")))
 """
 _DASK = """
+import sys
 from watchbill import ConfigurationError
 from watchbill.integrations.dask import SLURMCluster, WatchbillCluster
 for make in (
@@ -35,6 +36,8 @@ for make in (
         make()
     except ConfigurationError as error:
         print(error)
+with WatchbillCluster(scheduler_options={"host": sys.argv[1]}):
+    pass
 """
 
 
@@ -143,7 +146,11 @@ def test_nothing_of_the_laptop_is_sent_along(laptop, scheduler):
 
 def test_a_dask_scheduler_that_workers_cannot_reach_is_refused(laptop, scheduler):
     laptop.watchbill("connect", "ssh://login")
-    assert laptop.run("python", "-c", _DASK).count("run this program on the cluster") == 3
+    refusals = laptop.run("python", "-c", _DASK, hosts.LAPTOP_IP)
+    assert refusals.count("run this program on the cluster") == 3
+    assert "cannot reach" not in laptop.remarks
+    laptop.run("python", "-c", _DASK, hosts.LAPTOP_HOME_IP)
+    assert f"cannot reach Dask's scheduler at {hosts.LAPTOP_HOME_IP}" in laptop.remarks
     assert not scheduler.jobs()
 
 

@@ -123,9 +123,9 @@ class Master:
         """Starts a line of the remote shell."""
         return self._start([*_SHARING, "-T", "--", "master", line], **options)
 
-    def reaches(self, target: str) -> bool:
+    def reaches(self, target: str, timeout: float | None = None) -> bool:
         """Whether the host makes a connection for us. A forward is accepted even if it does not."""
-        return self._succeeds("-W", target)
+        return self._succeeds("-W", target, timeout=timeout)
 
     def forward(self, listen: Address, target: str) -> bool:
         """Forwards `listen` to an address or Unix socket there. Returns False if it is taken."""
@@ -142,8 +142,12 @@ class Master:
         with self._start(command, stdin=subprocess.PIPE, start_new_session=True):
             yield self.forward(listen, target)
 
-    def _succeeds(self, *arguments: str) -> bool:
-        return self._start([*_SHARING, *arguments, "master"]).wait() == 0
+    def _succeeds(self, *arguments: str, timeout: float | None = None) -> bool:
+        with self._start([*_SHARING, *arguments, "master"]) as ssh:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                ssh.wait(timeout)
+            ssh.kill()
+        return ssh.returncode == 0
 
     def _start(self, command: list[str], **options: Any) -> "subprocess.Popen[str]":
         options = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL) | options

@@ -28,6 +28,7 @@ from watchbill.integrations._dask.jobs import Job, Jobs
 from watchbill.integrations._dask.scheduler import (
     cancel_waiting_tasks,
     check_reachable,
+    warn_unless_reached,
     where_to_listen,
 )
 
@@ -160,6 +161,7 @@ class NodeCluster(SpecCluster):  # type: ignore[misc]
             await self._jobs.open()
             self.periodic_callbacks["no-workers"] = PeriodicCallback(self._cancel_stuck_tasks, 500)
             await super()._start()
+            await warn_unless_reached(self._client, self.scheduler)
         except BaseException:
             await self._close()
             raise

@@ -1,5 +1,6 @@
 """Picks the address of Dask's in-process scheduler, and cancels its waiting tasks."""
 
+import asyncio
 import contextlib
 import sys
 from collections.abc import Mapping
@@ -12,6 +13,11 @@ from distributed.comm import unparse_host_port
 from watchbill._async_client import AsyncClient
 from watchbill._errors import ConfigurationError
 from watchbill._shared.addresses import Address, own_host_towards, parse_address
+from watchbill._shared.client_files import tunnel_file
+from watchbill._transport.connection import log
+from watchbill.cli.ssh.master import Master
+
+_CALL_BACK_TIMEOUT = 5.0
 
 
 def check_reachable(client: AsyncClient, options: Mapping[str, Any]) -> None:
@@ -25,6 +31,21 @@ def check_reachable(client: AsyncClient, options: Mapping[str, Any]) -> None:
             "`watchbill connect`, and workers cannot call back through that tunnel; run this "
             "program on the cluster, or give scheduler_options={'host': ...} with an address of "
             "this machine that compute hosts can reach"
+        )
+
+
+async def warn_unless_reached(client: AsyncClient, scheduler: Scheduler) -> None:
+    """Has the login host call a laptop's scheduler. Compute hosts may fare better, so it warns."""
+    choices = client._connection.channels.choices
+    if not choices.uses_tunnel:
+        return
+    master = Master(tunnel_file(choices.client_file).parent)
+    address = (scheduler.contact_address or scheduler.address).rpartition("://")[2]
+    if not await asyncio.to_thread(master.reaches, address, _CALL_BACK_TIMEOUT):
+        log.warning(
+            "the login host cannot reach Dask's scheduler at %s, so workers will most likely fail "
+            "to start; run this program on the cluster, or give an address that it can reach",
+            address,
         )
 
 
