@@ -56,6 +56,8 @@ def test_a_newer_placeholder_needs_its_prefix():
 
 
 def test_readiness_checks_have_one_spelling():
+    for spelling in ("/healthz", "http://{address}/healthz", "http://{host}:{wb:port}/healthz"):
+        assert parse_ready_check(spelling) == "http:/healthz"
     assert [parse_ready_check(one) for one in (" TCP", "http", "HTTP:/Up")] == [
         "tcp",
         "http:/",

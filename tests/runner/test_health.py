@@ -1,12 +1,11 @@
 """Health checks, drains and fixed ports, on the real service."""
 
-import os
-import signal
-import socket
 import time
 
 import pytest
 
+from tests import handovers
+from tests.etcd_server import free_port
 from tests.support import SLEEP, eventually, fetch, is_running
 from tests.traffic import SERVER, Traffic
 from tests.workers import in_state
@@ -24,36 +23,9 @@ def story(client, app, node):
     return [(one.kind, one.reason) for one in events if one.node_id == node.id]
 
 
-def free_port():
-    with socket.create_server(("", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 @pytest.mark.slow
 def test_a_hung_worker_leaves_within_two_checks_and_gets_a_fresh_process(client, app):
-    health = {"every": 0.3, "timeout": 1, "restart_after": 3}
-    worker = {"command": SERVER, "count": 2, "ready": "/healthz", "labels": {"version": 2}}
-    client.apply_app(app, workers={"default": {**worker, "health": health, "drain": 0.1}})
-    client.wait_app(app, timeout=60)
-    hung, other = client.list_nodes(app)
-    assert [one.labels for one in client.list_members(app).members] == [{"version": "2"}] * 2
-    with Traffic(client, app, poll_every=0, timeout=1) as traffic:
-        traffic.wait_for(4)
-        os.kill(hung.pid, signal.SIGSTOP)
-        eventually(lambda: client.get_node(hung.id).incarnation == 2)
-        fresh = in_state(client, hung, "ready")
-        traffic.wait_for(4)
-    events = [one for one in client.watch_events(app, follow=False) if one.node_id == hung.id]
-    unhealthy, restart, ready = events[-3:]
-    assert unhealthy.message == "It failed 2 health checks in a row (no answer within 1 s)."
-    assert (restart.reason, ready.kind) == ("restarting", "node_ready")
-    assert restart.message.startswith("It failed 3 health checks in a row")
-    # Each failure takes as long as a check, so no more fit in before the second check has ended.
-    assert [address for _, address, _ in traffic.failures] in [
-        [hung.address] * n for n in (1, 2, 3)
-    ]
-    assert not traffic.empty_polls and not is_running(hung.pid)
-    assert fresh.address == hung.address and client.get_node(other.id).pid == other.pid
+    handovers.hung_worker(client, app)
 
 
 def test_a_rank_that_fails_its_command_check_is_unlisted_until_it_passes(client, app, tmp_path):

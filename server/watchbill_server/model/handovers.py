@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from watchbill.v1.app_pb2 import Template
+from watchbill.v1.node_pb2 import Node
 from watchbill_server.model import deadlines
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.store.state import State
@@ -14,6 +15,11 @@ _LONGEST_SHARE = 0.75
 class Expiry(NamedTuple):
     ends_at: float
     successor_due_at: float
+
+    def was_due_for(self, node: Node) -> bool:
+        """Whether that node was asked for late enough to be the successor."""
+        # Its time is stored rounded down.
+        return self.successor_due_at <= (node.created_at.ToMilliseconds() + 1) / 1000
 
 
 def expiry_of(state: State, record: NodeRecord, template: Template) -> Expiry | None:
@@ -28,9 +34,12 @@ def expiry_of(state: State, record: NodeRecord, template: Template) -> Expiry | 
     if not was_ready:
         return None
     created_at = record.node.created_at.ToMilliseconds() / 1000
+    ready_at = record.first_ready_at or record.ready_at
+    # Time spent waiting for its predecessor's port would bring each successor further forward.
+    waited = max(0, min(record.began_at, ready_at) - record.started_at) if template.port else 0
     lead = successors_lead(
         walltime=ends_at - began_at,
-        took=(record.first_ready_at or record.ready_at) - created_at,
+        took=ready_at - created_at - waited,
         drain=template.drain.ToMilliseconds() / 1000,
         asked=template.replace_ahead.ToMilliseconds() / 1000,
     )

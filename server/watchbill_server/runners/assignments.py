@@ -10,7 +10,7 @@ from watchbill.runner.v1.runner_pb2 import Assignment, HealthCheck
 from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.access.credentials import node_token
 from watchbill_server.membership.queries import supervisor_addresses
-from watchbill_server.model import deadlines, node_sets, node_state, queues
+from watchbill_server.model import deadlines, fixed_ports, node_sets, node_state, queues
 from watchbill_server.model.jobs import has_scheduler
 from watchbill_server.model.nodes import template_of
 from watchbill_server.model.supervisors import supervisor_for
@@ -42,6 +42,9 @@ def start_blocker(state: State, record: NodeRecord) -> Cause | None:
     if _needs_supervisor(state, record) and not supervisor_addresses(state, node.app):
         message = f"Its command needs {{supervisor}}, and the app {node.app} has none ready."
         return Cause(reason=NodeReason.WAITING_FOR_SUPERVISOR, message=message)
+    if holder := fixed_ports.leaving_holder(state, record):
+        message = f"Waiting for {holder.node.id} to end, which holds its port on {node.host}."
+        return Cause(reason=NodeReason.PORT_IN_USE, message=message)
     return None
 
 
@@ -49,6 +52,8 @@ def start_blocker_topics(state: State, record: NodeRecord) -> Iterator[Topic]:
     node = record.node
     if _needs_supervisor(state, record):
         yield state.members_by_group.topic((node.app, ROLE_SUPERVISOR))
+    for other in fixed_ports.earlier_users(state, record):
+        yield state.nodes.topic(other.node.id)
     if node.node_set and node.rank == 0:
         yield state.nodes_by_request.topic(request_key_of(node))
     elif node.node_set:

@@ -6,6 +6,9 @@ import pytest
 
 from tests import handovers
 from tests.controllers.apps.world import AppWorld
+from tests.etcd_server import free_port
+from tests.support import eventually
+from tests.traffic import SERVER
 from watchbill_server.model import node_state
 from watchbill_server.model.app_versions import STABLE
 from watchbill_server.model.handovers import successors_lead
@@ -140,3 +143,21 @@ def test_an_update_ends_although_nodes_hand_over_before_min_healthy():
 @pytest.mark.slow
 def test_two_servers_hand_over_and_lose_no_request(client, app):
     handovers.two_servers(client, app, walltime=20, drain=2, replace_ahead=15)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "end"),
+    [({"walltime": 4}, "walltime"), ({"walltime": 600, "replace_ahead": 597}, "released")],
+)
+def test_a_successor_on_the_same_host_waits_for_a_fixed_port(client, app, settings, end):
+    worker = {"command": SERVER, "count": 1, "port": free_port(), **settings}
+    client.apply_app(app, workers={"default": worker})
+
+    def events(kind):
+        return [one for one in client.watch_events(app, follow=False) if one.kind == kind]
+
+    first, second, *_ = eventually(lambda: len(ready := events("node_ready")) > 1 and ready, 60)
+    assert first.address == second.address
+    assert client.get_node(first.node_id).reason == end
+    assert "port_in_use" not in [one.reason for one in events("node_failed")]

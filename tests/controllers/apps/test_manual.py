@@ -13,7 +13,12 @@ DOCS = Path(__file__).parents[3] / "docs"
 
 @pytest.mark.parametrize(
     ("page", "expected"),
-    [("apps", "3 of 3 ready"), ("updates", "rollback to 1"), ("events", "'100'")],
+    [
+        ("apps", "3 of 3 ready"),
+        ("updates", "rollback to 1"),
+        ("events", "'100'"),
+        ("health", "2 of 2 ready"),
+    ],
 )
 def test_the_examples_run(service, app, tmp_path, page, expected):
     text = (DOCS / f"{page}.md").read_text().replace("demo", app)

@@ -49,20 +49,28 @@ def to_release(
 
 def _last_generation(group: TemplateGroup) -> list[NodeRecord]:
     """Returns the expiring nodes, less those whose successors may be among them."""
-    newest_ms = max((one.node.created_at.ToMilliseconds() for one in group.expiring), default=0)
-    newest = (newest_ms + 1) / 1000  # The stored time is rounded down.
-    return [one for one in group.expiring if group.expiries[one.node.id].successor_due_at > newest]
+    newest = max(group.expiring, key=lambda one: one.node.created_at.ToMilliseconds(), default=None)
+    return [
+        one
+        for one in group.expiring
+        if newest and not group.expiries[one.node.id].was_due_for(newest.node)
+    ]
 
 
 def _succeeded(group: TemplateGroup) -> list[NodeRecord]:
-    """Returns the expiring nodes that the count can do without, those that end first."""
+    """Returns the expiring nodes that the count can do without, or whose port is waited for."""
+    waiting_on = {one.node.host for one in group.current if _waits_for_port(one)}
     needed = max(0, group.count - sum(map(is_ready, group.current)))
     best_first = sorted(
         group.expiring,
         key=lambda one: (is_ready(one), group.expiries[one.node.id].ends_at),
         reverse=True,
     )
-    return best_first[needed:]
+    return [one for at, one in enumerate(best_first) if at >= needed or one.node.host in waiting_on]
+
+
+def _waits_for_port(record: NodeRecord) -> bool:
+    return record.node.state == node_state.STARTING and record.node.reason == NodeReason.PORT_IN_USE
 
 
 def _outdated_needed(group: TemplateGroup, now: float, may_replace: bool) -> int:
