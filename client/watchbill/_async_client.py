@@ -517,6 +517,28 @@ class AsyncClient:
         name = checked("cluster", arguments.name, cluster)
         return await clusters.list_hosts(self._connection, name)
 
+    async def drain_host(self, cluster: str, name: str) -> None:
+        """Gives a host of a pool no new node. Those that it has run on."""
+        await self._update_host(cluster, name, resource_pb2.HOST_ACTION_DRAIN)
+
+    async def resume_host(self, cluster: str, name: str) -> None:
+        """Gives a drained host nodes again."""
+        await self._update_host(cluster, name, resource_pb2.HOST_ACTION_RESUME)
+
+    async def remove_host(self, cluster: str, name: str) -> None:
+        """Has a host's nodes cancelled, after which its agent exits and its name is free."""
+        await self._update_host(cluster, name, resource_pb2.HOST_ACTION_REMOVE)
+
+    async def _update_host(
+        self, cluster: str, name: str, action: resource_pb2.HostAction.ValueType
+    ) -> None:
+        request = resource_pb2.UpdateHostRequest(
+            cluster=checked("cluster", arguments.name, cluster),
+            name=checked("name", arguments.name, name),
+            action=action,
+        )
+        await self._connection.call(request)
+
     async def check_request(
         self,
         app: str | None = None,
@@ -778,15 +800,25 @@ class AsyncClient:
         return decode(results.Status, await self._connection.call(admin_pb2.GetStatusRequest()))
 
     async def create_token(
-        self, name: str, scope: Scope | str, *, app: str | None = None, ttl: Seconds | None = None
+        self,
+        name: str,
+        scope: Scope | str,
+        *,
+        app: str | None = None,
+        ttl: Seconds | None = None,
+        cluster: str | None = None,
     ) -> results.NewToken:
-        """Makes a token, for one app if that is given. Its secret is returned this once."""
+        """Makes a token, for one app if that is given. Its secret is returned this once.
+
+        The scope `host` takes the `cluster` that it may join.
+        """
         scope_name = checked("scope", arguments.word(Scope), scope).name
         request = admin_pb2.CreateTokenRequest(
             name=checked("name", arguments.name, name),
             scope=admin_pb2.Scope.Value(f"SCOPE_{scope_name}"),
             app=optional("app", arguments.name, app) or "",
             ttl=optional("ttl", arguments.duration, ttl),
+            cluster=optional("cluster", arguments.name, cluster) or "",
         )
         return decode(results.NewToken, await self._connection.call(request))
 

@@ -217,6 +217,9 @@ class Client(_Facade[AsyncClient]):
     list_queues = _call(AsyncClient.list_queues)
     get_queue = _call(AsyncClient.get_queue)
     list_hosts = _call(AsyncClient.list_hosts)
+    drain_host = _call(AsyncClient.drain_host)
+    resume_host = _call(AsyncClient.resume_host)
+    remove_host = _call(AsyncClient.remove_host)
     check_request = _call(AsyncClient.check_request)
 
     up = _call(AsyncClient.up)

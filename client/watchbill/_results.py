@@ -76,7 +76,7 @@ class Feasibility(Word):
 
 
 class Scope(Word):
-    """What a token may do. Each scope includes those before it."""
+    """What a token may do. Each scope but HOST includes those before it."""
 
     UNSPECIFIED = "unspecified"
     READ = "read"
@@ -84,6 +84,7 @@ class Scope(Word):
     ALLOCATE = "allocate"
     LAUNCH = "launch"
     ADMIN = "admin"
+    HOST = "host"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -531,6 +532,7 @@ class TokenInfo:
     app: str
     created_at: datetime | None
     expires_at: datetime | None
+    cluster: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

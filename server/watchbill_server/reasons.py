@@ -11,6 +11,7 @@ class NodeReason(str, enum.Enum):
     WAITING_FOR_DRIVER = "waiting_for_driver"
     WAITING_FOR_QUOTA = "waiting_for_quota"
     WAITING_FOR_SCHEDULER = "waiting_for_scheduler"
+    WAITING_FOR_HOST = "waiting_for_host"
     WAITING_FOR_RUNNER = "waiting_for_runner"
     WAITING_FOR_RANKS = "waiting_for_ranks"
     WAITING_FOR_SUPERVISOR = "waiting_for_supervisor"

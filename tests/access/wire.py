@@ -11,7 +11,7 @@ from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection_pb2
 
 import watchbill.v1
-from watchbill.runner.v1 import runner_pb2
+from watchbill.runner.v1 import agent_pb2, runner_pb2
 
 _PUBLIC = [
     importlib.import_module(f"watchbill.v1.{module.name}")
@@ -20,7 +20,7 @@ _PUBLIC = [
 ]
 RPCS = {
     f"{service.name}.{method.name}": method
-    for module in (*_PUBLIC, runner_pb2, reflection_pb2, health_pb2)
+    for module in (*_PUBLIC, runner_pb2, agent_pb2, reflection_pb2, health_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
 }

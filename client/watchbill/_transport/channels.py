@@ -18,7 +18,7 @@ from watchbill._transport.grpc_errors import translate
 from watchbill._transport.settings import Choices, Settings, load_settings
 from watchbill.v1.admin_pb2 import GetStatusRequest
 
-_OPTIONS = (
+OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),
     ("grpc.service_config_disable_resolution", 1),
@@ -55,7 +55,7 @@ class Channel:
         self._settings = settings
         self.user_count = 0
         self._calls: set[Any] = set()
-        target, options = f"dns:///{server}", list[tuple[str, int | str]](_OPTIONS)
+        target, options = f"dns:///{server}", list[tuple[str, int | str]](OPTIONS)
         if settings.tunnel:
             target = f"dns:///{settings.tunnel.local_ends.get(server, server)}"
             options.append(("grpc.ssl_target_name_override", str(server)))

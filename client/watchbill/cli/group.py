@@ -29,6 +29,7 @@ _BUILT_IN = {
     "history": "apps",
     "hosts": "clusters",
     "jobs": "jobs",
+    "join": "join",
     "logs": "logs",
     "ls": "ls",
     "members": "members",
@@ -50,7 +51,7 @@ _BUILT_IN = {
 _HIDDEN = {"remote-end": "remote_end"}
 _ENTRY_POINT_GROUP = "watchbill.commands"
 # Elsewhere these are not even imported.
-_NEED_LINUX = {"demo", "run", "serve", "start", "stop"}
+_NEED_LINUX = {"demo", "join", "run", "serve", "start", "stop"}
 
 # As it was given to us, for handing on to a user's program.
 GIVEN_ENVIRONMENT = dict(os.environ)

@@ -7,14 +7,15 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple
-
-import grpc
+from typing import TYPE_CHECKING, NamedTuple
 
 from watchbill._shared.addresses import parse_address
 from watchbill._shared.backoff import Backoff
 from watchbill.runner.job_end import JobEnd
 from watchbill.runner.v1 import runner_pb2 as pb
+
+if TYPE_CHECKING:  # A pool's runners do without grpcio.
+    import grpc
 
 _FIRST_ANSWER_SECONDS = 20.0
 _CHANNEL_OPTIONS = [
@@ -31,7 +32,7 @@ _CHANNEL_OPTIONS = [
     ("grpc.min_reconnect_backoff_ms", 5_000),
 ]
 
-_Outbox = queue.SimpleQueue[pb.AttachRequest | None]
+Outbox = queue.SimpleQueue[pb.AttachRequest | None]
 
 
 class Received(NamedTuple):
@@ -57,7 +58,7 @@ class ServiceConnection:
         self._ticket, self._hello, self._deliver = ticket, hello, deliver
         self._job_end = job_end
         self._lock = threading.Lock()
-        self._outbox: _Outbox | None = None
+        self._outbox: Outbox | None = None
         self._replicas: list[str] = []
         self.server = ""
         """The replica that answered last."""
@@ -87,14 +88,17 @@ class ServiceConnection:
                 if self._attach(server) > 1:
                     backoff.reset()
             time.sleep(backoff.fail() * (0.5 + os.urandom(1)[0] / 510))
-            listed = _listed_in(self._ticket.address_file or self._ticket.client_file)
-            known = [*listed, *self._replicas, *self._ticket.servers]
-            # The replica that has just failed us goes last.
-            servers = sorted(dict.fromkeys(known), key=lambda server: server == self.server)
+            servers = self._servers()
+
+    def _servers(self) -> list[str]:
+        listed = _listed_in(self._ticket.address_file or self._ticket.client_file)
+        known = [*listed, *self._replicas, *self._ticket.servers]
+        # The replica that has just failed us goes last.
+        return sorted(dict.fromkeys(known), key=lambda server: server == self.server)
 
     def _attach(self, server: str) -> float:
         """Reads one stream to its end. Returns for how many seconds it was connected."""
-        outbox: _Outbox = queue.SimpleQueue()
+        outbox: Outbox = queue.SimpleQueue()
         with self._lock:
             if (left := self._job_end.at - time.monotonic()) < math.inf:
                 self._hello.time_left.FromMilliseconds(round(left * 1000))
@@ -102,11 +106,7 @@ class ServiceConnection:
             self._outbox = outbox
         began = time.monotonic()
         try:
-            with self._channel(server) as channel:
-                self._follow(server, channel, outbox)
-            self.last_error = f"{server} ended the stream"
-        except grpc.RpcError as error:
-            self.last_error = f"{server} gave {error.code().name}: {error.details()}"
+            self._exchange(server, outbox)
         except Exception as error:  # Such as a host that is out of threads, which may be transient.
             self.last_error = f"{server} could not be called: {error!r}"
         with self._lock:
@@ -118,7 +118,25 @@ class ServiceConnection:
         self._deliver(StreamEnded())
         return self.disconnected_at - began
 
-    def _follow(self, server: str, channel: grpc.Channel, outbox: _Outbox) -> None:
+    def _exchange(self, server: str, outbox: Outbox) -> None:
+        """Sends the outbox and takes responses until the stream ends, and notes why it did."""
+        import grpc
+
+        try:
+            with self._channel(server) as channel:
+                self._follow(server, channel, outbox)
+            self.last_error = f"{server} ended the stream"
+        except grpc.RpcError as error:
+            self.last_error = f"{server} gave {error.code().name}: {error.details()}"
+
+    def _on_response(self, server: str, response: pb.AttachResponse, outbox: Outbox) -> None:
+        self.server, self.disconnected_at = server, None
+        if response.HasField("servers"):
+            self._replicas = list(response.servers.addresses)
+        else:
+            self._deliver(Received(response, outbox.put))
+
+    def _follow(self, server: str, channel: "grpc.Channel", outbox: Outbox) -> None:
         call = channel.stream_stream(
             "/watchbill.runner.v1.RunnerService/Attach",
             request_serializer=pb.AttachRequest.SerializeToString,
@@ -132,15 +150,13 @@ class ServiceConnection:
         try:
             for response in call:
                 timer.cancel()
-                self.server, self.disconnected_at = server, None
-                if response.HasField("servers"):
-                    self._replicas = list(response.servers.addresses)
-                else:
-                    self._deliver(Received(response, outbox.put))
+                self._on_response(server, response, outbox)
         finally:
             timer.cancel()
 
-    def _channel(self, server: str) -> grpc.Channel:
+    def _channel(self, server: str) -> "grpc.Channel":
+        import grpc
+
         if self._ticket.insecure:
             return grpc.insecure_channel(f"dns:///{server}", _CHANNEL_OPTIONS)
         credentials = grpc.ssl_channel_credentials(self._ticket.ca or None)

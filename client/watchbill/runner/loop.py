@@ -47,6 +47,7 @@ class Loop:
         preparer: Preparer,
         signal_pipe: signals.SignalPipe,
         why_signalled: Callable[[], str],
+        connect: type[ServiceConnection] = ServiceConnection,
     ) -> None:
         self._shim, self._signals, self._why_signalled = shim, signal_pipe, why_signalled
         self._report_prefix = ticket.report_prefix
@@ -67,7 +68,7 @@ class Loop:
         self._wants_dismissal = True
         self._has_scheduler = has_scheduler(ticket)
         self._job_end = preparer.job_end
-        self._connection = ServiceConnection(ticket, hello, self._job_end, self._deliver)
+        self._connection = connect(ticket, hello, self._job_end, self._deliver)
         self._incarnations = Incarnations(
             shim, preparer, self._connection, self._log, self._deliver, signal_pipe.wake
         )

@@ -45,6 +45,7 @@ class _Arguments(NamedTuple):
 def main() -> int:
     if sys.argv[1:] == ["--check"]:  # A job's script asks whether the runner's libraries load.
         _trim_grpc_imports()
+        importlib.import_module("grpc")
         importlib.import_module("watchbill.runner.loop")
         return 0
     signal.pthread_sigmask(signal.SIG_BLOCK, signals.WARNINGS)  # Until they have handlers.
@@ -90,6 +91,7 @@ def _run(
         return 1
     _trim_grpc_imports()
 
+    importlib.import_module("grpc")  # Here, so that a failure ends the job.
     from google.protobuf.message import DecodeError
 
     from watchbill._shared import features

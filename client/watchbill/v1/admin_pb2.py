@@ -16,7 +16,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18watchbill/v1/admin.proto\x12\x0cwatchbill.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n\x10GetStatusRequest\"\xb4\x02\n\x11GetStatusResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\r\n\x05\x65poch\x18\x03 \x01(\t\x12(\n\x05store\x18\x04 \x01(\x0b\x32\x19.watchbill.v1.StoreStatus\x12\'\n\x08replicas\x18\x05 \x03(\x0b\x32\x15.watchbill.v1.Replica\x12-\n\x08\x63lusters\x18\x06 \x03(\x0b\x32\x1b.watchbill.v1.ClusterStatus\x12\x14\n\x0cmember_count\x18\x07 \x01(\x05\x12\x12\n\nnode_count\x18\x08 \x01(\x05\x12\x1b\n\x13malformed_key_count\x18\t \x01(\x05\x12\x13\n\x0bwatch_count\x18\n \x01(\x05\x12\x10\n\x08warnings\x18\x0b \x03(\t\"w\n\x0bStoreStatus\x12\x0f\n\x07healthy\x18\x01 \x01(\x08\x12\x10\n\x08\x65mbedded\x18\x02 \x01(\x08\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x10\n\x08revision\x18\x04 \x01(\x03\x12\x12\n\nsize_bytes\x18\x05 \x01(\x03\x12\x0e\n\x06\x66ormat\x18\x06 \x01(\x05\"\x94\x01\n\x07Replica\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x0b\n\x03pid\x18\x04 \x01(\x05\x12\x0f\n\x07version\x18\x05 \x01(\t\x12.\n\nstarted_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x66\x65\x61tures\x18\x07 \x03(\t\"\xbf\x01\n\rClusterStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x64river\x18\x02 \x01(\t\x12\x0e\n\x06queues\x18\x03 \x03(\t\x12\x0f\n\x07replica\x18\x04 \x01(\t\x12\x11\n\tjob_count\x18\x05 \x01(\x05\x12\x14\n\x0c\x65nforces_cpu\x18\x06 \x01(\x08\x12\x17\n\x0f\x65nforces_memory\x18\x07 \x01(\x08\x12\x12\n\nwarm_slots\x18\x08 \x01(\x05\x12\x19\n\x11\x66oreign_job_count\x18\t \x01(\x05\"\xaa\x01\n\tTokenInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x05scope\x18\x02 \x01(\x0e\x32\x13.watchbill.v1.Scope\x12\x0b\n\x03\x61pp\x18\x03 \x01(\t\x12.\n\ncreated_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"{\n\x12\x43reateTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x05scope\x18\x02 \x01(\x0e\x32\x13.watchbill.v1.Scope\x12\x0b\n\x03\x61pp\x18\x03 \x01(\t\x12&\n\x03ttl\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"K\n\x13\x43reateTokenResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12%\n\x04info\x18\x02 \x01(\x0b\x32\x17.watchbill.v1.TokenInfo\":\n\x11ListTokensRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"V\n\x12ListTokensResponse\x12\'\n\x06tokens\x18\x01 \x03(\x0b\x32\x17.watchbill.v1.TokenInfo\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\"\n\x12RevokeTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13RevokeTokenResponse\"\x1c\n\x1a\x43reateDashboardLinkRequest\"h\n\x1b\x43reateDashboardLinkResponse\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12.\n\nexpires_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xca\x01\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x0e\n\x06job_id\x18\x04 \x01(\t\x12\x10\n\x08node_ids\x18\x05 \x03(\t\x12\x12\n\nunrecorded\x18\x06 \x01(\x08\x12\x12\n\ncancelling\x18\x07 \x01(\x08\x12.\n\ncreated_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04warm\x18\t \x01(\x08\x12\x0f\n\x07\x66oreign\x18\n \x01(\x08\"e\n\x0fListJobsRequest\x12\x12\n\nunrecorded\x18\x01 \x01(\x08\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x17\n\x0finclude_foreign\x18\x64 \x01(\x08\"L\n\x10ListJobsResponse\x12\x1f\n\x04jobs\x18\x01 \x03(\x0b\x32\x11.watchbill.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1f\n\x10\x43\x61ncelJobRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"3\n\x11\x43\x61ncelJobResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.watchbill.v1.Job\"$\n\x11\x46orgetJobsRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\"%\n\x12\x46orgetJobsResponse\x12\x0f\n\x07job_ids\x18\x01 \x03(\t*w\n\x05Scope\x12\x15\n\x11SCOPE_UNSPECIFIED\x10\x00\x12\x0e\n\nSCOPE_READ\x10\x01\x12\x10\n\x0cSCOPE_MEMBER\x10\x02\x12\x12\n\x0eSCOPE_ALLOCATE\x10\x03\x12\x10\n\x0cSCOPE_LAUNCH\x10\x04\x12\x0f\n\x0bSCOPE_ADMIN\x10\x05\x32\xab\x05\n\x0c\x41\x64minService\x12L\n\tGetStatus\x12\x1e.watchbill.v1.GetStatusRequest\x1a\x1f.watchbill.v1.GetStatusResponse\x12R\n\x0b\x43reateToken\x12 .watchbill.v1.CreateTokenRequest\x1a!.watchbill.v1.CreateTokenResponse\x12O\n\nListTokens\x12\x1f.watchbill.v1.ListTokensRequest\x1a .watchbill.v1.ListTokensResponse\x12R\n\x0bRevokeToken\x12 .watchbill.v1.RevokeTokenRequest\x1a!.watchbill.v1.RevokeTokenResponse\x12j\n\x13\x43reateDashboardLink\x12(.watchbill.v1.CreateDashboardLinkRequest\x1a).watchbill.v1.CreateDashboardLinkResponse\x12I\n\x08ListJobs\x12\x1d.watchbill.v1.ListJobsRequest\x1a\x1e.watchbill.v1.ListJobsResponse\x12L\n\tCancelJob\x12\x1e.watchbill.v1.CancelJobRequest\x1a\x1f.watchbill.v1.CancelJobResponse\x12O\n\nForgetJobs\x12\x1f.watchbill.v1.ForgetJobsRequest\x1a .watchbill.v1.ForgetJobsResponseB6\n\x0cwatchbill.v1B\nAdminProtoP\x01Z\x18watchbill/v1;watchbillv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18watchbill/v1/admin.proto\x12\x0cwatchbill.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n\x10GetStatusRequest\"\xb4\x02\n\x11GetStatusResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\r\n\x05\x65poch\x18\x03 \x01(\t\x12(\n\x05store\x18\x04 \x01(\x0b\x32\x19.watchbill.v1.StoreStatus\x12\'\n\x08replicas\x18\x05 \x03(\x0b\x32\x15.watchbill.v1.Replica\x12-\n\x08\x63lusters\x18\x06 \x03(\x0b\x32\x1b.watchbill.v1.ClusterStatus\x12\x14\n\x0cmember_count\x18\x07 \x01(\x05\x12\x12\n\nnode_count\x18\x08 \x01(\x05\x12\x1b\n\x13malformed_key_count\x18\t \x01(\x05\x12\x13\n\x0bwatch_count\x18\n \x01(\x05\x12\x10\n\x08warnings\x18\x0b \x03(\t\"w\n\x0bStoreStatus\x12\x0f\n\x07healthy\x18\x01 \x01(\x08\x12\x10\n\x08\x65mbedded\x18\x02 \x01(\x08\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x10\n\x08revision\x18\x04 \x01(\x03\x12\x12\n\nsize_bytes\x18\x05 \x01(\x03\x12\x0e\n\x06\x66ormat\x18\x06 \x01(\x05\"\x94\x01\n\x07Replica\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x0b\n\x03pid\x18\x04 \x01(\x05\x12\x0f\n\x07version\x18\x05 \x01(\t\x12.\n\nstarted_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x66\x65\x61tures\x18\x07 \x03(\t\"\xbf\x01\n\rClusterStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x64river\x18\x02 \x01(\t\x12\x0e\n\x06queues\x18\x03 \x03(\t\x12\x0f\n\x07replica\x18\x04 \x01(\t\x12\x11\n\tjob_count\x18\x05 \x01(\x05\x12\x14\n\x0c\x65nforces_cpu\x18\x06 \x01(\x08\x12\x17\n\x0f\x65nforces_memory\x18\x07 \x01(\x08\x12\x12\n\nwarm_slots\x18\x08 \x01(\x05\x12\x19\n\x11\x66oreign_job_count\x18\t \x01(\x05\"\xbb\x01\n\tTokenInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x05scope\x18\x02 \x01(\x0e\x32\x13.watchbill.v1.Scope\x12\x0b\n\x03\x61pp\x18\x03 \x01(\t\x12.\n\ncreated_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07\x63luster\x18\x06 \x01(\t\"\x8c\x01\n\x12\x43reateTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x05scope\x18\x02 \x01(\x0e\x32\x13.watchbill.v1.Scope\x12\x0b\n\x03\x61pp\x18\x03 \x01(\t\x12&\n\x03ttl\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07\x63luster\x18\x64 \x01(\t\"K\n\x13\x43reateTokenResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12%\n\x04info\x18\x02 \x01(\x0b\x32\x17.watchbill.v1.TokenInfo\":\n\x11ListTokensRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"V\n\x12ListTokensResponse\x12\'\n\x06tokens\x18\x01 \x03(\x0b\x32\x17.watchbill.v1.TokenInfo\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\"\n\x12RevokeTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13RevokeTokenResponse\"\x1c\n\x1a\x43reateDashboardLinkRequest\"h\n\x1b\x43reateDashboardLinkResponse\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12.\n\nexpires_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xca\x01\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x0e\n\x06job_id\x18\x04 \x01(\t\x12\x10\n\x08node_ids\x18\x05 \x03(\t\x12\x12\n\nunrecorded\x18\x06 \x01(\x08\x12\x12\n\ncancelling\x18\x07 \x01(\x08\x12.\n\ncreated_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04warm\x18\t \x01(\x08\x12\x0f\n\x07\x66oreign\x18\n \x01(\x08\"e\n\x0fListJobsRequest\x12\x12\n\nunrecorded\x18\x01 \x01(\x08\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x17\n\x0finclude_foreign\x18\x64 \x01(\x08\"L\n\x10ListJobsResponse\x12\x1f\n\x04jobs\x18\x01 \x03(\x0b\x32\x11.watchbill.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1f\n\x10\x43\x61ncelJobRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"3\n\x11\x43\x61ncelJobResponse\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.watchbill.v1.Job\"$\n\x11\x46orgetJobsRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\"%\n\x12\x46orgetJobsResponse\x12\x0f\n\x07job_ids\x18\x01 \x03(\t*\x90\x01\n\x05Scope\x12\x15\n\x11SCOPE_UNSPECIFIED\x10\x00\x12\x0e\n\nSCOPE_READ\x10\x01\x12\x10\n\x0cSCOPE_MEMBER\x10\x02\x12\x12\n\x0eSCOPE_ALLOCATE\x10\x03\x12\x10\n\x0cSCOPE_LAUNCH\x10\x04\x12\x0f\n\x0bSCOPE_ADMIN\x10\x05\x12\x17\n\nSCOPE_HOST\x10\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01\x32\xab\x05\n\x0c\x41\x64minService\x12L\n\tGetStatus\x12\x1e.watchbill.v1.GetStatusRequest\x1a\x1f.watchbill.v1.GetStatusResponse\x12R\n\x0b\x43reateToken\x12 .watchbill.v1.CreateTokenRequest\x1a!.watchbill.v1.CreateTokenResponse\x12O\n\nListTokens\x12\x1f.watchbill.v1.ListTokensRequest\x1a .watchbill.v1.ListTokensResponse\x12R\n\x0bRevokeToken\x12 .watchbill.v1.RevokeTokenRequest\x1a!.watchbill.v1.RevokeTokenResponse\x12j\n\x13\x43reateDashboardLink\x12(.watchbill.v1.CreateDashboardLinkRequest\x1a).watchbill.v1.CreateDashboardLinkResponse\x12I\n\x08ListJobs\x12\x1d.watchbill.v1.ListJobsRequest\x1a\x1e.watchbill.v1.ListJobsResponse\x12L\n\tCancelJob\x12\x1e.watchbill.v1.CancelJobRequest\x1a\x1f.watchbill.v1.CancelJobResponse\x12O\n\nForgetJobs\x12\x1f.watchbill.v1.ForgetJobsRequest\x1a .watchbill.v1.ForgetJobsResponseB6\n\x0cwatchbill.v1B\nAdminProtoP\x01Z\x18watchbill/v1;watchbillv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,8 +24,8 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'watchbill.v1.admin_pb2', _g
 if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\014watchbill.v1B\nAdminProtoP\001Z\030watchbill/v1;watchbillv1'
-  _globals['_SCOPE']._serialized_start=2171
-  _globals['_SCOPE']._serialized_end=2290
+  _globals['_SCOPE']._serialized_start=2207
+  _globals['_SCOPE']._serialized_end=2351
   _globals['_GETSTATUSREQUEST']._serialized_start=107
   _globals['_GETSTATUSREQUEST']._serialized_end=125
   _globals['_GETSTATUSRESPONSE']._serialized_start=128
@@ -37,37 +37,37 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_CLUSTERSTATUS']._serialized_start=711
   _globals['_CLUSTERSTATUS']._serialized_end=902
   _globals['_TOKENINFO']._serialized_start=905
-  _globals['_TOKENINFO']._serialized_end=1075
-  _globals['_CREATETOKENREQUEST']._serialized_start=1077
-  _globals['_CREATETOKENREQUEST']._serialized_end=1200
-  _globals['_CREATETOKENRESPONSE']._serialized_start=1202
-  _globals['_CREATETOKENRESPONSE']._serialized_end=1277
-  _globals['_LISTTOKENSREQUEST']._serialized_start=1279
-  _globals['_LISTTOKENSREQUEST']._serialized_end=1337
-  _globals['_LISTTOKENSRESPONSE']._serialized_start=1339
-  _globals['_LISTTOKENSRESPONSE']._serialized_end=1425
-  _globals['_REVOKETOKENREQUEST']._serialized_start=1427
-  _globals['_REVOKETOKENREQUEST']._serialized_end=1461
-  _globals['_REVOKETOKENRESPONSE']._serialized_start=1463
-  _globals['_REVOKETOKENRESPONSE']._serialized_end=1484
-  _globals['_CREATEDASHBOARDLINKREQUEST']._serialized_start=1486
-  _globals['_CREATEDASHBOARDLINKREQUEST']._serialized_end=1514
-  _globals['_CREATEDASHBOARDLINKRESPONSE']._serialized_start=1516
-  _globals['_CREATEDASHBOARDLINKRESPONSE']._serialized_end=1620
-  _globals['_JOB']._serialized_start=1623
-  _globals['_JOB']._serialized_end=1825
-  _globals['_LISTJOBSREQUEST']._serialized_start=1827
-  _globals['_LISTJOBSREQUEST']._serialized_end=1928
-  _globals['_LISTJOBSRESPONSE']._serialized_start=1930
-  _globals['_LISTJOBSRESPONSE']._serialized_end=2006
-  _globals['_CANCELJOBREQUEST']._serialized_start=2008
-  _globals['_CANCELJOBREQUEST']._serialized_end=2039
-  _globals['_CANCELJOBRESPONSE']._serialized_start=2041
-  _globals['_CANCELJOBRESPONSE']._serialized_end=2092
-  _globals['_FORGETJOBSREQUEST']._serialized_start=2094
-  _globals['_FORGETJOBSREQUEST']._serialized_end=2130
-  _globals['_FORGETJOBSRESPONSE']._serialized_start=2132
-  _globals['_FORGETJOBSRESPONSE']._serialized_end=2169
-  _globals['_ADMINSERVICE']._serialized_start=2293
-  _globals['_ADMINSERVICE']._serialized_end=2976
+  _globals['_TOKENINFO']._serialized_end=1092
+  _globals['_CREATETOKENREQUEST']._serialized_start=1095
+  _globals['_CREATETOKENREQUEST']._serialized_end=1235
+  _globals['_CREATETOKENRESPONSE']._serialized_start=1237
+  _globals['_CREATETOKENRESPONSE']._serialized_end=1312
+  _globals['_LISTTOKENSREQUEST']._serialized_start=1314
+  _globals['_LISTTOKENSREQUEST']._serialized_end=1372
+  _globals['_LISTTOKENSRESPONSE']._serialized_start=1374
+  _globals['_LISTTOKENSRESPONSE']._serialized_end=1460
+  _globals['_REVOKETOKENREQUEST']._serialized_start=1462
+  _globals['_REVOKETOKENREQUEST']._serialized_end=1496
+  _globals['_REVOKETOKENRESPONSE']._serialized_start=1498
+  _globals['_REVOKETOKENRESPONSE']._serialized_end=1519
+  _globals['_CREATEDASHBOARDLINKREQUEST']._serialized_start=1521
+  _globals['_CREATEDASHBOARDLINKREQUEST']._serialized_end=1549
+  _globals['_CREATEDASHBOARDLINKRESPONSE']._serialized_start=1551
+  _globals['_CREATEDASHBOARDLINKRESPONSE']._serialized_end=1655
+  _globals['_JOB']._serialized_start=1658
+  _globals['_JOB']._serialized_end=1860
+  _globals['_LISTJOBSREQUEST']._serialized_start=1862
+  _globals['_LISTJOBSREQUEST']._serialized_end=1963
+  _globals['_LISTJOBSRESPONSE']._serialized_start=1965
+  _globals['_LISTJOBSRESPONSE']._serialized_end=2041
+  _globals['_CANCELJOBREQUEST']._serialized_start=2043
+  _globals['_CANCELJOBREQUEST']._serialized_end=2074
+  _globals['_CANCELJOBRESPONSE']._serialized_start=2076
+  _globals['_CANCELJOBRESPONSE']._serialized_end=2127
+  _globals['_FORGETJOBSREQUEST']._serialized_start=2129
+  _globals['_FORGETJOBSREQUEST']._serialized_end=2165
+  _globals['_FORGETJOBSRESPONSE']._serialized_start=2167
+  _globals['_FORGETJOBSRESPONSE']._serialized_end=2204
+  _globals['_ADMINSERVICE']._serialized_start=2354
+  _globals['_ADMINSERVICE']._serialized_end=3037
 # @@protoc_insertion_point(module_scope)

@@ -39,6 +39,8 @@ class _ScopeEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumType
     """Supply commands, which run as the service's Unix account."""
     SCOPE_ADMIN: _Scope.ValueType  # 5
     """Manage tokens and jobs."""
+    SCOPE_HOST: _Scope.ValueType  # -1
+    """Join hosts to one pool, and nothing else. It is outside the order of the others."""
 
 class Scope(_Scope, metaclass=_ScopeEnumTypeWrapper):
     """What a token may do. Each scope includes those before it."""
@@ -55,6 +57,8 @@ SCOPE_LAUNCH: Scope.ValueType  # 4
 """Supply commands, which run as the service's Unix account."""
 SCOPE_ADMIN: Scope.ValueType  # 5
 """Manage tokens and jobs."""
+SCOPE_HOST: Scope.ValueType  # -1
+"""Join hosts to one pool, and nothing else. It is outside the order of the others."""
 global___Scope = Scope
 
 @typing.final
@@ -286,12 +290,15 @@ class TokenInfo(google.protobuf.message.Message):
     APP_FIELD_NUMBER: builtins.int
     CREATED_AT_FIELD_NUMBER: builtins.int
     EXPIRES_AT_FIELD_NUMBER: builtins.int
+    CLUSTER_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Its name."""
     scope: global___Scope.ValueType
     """What it may do."""
     app: builtins.str
     """The one app that it is for. Empty for all."""
+    cluster: builtins.str
+    """With the host scope, the pool that it is for."""
     @property
     def created_at(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When it was made."""
@@ -308,9 +315,10 @@ class TokenInfo(google.protobuf.message.Message):
         app: builtins.str = ...,
         created_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         expires_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        cluster: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["created_at", b"created_at", "expires_at", b"expires_at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["app", b"app", "created_at", b"created_at", "expires_at", b"expires_at", "name", b"name", "scope", b"scope"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app", "cluster", b"cluster", "created_at", b"created_at", "expires_at", b"expires_at", "name", b"name", "scope", b"scope"]) -> None: ...
 
 global___TokenInfo = TokenInfo
 
@@ -324,12 +332,15 @@ class CreateTokenRequest(google.protobuf.message.Message):
     SCOPE_FIELD_NUMBER: builtins.int
     APP_FIELD_NUMBER: builtins.int
     TTL_FIELD_NUMBER: builtins.int
+    CLUSTER_FIELD_NUMBER: builtins.int
     name: builtins.str
     """A name that no other token has."""
     scope: global___Scope.ValueType
     """What it may do."""
     app: builtins.str
     """Confines it to one app, if given."""
+    cluster: builtins.str
+    """The pool, for the host scope alone."""
     @property
     def ttl(self) -> google.protobuf.duration_pb2.Duration:
         """How long it lasts. Default: until it is revoked."""
@@ -341,9 +352,10 @@ class CreateTokenRequest(google.protobuf.message.Message):
         scope: global___Scope.ValueType = ...,
         app: builtins.str = ...,
         ttl: google.protobuf.duration_pb2.Duration | None = ...,
+        cluster: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["ttl", b"ttl"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["app", b"app", "name", b"name", "scope", b"scope", "ttl", b"ttl"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app", "cluster", b"cluster", "name", b"name", "scope", b"scope", "ttl", b"ttl"]) -> None: ...
 
 global___CreateTokenRequest = CreateTokenRequest
 

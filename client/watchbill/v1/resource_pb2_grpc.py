@@ -40,6 +40,11 @@ class ResourceServiceStub(object):
                 request_serializer=watchbill_dot_v1_dot_resource__pb2.ListHostsRequest.SerializeToString,
                 response_deserializer=watchbill_dot_v1_dot_resource__pb2.ListHostsResponse.FromString,
                 )
+        self.UpdateHost = channel.unary_unary(
+                '/watchbill.v1.ResourceService/UpdateHost',
+                request_serializer=watchbill_dot_v1_dot_resource__pb2.UpdateHostRequest.SerializeToString,
+                response_deserializer=watchbill_dot_v1_dot_resource__pb2.UpdateHostResponse.FromString,
+                )
         self.CheckRequest = channel.unary_unary(
                 '/watchbill.v1.ResourceService/CheckRequest',
                 request_serializer=watchbill_dot_v1_dot_resource__pb2.CheckRequestRequest.SerializeToString,
@@ -86,6 +91,13 @@ class ResourceServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UpdateHost(self, request, context):
+        """Drains, resumes or removes a host of a pool. Needs the admin scope.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CheckRequest(self, request, context):
         """Says whether a request could run, and how it would be submitted. Nothing is recorded or started.
         """
@@ -120,6 +132,11 @@ def add_ResourceServiceServicer_to_server(servicer, server):
                     servicer.ListHosts,
                     request_deserializer=watchbill_dot_v1_dot_resource__pb2.ListHostsRequest.FromString,
                     response_serializer=watchbill_dot_v1_dot_resource__pb2.ListHostsResponse.SerializeToString,
+            ),
+            'UpdateHost': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateHost,
+                    request_deserializer=watchbill_dot_v1_dot_resource__pb2.UpdateHostRequest.FromString,
+                    response_serializer=watchbill_dot_v1_dot_resource__pb2.UpdateHostResponse.SerializeToString,
             ),
             'CheckRequest': grpc.unary_unary_rpc_method_handler(
                     servicer.CheckRequest,
@@ -219,6 +236,23 @@ class ResourceService(object):
         return grpc.experimental.unary_unary(request, target, '/watchbill.v1.ResourceService/ListHosts',
             watchbill_dot_v1_dot_resource__pb2.ListHostsRequest.SerializeToString,
             watchbill_dot_v1_dot_resource__pb2.ListHostsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def UpdateHost(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/watchbill.v1.ResourceService/UpdateHost',
+            watchbill_dot_v1_dot_resource__pb2.UpdateHostRequest.SerializeToString,
+            watchbill_dot_v1_dot_resource__pb2.UpdateHostResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -51,6 +51,12 @@ class ResourceServiceStub:
     ]
     """Lists a cluster's hosts by name, as its scheduler sees them."""
 
+    UpdateHost: grpc.UnaryUnaryMultiCallable[
+        watchbill.v1.resource_pb2.UpdateHostRequest,
+        watchbill.v1.resource_pb2.UpdateHostResponse,
+    ]
+    """Drains, resumes or removes a host of a pool. Needs the admin scope."""
+
     CheckRequest: grpc.UnaryUnaryMultiCallable[
         watchbill.v1.resource_pb2.CheckRequestRequest,
         watchbill.v1.resource_pb2.CheckRequestResponse,
@@ -89,6 +95,12 @@ class ResourceServiceAsyncStub:
         watchbill.v1.resource_pb2.ListHostsResponse,
     ]
     """Lists a cluster's hosts by name, as its scheduler sees them."""
+
+    UpdateHost: grpc.aio.UnaryUnaryMultiCallable[
+        watchbill.v1.resource_pb2.UpdateHostRequest,
+        watchbill.v1.resource_pb2.UpdateHostResponse,
+    ]
+    """Drains, resumes or removes a host of a pool. Needs the admin scope."""
 
     CheckRequest: grpc.aio.UnaryUnaryMultiCallable[
         watchbill.v1.resource_pb2.CheckRequestRequest,
@@ -138,6 +150,14 @@ class ResourceServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[watchbill.v1.resource_pb2.ListHostsResponse, collections.abc.Awaitable[watchbill.v1.resource_pb2.ListHostsResponse]]:
         """Lists a cluster's hosts by name, as its scheduler sees them."""
+
+    @abc.abstractmethod
+    def UpdateHost(
+        self,
+        request: watchbill.v1.resource_pb2.UpdateHostRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[watchbill.v1.resource_pb2.UpdateHostResponse, collections.abc.Awaitable[watchbill.v1.resource_pb2.UpdateHostResponse]]:
+        """Drains, resumes or removes a host of a pool. Needs the admin scope."""
 
     @abc.abstractmethod
     def CheckRequest(

@@ -33,6 +33,8 @@ class Caller:
     job_tag: str = ""
     token_name: str = ""
     """For events and the log. No token's name has a colon, so a node's is node:ID."""
+    pool: str = ""
+    """For a host token, which has no scope: the pool that it may join."""
 
     def require(self, scope: pb.Scope.ValueType, action: str) -> None:
         if self.scope < scope:
@@ -41,6 +43,25 @@ class Caller:
                 Reason.SCOPE_TOO_LOW,
                 f"{action} needs the scope {word}, which {self.name} lacks. "
                 f"Ask an admin for `watchbill token create NAME --scope {word}`.",
+            )
+
+    def require_host(self, cluster: str) -> None:
+        if self.pool and self.pool == cluster:
+            return
+        if self.scope < pb.SCOPE_ADMIN:
+            raise ServiceError(
+                Reason.SCOPE_TOO_LOW,
+                f"Joining {cluster[:63]!r} needs the scope host for that pool, which {self.name} "
+                "lacks. Get one with `watchbill token create NAME --scope host --cluster POOL`.",
+            )
+        self.require_all_apps("Joining")
+
+    def require_all_apps(self, action: str) -> None:
+        if self.app:
+            raise ServiceError(
+                Reason.WRONG_APP,
+                f"{action} concerns every app, and the credential is for {self.app!r} alone. "
+                "Use another token.",
             )
 
     def sees(self, app: str) -> bool:
@@ -119,7 +140,7 @@ def has_lapsed(state: State, record: SignInRecord, now: float) -> bool:
 
 
 def _user_caller(state: State, sha256: str, now: float) -> Caller:
-    for row in state.tokens_by_hash[sha256].values():
+    for row in (state.tokens_by_hash[sha256] or state.host_tokens_by_hash[sha256]).values():
         info = row.value.info
         expires_at = info.expires_at.ToMilliseconds() / 1000 or math.inf
         if now >= expires_at:
@@ -128,6 +149,8 @@ def _user_caller(state: State, sha256: str, now: float) -> Caller:
                 f"The token {info.name!r} expired at {info.expires_at.ToJsonString()}. "
                 "Get a new one with `watchbill token create`.",
             )
+        if info.scope == pb.SCOPE_HOST:
+            return Caller(f"the token {info.name!r}", token_name=info.name, pool=info.cluster)
         return Caller(f"the token {info.name!r}", info.scope, info.app, token_name=info.name)
     raise ServiceError(
         Reason.TOKEN_INVALID,

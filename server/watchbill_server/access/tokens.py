@@ -4,7 +4,7 @@ import secrets
 import time
 
 from watchbill._shared.values import suggest
-from watchbill.v1.admin_pb2 import SCOPE_ADMIN, TokenInfo
+from watchbill.v1.admin_pb2 import SCOPE_ADMIN, SCOPE_HOST, TokenInfo
 from watchbill_server import limits
 from watchbill_server.access.credentials import Caller, new_user_token, replicas_token, token_hash
 from watchbill_server.errors import Reason, ServiceError
@@ -16,7 +16,9 @@ from watchbill_server.store.tables import Txn
 
 async def create_token(store: Store, info: TokenInfo, ttl: float | None = None) -> str:
     """Stores a token, fills in the times of `info`, and returns the secret."""
-    tokens = store.state.tokens
+    tokens, others = store.state.tokens, store.state.host_tokens
+    if info.scope == SCOPE_HOST:
+        tokens, others = others, tokens
     token = new_user_token()
     now = time.time()
     info.created_at.FromMilliseconds(int(now * 1000))
@@ -27,17 +29,17 @@ async def create_token(store: Store, info: TokenInfo, ttl: float | None = None) 
     def decide() -> Txn | None:
         if tokens.get(info.name) == record:
             return None
-        if info.name in tokens.rows:
+        if info.name in tokens.rows or info.name in others.rows:
             raise ServiceError(
                 Reason.TOKEN_EXISTS,
                 f"There is already a token named {info.name!r}. Choose another name, or revoke it.",
             )
-        if len(tokens.rows) >= limits.TOKENS:
+        if len(tokens.rows) + len(others.rows) >= limits.TOKENS:
             raise ServiceError(
                 Reason.LIMIT_EXCEEDED,
                 f"The service is at its limit of {limits.TOKENS} tokens. Revoke some first.",
             )
-        return Txn().put(tokens, info.name, record)
+        return Txn().expect(others, info.name).put(tokens, info.name, record)
 
     await store.sync()
     await store.transact(decide)
@@ -71,14 +73,20 @@ def _find_shared(state: State) -> str | None:
     return None
 
 
+def visible_to(state: State, caller: Caller) -> list[TokenRecord]:
+    rows = (*state.host_tokens.rows.values(), *state.tokens.rows.values())
+    return [row.value for row in rows if caller.sees(row.value.info.app)]
+
+
 async def revoke_token(store: Store, name: str, caller: Caller) -> None:
-    tokens = store.state.tokens
     await store.sync()
-    visible = {row.id: row.value for row in tokens.rows.values() if caller.sees(row.value.info.app)}
+    visible = {one.info.name: one for one in visible_to(store.state, caller)}
     if name not in visible:
         raise ServiceError(
             Reason.TOKEN_NOT_FOUND, f"There is no token named {name!r}; {suggest(name, visible)}"
         )
+    is_host = visible[name].info.scope == SCOPE_HOST
+    tokens = store.state.host_tokens if is_host else store.state.tokens
     await store.transact(
         lambda: Txn().delete(tokens, name) if tokens.get(name) == visible[name] else None
     )

@@ -12,7 +12,7 @@ from watchbill_server.api.calls import Call
 from watchbill_server.api.watches import Watches
 from watchbill_server.controllers.cluster import silent_runners
 from watchbill_server.errors import StoreError
-from watchbill_server.model import app_health, clusters, leadership
+from watchbill_server.model import app_health, clusters, leadership, pools
 from watchbill_server.scheduling import warm_slots
 from watchbill_server.store import feature_gates
 from watchbill_server.store.state import FORMAT
@@ -81,16 +81,26 @@ class AdminHandlers:
     ) -> pb.CreateTokenResponse:
         info = pb.TokenInfo(
             name=validation.name("name", request.name),
-            scope=validation.one_of("scope", request.scope, _SCOPES),
+            scope=validation.one_of("scope", request.scope, (*_SCOPES, pb.SCOPE_HOST)),
             app=validation.app(request.app, call.caller, optional=True),
         )
+        if info.scope == pb.SCOPE_HOST:
+            call.caller.require_all_apps("A host token")
+            if info.app:
+                raise validation.invalid("app", "a host runs any app's nodes; leave it out")
+            if not request.cluster:
+                raise validation.invalid("cluster", "name the pool that the token may join")
+            info.cluster = validation.name("cluster", request.cluster)
+            await self._store.sync()
+            pools.require_pool(self._state, info.cluster)
+        elif request.cluster:
+            raise validation.invalid("cluster", "only the scope host has one; leave it out")
         token = await tokens.create_token(self._store, info, validation.duration(request, "ttl"))
         return pb.CreateTokenResponse(token=token, info=info)
 
     async def list_tokens(self, request: pb.ListTokensRequest, call: Call) -> pb.ListTokensResponse:
         await self._store.sync()
-        infos = (row.value.info for row in self._state.tokens.rows.values())
-        visible = (info for info in infos if call.caller.sees(info.app))
+        visible = (one.info for one in tokens.visible_to(self._state, call.caller))
         shown, token = paging.page(request, visible, lambda info: info.name, lambda info: info)
         return pb.ListTokensResponse(tokens=shown, next_page_token=token)
 

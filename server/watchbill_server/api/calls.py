@@ -141,7 +141,7 @@ class Calls:
         """Looks for new queues, and returns whether any cluster could have some."""
 
     def used_at(self) -> float:
-        """Returns the monotonic time at which a call was last open. Runners' do not count."""
+        """Returns when a call was last open, monotonically. Runners' and agents' do not count."""
         return time.monotonic() if self._open_count else self._closed_at
 
     async def authenticate(self, call: Call, *, job: bool) -> None:
@@ -188,7 +188,7 @@ class Calls:
         self._check_limits(account, call.caller)
         await account.limiter.acquire()
         account.calls.add(call)
-        is_use = not call.caller.job_tag
+        is_use = not call.path.startswith("/watchbill.runner.")
         self._open_count += is_use
         try:
             yield
@@ -207,7 +207,7 @@ class Calls:
     async def supervise(self) -> None:
         state = self._store.state
         async with running(self._end_calls_when_disconnected()):
-            with state.notifier.subscribe(state.tokens) as changes:
+            with state.notifier.subscribe(state.tokens, state.host_tokens) as changes:
                 while True:
                     await changes.next(timeout=0.5)
                     self._review_accounts()

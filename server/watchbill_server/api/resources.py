@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 from typing import TypeVar
 
 from google.protobuf.message import Message
@@ -14,8 +15,8 @@ from watchbill_server.api.calls import Call
 from watchbill_server.api.relay import Relay, may_relay
 from watchbill_server.drivers import DriverError, Host
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.model import leadership, node_state, queues
-from watchbill_server.scheduling import new_requests, warm_slots
+from watchbill_server.model import leadership, node_state, pools, queues
+from watchbill_server.scheduling import new_requests, pool_admission, warm_slots
 from watchbill_server.scheduling.feasibility import FeasibilityChecker
 from watchbill_server.store.state import cluster_of
 from watchbill_server.store.store import Store
@@ -66,6 +67,8 @@ class ResourceHandlers:
 
     async def list_hosts(self, request: pb.ListHostsRequest, call: Call) -> pb.ListHostsResponse:
         cluster = await self._named(request.cluster)
+        if pools.is_pool(self._state, cluster):
+            return _page_of_hosts(request, cluster, pool_admission.hosts_of(self._state, cluster))
         if answer := await self._from_leader(cluster, call, request, pb.ListHostsResponse):
             return answer
         try:
@@ -76,10 +79,7 @@ class ResourceHandlers:
                 f"The hosts of {cluster} cannot be listed: {error}. "
                 f"Run `watchbill doctor {cluster}` for the usual causes.",
             ) from None
-        hosts, token = paging.page(
-            request, capacity.hosts, lambda host: host.name, lambda host: _host(cluster, host)
-        )
-        return pb.ListHostsResponse(hosts=hosts, next_page_token=token)
+        return _page_of_hosts(request, cluster, capacity.hosts)
 
     async def check_request(
         self, request: pb.CheckRequestRequest, call: Call
@@ -170,6 +170,15 @@ class ResourceHandlers:
             if queue.default_walltime:
                 shown.default_walltime.FromMilliseconds(int(queue.default_walltime * 1000))
         return cluster
+
+
+def _page_of_hosts(
+    request: pb.ListHostsRequest, cluster: str, hosts: Sequence[Host]
+) -> pb.ListHostsResponse:
+    shown, token = paging.page(
+        request, hosts, lambda one: one.name, lambda one: _host(cluster, one)
+    )
+    return pb.ListHostsResponse(hosts=shown, next_page_token=token)
 
 
 def _host(cluster: str, host: Host) -> pb.Host:

@@ -11,7 +11,7 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import Message
 
-from watchbill.v1.admin_pb2 import SCOPE_ADMIN, SCOPE_ALLOCATE, SCOPE_UNSPECIFIED, Scope
+from watchbill.v1.admin_pb2 import SCOPE_ADMIN, SCOPE_ALLOCATE, SCOPE_HOST, SCOPE_UNSPECIFIED, Scope
 from watchbill_server.api.calls import Call, Calls
 from watchbill_server.api.error_codes import CODES, abort
 from watchbill_server.errors import Reason, ServiceError
@@ -91,7 +91,8 @@ def _intercepted(
         await calls.authenticate(call, job=scope == A_JOB)
         if scope == A_JOB and not call.caller.job_tag:
             raise ServiceError(Reason.SCOPE_TOO_LOW, "Only a job's own runner may call this.")
-        call.caller.require(scope, method.name)
+        if scope != SCOPE_HOST:  # Its handler checks that, once it knows the pool.
+            call.caller.require(scope, method.name)
         async with calls.open(call):
             return await handle(call, data)
 

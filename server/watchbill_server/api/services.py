@@ -1,6 +1,7 @@
 """Builds a replica's gRPC handlers, and holds the table of each RPC's scope and handler."""
 
 import asyncio
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,9 +9,10 @@ import grpc
 from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection_pb2
 
-from watchbill.runner.v1 import runner_pb2
+from watchbill.runner.v1 import agent_pb2, runner_pb2
 from watchbill.v1 import admin_pb2
 from watchbill_server.api.admin import AdminHandlers, Identity
+from watchbill_server.api.agents import AgentHandlers
 from watchbill_server.api.apps import AppHandlers
 from watchbill_server.api.calls import Calls
 from watchbill_server.api.events import EventHandlers
@@ -33,6 +35,8 @@ from watchbill_server.config import Settings
 from watchbill_server.drivers.log_folder import LogFolder
 from watchbill_server.membership.sessions import Sessions
 from watchbill_server.operations.nodes import NodeOperations
+from watchbill_server.runners import tickets
+from watchbill_server.runners.agents import AgentSessions
 from watchbill_server.runners.exec import Execs
 from watchbill_server.runners.logs import Logs
 from watchbill_server.runners.sessions import RunnerSessions
@@ -46,6 +50,7 @@ from watchbill_server.util.tasks import Start, running
 _PUBLIC = [service for file in PUBLIC_PROTOS for service in file.services_by_name.values()]
 _NAMES = [service.full_name for service in _PUBLIC]
 _RUNNER = runner_pb2.DESCRIPTOR.services_by_name["RunnerService"]
+_AGENT = agent_pb2.DESCRIPTOR.services_by_name["AgentService"]
 _HEALTH: Any = health_pb2.DESCRIPTOR.services_by_name["Health"]
 _REFLECTION: Any = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
 
@@ -81,6 +86,10 @@ class Services:
         events = EventHandlers(store, watches)
         admin, jobs = AdminHandlers(store, watches, identity), JobHandlers(store)
         runners = RunnerHandlers(streams, replica_lease)
+        welcome = functools.partial(tickets.welcome, store.state, settings, log_folders)
+        agents = AgentHandlers(
+            store, AgentSessions(store, self._registry, streams, welcome), replica_lease
+        )
         health = HealthHandlers(
             _NAMES, replica_lease, store.state.notifier, settings.limits.streams
         )
@@ -113,6 +122,7 @@ class Services:
             "ListQueues": (admin_pb2.SCOPE_READ, resources.list_queues),
             "GetQueue": (admin_pb2.SCOPE_READ, resources.get_queue),
             "ListHosts": (admin_pb2.SCOPE_READ, resources.list_hosts),
+            "UpdateHost": (admin_pb2.SCOPE_ADMIN, agents.update_host),
             "CheckRequest": (admin_pb2.SCOPE_ALLOCATE, resources.check_request),
             "ApplyApp": (admin_pb2.SCOPE_LAUNCH, apps.apply_app),
             "RestartApp": (admin_pb2.SCOPE_ALLOCATE, apps.restart_app),
@@ -134,6 +144,7 @@ class Services:
             "CancelJob": (admin_pb2.SCOPE_ADMIN, jobs.cancel_job),
             "ForgetJobs": (admin_pb2.SCOPE_ADMIN, jobs.forget_jobs),
             "Attach": (A_JOB, runners.attach),
+            "Join": (admin_pb2.SCOPE_HOST, agents.join),
             "Check": (NO_CREDENTIAL, health.check),
             "List": (NO_CREDENTIAL, health.list),
             "Watch": (NO_CREDENTIAL, health.watch),
@@ -144,7 +155,8 @@ class Services:
     def attach_to(self, server: grpc.aio.Server) -> None:
         """Raises KeyError for an RPC that has no row in the table."""
         routes = [
-            route(one, self.rpcs, self.calls) for one in (*_PUBLIC, _RUNNER, _HEALTH, _REFLECTION)
+            route(one, self.rpcs, self.calls)
+            for one in (*_PUBLIC, _RUNNER, _AGENT, _HEALTH, _REFLECTION)
         ]
         # The two versions of the reflection protocol differ in name alone.
         v1 = route(_REFLECTION, self.rpcs, self.calls, "grpc.reflection.v1.ServerReflection")

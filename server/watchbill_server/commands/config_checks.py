@@ -46,7 +46,8 @@ def ask_schedulers(config: Config, only: str | None) -> Iterator[Finding]:
             site = Site(name, "doctor-", Path(folder), cluster.options, tried)
             driver = cluster.driver(site)
             yield from diagnosis.of_cluster_warnings(name, driver.warnings())
-            yield from asyncio.run(_ask(driver, cluster.driver_name))
+            if not driver.is_pool:  # Only a running service knows a pool's hosts.
+                yield from asyncio.run(_ask(driver, cluster.driver_name))
 
 
 async def _ask(driver: Driver, driver_name: str) -> list[Finding]:

@@ -103,6 +103,9 @@ def of_hosts(cluster: str, available: Sequence[bool], driver: str) -> Finding:
         message = "No host is shown, so a request that none could hold is not refused."
         hint = "Let the service's account list nodes, and check the queues' nodeSelector."
         return Finding("hosts", cluster, "warning", "hosts_unknown", message, hint)
+    if not available and driver == "pool":
+        hint = f"Run `watchbill join {cluster}` on each machine."
+        return Finding("hosts", cluster, "warning", "no_hosts", "No host has joined.", hint)
     if not any(available):
         message = f"None of the {len(available)} hosts that its queues reach takes jobs."
         hint = "Check the queues' settings against the scheduler's, and the state of its hosts."

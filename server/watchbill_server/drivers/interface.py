@@ -222,6 +222,9 @@ class Driver(ABC):
     simulated: ClassVar[bool] = False
     """Its jobs run no runner, so their nodes follow what is observed."""
 
+    is_pool: ClassVar[bool] = False
+    """For the pool driver alone: the service places its jobs, and agents start them."""
+
     whole_cpus: ClassVar[bool] = True
     """Its scheduler rounds each rank's CPUs up to a whole number."""
 

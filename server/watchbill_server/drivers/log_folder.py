@@ -20,7 +20,7 @@ class LogFolder:
     """Has a folder for each node that has written anything."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         # Threads of its own, so that readers of a slow disk hold up nothing else.
         self._threads = ThreadPoolExecutor(4, thread_name_prefix="logs")
 
@@ -33,7 +33,7 @@ class LogFolder:
 
     async def node_ids(self) -> list[str]:
         with contextlib.suppress(OSError):
-            return await self._run(lambda: os.listdir(self._path))
+            return await self._run(lambda: os.listdir(self.path))
         return []
 
     async def sizes(self, node_ids: Iterable[str]) -> dict[str, dict[int, int]]:
@@ -54,7 +54,7 @@ class LogFolder:
         await self._run(work)
 
     def _of(self, node_id: str) -> str:
-        return f"{self._path}/{node_id}"
+        return f"{self.path}/{node_id}"
 
     async def _run(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)

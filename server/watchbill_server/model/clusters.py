@@ -175,7 +175,7 @@ def _is_tied(state: State, name: str, record: ClusterRecord) -> bool:
 
 def _caveats(driver: Driver, advertised: Address) -> Iterator[str]:
     name, capabilities = driver.site.cluster, driver.capabilities()
-    if driver.simulated:
+    if driver.simulated or driver.is_pool:
         return
     if advertised.is_loopback and not driver.host_bound:
         yield (

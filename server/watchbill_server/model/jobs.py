@@ -41,7 +41,7 @@ def is_connected(state: State, tag: str, rank: int = 0) -> bool:
 
 def has_scheduler(job: JobRecord) -> bool:
     """Whether a scheduler fixes the job's size and walltime. If not, its runner enforces them."""
-    return not job.host
+    return not (job.host or job.HasField("pool"))
 
 
 def job_of(request: RequestRecord, tag: str, ticket: str) -> Job:

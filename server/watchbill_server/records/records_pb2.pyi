@@ -13,6 +13,7 @@ import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import sys
 import typing
+import watchbill.runner.v1.agent_pb2
 import watchbill.v1.admin_pb2
 import watchbill.v1.app_pb2
 import watchbill.v1.event_pb2
@@ -1152,6 +1153,7 @@ class JobRecord(google.protobuf.message.Message):
     PROCESS_SPACE_FIELD_NUMBER: builtins.int
     SLOT_FIELD_NUMBER: builtins.int
     ENDS_AT_FIELD_NUMBER: builtins.int
+    POOL_FIELD_NUMBER: builtins.int
     cluster: builtins.str
     queue: builtins.str
     app: builtins.str
@@ -1183,6 +1185,10 @@ class JobRecord(google.protobuf.message.Message):
     def slot(self) -> global___Slot:
         """Set if it was submitted with no node. It is a warm slot for as long as it has none."""
 
+    @property
+    def pool(self) -> global___PoolJob:
+        """Set in a pool, where this record is all that there is of a scheduler."""
+
     def __init__(
         self,
         *,
@@ -1201,11 +1207,137 @@ class JobRecord(google.protobuf.message.Message):
         process_space: builtins.str = ...,
         slot: global___Slot | None = ...,
         ends_at: builtins.float = ...,
+        pool: global___PoolJob | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["amounts", b"amounts", "slot", b"slot"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["amounts", b"amounts", "app", b"app", "cancelling", b"cancelling", "claimed", b"claimed", "cluster", b"cluster", "created_at", b"created_at", "detail", b"detail", "ends_at", b"ends_at", "host", b"host", "job_id", b"job_id", "node_ids", b"node_ids", "process_space", b"process_space", "queue", b"queue", "slot", b"slot", "unrecorded", b"unrecorded"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["amounts", b"amounts", "pool", b"pool", "slot", b"slot"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["amounts", b"amounts", "app", b"app", "cancelling", b"cancelling", "claimed", b"claimed", "cluster", b"cluster", "created_at", b"created_at", "detail", b"detail", "ends_at", b"ends_at", "host", b"host", "job_id", b"job_id", "node_ids", b"node_ids", "pool", b"pool", "process_space", b"process_space", "queue", b"queue", "slot", b"slot", "unrecorded", b"unrecorded"]) -> None: ...
 
 global___JobRecord = JobRecord
+
+@typing.final
+class PoolJob(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PLACEMENTS_FIELD_NUMBER: builtins.int
+    CPU_FIELD_NUMBER: builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: builtins.int
+    TERMINATING_FIELD_NUMBER: builtins.int
+    END_FIELD_NUMBER: builtins.int
+    cpu: builtins.float
+    """These two are for each rank."""
+    memory_bytes: builtins.int
+    terminating: builtins.bool
+    """Its agents are to stop its runners."""
+    @property
+    def placements(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Placement]: ...
+    @property
+    def end(self) -> global___JobEnd:
+        """How the first runner ended that went before its node had."""
+
+    def __init__(
+        self,
+        *,
+        placements: collections.abc.Iterable[global___Placement] | None = ...,
+        cpu: builtins.float = ...,
+        memory_bytes: builtins.int = ...,
+        terminating: builtins.bool = ...,
+        end: global___JobEnd | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["end", b"end"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cpu", b"cpu", "end", b"end", "memory_bytes", b"memory_bytes", "placements", b"placements", "terminating", b"terminating"]) -> None: ...
+
+global___PoolJob = PoolJob
+
+@typing.final
+class Placement(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RANK_FIELD_NUMBER: builtins.int
+    HOST_FIELD_NUMBER: builtins.int
+    GPUS_FIELD_NUMBER: builtins.int
+    GONE_FIELD_NUMBER: builtins.int
+    rank: builtins.int
+    host: builtins.str
+    gone: builtins.bool
+    """Nothing of it runs any more, so its room is free."""
+    @property
+    def gpus(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        rank: builtins.int = ...,
+        host: builtins.str = ...,
+        gpus: collections.abc.Iterable[builtins.str] | None = ...,
+        gone: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["gone", b"gone", "gpus", b"gpus", "host", b"host", "rank", b"rank"]) -> None: ...
+
+global___Placement = Placement
+
+@typing.final
+class JobEnd(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    EXIT_CODE_FIELD_NUMBER: builtins.int
+    OUTPUT_FIELD_NUMBER: builtins.int
+    reason: builtins.str
+    message: builtins.str
+    exit_code: builtins.int
+    output: builtins.str
+    def __init__(
+        self,
+        *,
+        reason: builtins.str = ...,
+        message: builtins.str = ...,
+        exit_code: builtins.int | None = ...,
+        output: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "message", b"message", "output", b"output", "reason", b"reason"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_exit_code", b"_exit_code"]) -> typing.Literal["exit_code"] | None: ...
+
+global___JobEnd = JobEnd
+
+@typing.final
+class HostRecord(google.protobuf.message.Message):
+    """A machine that has joined a pool. Its id is cluster/name."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CLUSTER_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    KEY_SHA256_FIELD_NUMBER: builtins.int
+    BOOT_ID_FIELD_NUMBER: builtins.int
+    OFFER_FIELD_NUMBER: builtins.int
+    DRAINING_FIELD_NUMBER: builtins.int
+    REMOVING_FIELD_NUMBER: builtins.int
+    cluster: builtins.str
+    name: builtins.str
+    key_sha256: builtins.str
+    boot_id: builtins.str
+    draining: builtins.bool
+    """It takes no new node."""
+    removing: builtins.bool
+    """Its jobs are being cancelled, and then it is deleted."""
+    @property
+    def offer(self) -> watchbill.runner.v1.agent_pb2.Offer: ...
+    def __init__(
+        self,
+        *,
+        cluster: builtins.str = ...,
+        name: builtins.str = ...,
+        key_sha256: builtins.str = ...,
+        boot_id: builtins.str = ...,
+        offer: watchbill.runner.v1.agent_pb2.Offer | None = ...,
+        draining: builtins.bool = ...,
+        removing: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["offer", b"offer"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["boot_id", b"boot_id", "cluster", b"cluster", "draining", b"draining", "key_sha256", b"key_sha256", "name", b"name", "offer", b"offer", "removing", b"removing"]) -> None: ...
+
+global___HostRecord = HostRecord
 
 @typing.final
 class Slot(google.protobuf.message.Message):

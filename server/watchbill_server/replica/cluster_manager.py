@@ -225,6 +225,7 @@ class ClusterManager:
             lost_after=settings.lost_after,
             give_up_after=settings.give_up_after,
             stop_grace=settings.stop_grace,
+            is_pool=driver.is_pool,
         )
 
         async def reconcile(lead: Leadership) -> None:

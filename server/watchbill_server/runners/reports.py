@@ -4,7 +4,7 @@ import copy
 
 from watchbill._shared import features
 from watchbill.runner.v1 import runner_pb2 as pb
-from watchbill_server.model import node_state
+from watchbill_server.model import node_state, pools
 from watchbill_server.model.nodes import write_node
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
@@ -31,6 +31,8 @@ def node_of_rank(state: State, tag: str, rank: int) -> NodeRecord:
 
 def claim(state: State, tag: str, hello: pb.Hello, now: float) -> Txn:
     """Binds the record to the caller's job, and the rank to its runner. The first claim wins."""
+    if (job := state.jobs.get(tag)) and pools.is_past_claiming(state, tag, hello.rank):
+        raise DismissedError("This job was ended before it started.")
     if (job := state.jobs.get(tag)) and is_slot(job):
         if hello.rank or (job.claimed and job.slot.runner_id != hello.runner_id):
             raise DismissedError(_DUPLICATE)

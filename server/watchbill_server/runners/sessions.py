@@ -16,12 +16,12 @@ from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.runners import assignments, probes, reports
 from watchbill_server.runners.log_readers import LogReaders
-from watchbill_server.runners.stream import Messages, RunnerStream, Send
+from watchbill_server.runners.stream import Messages, RunnerStream, Send, carry
 from watchbill_server.store import feature_gates
 from watchbill_server.store.member_keys import member_key
 from watchbill_server.store.state import is_slot
 from watchbill_server.store.store import Store
-from watchbill_server.store.stream_owners import StreamRegistry, runner_subject
+from watchbill_server.store.stream_owners import StreamRegistry, is_latest, runner_subject
 from watchbill_server.store.tables import Txn
 from watchbill_server.util.tasks import Start, first_of
 
@@ -47,19 +47,21 @@ class RunnerSessions:
 
     async def serve(self, tag: str, hello: pb.Hello, messages: Messages, send: Send) -> None:
         """Serves one stream until the runner hangs up, or has been dismissed."""
-        state = self._state
         # A dismissal is final, so it must not rest on a stale cache.
         await self._store.sync()
-        with (
-            state.notifier.subscribe(state.replicas) as changes,
-            self._registry.hold(runner_subject(tag, hello.rank)) as hold,
-        ):
-            stream = RunnerStream(tag, hello, changes)
-            await first_of(
-                stream.run(messages, send),
-                self._until_dismissed(stream, hold),
-                probes.until_unanswered(stream, lambda: self._probe_interval(stream)),
-            )
+        outbox: asyncio.Queue[pb.AttachResponse] = asyncio.Queue()
+        stream = RunnerStream(tag, hello, self._state.notifier.subscribe(), outbox.put_nowait)
+
+        async def serve() -> None:
+            await self.until_dismissed(stream)
+            # The stream ends once it has sent that.
+            await asyncio.Future()
+
+        await first_of(
+            carry(stream, messages, outbox, send),
+            serve(),
+            probes.until_unanswered(stream, lambda: self._probe_interval(stream)),
+        )
 
     def holder_elsewhere(self, record: NodeRecord) -> str:
         """Returns the address of the other replica that the runner last called, if any."""
@@ -70,16 +72,20 @@ class RunnerSessions:
         replica = self._state.replicas.get(latest.value.replica)
         return replica.replica.address if replica else ""
 
-    async def _until_dismissed(self, stream: RunnerStream, hold: Txn) -> None:
+    async def until_dismissed(self, stream: RunnerStream) -> None:
+        """Serves a runner whose messages the caller carries."""
         job = self._state.jobs.get(stream.tag)
-        try:
-            await (self._serve_recorded if job and not job.unrecorded else self._serve_unrecorded)(
-                stream, hold
-            )
-        except reports.DismissedError as dismissal:
-            stream.send(pb.AttachResponse(dismissal=pb.Dismissal(message=str(dismissal))))
-        # The stream ends once it has sent that.
-        await asyncio.Future()
+        serve = self._serve_recorded if job and not job.unrecorded else self._serve_unrecorded
+        with (
+            stream.changes,
+            self._registry.hold(stream.subject) as hold,
+            contextlib.closing(stream),
+        ):
+            stream.changes.add(self._state.replicas)
+            try:
+                await serve(stream, hold)
+            except reports.DismissedError as dismissal:
+                stream.send(pb.AttachResponse(dismissal=pb.Dismissal(message=str(dismissal))))
 
     async def _serve_recorded(self, stream: RunnerStream, hold: Txn) -> None:
         state = self._state
@@ -100,7 +106,7 @@ class RunnerSessions:
         self.streams[node_id] = stream
         state.notifier.publish((self, node_id))
         try:
-            while self._is_latest(stream, hold):
+            while is_latest(self._state, stream.subject, hold):
                 self._send_servers(stream)
                 await self._store.transact(lambda: self._apply_report(stream))
                 self._send_time_left(stream)
@@ -123,7 +129,7 @@ class RunnerSessions:
         while (job := jobs.get(stream.tag)) and is_slot(job):
             if not is_staying(job):
                 raise reports.DismissedError("This warm slot is no longer wanted.")
-            if not self._is_latest(stream, hold):
+            if not is_latest(self._state, stream.subject, hold):
                 raise _moved()
             stream.changes.add(jobs.topic(stream.tag))
             self._send_servers(stream)
@@ -149,12 +155,6 @@ class RunnerSessions:
     def _is_held(self, hold: Txn) -> bool:
         table, row_id = self._state.locate(next(iter(hold.writes)))
         return table is not None and row_id in table.rows
-
-    def _is_latest(self, stream: RunnerStream, hold: Txn) -> bool:
-        """Whether this is the runner's newest stream. An older one can look open for long."""
-        holders = self._state.holders_by_subject[stream.subject].values()
-        latest = max(holders, key=lambda row: row.created, default=None)
-        return latest is not None and self._state.holders.prefix + latest.id in hold.writes
 
     def _record(self, stream: RunnerStream) -> NodeRecord:
         return reports.node_of_rank(self._state, stream.tag, stream.hello.rank)

@@ -20,7 +20,15 @@ Messages = AsyncGenerator[pb.AttachRequest, None]
 
 
 class RunnerStream:
-    def __init__(self, tag: str, hello: pb.Hello, changes: Subscription) -> None:
+    def __init__(
+        self,
+        tag: str,
+        hello: pb.Hello,
+        changes: Subscription,
+        send: Callable[[pb.AttachResponse], None],
+    ) -> None:
+        """`send` queues a message for the runner, on its own gRPC stream or on its agent's."""
+        self.send = send
         self.tag = tag
         self.hello = hello
         self.subject = runner_subject(tag, hello.rank)
@@ -37,26 +45,27 @@ class RunnerStream:
         """The end that the runner was last told of."""
         self.usage, self.measured_at = pb.Usage(), 0.0
         """The last sample that the runner gave, and when that was taken by our clock."""
-        self._outbox: asyncio.Queue[pb.AttachResponse] = asyncio.Queue()
         self._answers: dict[int, asyncio.Future[pb.AttachRequest | None]] = {}
         self._ids = itertools.count(1)
         self._closed = False
 
-    async def run(self, messages: Messages, send: Send) -> None:
-        """Carries messages both ways, until the runner hangs up or has been sent a dismissal.
+    def receive(self, message: pb.AttachRequest) -> None:
+        if message.HasField("report"):
+            self.report = message.report
+            self.changes.mark()
+        if message.HasField("usage"):
+            self.usage, self.measured_at = message.usage, time.time() - message.usage.age_seconds
+        answer = self._answers.get(
+            message.log_chunk.id or message.exec_output.id or message.usage.id
+        )
+        if answer and not answer.done():
+            answer.set_result(message)
 
-        One task does all the writing, since cancelling a write would break the whole stream.
-        """
-        try:
-            await first_of(self._read(messages), self._write(send))
-        finally:
-            self._closed = True
-            for answer in self._answers.values():
-                if not answer.done():
-                    answer.set_result(None)
-
-    def send(self, message: pb.AttachResponse) -> None:
-        self._outbox.put_nowait(message)
+    def close(self) -> None:
+        self._closed = True
+        for answer in self._answers.values():
+            if not answer.done():
+                answer.set_result(None)
 
     async def read_log(self, offset: int, wait: float) -> pb.LogChunk | None:
         """Returns a chunk of the runner's log, or None if the stream ends first."""
@@ -72,8 +81,7 @@ class RunnerStream:
     async def read_usage(self) -> None:
         """Refreshes `usage`, unless the stream ends first."""
         question = pb.ReadUsage(id=next(self._ids))
-        if answer := await self._ask(question.id, pb.AttachResponse(read_usage=question)):
-            self.usage, self.measured_at = answer.usage, time.time() - answer.usage.age_seconds
+        await self._ask(question.id, pb.AttachResponse(read_usage=question))
 
     async def execute(self, command: Sequence[str]) -> AsyncGenerator[pb.ExecOutput, None]:
         """Runs a command and yields its output, then its exit code. Closing it ends the command."""
@@ -97,21 +105,26 @@ class RunnerStream:
         finally:
             del self._answers[question_id]
 
-    async def _read(self, messages: Messages) -> None:
+
+async def carry(
+    stream: RunnerStream, messages: Messages, outbox: asyncio.Queue[pb.AttachResponse], send: Send
+) -> None:
+    """Carries a runner's own gRPC stream, until it hangs up or has been sent a dismissal.
+
+    One task does all the writing, since cancelling a write would break the whole stream.
+    """
+
+    async def read() -> None:
         # Only the task that reads a generator may close it: any other could find it still running.
         async with contextlib.aclosing(messages):
             async for message in messages:
-                if message.HasField("report"):
-                    self.report = message.report
-                    self.changes.mark()
-                answer = self._answers.get(
-                    message.log_chunk.id or message.exec_output.id or message.usage.id
-                )
-                if answer and not answer.done():
-                    answer.set_result(message)
+                stream.receive(message)
 
-    async def _write(self, send: Send) -> None:
+    async def write() -> None:
         while True:
-            await send(message := await self._outbox.get())
+            await send(message := await outbox.get())
             if message.HasField("dismissal"):
                 return
+
+    with contextlib.closing(stream):
+        await first_of(read(), write())

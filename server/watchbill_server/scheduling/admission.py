@@ -69,13 +69,12 @@ def admit(
             if room <= 0:
                 waiting = refusal
             elif limit := queues.over_total(used, settings):
-                message = f"Waiting its turn for room in the queue {queue}, which has {limit}."
-                waiting = Cause(reason=NodeReason.WAITING_FOR_QUOTA, message=message)
+                waiting = quota_cause(queue, limit)
         if waiting:
-            yield Admission([_wait(state, record, waiting) for record in nodes])
+            yield Admission([wait(state, record, waiting) for record in nodes])
         else:
             room -= 1
-            yield _record_job(state, nodes, new_tag(), cluster_of(queue), place, now)
+            yield record_job(state, nodes, new_tag(), job_for(nodes, place, now), now)
 
 
 def _pending_in_order(state: State, queue: str) -> Iterator[_Candidate]:
@@ -91,7 +90,12 @@ def _pending_in_order(state: State, queue: str) -> Iterator[_Candidate]:
                 yield _Candidate(request, nodes[first : first + size])
 
 
-def _wait(state: State, record: NodeRecord, cause: Cause) -> Txn:
+def quota_cause(queue: str, limit: str) -> Cause:
+    message = f"Waiting its turn for room in the queue {queue}, which has {limit}."
+    return Cause(reason=NodeReason.WAITING_FOR_QUOTA, message=message)
+
+
+def wait(state: State, record: NodeRecord, cause: Cause) -> Txn:
     shown = record.concern
     # A scheduler's words may differ each time, which must not rewrite the whole line.
     is_alike = shown.scheduler_reason and cause.scheduler_reason and shown.reason == cause.reason
@@ -102,13 +106,8 @@ def _wait(state: State, record: NodeRecord, cause: Cause) -> Txn:
     return write_node(state, waiting)
 
 
-def _record_job(
-    state: State,
-    nodes: Sequence[NodeRecord],
-    tag: str,
-    cluster: str,
-    place: HostAffinity,
-    now: float,
+def record_job(
+    state: State, nodes: Sequence[NodeRecord], tag: str, job: JobRecord, now: float
 ) -> Admission:
     """Records a job for the nodes. A large set takes several transactions, the job's last."""
     changes = []
@@ -116,10 +115,16 @@ def _record_job(
         submitted = node_state.submit(record, tag, now)
         if record.concern.scheduler_reason:
             submitted.concern.CopyFrom(record.concern)
+        submitted.node.job_id = job.job_id
         changes.append(write_node(state, submitted))
+    changes[-1].put(state.jobs, tag, job)
+    return Admission(changes, tag)
+
+
+def job_for(nodes: Sequence[NodeRecord], place: HostAffinity, now: float) -> JobRecord:
     first = nodes[0].node
-    job = JobRecord(
-        cluster=cluster,
+    return JobRecord(
+        cluster=cluster_of(first.queue),
         queue=first.queue,
         app=first.app,
         node_ids=[record.node.id for record in nodes],
@@ -128,5 +133,3 @@ def _record_job(
         host=place.host,
         process_space=place.process_space,
     )
-    changes[-1].put(state.jobs, tag, job)
-    return Admission(changes, tag)

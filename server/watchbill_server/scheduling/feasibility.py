@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from watchbill.v1 import resource_pb2 as pb
 from watchbill_server.drivers import Driver, DriverError, Job, RefusedError, TryLaterError
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.model import node_state, queues, requests, tags
+from watchbill_server.model import node_state, pools, queues, requests, tags
 from watchbill_server.model.jobs import job_of
 from watchbill_server.model.node_sets import ranks_per_job
 from watchbill_server.records.records_pb2 import RequestRecord
-from watchbill_server.scheduling import node_limits, warm_slots
+from watchbill_server.scheduling import node_limits, pool_admission, warm_slots
 from watchbill_server.scheduling.capacity import ClusterCapacity
 from watchbill_server.store.state import State, cluster_of, is_slot
 from watchbill_server.util.tasks import ignore_outcome
@@ -116,7 +116,7 @@ class FeasibilityChecker:
 
     async def _scheduler_capacity(self, cluster: str, newer_than: float) -> ClusterCapacity | None:
         """Returns the capacity to check against. With no scheduler, only our limits count."""
-        if self._drivers[cluster].host_bound:
+        if self._drivers[cluster].host_bound or self._drivers[cluster].is_pool:
             return None
         return await self.capacity(cluster, newer_than)
 
@@ -182,4 +182,4 @@ def _why_later(
         return f"It would wait for room in the queue {name}, which has {limit}."
     if capacity and not capacity.has_room(job, request.count // ranks_per_job(request)):
         return "It would wait in the scheduler, whose hosts have too little free."
-    return ""
+    return pool_admission.why_later(state, request) if pools.is_pool(state, cluster) else ""

@@ -8,7 +8,7 @@ from watchbill._shared import features
 from watchbill.runner.v1.runner_pb2 import Hello
 from watchbill.v1.app_pb2 import Template
 from watchbill.v1.node_pb2 import Node
-from watchbill_server.model import node_state, queues, requests
+from watchbill_server.model import node_state, pools, queues, requests
 from watchbill_server.model.jobs import has_scheduler, is_connected, is_staying
 from watchbill_server.model.nodes import write_node
 from watchbill_server.reasons import NodeReason
@@ -20,6 +20,7 @@ from watchbill_server.records.records_pb2 import (
     WarmRecord,
 )
 from watchbill_server.store import feature_gates
+from watchbill_server.store.indexes.placements import host_id
 from watchbill_server.store.state import State, cluster_of
 from watchbill_server.store.tables import Row, Txn
 
@@ -33,6 +34,8 @@ def is_ready(state: State, row: Row[JobRecord]) -> bool:
     job, cluster = row.value, state.clusters[row.value.cluster]
     in_touch = cluster.simulated or is_connected(state, row.id)
     is_current = job.slot.fingerprint == cluster.fingerprint
+    if any(pools.condition(state, host_id(job.cluster, one.host)) for one in job.pool.placements):
+        return False
     return in_touch and is_current and bool(job.slot.started_at) and is_staying(job)
 
 
@@ -81,12 +84,12 @@ def _ends_at(job: JobRecord) -> float:
 
 
 def _is_large_enough(state: State, job: JobRecord, request: RequestRecord) -> bool:
-    """Whether the slot is large enough. With no scheduler, only the queue's totals limit that."""
+    """Whether the slot is large enough. For a local one, only the queue's totals limit that."""
     _, queue = queues.settings_of(state, job.queue)
     node = request.prototype
     return queue is not None and all(
         getattr(node, field) <= getattr(job.amounts, field)
-        or (not has_scheduler(job) and not queue.total.HasField(field))
+        or (bool(job.host) and not queue.total.HasField(field))
         for field in ("cpu", "memory_bytes")
     )
 

@@ -11,6 +11,7 @@ from watchbill_server.store import member_keys
 from watchbill_server.store.indexes.detached_sessions import DetachedSessions
 from watchbill_server.store.indexes.event_log import EventLog, PackedEvents
 from watchbill_server.store.indexes.member_changes import MemberChanges
+from watchbill_server.store.indexes.placements import Placements
 from watchbill_server.store.indexes.sorted_index import SortedIndex
 from watchbill_server.store.indexes.usage import Usage
 from watchbill_server.store.notifier import ChangeNotifier
@@ -65,6 +66,11 @@ def _waiting_as(node: node_pb2.Node) -> tuple[str, int] | None:
     return (node.queue, node.state) if is_waiting else None
 
 
+def _pending_as(node: node_pb2.Node) -> tuple[str, str] | None:
+    is_pending = node.state == node_pb2.NODE_STATE_PENDING
+    return (cluster_of(node.queue), request_key_of(node)) if is_pending else None
+
+
 def _group_if_stale(record: records.NodeRecord) -> tuple[str, int] | None:
     node = record.node
     # One that is stopping is known to be leaving, however long its job stays.
@@ -103,6 +109,9 @@ class State:
         self.holders = self._private("holders", records.Holder)
         self.sessions = self._private("sessions", records.SessionRecord)
         self.tokens = self._private("tokens", records.TokenRecord)
+        self.host_tokens = self._private("host_tokens", records.TokenRecord)
+        """Apart from the others, since release 0.1.0 compares any token's scope as a number."""
+        self.hosts = self._private("hosts", records.HostRecord)
         self.sign_ins = self._private("sign_ins", records.SignInRecord)
         self.apps = self._private("apps", records.AppRecord)
         self.app_progress = self._private("app_progress", records.AppProgress)
@@ -124,6 +133,9 @@ class State:
         self.detached_sessions = DetachedSessions(self.sessions, self.members, self.members_by_key)
         self.holders_by_subject = self.holders.index(lambda row: row.id.rpartition("/")[0])
         self.tokens_by_hash = self.tokens.index(lambda row: row.value.sha256)
+        self.host_tokens_by_hash = self.host_tokens.index(lambda row: row.value.sha256)
+        self.hosts_by_cluster = self.hosts.index(lambda row: row.value.cluster)
+        self.placements = Placements(self.jobs, self.notifier)
         self.versions_by_app = self.app_versions.index(lambda row: row.id.partition("/")[0])
         self.jobs_by_cluster = self.jobs.index(lambda row: row.value.cluster)
         self.jobs_by_app = self.jobs.index(lambda row: row.value.app)
@@ -160,6 +172,8 @@ class State:
         )
         self.waiting_nodes = self.nodes.index(lambda row: _waiting_as(row.value.node))
         """By queue and state, the nodes that are pending, submitted or starting."""
+        self.pending_nodes_by_request = self.nodes.index(lambda row: _pending_as(row.value.node))
+        """By cluster and request key."""
         self.nodes_by_job = self.nodes.index(lambda row: row.value.job or None)
         self.stale_nodes_by_group = self.nodes.index(lambda row: _group_if_stale(row.value))
 

@@ -1,4 +1,4 @@
-"""Records in etcd which replica serves each runner's or owner's open stream."""
+"""Records in etcd which replica serves each runner's, agent's or owner's open stream."""
 
 import contextlib
 import secrets
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from watchbill_server.records.records_pb2 import Holder
 from watchbill_server.store.control_loop import ControlLoop, Pass, Watch, own_key
 from watchbill_server.store.replica_lease import ReplicaLease
+from watchbill_server.store.state import State
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Txn
 
@@ -18,6 +19,22 @@ def runner_subject(tag: str, rank: int) -> str:
 def tag_of_holder(row_id: str) -> str:
     kind, name, _ = row_id.split("/", 2)
     return name if kind == "runner" else ""
+
+
+def host_subject(host: str) -> str:
+    return f"host/{host}"
+
+
+def host_of_holder(row_id: str) -> str:
+    kind, _, host = row_id.rpartition("/")[0].partition("/")
+    return host if kind == "host" else ""
+
+
+def is_latest(state: State, subject: str, hold: Txn) -> bool:
+    """Whether `hold` records the subject's newest stream. An older one can look open for long."""
+    holders = state.holders_by_subject[subject].values()
+    latest = max(holders, key=lambda row: row.created, default=None)
+    return latest is not None and state.holders.prefix + latest.id in hold.writes
 
 
 def owner_subject(app: str, owner: str) -> str:

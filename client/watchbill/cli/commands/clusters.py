@@ -8,6 +8,7 @@ from watchbill._client import Client
 from watchbill._results import Cluster, Host, Queue
 from watchbill._shared.values import format_duration, format_memory
 from watchbill.cli import options
+from watchbill.cli.exits import Misuse
 from watchbill.cli.output.text import remark, show_json, show_table
 
 _format_number = "{:.10g}".format
@@ -41,16 +42,35 @@ def clusters(as_json: bool, server: str | None) -> None:
 
 @click.command()
 @click.argument("cluster", type=options.NAME, shell_complete=options.complete_clusters)
+@click.option("--drain", type=options.NAME, help="Give this host of a pool no new node.")
+@click.option("--resume", type=options.NAME, help="Give this drained host nodes again.")
+@click.option("--remove", type=options.NAME, help="Cancel this host's nodes, and forget it.")
 @options.client_options
-def hosts(cluster: str, as_json: bool, server: str | None) -> None:
+def hosts(
+    cluster: str,
+    drain: str | None,
+    resume: str | None,
+    remove: str | None,
+    as_json: bool,
+    server: str | None,
+) -> None:
     """List a cluster's hosts, with what is free on each.
 
     \b
     Example:
       watchbill hosts local
     """
+    if sum(map(bool, (drain, resume, remove))) > 1:
+        raise Misuse("give only one of --drain, --resume and --remove")
     with Client(server) as client:
+        if drain:
+            client.drain_host(cluster, drain)
+        if resume:
+            client.resume_host(cluster, resume)
+        if remove:
+            client.remove_host(cluster, remove)
         found = client.list_hosts(cluster)
+        is_empty_pool = not found and client.get_cluster(cluster).driver == "pool"
     if as_json:
         show_json(*found)
     elif found:
@@ -58,6 +78,8 @@ def hosts(cluster: str, as_json: bool, server: str | None) -> None:
             ["HOST", "STATE", "FREE CPU", "FREE MEMORY", "FREE GPUS", "QUEUES"],
             [_host_row(host) for host in found],
         )
+    elif is_empty_pool:
+        remark(f"The pool {cluster} has no host; add one with `watchbill join {cluster}`.")
     else:
         remark(f"No queue of {cluster} reaches a host; run `watchbill doctor {cluster}`.")
 

@@ -32,10 +32,17 @@ def token() -> None:
 @click.option(
     "--app", type=options.NAME, shell_complete=options.complete_apps, help="Confine it to one app."
 )
+@click.option("--cluster", type=options.NAME, help="With the scope host: the pool to join.")
 @click.option("--ttl", type=options.DURATION, help="How long it lasts. Default: until revoked.")
 @options.client_options
 def create(
-    name: str, scope: str, app: str | None, ttl: float | None, as_json: bool, server: str | None
+    name: str,
+    scope: str,
+    app: str | None,
+    cluster: str | None,
+    ttl: float | None,
+    as_json: bool,
+    server: str | None,
 ) -> None:
     """Make a token, and print its secret this once.
 
@@ -45,14 +52,16 @@ def create(
       member    register members
       allocate  start and stop nodes from stored templates
       launch    supply commands, which run as the service's Unix account
-      admin     manage tokens and jobs
+      admin     manage tokens, jobs and hosts
+
+    The scope host stands apart. It joins machines to one pool, and can do nothing else.
 
     \b
     Example:
       watchbill token create ci --scope allocate --app demo --ttl 30d > ci.token
     """
     with Client(server) as client:
-        new = client.create_token(name, scope, app=app, ttl=ttl)
+        new = client.create_token(name, scope, app=app, ttl=ttl, cluster=cluster)
     if as_json:
         show_json(new)
     else:
@@ -79,8 +88,8 @@ def list_tokens(as_json: bool, server: str | None) -> None:
         [
             [
                 t.name,
-                t.scope,
-                t.app or "(all)",
+                f"{t.scope} of {t.cluster}" if t.cluster else t.scope,
+                t.app or ("" if t.cluster else "(all)"),
                 format_time(t.created_at),
                 format_time(t.expires_at) or "never",
             ]

@@ -66,7 +66,9 @@ class ClusterController:
 
     async def run(self) -> None:
         watches = dirty_jobs.watches(self._state, self._config.cluster, self._observed)
-        async with running(self._poller.run(self._feasibility)) as self._start:
+        async with running() as self._start:
+            if not self._config.is_pool:
+                self._start(self._poller.run(self._feasibility))
             await self._loop.run(*watches)
 
     def _decide(self, current: Pass) -> Plan:

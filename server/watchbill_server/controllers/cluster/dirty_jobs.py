@@ -6,7 +6,7 @@ from watchbill_server.controllers.cluster.observed import ObservedState, Poll
 from watchbill_server.records.records_pb2 import Holder, NodeRecord
 from watchbill_server.store.control_loop import Watch
 from watchbill_server.store.state import State, cluster_of
-from watchbill_server.store.stream_owners import tag_of_holder
+from watchbill_server.store.stream_owners import host_of_holder, tag_of_holder
 from watchbill_server.store.tables import Row
 
 
@@ -24,14 +24,20 @@ def watches(state: State, cluster: str, observed: ObservedState) -> list[Watch]:
             observed.activity[record.node.queue] += bool(record.job) and not record.was_ready
             yield record.job
 
-    def of_runner(row: Row[Holder]) -> Iterator[str]:
+    def of_host(host: str) -> Iterator[str]:
+        if cluster_of(host) == cluster:
+            yield from ("", *state.placements[host].tags)
+
+    def of_holder(row: Row[Holder]) -> Iterator[str]:
+        yield from of_host(host_of_holder(row.id))
         if (tag := tag_of_holder(row.id)) in state.jobs_by_cluster[cluster]:
             yield tag
 
     return [
         Watch(state.jobs, lambda row: [row.id] if row.value.cluster == cluster else ()),
         Watch(state.nodes, of_node),
-        Watch(state.holders, of_runner),
+        Watch(state.holders, of_holder),
+        Watch(state.hosts, lambda row: of_host(row.id)),
         Watch(state.replicas, lambda _: [""]),
     ]
 

@@ -11,6 +11,7 @@ from watchbill.v1.member_pb2 import ROLE_SUPERVISOR
 from watchbill_server.controllers.cluster import (
     final_reports,
     job_outcomes,
+    pool_jobs,
     queue_backoff,
     silent_runners,
 )
@@ -26,7 +27,7 @@ from watchbill_server.drivers import (
     Observation,
     RefusedError,
 )
-from watchbill_server.model import deadlines, node_state, restarts, tags
+from watchbill_server.model import deadlines, node_state, pools, restarts, tags
 from watchbill_server.model.clusters import HostAffinity
 from watchbill_server.model.jobs import is_connected, is_staying, is_wanted, nodes_in
 from watchbill_server.model.nodes import template_of, write_node
@@ -49,6 +50,7 @@ class PlanConfig:
     lost_after: float
     give_up_after: float
     stop_grace: float
+    is_pool: bool = False
 
 
 class Cancel(NamedTuple):
@@ -87,7 +89,9 @@ class JobSync:
         state, poll, plan = self._state, self._observed.poll, self.plan
         seen = poll.observed.get(tag, ()) if poll else ()
         actions = len(plan.changes) + len(plan.cancels)
-        if job := state.jobs.get(tag):
+        if (job := state.jobs.get(tag)) and job.HasField("pool"):
+            self._sync_placed(tag, job, seen := [pool_jobs.observe(tag, job)])
+        elif job:
             self._sync_recorded(tag, job, seen)
         else:
             for row in state.nodes_by_job[tag].values():
@@ -113,6 +117,8 @@ class JobSync:
     @functools.cached_property
     def _is_outage(self) -> bool:
         state = self._state
+        if self._config.is_pool:
+            return pool_jobs.is_outage(state, self._config.cluster)
         # A silent runner's job is requeued by its timer, so it is in every pass.
         rows = (row for tag in self._pass.keys for row in state.nodes_by_job[tag].values())
         claimed = (row.value for row in rows if silent_runners.is_counted(row.value))
@@ -126,6 +132,15 @@ class JobSync:
     def write(self, change: Txn) -> None:
         if change.writes:
             self.plan.changes.append(change)
+
+    def _sync_placed(self, tag: str, job: JobRecord, seen: Sequence[Observation]) -> None:
+        # By then its runners have given up too, and have stopped their commands.
+        grace = pools.stop_grace(self._state, tag) or self._config.stop_grace
+        longest = self._config.give_up_after + grace + _STOP_MARGIN
+        if (change := pool_jobs.follow_hosts(self._state, tag, self._pass, longest)).writes:
+            self.write(change)
+        else:
+            self._sync_recorded(tag, job, seen)
 
     def _sync_recorded(self, tag: str, job: JobRecord, seen: Sequence[Observation]) -> None:
         nodes = nodes_in(self._state, tag)
@@ -150,7 +165,9 @@ class JobSync:
             moved.ends_at = own.ends_at
             self.write(Txn().put(self._state.jobs, tag, moved))
             return
-        if why := self._why_cancel(tag, job, nodes):
+        if (why := self._why_cancel(tag, job, nodes)) and job.HasField("pool"):
+            self.write(pool_jobs.terminate(self._state, tag))
+        elif why:
             self.plan.cancels.append(Cancel(Handle(tag, job.job_id, job.detail), why))
         for other in seen:
             if job.claimed and other is not own and other.state is not JobState.ENDED:

@@ -4,12 +4,13 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from watchbill_server.controllers.cluster import queue_backoff, warm_pool
+from watchbill_server.controllers.cluster import pool_jobs, queue_backoff, warm_pool
 from watchbill_server.controllers.cluster.job_sync import JobSync, Plan, PlanConfig
 from watchbill_server.controllers.cluster.observed import ObservedState
 from watchbill_server.drivers import NoAnswerError
 from watchbill_server.model import node_state
 from watchbill_server.scheduling.admission import Admission, admit
+from watchbill_server.scheduling.pool_admission import Pool
 from watchbill_server.store.control_loop import Pass
 from watchbill_server.store.state import State, cluster_of
 
@@ -33,13 +34,17 @@ def plan(
     def unused_for(queue: str) -> float:
         return current.timers.elapsed("unused", queue, observed.activity[queue])
 
+    pool = Pool(state, config.cluster) if config.is_pool else None
+    if pool:
+        changes = [*pool.admit(new_tag, now), *pool_jobs.delete_removed(state, config.cluster)]
+        admissions = [Admission(changes)]
+    else:
+        admissions = list(_admit_in_turn(state, config, observed, new_tag, now))
     # A queue with pending nodes gets no new slot, so the two never count against one total.
-    for admission in (
-        *_admit_in_turn(state, config, observed, new_tag, now),
-        *warm_pool.reconcile(
-            state, config.cluster, config.place, observed, unused_for, new_tag, now
-        ),
-    ):
+    admissions += warm_pool.reconcile(
+        state, config.cluster, config.place, observed, unused_for, new_tag, now, pool
+    )
+    for admission in admissions:
         for change in admission.changes:
             jobs.write(change)
         if admission.tag:

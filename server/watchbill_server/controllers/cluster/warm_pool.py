@@ -1,5 +1,6 @@
 """Keeps each queue's warm slots at their number, and out of real requests' way."""
 
+import copy
 from collections.abc import Callable, Iterator
 
 from watchbill._shared.backoff import backoff_delay
@@ -17,6 +18,7 @@ from watchbill_server.records.records_pb2 import (
 )
 from watchbill_server.scheduling import warm_slots
 from watchbill_server.scheduling.admission import Admission
+from watchbill_server.scheduling.pool_admission import Pool, demand_of
 from watchbill_server.store.state import State
 from watchbill_server.store.tables import Txn
 
@@ -38,6 +40,7 @@ def reconcile(
     unused_for: Callable[[str], float],
     new_tag: Callable[[], str],
     now: float,
+    pool: Pool | None = None,
 ) -> Iterator[Admission]:
     """Ends the slots that are surplus, outdated or in a node's way, and records missing ones."""
     settings, wanted = state.clusters[cluster], {}
@@ -64,8 +67,11 @@ def reconcile(
         used = state.usage[name]
         for _ in range(missing[name]):
             if not queues.over_total(used := queues.add([used, job.amounts]), wanted[name]):
-                tag = new_tag()
-                yield Admission([Txn().put(state.jobs, tag, job)], tag)
+                tag, demand = new_tag(), demand_of(warm_slots.as_request(name, job.slot))
+                if not pool:
+                    yield Admission([Txn().put(state.jobs, tag, job)], tag)
+                elif pool.place(placed := copy.copy(job), tag, demand):
+                    yield Admission([Txn().put(state.jobs, tag, placed)])
 
 
 def back_off(observed: ObservedState, lost: JobRecord, now: float) -> float:
@@ -121,6 +127,8 @@ def _contention(
             busy.add(name)
         if any(record.concern.reason == NodeReason.WAITING_FOR_QUOTA for record in pending):
             in_the_way.add(name)
+        if any(record.concern.reason == NodeReason.WAITING_FOR_HOST for record in pending):
+            in_the_way |= names
         rivals = {
             Wait.HOLD: set(),
             Wait.RESOURCES: _sharing_hosts(name, names, observed),

@@ -1,0 +1,185 @@
+"""Runs an agent: keeps one stream open to some replica, until it is signalled or removed."""
+
+import asyncio
+import contextlib
+import logging
+import random
+import signal
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import grpc
+
+from watchbill._agent import runners
+from watchbill._agent.folder import HostFolder
+from watchbill._agent.relay import Relay
+from watchbill._errors import UnavailableError, WatchbillError
+from watchbill._shared.addresses import Address, parse_address
+from watchbill._shared.backoff import Backoff
+from watchbill._shared.outbox import Outbox
+from watchbill._transport import grpc_errors
+from watchbill._transport.channels import OPTIONS
+from watchbill._transport.settings import Choices, Settings, load_settings
+from watchbill.runner.agent_connection import socket_path
+from watchbill.runner.v1 import agent_pb2 as pb
+from watchbill.runner.v1.agent_pb2_grpc import AgentServiceStub
+
+log = logging.getLogger("watchbill.agent")
+
+_FIRST_ANSWER_SECONDS = 20.0
+_FIRST_JOIN_SECONDS = 3.0
+_TAKEOVER_SECONDS = 20.0
+"""Longer than the service takes to notice that the host's last agent is gone."""
+
+
+class Agent:
+    def __init__(
+        self, choices: Choices, hello: pb.AgentHello, folder: HostFolder, on_up: Callable[[], None]
+    ) -> None:
+        """`on_up` is called once the agent has joined, or has resolved to keep trying."""
+        self._choices, self._hello, self._folder, self._on_up = choices, hello, folder, on_up
+        self._runners = runners.Runners(folder, has_gpus=bool(hello.offer.gpus))
+        self._relay: Relay | None = None
+        self._replicas: list[Address] = []
+        self._problem = ""
+
+    async def run(self) -> None:
+        """Raises WatchbillError if a host with no nodes cannot join."""
+        signalled, loop = asyncio.Event(), asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                loop.add_signal_handler(number, signalled.set)
+        with socket_path(str(self._folder.path)) as path:
+            listener = await asyncio.start_unix_server(self._on_runner, path, backlog=4096)
+            with contextlib.closing(listener):
+                await _first_of(self._runners.run(), self._until_removed(), signalled.wait())
+        if count := self._runners.running:
+            log.info("Its nodes (%d) go on running. Join again to keep them.", count)
+
+    async def _on_runner(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(asyncio.CancelledError):
+            if self._relay:
+                await self._relay.serve(reader, writer)
+
+    async def _until_removed(self) -> None:
+        await self._reconnect_until_removed()
+        log.info("The host has been removed from the pool %s.", self._hello.cluster)
+        for runner in list(self._runners.by_name.values()):
+            self._runners.obey(pb.Order(runner=runner.id, action=pb.ACTION_FORGET))
+        while self._runners.running:
+            await asyncio.sleep(0.1)
+
+    async def _reconnect_until_removed(self) -> None:
+        backoff, began = Backoff(0.05, 1.0), time.monotonic()
+        failed_at: dict[Address, float] = {}
+        while True:
+            tried_at = time.monotonic()
+            try:
+                # Read afresh, since a service may have moved, or a token been replaced.
+                settings = load_settings(self._choices)
+                known = dict.fromkeys([*settings.servers, *self._replicas])
+                server = min(known, key=lambda one: failed_at.get(one, 0))
+                failed_at[server] = tried_at
+                await self._follow(server, settings)
+                return
+            except WatchbillError as error:
+                is_last = not failed_at or known.keys() <= failed_at.keys()
+                self._on_failure(error, time.monotonic() - began if is_last else 0)
+            if time.monotonic() > tried_at + 1:
+                backoff.reset()
+            await asyncio.sleep(backoff.fail() * random.uniform(0.5, 1))
+
+    def _on_failure(self, error: WatchbillError, seconds: float) -> None:
+        if not (self._hello.epoch or self._runners.running):
+            patience = _TAKEOVER_SECONDS if error.reason == "HOST_IN_USE" else _FIRST_JOIN_SECONDS
+            if not isinstance(error, UnavailableError) or seconds > patience:
+                raise error
+            return
+        if self._problem != error.reason:
+            self._problem = error.reason
+            log.warning("Not in touch with the service, and trying again: %s", error)
+        self._on_up()
+
+    async def _follow(self, server: Address, settings: Settings) -> None:
+        """Serves one stream. Returns if the host has been removed, and raises otherwise."""
+        outbox: Outbox[pb.JoinRequest] = Outbox()
+        del self._hello.runners[:]
+        self._hello.runners.extend(one.id for one in self._runners.by_name.values())
+        outbox.put(pb.JoinRequest(hello=self._hello))
+        self._runners.on_exit = lambda exit_: outbox.put(pb.JoinRequest(exits=[exit_]))
+        relay = Relay(self._runners, str(server), outbox)
+        async with _channel(server, settings) as channel:
+            metadata = [("authorization", f"Bearer {settings.token}")] if settings.token else []
+            call = AgentServiceStub(channel).Join(metadata=tuple(metadata))  # type: ignore[call-arg]
+            try:
+                first = await asyncio.wait_for(_greet(call, outbox), _FIRST_ANSWER_SECONDS)
+                if not first.removed:
+                    self._on_welcome(first.welcome, server, settings)
+                    self._relay = relay
+                    await _first_of(
+                        self._read(call, first, relay), _write(call, outbox), relay.probe_forever()
+                    )
+            except asyncio.TimeoutError:
+                raise grpc_errors.no_answer(server) from None
+            except grpc.aio.AioRpcError as error:
+                raise grpc_errors.translate(error, server, settings) from None
+            finally:
+                self._relay = None
+                relay.close()
+
+    def _on_welcome(self, welcome: pb.Welcome, server: Address, settings: Settings) -> None:
+        welcome.ticket.servers[:] = [str(self._folder.path)]
+        welcome.ticket.ca, welcome.ticket.insecure = settings.ca or b"", settings.insecure
+        self._runners.welcome, self._hello.epoch, self._problem = welcome, welcome.epoch, ""
+        log.info("Joined the pool %s as %s, at %s.", self._hello.cluster, self._hello.name, server)
+        self._on_up()
+
+    async def _read(self, call: Any, response: pb.JoinResponse, relay: Relay) -> None:
+        while not response.removed:
+            if response.HasField("servers"):
+                self._replicas = list(map(parse_address, response.servers.addresses))
+            for frame in response.frames:
+                relay.deliver(frame)
+            for order in response.orders:
+                self._runners.obey(order)
+            response = await _next(call)
+
+
+def _channel(server: Address, settings: Settings) -> grpc.aio.Channel:
+    if settings.insecure:
+        return grpc.aio.insecure_channel(f"dns:///{server}", OPTIONS)
+    credentials = grpc.ssl_channel_credentials(settings.ca)
+    return grpc.aio.secure_channel(f"dns:///{server}", credentials, OPTIONS)
+
+
+async def _greet(call: Any, outbox: Outbox[pb.JoinRequest]) -> pb.JoinResponse:
+    # Reading gives the cause of a write's failure.
+    with contextlib.suppress(grpc.aio.BaseError, asyncio.InvalidStateError):
+        await call.write(await outbox.take())
+    return await _next(call)
+
+
+async def _next(call: Any) -> pb.JoinResponse:
+    if not isinstance(response := await call.read(), pb.JoinResponse):
+        raise grpc_errors.stream_ended()
+    return response
+
+
+async def _write(call: Any, outbox: Outbox[pb.JoinRequest]) -> None:
+    with contextlib.suppress(grpc.aio.BaseError, asyncio.InvalidStateError):
+        while True:
+            await call.write(await outbox.take())
+    await asyncio.Future()
+
+
+async def _first_of(*works: Coroutine[Any, Any, object]) -> None:
+    """Runs until one ends, raises what that one did, and cancels the others."""
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    done.pop().result()

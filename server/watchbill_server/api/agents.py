@@ -1,0 +1,68 @@
+"""Handles the stream that each agent opens, and the RPC that drains or removes a host."""
+
+from watchbill.runner.v1 import agent_pb2
+from watchbill.v1 import resource_pb2 as pb
+from watchbill_server import limits
+from watchbill_server.api import validation
+from watchbill_server.api.calls import Call
+from watchbill_server.model import leadership, pools
+from watchbill_server.runners.agents import AgentSessions
+from watchbill_server.store.indexes.placements import host_id
+from watchbill_server.store.replica_lease import ReplicaLease
+from watchbill_server.store.store import Store
+
+_FLAGS = {
+    pb.HOST_ACTION_DRAIN: {"draining": True},
+    pb.HOST_ACTION_RESUME: {"draining": False},
+    pb.HOST_ACTION_REMOVE: {"removing": True},
+}
+_SHORTEST_KEY = 16
+_MOST_CPUS = 10**6
+
+
+class AgentHandlers:
+    def __init__(self, store: Store, agents: AgentSessions, replica_lease: ReplicaLease) -> None:
+        self._store, self._agents, self._replica_lease = store, agents, replica_lease
+
+    async def join(self, call: Call) -> None:
+        self._replica_lease.require_healthy()
+        messages = call.messages()
+        hello: agent_pb2.AgentHello = (await anext(messages, agent_pb2.JoinRequest())).hello
+        call.caller.require_host(hello.cluster)
+        hello.cluster = validation.name("cluster", hello.cluster)
+        hello.name = validation.name("name", hello.name)
+        validation.identifier("boot_id", hello.boot_id)
+        if len(hello.key) < _SHORTEST_KEY:
+            raise validation.invalid("key", "it is damaged; remove the host and its file `key`")
+        _check_offer(hello.offer)
+        await self._agents.serve(hello, messages, call.send)
+
+    async def update_host(self, request: pb.UpdateHostRequest, call: Call) -> pb.UpdateHostResponse:
+        call.caller.require_all_apps("UpdateHost")
+        cluster = validation.name("cluster", request.cluster)
+        name = validation.name("name", request.name)
+        flags = _FLAGS[validation.one_of("action", request.action, _FLAGS)]
+        state, host = self._store.state, host_id(cluster, name)
+        await self._store.sync()
+        pools.update_host(state, cluster, name)
+        if "removing" in flags:
+            leadership.require_leader(state, cluster, "The host was not removed.")
+        created = state.hosts.rows[host].created
+
+        def is_gone() -> bool:
+            return host not in state.hosts.rows or state.hosts.rows[host].created != created
+
+        await self._store.transact(
+            lambda: None if is_gone() else pools.update_host(state, cluster, name, **flags)
+        )
+        return pb.UpdateHostResponse()
+
+
+def _check_offer(offer: agent_pb2.Offer) -> None:
+    if not 0 < offer.cpu <= _MOST_CPUS:
+        raise validation.invalid("cpu", f"offer more than 0, and at most {_MOST_CPUS}")
+    if offer.memory_bytes <= 0:
+        raise validation.invalid("memory", "offer more than 0")
+    if len(set(offer.gpus)) < len(offer.gpus):
+        raise validation.invalid("gpus", "one is listed twice")
+    validation.within("offer", offer.ByteSize(), limits.OFFER_BYTES, "bytes")

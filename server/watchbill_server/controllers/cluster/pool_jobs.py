@@ -1,0 +1,97 @@
+"""Decides what a scheduler otherwise would, for a pool's jobs and hosts."""
+
+import copy
+from collections.abc import Iterator
+
+from watchbill_server.controllers.cluster import silent_runners
+from watchbill_server.drivers import NEVER_STARTED, Handle, JobState, Observation
+from watchbill_server.model import pools, tags
+from watchbill_server.model.jobs import is_staying
+from watchbill_server.reasons import NodeReason
+from watchbill_server.records.records_pb2 import JobEnd, JobRecord
+from watchbill_server.scheduling import warm_slots
+from watchbill_server.store.control_loop import Pass
+from watchbill_server.store.indexes.placements import host_id
+from watchbill_server.store.state import State, is_slot
+from watchbill_server.store.tables import Txn
+
+_SILENT_AFTER = 5.0
+"""Seconds after which a host with no stream is no longer taken to be between two replicas."""
+
+
+def observe(tag: str, job: JobRecord) -> Observation:
+    handle, end = Handle(tag, job.job_id), job.pool.end
+    if not all(rank.gone for rank in job.pool.placements):
+        return Observation(handle, JobState.RUNNING)
+    return Observation(
+        handle,
+        JobState.ENDED,
+        scheduler_reason=end.message,
+        reason=end.reason,
+        exit_code=end.exit_code if end.HasField("exit_code") else None,
+        output=end.output,
+    )
+
+
+def terminate(state: State, tag: str) -> Txn:
+    """Has the agents stop the job's runners."""
+    if (job := copy.copy(state.jobs[tag])).pool.terminating:
+        return Txn()
+    job.pool.terminating = True
+    return Txn().put(state.jobs, tag, job)
+
+
+def follow_hosts(state: State, tag: str, current: Pass, give_up_after: float) -> Txn:
+    """Cancels a job whose host is being removed, and ends the ranks that no agent will report."""
+    job = state.jobs[tag]
+    live = [
+        (one.rank, host_id(job.cluster, one.host)) for one in job.pool.placements if not one.gone
+    ]
+    conditions = {pools.condition(state, host) for _, host in live} - {""}
+    if not conditions:
+        return Txn()
+    if is_slot(job) and is_staying(job) and conditions != {"silent"}:
+        return warm_slots.retire(state, tag)
+    if "removing" in conditions and not job.cancelling:
+        job = copy.copy(job)
+        job.cancelling = True
+        return Txn().put(state.jobs, tag, job)
+    ends = {}
+    for rank, host in live:
+        if not pools.is_connected(state, host):
+            silent_for = current.elapsed(tag, "silent host", host)
+            if end := _why_gone(state, tag, rank, host, silent_for, give_up_after):
+                ends[rank] = end
+    return pools.mark_gone(state, tag, ends) if ends else Txn()
+
+
+def _why_gone(
+    state: State, tag: str, rank: int, host: str, silent_for: float, give_up_after: float
+) -> JobEnd | None:
+    """Returns how a rank on a silent host has ended, once nothing of it can count as running."""
+    job, name = state.jobs[tag], host.partition("/")[2]
+    if silent_for < _SILENT_AFTER:
+        return None
+    if pools.condition(state, host) == "removing":
+        return JobEnd(reason=NodeReason.HOST_FAILED, message=f"{name} was removed")
+    # No command starts without a claim, and a rank that is gone can claim nothing.
+    is_new = tags.is_of_this_epoch(state.installation, tag)
+    if is_new and not job.claimed:
+        return JobEnd(reason=NEVER_STARTED, message=f"{name} is silent")
+    is_idle = is_slot(job) or (is_new and not pools.is_claimed(state, tag, rank))
+    if (is_idle and job.pool.terminating) or silent_for > give_up_after:
+        return JobEnd(reason=NodeReason.HOST_FAILED, message=f"{name} is silent")
+    return None
+
+
+def is_outage(state: State, cluster: str) -> bool:
+    """Counts hosts, since one that is silent may have most of the pool's runners."""
+    busy = [host for host in state.hosts_by_cluster[cluster] if state.placements[host].tags]
+    silent = sum(not pools.is_connected(state, host) for host in busy)
+    return silent_runners.is_outage(silent, len(busy))
+
+
+def delete_removed(state: State, cluster: str) -> Iterator[Txn]:
+    for host, row in state.hosts_by_cluster[cluster].items():
+        if row.value.removing and not state.placements[host].tags:
+            yield Txn().delete(state.hosts, host)

@@ -1,0 +1,50 @@
+"""A pool's settings, and what it refuses."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from pydantic import field_validator
+
+from watchbill._shared.toml import Table
+from watchbill_server.drivers import Driver, Handle, Host, Job, Observation, Rendering, Site
+
+
+class PoolOptions(Table):
+    folder: Path | None = None
+
+    @field_validator("folder")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        if not path.expanduser().is_absolute():
+            raise ValueError("give a full path, which is the same on the pool's hosts")
+        return path.expanduser()
+
+
+class PoolDriver(Driver):
+    """There is no scheduler to call: the service places a pool's jobs, and its records are the
+    truth about them. So the controller asks this driver for nothing but settings and checks."""
+
+    Options = PoolOptions
+    honours = Driver.honours | {"stop_grace"}
+    is_pool = True
+    whole_cpus = False
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.shared_folder = site.options.folder
+
+    def render(self, job: Job) -> Rendering:
+        job.refuse("image", "account", "qos", "preemptible", driver="pool")
+        return Rendering()
+
+    async def hosts(self) -> list[Host]:
+        raise NotImplementedError
+
+    async def submit(self, job: Job) -> Handle:
+        raise NotImplementedError
+
+    async def observe(self, known: Collection[Handle]) -> list[Observation]:
+        raise NotImplementedError
+
+    async def cancel(self, handle: Handle) -> None:
+        raise NotImplementedError

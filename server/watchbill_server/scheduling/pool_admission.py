@@ -1,0 +1,164 @@
+"""Admits a pool's pending nodes: places them on hosts in the order asked, within their totals."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from watchbill_server.drivers import Host
+from watchbill_server.model import node_state, pools, queues
+from watchbill_server.model.clusters import HostAffinity
+from watchbill_server.model.node_sets import ranks_per_job
+from watchbill_server.model.nodes import write_node
+from watchbill_server.reasons import NodeReason
+from watchbill_server.records.records_pb2 import (
+    Amounts,
+    Cause,
+    JobRecord,
+    NodeRecord,
+    RequestRecord,
+)
+from watchbill_server.scheduling import admission, node_limits, placement, warm_slots
+from watchbill_server.scheduling.placement import Demand, Room
+from watchbill_server.store.indexes.placements import PARTS_OF_A_CPU
+from watchbill_server.store.state import State, cluster_of
+from watchbill_server.store.tables import Txn
+
+
+def demand_of(request: RequestRecord) -> Demand:
+    node, template = request.prototype, request.template
+    return Demand(
+        cpu=node.cpu,
+        memory_bytes=node.memory_bytes,
+        gpus=node.gpus,
+        size=ranks_per_job(request),
+        per_host=request.per_host,
+        resources=dict(template.resources),
+        preferred_hosts=tuple(template.preferred_hosts),
+    )
+
+
+def rooms_of(state: State, cluster: str) -> list[Room]:
+    """Returns the hosts that take nodes."""
+    hosts = state.hosts_by_cluster[cluster]
+    return [_room(state, host) for host in hosts if not pools.condition(state, host)]
+
+
+def hosts_of(state: State, cluster: str) -> list[Host]:
+    """Describes every host, as a scheduler's driver would."""
+    described = []
+    for host in state.hosts_by_cluster[cluster]:
+        room, condition = _room(state, host), pools.condition(state, host)
+        cpu, memory, gpus = (max(amount, 0) for amount in room.free)
+        described.append(
+            Host(
+                room.name,
+                tuple(sorted(state.clusters[cluster].queues)),
+                total_cpu=room.total[0] / PARTS_OF_A_CPU,
+                free_cpu=cpu / PARTS_OF_A_CPU,
+                total_memory_bytes=room.total[1],
+                free_memory_bytes=memory,
+                total_gpus=room.total[2],
+                free_gpus=gpus,
+                available=not condition,
+                scheduler_state=condition,
+            )
+        )
+    return described
+
+
+def why_later(state: State, request: RequestRecord) -> str:
+    """Says why a new request would wait for hosts. Empty if all of it would be placed now."""
+    pool = Pool(state, cluster_of(request.template.queue))
+    for ahead, nodes in pool.pending():
+        pool.fill(demand_of(ahead), len(nodes) // ranks_per_job(ahead))
+    cause = pool.fill(demand_of(request), request.count // ranks_per_job(request))
+    return f"It would wait. {cause.message}" if cause else ""
+
+
+class Pool:
+    """One pass over a pool, which keeps count of the room that it has given out or held."""
+
+    def __init__(self, state: State, cluster: str) -> None:
+        self._state, self._cluster = state, cluster
+        self._rooms: Sequence[Room] | None = None
+
+    @property
+    def rooms(self) -> Sequence[Room]:
+        if self._rooms is None:
+            self._rooms = rooms_of(self._state, self._cluster)
+        return self._rooms
+
+    def pending(self) -> Iterator[tuple[RequestRecord, list[NodeRecord]]]:
+        """Yields the requests with pending nodes, of all the pool's queues, oldest first."""
+        requests, waiting = self._state.requests.rows, self._state.pending_nodes_by_request.groups
+        keys = (key for cluster, key in waiting if cluster == self._cluster)
+        for key in sorted(keys, key=lambda key: requests[key].created):
+            if not requests[key].value.ending.reason:
+                nodes = [row.value for row in waiting[self._cluster, key].values()]
+                yield requests[key].value, sorted(nodes, key=lambda record: record.index)
+
+    def admit(self, new_tag: Callable[[], str], now: float) -> Iterator[Txn]:
+        state, used, full = self._state, dict[str, Amounts](), dict[str, Cause]()
+        taken: set[str] = set()
+        for request, nodes in self.pending():
+            queue, size = request.template.queue, ranks_per_job(request)
+            _, settings = queues.settings_of(state, queue)
+            if (never := node_limits.infeasible_reason(state, request)) or not settings:
+                cause = Cause(reason=NodeReason.SUBMIT_REFUSED, message=never)
+                yield from (write_node(state, node_state.end(one, cause, now)) for one in nodes)
+                continue
+            demand, waiting = demand_of(request), full.get(queue)
+            slots = (one for one in warm_slots.fitting(state, request, now) if one.id not in taken)
+            while len(nodes) >= size and not waiting:
+                if slot := next(slots, None):
+                    taken.add(slot.id)
+                    yield warm_slots.bind(state, request, nodes.pop(0), slot, now)
+                    continue
+                job = admission.job_for(nodes[:size], HostAffinity(), now)
+                needed = queues.add([used.get(queue, state.usage[queue]), job.amounts])
+                if limit := queues.over_total(needed, settings):
+                    waiting = full[queue] = admission.quota_cause(queue, limit)
+                elif self.place(job, tag := new_tag(), demand):
+                    used[queue] = needed
+                    yield from admission.record_job(state, nodes[:size], tag, job, now).changes
+                    del nodes[:size]
+                else:
+                    waiting = self._hold(demand)
+            if waiting:
+                yield from (admission.wait(state, record, waiting) for record in nodes)
+
+    def place(self, job: JobRecord, tag: str, demand: Demand) -> bool:
+        """Puts the job's ranks on hosts, if there is room for all of them."""
+        ranks, self._rooms = placement.place(demand, self.rooms)
+        if ranks:
+            job.job_id = pools.job_id_of(tag)
+            job.pool.cpu, job.pool.memory_bytes = demand.cpu, demand.memory_bytes
+            for rank, (host, gpus) in enumerate(ranks):
+                job.pool.placements.add(rank=rank, host=host, gpus=gpus)
+        return bool(ranks)
+
+    def fill(self, demand: Demand, jobs: int) -> Cause | None:
+        """Takes the room for so many jobs. Returns why the first that finds none would wait."""
+        is_placed = all(self.place(JobRecord(), "", demand) for _ in range(jobs))
+        return None if is_placed else self._hold(demand)
+
+    def _hold(self, demand: Demand) -> Cause:
+        """Keeps later jobs from overtaking this one, unless no host that takes nodes fits it."""
+        cluster = self._cluster
+        if not self.rooms:
+            message = f"The pool {cluster} has no host that takes nodes. "
+            message += f"See `watchbill hosts {cluster}`, or run `watchbill join {cluster}`."
+        elif never := placement.why_never(demand, self.rooms):
+            message = f"It fits no host that takes nodes in the pool {cluster}: {never}. "
+            message += "Ask for less, or join a host that has it."
+        else:
+            self._rooms = placement.hold(demand, self.rooms)
+            message = f"Waiting its turn for room on the hosts of the pool {cluster}."
+        return Cause(reason=NodeReason.WAITING_FOR_HOST, message=message)
+
+
+def _room(state: State, host: str) -> Room:
+    record, load = state.hosts[host], state.placements[host]
+    offer = record.offer
+    gpus = tuple(gpu for gpu in offer.gpus if gpu not in load.gpus)
+    total = round(offer.cpu * PARTS_OF_A_CPU), offer.memory_bytes, len(offer.gpus)
+    free = total[0] - load.cpu_parts, total[1] - load.memory_bytes, len(gpus)
+    return Room(record.name, total, free, gpus, dict(offer.resources))
