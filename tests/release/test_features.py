@@ -21,6 +21,8 @@ MAY_BE_SKIPPED = {
     *("App.revision", "App.version", "App.reverted", "TemplateStatus.available_count"),
     # Every `up` sets it, and 0.1.0 must go on serving a plain one.
     "WaitAppRequest.version",
+    # Replicas ask each other with it, and 0.1.0 then sends at most 1 MiB.
+    "StreamLogsRequest.tail_bytes",
 }
 
 
