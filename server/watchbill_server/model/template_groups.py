@@ -48,6 +48,8 @@ class TemplateGroup:
     previous: "TemplateGroup | None" = None
     """During an update, the template as it last worked, with those of the outdated that run it."""
     restarted_at_ms: int = 0
+    watched_since: float = 0
+    """During an update, since when a leader could have learnt of a node's failure."""
     expiries: dict[str, handovers.Expiry] = field(default_factory=dict)
     """Those of the expiring nodes, by id."""
 

@@ -92,6 +92,17 @@ def test_with_min_healthy_a_bad_version_takes_no_old_node(world):
     assert (ids(world.workers()), world.kinds()[-2]) == (before, "app_reverted")
 
 
+def test_time_without_a_leader_counts_towards_neither_min_healthy_nor_the_deadline(world):
+    before = ids(world.workers())
+    world.up("v2", count=3, update={"min_healthy": "30s", "deadline": "2m"})
+    world.run(5)
+    world.lose_the_leader(600)
+    world.run(20)
+    assert before < ids(world.workers())
+    world.run(90)
+    assert world.serving() == ["v2"] * 3
+
+
 def test_without_a_deadline_an_update_waits_and_old_nodes_are_replaced_from_the_old(world):
     world.up("v2", count=3, env={"QUEUED": ""})
     for _ in range(4):

@@ -21,6 +21,7 @@ from watchbill_server.records.records_pb2 import Cause, ReplicaRecord
 from watchbill_server.store import feature_gates
 from watchbill_server.store.control_loop import Pass
 from watchbill_server.store.tables import Txn
+from watchbill_server.util.timers import ConditionTimers
 
 APP = "shop"
 ORPHAN_GRACE = 100
@@ -71,6 +72,10 @@ class AppWorld(World):
             self.fewest_ready = min(self.fewest_ready, len(self.serving()))
             running = [one for one in self.live_nodes() if one.node.template]
             self.most_running = max(self.most_running, len(running))
+
+    def lose_the_leader(self, seconds):
+        self.now += seconds
+        self.timers = ConditionTimers()
 
     def workers(self):
         return [one for one in self.live_nodes() if one.node.template]

@@ -56,6 +56,9 @@ def step(
     progress = copy.copy(state.app_progress.get(name) or AppProgress())
     groups = groups_of(state, name, app, progress, now)
     app_versions.add_previous(state, name, groups, progress)
+    for group in groups.values():
+        if group.previous:
+            group.watched_since = now - current.elapsed(name, "update", group.version)
     if (change := app_accounting.apply_failures(state, name, groups, progress, now)).writes:
         progress.settled = False
     elif not (change := trial.judge(state, name, groups, progress, watched, now)).writes:

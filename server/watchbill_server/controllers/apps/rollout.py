@@ -152,7 +152,8 @@ def _beyond(records: Sequence[NodeRecord], count: int) -> list[NodeRecord]:
 def _is_past_min_ready(group: TemplateGroup, record: NodeRecord, now: float) -> bool:
     """Whether the node has been ready for long enough. That is longer after a failure."""
     span = max(group.policy.min_healthy, crash_loops.STABLE_AFTER if group.history.strikes else 0)
-    return is_ready(record) and (now - record.ready_at >= span or group.has_served_its_time(record))
+    ready_for = now - max(record.ready_at, group.watched_since)
+    return is_ready(record) and (ready_for >= span or group.has_served_its_time(record))
 
 
 def _is_held_up(group: TemplateGroup, record: NodeRecord, now: float) -> bool:
