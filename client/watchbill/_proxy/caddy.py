@@ -64,7 +64,8 @@ def config(listen: str, hold: float, members: dict[str, Any], resolver: str) -> 
             },
             # A member that refuses has the least load, and would be picked again and again.
             "health_checks": {"passive": {"fail_duration": "1s"}},
-            "flush_interval": -1,
+            # gRPC's streams are flushed anyway, and a flush would split an error from its end.
+            "flush_interval": 0 if version == "h2c" else -1,
         }
 
     def answer(status: int, text: str) -> list[dict[str, Any]]:

@@ -76,9 +76,8 @@ def test_grpc_shares_the_port_and_its_stream_outlasts_a_change(start_proxy, join
         sent.put(b"two")
         sent.put(None)
         assert list(echoes) == [b"two"]
-        with pytest.raises(grpc.RpcError) as refused:
-            channel.unary_unary("/test.Member/Missing")(b"")
-        assert refused.value.code() == grpc.StatusCode.UNIMPLEMENTED
+        missing = channel.unary_unary("/test.Member/Missing")
+        assert {missing.future(b"").code() for _ in range(300)} == {grpc.StatusCode.UNIMPLEMENTED}
 
 
 def test_the_least_loaded_gets_requests_also_after_a_change(start_proxy, join, connect):
