@@ -348,15 +348,18 @@ class Cluster(google.protobuf.message.Message):
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
         EDS_CONFIG_FIELD_NUMBER: builtins.int
+        SERVICE_NAME_FIELD_NUMBER: builtins.int
+        service_name: builtins.str
         @property
         def eds_config(self) -> global___Cluster.ConfigSource: ...
         def __init__(
             self,
             *,
             eds_config: global___Cluster.ConfigSource | None = ...,
+            service_name: builtins.str = ...,
         ) -> None: ...
         def HasField(self, field_name: typing.Literal["eds_config", b"eds_config"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["eds_config", b"eds_config"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["eds_config", b"eds_config", "service_name", b"service_name"]) -> None: ...
 
     NAME_FIELD_NUMBER: builtins.int
     TYPE_FIELD_NUMBER: builtins.int

@@ -8,7 +8,7 @@ test-traffic: install-traffic
 	$(TRAFFIC_PATH) $(PYTEST) tests/systems/traffic $(if $(ONLY),-k '$(ONLY)')
 
 install-traffic: etcd caddy $(TRAFFIC)/go/client $(TRAFFIC)/java/Client.class $(TRAFFIC)/node/main.js
-	$(APT_INSTALL) curl nginx-light
+	$(APT_INSTALL) curl jq nginx-light
 
 caddy: .venv/.dev
 	$(BIN)/python -c 'from watchbill._proxy.caddy import find_caddy; find_caddy()'

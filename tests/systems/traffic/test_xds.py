@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from tests.support import eventually, run_cli
-from tests.systems.discovery.relay import Relay
 from tests.systems.polyglot.programs import QUICK_JVM, without_proxies
 from tests.systems.traffic.members import grpc_member
 
-BUILT = Path(__file__).parents[3] / ".envs/traffic"
+ROOT = Path(__file__).parents[3]
+BUILT = ROOT / ".envs/traffic"
 COMMANDS = {
     "python": [sys.executable, Path(__file__).with_name("clients") / "client.py"],
     "go": [BUILT / "go/client"],
@@ -61,7 +61,10 @@ def dial(stack, tmp_path):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
         callers = []
         for language in languages:
-            process = subprocess.Popen([*COMMANDS[language], f"xds:///{target}"], env=env, **pipes)
+            program, *args = COMMANDS[language]
+            if language == "node" and '"tls"' in bootstrap:
+                args.insert(0, f"--import={ROOT}/examples/xds-tls.mjs")
+            process = subprocess.Popen([program, *args, f"xds:///{target}"], env=env, **pipes)
             stack.callback(stack.enter_context(process).kill)
             callers.append(Caller(process))
         return callers
@@ -85,8 +88,10 @@ def test_they_follow_the_ready_workers(service, app, join, dial, client, stack):
 
     named.leave()
     registration.mark_draining()
-    for caller in callers:
-        eventually(lambda caller=caller: caller.round().startswith("error:"))
+    for language, caller in zip(COMMANDS, callers, strict=True):
+        # Java takes an empty list for an error, and keeps its last one.
+        if language != "java":
+            eventually(lambda caller=caller: caller.round().startswith("error:"))
     last = join(grpc_member)
     for caller in callers:
         eventually(lambda caller=caller: caller.round() == last.address)
@@ -99,27 +104,32 @@ def test_they_outlast_a_replica(own_etcd, own_service, app, join, dial, stack):
     both = f"{lost.address},{kept.address}"
     client = stack.enter_context(lost.client(server=both))
     first = join(grpc_member, role="supervisor", client=client)
-    # One address for both replicas, as a load balancer gives.
-    relay = stack.enter_context(Relay(int(lost.address.partition(":")[2])))
     target = f"{app}/supervisor"
-    callers = dial(lost, target, f"--server=127.0.0.1:{relay.server_address[1]}")
+    callers = dial(lost, target, f"--server={both}")
     for caller in callers:
         caller.until_it_calls(first)
 
     lost.kill()
     assert [caller.round() for caller in callers] == len(callers) * [first.address]
-    relay._port = int(kept.address.partition(":")[2])
     second = join(grpc_member, role="supervisor", client=client)
     newcomers = dial(kept, target, f"--server={both}")
     for caller in callers + newcomers:
         caller.until_it_calls(first, second)
 
+    # Whichever replica a client had chosen, it has now lost it.
+    lost.start()
+    eventually(lambda: len(client.get_status().replicas) >= 2)
+    kept.kill()
+    third = join(grpc_member, role="supervisor", client=client)
+    for caller in callers + newcomers:
+        caller.until_it_calls(first, second, third)
+
 
 def test_an_insecure_service_is_dialled_without_tls(own_service, app, join, dial, stack):
     service = own_service(args=["--insecure"], warm=False)
     member = join(grpc_member, client=stack.enter_context(service.client()))
-    [caller] = dial(service, app, languages=["python"])
-    caller.until_it_calls(member)
+    for caller in dial(service, app, languages=["python", "node"]):
+        caller.until_it_calls(member)
 
 
 def test_the_bootstrap_holds_a_read_token_of_its_own(service, client, app):

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import ssl
 from typing import Any
 
 import click
@@ -51,8 +52,23 @@ def _bootstrap(settings: Settings, token: str) -> dict[str, Any]:
         "server_features": ["xds_v3"],
     }
     ends = settings.tunnel.local_ends if settings.tunnel else {}
-    servers = [ends.get(one, one) for one in settings.servers]
+    direct = [{"server_uri": f"dns:///{ends.get(one, one)}", **shared} for one in settings.servers]
+    # Node's client insists on a locality.
+    node = {"id": "watchbill", "locality": {}, "metadata": {"token": token}}
+    if len(direct) == 1 or settings.tunnel or not (settings.insecure or _has_own_ca(settings)):
+        return {"xds_servers": direct, "node": node}
+    # A client that has a list never tries the next of its servers. So the first is a target that
+    # it resolves, by xDS too, to all the replicas, under a name that is in each one's certificate.
     return {
-        "xds_servers": [{"server_uri": f"dns:///{one}", **shared} for one in servers],
-        "node": {"id": "watchbill", "metadata": {"token": token}},
+        "xds_servers": [{"server_uri": "xds://replicas/localhost", **shared}, *direct],
+        "authorities": {"replicas": {"xds_servers": direct}},
+        "node": node,
     }
+
+
+def _has_own_ca(settings: Settings) -> bool:
+    """Whether the CA is the one that the service made, whose certificates all name localhost."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if settings.ca:
+        context.load_verify_locations(cadata=settings.ca.decode("ascii", errors="ignore"))
+    return any("'watchbill CA " in str(one["subject"]) for one in context.get_ca_certs())

@@ -20,6 +20,11 @@ CLUSTER = f"{_ENVOY}.config.cluster.v3.Cluster"
 ENDPOINTS = f"{_ENVOY}.config.endpoint.v3.ClusterLoadAssignment"
 _MANAGER = f"{_ENVOY}.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager"
 _ROUTER = f"{_ENVOY}.extensions.filters.http.router.v3.Router"
+REPLICAS = {
+    kind: f"xdstp://replicas/{kind.partition('/')[2]}/localhost"
+    for kind in (LISTENER, CLUSTER, ENDPOINTS)
+}
+"""The names behind xds://replicas/localhost, by which a bootstrap reaches any live replica."""
 
 
 def selection_of(name: str, caller: Caller) -> Selection:
@@ -35,7 +40,8 @@ def selection_of(name: str, caller: Caller) -> Selection:
 
 
 def listener(name: str) -> any_pb2.Any:
-    route = {"match": {"prefix": "/"}, "route": {"cluster": name}}
+    cluster_name = REPLICAS[CLUSTER] if name == REPLICAS[LISTENER] else name
+    route = {"match": {"prefix": "/"}, "route": {"cluster": cluster_name}}
     host = {"name": name, "domains": ["*"], "routes": [route]}
     manager = _packed(
         _MANAGER,
@@ -47,7 +53,8 @@ def listener(name: str) -> any_pb2.Any:
 
 
 def cluster(name: str) -> any_pb2.Any:
-    source: Any = {"eds_config": {"ads": {}}}
+    service_name = REPLICAS[ENDPOINTS] if name == REPLICAS[CLUSTER] else ""
+    source: Any = {"eds_config": {"ads": {}}, "service_name": service_name}
     return _packed(CLUSTER, pb.Cluster, name=name, type="EDS", eds_cluster_config=source)
 
 

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 SERVICE = pb.DESCRIPTOR.services_by_name["AggregatedDiscoveryService"]
 SERVICE_NAME = "envoy.service.discovery.v3.AggregatedDiscoveryService"
+_Lists = AsyncGenerator[list[str], None]
 _FIXED = {resources.LISTENER: resources.listener, resources.CLUSTER: resources.cluster}
 
 
@@ -94,15 +95,19 @@ class _Stream:
         validation.within("resource_names", len(names), limits.XDS_TARGETS, "targets")
         is_resuming = kind not in self._names and bool(request.version_info)
         self._names[kind] = names
-        selections, errors = self._select(names)
+        of_replicas = names & {resources.REPLICAS[kind]}
+        selections, errors = self._select(names - of_replicas)
+        served = {*selections, *of_replicas}
         if kind in _FIXED:
-            await self._send(kind, map(_FIXED[kind], selections), errors)
+            await self._send(kind, map(_FIXED[kind], served), errors)
             return
         for name in self._unsubscribed.keys() - names:
             self._unsubscribed.pop(name).set()
-        for name in selections.keys() - self._unsubscribed.keys():
+        for name in served - self._unsubscribed.keys():
             self._unsubscribed[name] = ended = asyncio.Event()
-            self._start(self._serve(name, selections[name], is_resuming, ended))
+            selection = selections.get(name)
+            lists = self._ready_members(selection, is_resuming) if selection else self._replicas()
+            self._start(self._serve(name, lists, ended))
 
     def _select(self, names: set[str]) -> tuple[dict[str, Selection], list[pb.ResourceError]]:
         """A bad name fails alone, since all channels of a process may share this stream."""
@@ -117,22 +122,32 @@ class _Stream:
                 error.error_detail.message = str(refusal)
         return selections, errors
 
-    async def _serve(
-        self, name: str, selection: Selection, has_list: bool, ended: asyncio.Event
-    ) -> None:
-        """Sends a target's endpoints as they change. A client that has a list gets no stale one."""
+    async def _ready_members(self, selection: Selection, has_list: bool) -> _Lists:
+        """A stale list goes only to a client that has none, and never as an empty one."""
+        updates = follow_members(self._state, self._watches, selection)
+        async with contextlib.aclosing(updates):
+            async for update in updates:
+                if not update.stale or (update.members and not has_list):
+                    has_list = True
+                    yield [one.address for one in update.members]
+
+    async def _replicas(self) -> _Lists:
+        async with self._watches.follow([self._state.replicas]) as rounds:
+            async for _ in rounds:
+                if addresses := self._state.replica_addresses():
+                    yield addresses
+
+    async def _serve(self, name: str, lists: _Lists, ended: asyncio.Event) -> None:
+        """Sends a target's endpoints as they change."""
         addresses: list[Address] = []
         changed = asyncio.Event()
 
         async def follow() -> None:
-            nonlocal addresses, has_list
-            updates = follow_members(self._state, self._watches, selection)
-            async with contextlib.aclosing(updates):
-                async for update in updates:
-                    if not update.stale or (update.members and not has_list):
-                        addresses = [parse_address(one.address) for one in update.members]
-                        has_list = True
-                        changed.set()
+            nonlocal addresses
+            async with contextlib.aclosing(lists):
+                async for latest in lists:
+                    addresses = [parse_address(one) for one in latest]
+                    changed.set()
 
         async def send() -> None:
             sent = None
