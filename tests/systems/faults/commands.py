@@ -1,5 +1,6 @@
 """What the workers run. Each command first leaves a mark, which watchbill knows nothing of."""
 
+import os
 from typing import NamedTuple
 
 LAST_WORDS = "out of luck"
@@ -29,6 +30,24 @@ def request(folder, request_id):
         "ready": "tcp" if kind in ("doomed", "unready") else "started",
         "timeout": 3 if kind == "unready" else None,
     }
+
+
+def set_request(folder, request_id):
+    """The arguments of a set whose rank 1 fails in the first attempt."""
+    script = (
+        'echo "$1/$WATCHBILL_RANK/$WATCHBILL_ATTEMPT $$ $PPID" >> "$2"; '
+        f"[ $WATCHBILL_RANK$WATCHBILL_ATTEMPT = 11 ] && exit {EXIT_CODE}; {_SCRIPTS['healthy']}"
+    )
+    return {
+        "request_id": request_id,
+        "command": ["sh", "-c", script, "rank", request_id, str(folder / "marks")],
+        **({"restart_on": "failed"} if kind_of(request_id) == "restarted" else {}),
+    }
+
+
+def exec_command(folder):
+    script = f'echo "exec-{os.urandom(6).hex()}/$WATCHBILL_RANK $$ $PPID" >> "$1"; sleep 0.5'
+    return ["sh", "-c", script, "exec", str(folder / "marks")]
 
 
 def kind_of(request_id):

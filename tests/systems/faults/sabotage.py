@@ -17,6 +17,7 @@ from watchbill_server.membership import queries
 from watchbill_server.model import node_reports, node_state, queues
 from watchbill_server.operations.nodes import NodeOperations
 from watchbill_server.runners import reports
+from watchbill_server.runners.stream import RunnerStream
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Txn
 
@@ -89,6 +90,18 @@ def releases_only_change_records():
         return node_state.end(stopped, cause, now) if is_stopping else stopped
 
     node_state.stop = end_at_once
+
+
+def old_attempts_run_on():
+    send = RunnerStream.send
+
+    async def never_cancel(*_):
+        pass
+
+    releases_only_change_records()
+    totals_are_not_counted()
+    RunnerStream.send = lambda stream, sent: sent.HasField("dismissal") or send(stream, sent)
+    ClusterController._cancel = never_cancel
 
 
 def any_runner_is_taken_for_ours():

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from tests.systems.faults.checks import events, members, nodes, service
+from tests.systems.faults.checks import events, members, nodes, service, sets
 from tests.systems.faults.network import ETCD, REPLICAS
 from tests.systems.faults.schedule import Fault
 from tests.systems.faults.trial import Trial
@@ -19,6 +19,8 @@ _CASES = [
     ("reads_trust_the_mirror", _CUT_OFF, nodes.node_reads, "is behind"),
     ("request_ids_are_ignored", _CALM, nodes.once, "several nodes"),
     ("claims_bind_nothing", _CALM, nodes.once, "started 2 times"),
+    ("releases_only_change_records", _CALM, sets.all_or_nothing, "ran on"),
+    ("old_attempts_run_on", _CALM, sets.attempts, "an earlier attempt ran"),
     ("successors_forget_jobs", _KILLS, nodes.survival, "stopped unasked"),
     ("releases_only_change_records", _CALM, nodes.no_leaks, "ran on"),
     ("any_runner_is_taken_for_ours", _CALM, nodes.no_leaks, "another installation"),

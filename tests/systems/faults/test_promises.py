@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.systems.faults.checks import events, members, nodes, service
+from tests.systems.faults.checks import events, members, nodes, service, sets
 from tests.systems.faults.rig import Rig
 from tests.systems.faults.schedule import schedule
 from tests.systems.faults.trial import Trial
@@ -52,7 +52,7 @@ def test_2_reads(history):
 
 
 def test_3_once(history):
-    assert_holds(history, nodes.once)
+    assert_holds(history, nodes.once, sets.attempts)
 
 
 def test_4_survival(history):
@@ -65,6 +65,10 @@ def test_5_no_leaks_no_bystanders(history):
 
 def test_6_limits(history):
     assert_holds(history, nodes.limits)
+
+
+def test_7_all_or_nothing(history):
+    assert_holds(history, sets.all_or_nothing)
 
 
 def test_8_events(history):
@@ -88,6 +92,8 @@ def test_the_run_had_its_faults_and_its_traffic(history, run):
     traffic = {
         "requests": len(history("finished")),
         "starts": len(history("started")),
+        "sets": len(history("set_finished")),
+        "execs": len(history("exec")),
         "registrations": len(history.results("mark_ready")),
         "reads": len(history.results("get_supervisors", "get_nodes")),
         "lists": len(history("list")),

@@ -14,8 +14,9 @@ from pathlib import Path
 
 import grpc
 
-from tests.systems.faults import commands
+from tests.systems.faults import commands, set_traffic
 from tests.systems.faults.history import History, Recorder
+from tests.systems.faults.network import CLIENTS
 from watchbill import AsyncClient, Supervisors
 from watchbill.v1.cluster_pb2 import WatchSupervisorsRequest
 from watchbill.v1.cluster_pb2_grpc import ClusterServiceStub
@@ -50,6 +51,7 @@ class Traffic:
     async def _work(self):
         await asyncio.gather(
             *map(self._request_again_and_again, range(_REQUESTERS)),
+            self._use_sets(),
             self._repeat(self._be_a_member, 0.5),
             self._repeat(self._get_supervisors, 0.5),
             self._repeat(self._try_tokens, 3),
@@ -156,6 +158,16 @@ class Traffic:
                 await call("reconstruct", self._client.reconstruct_worker(NODES_APP, node.id))
                 await asyncio.sleep(choices.uniform(0, 1))
         await call("release", self._client.release_worker(NODES_APP, request_id=request_id))
+
+    async def _use_sets(self):
+        """One client does, since a set takes much of the queue."""
+        done = len(History(self._folder).read()("set_finished"))
+        for number in itertools.count(done) if self._name == CLIENTS[0] else ():
+            request_id = f"{set_traffic.KINDS[number % 2]}-{number}"
+            await set_traffic.use_a_set(self._client, self._call, self._folder, request_id)
+            self._note("set_finished")
+            if self._is_over:
+                return
 
     async def _try_tokens(self):
         name, tokens = f"t-{os.urandom(6).hex()}", {"no": "", "a made-up": "wb_0"}

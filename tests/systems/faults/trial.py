@@ -13,6 +13,7 @@ from tests.systems.faults.network import CLIENTS, REPLICAS
 from tests.systems.faults.observer import SECRET, Observer
 from tests.systems.faults.rig import PATIENCE, address_of, repeating
 from tests.systems.faults.scenes import until
+from tests.systems.faults.set_traffic import SETS_APP
 from tests.systems.faults.traffic import MEMBERS_APP, NODES_APP
 
 ANCHOR = "anchor:1"
@@ -86,7 +87,8 @@ class Trial:
                 note for note in history("event") if note.event.cursor == events[-1].cursor
             ),
         )
-        self._note("final", nodes=nodes, events=events)
+        ranks = self._client.list_nodes(SETS_APP, include_ended=True)
+        self._note("final", nodes=nodes, events=events, ranks=ranks)
         for name in CLIENTS:
             rig.daemons[name].kill()
         self._note_logs()

@@ -25,9 +25,11 @@ time.sleep(600)
 def test_the_example_passes_through_two_walltimes(user, tmp_path):
     [script] = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/long-jobs.md").read_text(), re.DOTALL)
     shutil.copy(ROOT / "examples/checkpoint/count.py", tmp_path)
+    env = {**user.service.env, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    del env["WATCHBILL_TOKEN_FILE"]
     ran = subprocess.run(
         ["bash", "-ec", script.replace("primes", user.app)],
-        env={**user.service.env, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"},
+        env=env,
         cwd=tmp_path,
         capture_output=True,
         text=True,
@@ -43,7 +45,7 @@ def test_the_example_passes_through_two_walltimes(user, tmp_path):
     assert {event.reason for event in events if event.kind == "node_failed"} == {"walltime"}
 
 
-@pytest.mark.parametrize(("size", "flags"), [(1, ["--batch"]), (2, ["--batch"]), (2, [])])
+@pytest.mark.parametrize(("size", "flags"), [(1, ["--batch"]), (2, ["--full"]), (2, [])])
 def test_scancels_signals_reach_each_command_once(user, size, flags):
     made = user.start_set(size, [sys.executable, "-c", _COUNTS_SIGNALS])
     until(lambda: all("up" in user.log(node) for node in made.nodes))

@@ -2,10 +2,11 @@
 
 import signal
 
-_PINNED = ("get_supervisors", "get_nodes", "intrude")
+_NOT_RETRIED = ("get_supervisors", "get_nodes", "intrude", "exec")
 _FAIR_ERRORS = {
     "request": ("NODE_FAILED", "NODE_RELEASED", "REQUEST_TIMED_OUT"),
     "reconstruct": ("NODE_FAILED",),
+    "reconstruct_set": ("NODE_FAILED",),
     "intrude": ("TOKEN_MISSING", "TOKEN_INVALID"),
     # A token's secret is given once, so a repeat after a lost reply finds its name taken.
     "create_token": ("TOKEN_EXISTS",),
@@ -23,7 +24,7 @@ def access(history):
 def composure(history):
     """No promise names this: faults bring no crash, no traceback and no misleading error."""
     for call in history.errors():
-        is_outage = call.kind in _PINNED and call.code == "UNAVAILABLE"
+        is_outage = call.kind in _NOT_RETRIED and call.code == "UNAVAILABLE"
         if not is_outage and call.error not in _FAIR_ERRORS.get(call.kind, ()):
             yield f"a call failed with an error that its caller did not earn: {call}"
     for event in history("traceback"):

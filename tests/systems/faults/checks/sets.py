@@ -1,0 +1,63 @@
+"""Checks of node sets, their attempts and their execs. Each yields its violations, as sentences.
+
+Each rank's attempt and each exec has a mark of its own, so `nodes.once` holds them to one start.
+"""
+
+import math
+from collections import defaultdict
+
+from tests.systems.faults import commands
+from tests.systems.faults.checks.common import grouped
+
+
+def attempts(history):
+    """Two attempts never overlap, and only a failure begins another."""
+    last_seen = {event.pid: event.last_seen for event in history("ended")}
+    for request_id, starts in _starts(history).items():
+        for attempt, start in starts:
+            if any(n < attempt and last_seen.get(old.pid, 0) > start.at for n, old in starts):
+                yield f"{start.request_id} started while an earlier attempt ran"
+            if attempt > 2 and not _may_have_lost_a_runner(history, request_id):
+                yield f"{start.request_id} started, though its set had failed only once"
+    execs = grouped(history("exec"), "request_id")
+    for call in history.results("free_set"):
+        if not (execs[call.request_id] or _may_have_lost_a_runner(history, call.request_id)):
+            yield f"{call.request_id} never became ready again after its failure"
+    for call in history.results("exec"):
+        if call.result != [0, 0] and not _may_have_lost_a_runner(history, call.request_id):
+            yield f"an exec did not succeed on every rank: {call}"
+
+
+def all_or_nothing(history):
+    for call in history.results("get_set"):
+        ranks = call.result.nodes
+        running = {node.incarnation for node in ranks if node.pid and node.state == "ready"}
+        if any(node.incarnation not in running or not node.host for node in ranks if running):
+            yield f"a rank ran before its whole set had a place: {call}"
+    last_seen = {event.pid: event.last_seen for event in history("ended")}
+    starts = _starts(history)
+    for call in history.results("free_set"):
+        for _, start in starts[call.request_id]:
+            if last_seen.get(start.pid, 0) > call.until:
+                yield f"{start.request_id} ran on after its set was freed"
+    for event in history("final"):
+        for request_id, ranks in grouped(event.ranks, "request_id").items():
+            if len(ranks) != 2 or any(node.state not in ("finished", "failed") for node in ranks):
+                yield f"{request_id} was not freed whole: {ranks}"
+
+
+def _starts(history):
+    """By request, each start of a rank's command, with its attempt."""
+    starts = defaultdict(list)
+    for start in history("started"):
+        request_id, *place = start.request_id.split("/")
+        if place and commands.kind_of(request_id) != "exec":
+            starts[request_id].append((int(place[1]), start))
+    return starts
+
+
+def _may_have_lost_a_runner(history, request_id):
+    began = min(call.at for call in history("create_set") if call.request_id == request_id)
+    frees = (call.at for call in history("free_set") if call.request_id == request_id)
+    ended = max(frees, default=math.inf)
+    return any(began < kill.at < ended for kill in history("runner_killed"))

@@ -1,0 +1,34 @@
+"""A client's use of node sets: each fails once, starts again, runs an exec and is freed."""
+
+import asyncio
+
+from tests.systems.faults import commands
+
+SETS_APP = "sets"
+KINDS = ("reconstructed", "restarted")
+
+
+async def use_a_set(client, call, folder, request_id):
+    """After a crash of the client, it is called again with the same id."""
+    about = {"request_id": request_id}
+    asked = commands.set_request(folder, request_id)
+    made = await call("create_set", client.create_node_set(SETS_APP, 2, **asked), **about)
+    while seen := made and await call("get_set", client.get_node_set(made.id), **about):
+        leader = seen.nodes[0]
+        if all(node.state == "ready" and node.incarnation > 1 for node in seen.nodes):
+            run = client.run_command(made.id, command=commands.exec_command(folder))
+            await call("exec", _exit_codes(run), **about)
+            break
+        if seen.state == "complete":
+            if leader.incarnation > 1 or "restart_on" in asked:
+                break
+            again = client.reconstruct_worker(SETS_APP, leader.id, whole_set=True)
+            if not await call("reconstruct_set", again, **about):
+                break
+        await asyncio.sleep(0.3)
+    if made:
+        await call("free_set", client.free_node_set(made.id), **about)
+
+
+async def _exit_codes(run):
+    return [output.exit_code for output in await run]
