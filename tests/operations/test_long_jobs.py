@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from watchbill import InvalidArgumentError
+from watchbill import InvalidArgumentError, WatchbillError
 
 
 def test_a_warned_set_saves_every_rank_and_goes_on(client, app):
@@ -27,6 +27,13 @@ def test_a_failed_set_is_reconstructed(client, app):
     again = client.get_node_set(made.id)
     assert [(node.state, node.incarnation) for node in again.nodes] == [("ready", 2)] * 2
     assert again.state == "committed" and again.job_id != failed.job_id
+
+
+def test_a_requests_timeout_outlasts_attempts_that_are_never_ready(client, app):
+    command = ["sh", "-c", "[ $WATCHBILL_ATTEMPT = 1 ] && exit 1; exec sleep 600"]
+    with pytest.raises(WatchbillError) as failure:
+        client.request_worker(app, command=command, ready="tcp", restart_on="failed", timeout=4)
+    assert failure.value.reason == "REQUEST_TIMED_OUT"
 
 
 def test_a_node_has_its_own_grace_and_knows_its_deadline(client, app):

@@ -73,7 +73,7 @@ def _timeout(state: State, key: str, current: Pass) -> Cause | None:
     if not 0 < request.deadline <= current.now:
         return None
     for record in requests.active_nodes(state, key):
-        if record.node.incarnation == 1 + record.silent_slots and not record.was_ready:
+        if node_state.awaits_first_ready(record):
             allowed = request.deadline - request.prototype.created_at.ToMilliseconds() / 1000
             late = node_state.to_public(record)
             return Cause(

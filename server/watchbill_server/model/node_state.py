@@ -129,7 +129,7 @@ def restart(record: NodeRecord, now: float, *, in_place: bool) -> NodeRecord:
     fresh.node.incarnation += 1
     fresh.node.pid = fresh.lost_submits = fresh.steps = 0
     fresh.ready_at = fresh.began_at = fresh.failed_at = 0
-    fresh.was_ready = False
+    fresh.was_ready = fresh.never_ready = False
     fresh.node.queued_at.CopyFrom(fresh.node.state_since)
     fresh.node.ClearField("exit_code")
     fresh.node.ClearField("cpu_seconds")
@@ -152,6 +152,12 @@ def is_ready_or_succeeded(record: NodeRecord) -> bool:
     """Whether the node is ready, or has exited with status 0 since."""
     node = record.node
     return node.state == READY or (node.state == FINISHED and node.reason == NodeReason.EXITED)
+
+
+def awaits_first_ready(record: NodeRecord) -> bool:
+    """Whether the node has yet to be ready for the caller that requested it."""
+    is_first = record.node.incarnation == 1 + record.silent_slots or record.never_ready
+    return is_first and not record.was_ready
 
 
 def is_serving(record: NodeRecord) -> bool:

@@ -13,7 +13,7 @@ from watchbill.v1.app_pb2 import Template
 from watchbill.v1.event_pb2 import Event
 from watchbill.v1.node_set_pb2 import NODE_SET_STATE_PENDING
 from watchbill_server.model import node_sets, node_state
-from watchbill_server.model.nodes import template_of, write_node
+from watchbill_server.model.nodes import request_of, write_node
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, NodeRecord, RequestRecord
 from watchbill_server.store.state import State, has_ended, request_key_of
@@ -115,7 +115,9 @@ def _requeue(
     again, node = node_state.restart(ended, now, in_place=False), ended.node
     again.MergeFrom(rank or NodeRecord())
     again.node.host, again.predecessor_runs = "", False
-    if template_of(state, ended).restart_on:
+    request = request_of(state, ended)
+    again.never_ready = node_state.awaits_first_ready(ended) and now < request.deadline
+    if request.template.restart_on:
         again.restarts_left = restarts_left
     message = f"Attempt {node.incarnation} has ended ({node.reason}), and the next is being queued."
     node_state.set_cause(again.node, Cause(reason=NodeReason.RESTARTING, message=message))

@@ -1050,6 +1050,7 @@ class NodeRecord(google.protobuf.message.Message):
     RESTARTS_LEFT_FIELD_NUMBER: builtins.int
     REQUEUES_FIELD_NUMBER: builtins.int
     FAILED_AT_FIELD_NUMBER: builtins.int
+    NEVER_READY_FIELD_NUMBER: builtins.int
     job: builtins.str
     """The tag of the job that it runs in. Empty while it is pending, and once it has ended."""
     runner_id: builtins.str
@@ -1089,6 +1090,8 @@ class NodeRecord(google.protobuf.message.Message):
     """For a rank: the requeues of its request that it has taken part in."""
     failed_at: builtins.float
     """When its command failed, if it then stayed `stopping` for the end of its job."""
+    never_ready: builtins.bool
+    """It was queued again before it had ever been ready, so its request's timeout still applies."""
     @property
     def node(self) -> watchbill.v1.node_pb2.Node: ...
     @property
@@ -1125,9 +1128,10 @@ class NodeRecord(google.protobuf.message.Message):
         restarts_left: builtins.int | None = ...,
         requeues: builtins.int = ...,
         failed_at: builtins.float = ...,
+        never_ready: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_restarts_left", b"_restarts_left", "concern", b"concern", "keeping", b"keeping", "node", b"node", "restarts_left", b"restarts_left"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_restarts_left", b"_restarts_left", "began_at", b"began_at", "concern", b"concern", "failed_at", b"failed_at", "first_ready_at", b"first_ready_at", "given_address", b"given_address", "index", b"index", "job", b"job", "keeping", b"keeping", "listing", b"listing", "log_end", b"log_end", "lost_submits", b"lost_submits", "node", b"node", "predecessor_runs", b"predecessor_runs", "ready_at", b"ready_at", "requeues", b"requeues", "restarts_left", b"restarts_left", "runner_id", b"runner_id", "set_incarnation", b"set_incarnation", "set_restarts", b"set_restarts", "silent_slots", b"silent_slots", "started_at", b"started_at", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_restarts_left", b"_restarts_left", "began_at", b"began_at", "concern", b"concern", "failed_at", b"failed_at", "first_ready_at", b"first_ready_at", "given_address", b"given_address", "index", b"index", "job", b"job", "keeping", b"keeping", "listing", b"listing", "log_end", b"log_end", "lost_submits", b"lost_submits", "never_ready", b"never_ready", "node", b"node", "predecessor_runs", b"predecessor_runs", "ready_at", b"ready_at", "requeues", b"requeues", "restarts_left", b"restarts_left", "runner_id", b"runner_id", "set_incarnation", b"set_incarnation", "set_restarts", b"set_restarts", "silent_slots", b"silent_slots", "started_at", b"started_at", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_restarts_left", b"_restarts_left"]) -> typing.Literal["restarts_left"] | None: ...
 
 global___NodeRecord = NodeRecord

@@ -40,11 +40,15 @@ trap wb_warned USR2
 trap 'trap "" USR2 TERM; exit 143' TERM
 trap wb_finish EXIT"""
 
-# The spool has the h_rt that counts, which may be the queue's. The first host's began first.
+# The job's own h_rt counts, or else its queue's. Only the first host's copy began with the job.
 _DEADLINE = """\
-[ -n "$wb_first" ] || export WATCHBILL_DEADLINE=$(awk -F'[=:]' -v now="$(date +%s)" '/^h_rt=[0-9]/ {
-  for (i = 2; i <= NF; i++) s = s * 60 + $i; if (s && s < 1e9) printf "%.0f", now + s
-}' "$SGE_JOB_SPOOL_DIR/config" 2>/dev/null)"""
+wb_h_rt() { PATH=$SGE_BINARY_PATH:$PATH timeout 5 qstat "${@:2}" 2>/dev/null | grep "$1.*h_rt="; }
+[ -n "$wb_first" ] || export WATCHBILL_DEADLINE=$({
+  wb_h_rt '^hard resource_list:' -j "$JOB_ID" || wb_h_rt qf: -F h_rt -q "$QUEUE@$HOSTNAME"
+} | sed -n 's/.*h_rt=\\([0-9:]*\\).*/\\1/p' | awk -F: -v began=$(($(date +%s) - SECONDS)) 'NR == 1 {
+  for (i = NF; i > 0; i--) s += $i * (NF - i < 3 ? 60 ^ (NF - i) : 86400)
+  if (s && s < 1e9) printf "%.0f", began + s
+}')"""
 
 # The first host is this one. Each of the others runs a copy of this script, told its ranks.
 # Those get their own warnings, and ending their qrsh would cut their grace short.
