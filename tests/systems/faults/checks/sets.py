@@ -15,7 +15,8 @@ def attempts(history):
     last_seen = {event.pid: event.last_seen for event in history("ended")}
     for request_id, starts in _starts(history).items():
         for attempt, start in starts:
-            if any(n < attempt and last_seen.get(old.pid, 0) > start.at for n, old in starts):
+            earlier = (old for number, old in starts if number < attempt)
+            if any(last_seen.get(old.pid, math.inf) > start.at for old in earlier):
                 yield f"{start.request_id} started while an earlier attempt ran"
             if attempt > 2 and not _may_have_lost_a_runner(history, request_id):
                 yield f"{start.request_id} started, though its set had failed only once"
