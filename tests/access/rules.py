@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tests.access.wire import Wire
 from tests.access.world import APP, World, fresh_name
 
 ANYONE, A_JOB = "anyone", "a job"
@@ -17,6 +18,9 @@ class Rule:
     """Those of a request about the guarded app that succeeds. Called afresh for each success."""
     for_other_app: str = "WRONG_APP"
     for_nodes: bool = True
+    for_hosts: bool = False
+    for_all_apps: bool = False
+    """If so, a token that is confined to any app is refused."""
 
 
 def the_app(world):
@@ -51,6 +55,18 @@ def the_app_as_it_is(world):
 
 def its_current_version(world):
     return {"app": APP, "version": world.client.get_app(APP).version.number}
+
+
+def a_new_host(world):
+    offer = {"cpu": 1, "memory_bytes": 2**30}
+    return {"hello": {"cluster": "lab", "name": fresh_name(), "key": b"k" * 32, "offer": offer}}
+
+
+def draining_a_host(world):
+    fields = a_new_host(world)
+    with Wire(world.service) as wire:
+        wire.ask("AgentService.Join", **fields)
+    return {"cluster": "lab", "name": fields["hello"]["name"], "action": "HOST_ACTION_DRAIN"}
 
 
 RULES = {
@@ -99,6 +115,8 @@ RULES = {
     "ResourceService.ListQueues": Rule("read", for_other_app=HIDDEN),
     "ResourceService.GetQueue": Rule("read", for_other_app=HIDDEN),
     "ResourceService.ListHosts": Rule("read", the_cluster, for_other_app=HIDDEN),
+    "ResourceService.UpdateHost": Rule("admin", draining_a_host, for_all_apps=True),
+    "AgentService.Join": Rule("admin", a_new_host, for_all_apps=True, for_hosts=True),
     "ResourceService.CheckRequest": Rule("allocate", workers_for_the_app),
     "AdminService.GetStatus": Rule("read", for_other_app=HIDDEN),
     "AdminService.CreateToken": Rule(

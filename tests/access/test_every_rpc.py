@@ -13,7 +13,7 @@ NOT_VALID = {
 
 
 def expected_outcomes(rule, fields):
-    kinds = (*NOT_VALID, "job", "other app", "node", *SCOPES, "this app")
+    kinds = (*NOT_VALID, "job", "host", "other app", "node", *SCOPES, "this app")
     if rule.scope == ANYONE:
         return dict.fromkeys(kinds, "OK")
     outcomes = dict.fromkeys(kinds, "SCOPE_TOO_LOW") | NOT_VALID
@@ -21,7 +21,8 @@ def expected_outcomes(rule, fields):
         return outcomes | {"job": "OK"}
     outcomes |= dict.fromkeys(SCOPES[SCOPES.index(rule.scope) :], "OK")
     names_a_third_app = isinstance(fields.get("app"), str) and fields["app"] != APP
-    outcomes["this app"] = "WRONG_APP" if names_a_third_app else "OK"
+    outcomes["this app"] = "WRONG_APP" if names_a_third_app or rule.for_all_apps else "OK"
+    outcomes["host"] = "OK" if rule.for_hosts else "SCOPE_TOO_LOW"
     admits_nodes = rule.for_nodes and outcomes["allocate"] == "OK"
     outcomes["node"] = outcomes["this app"] if admits_nodes else "SCOPE_TOO_LOW"
     return outcomes | {"other app": rule.for_other_app}

@@ -19,6 +19,8 @@ driver = "local"
 [clusters.pretend]
 driver = "dummy"
 hosts = 100
+[clusters.lab]
+driver = "pool"
 """
 SCOPES = ("read", "member", "allocate", "launch", "admin")
 APP = "the-guarded-app"
@@ -54,6 +56,7 @@ class World:
         self.tokens = {scope: self.new_token(scope).token for scope in SCOPES}
         self.tokens["this app"] = self.new_token("admin", app=APP).token
         self.tokens["other app"] = self.new_token("admin", app="other").token
+        self.tokens["host"] = self.new_token("host", cluster="lab").token
         self.tokens["expired"] = self.new_token("admin", ttl=0.001).token
         revoked = self.new_token("admin")
         client.revoke_token(revoked.info.name)

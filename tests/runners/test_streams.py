@@ -10,7 +10,7 @@ from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill_server.access.credentials import job_token
 from watchbill_server.api.runners import RunnerHandlers
 from watchbill_server.records.records_pb2 import Installation, NodeRecord
-from watchbill_server.runners.stream import RunnerStream
+from watchbill_server.runners.stream import RunnerStream, carry
 from watchbill_server.util.tasks import first_of
 
 
@@ -43,7 +43,8 @@ async def test_a_stream_that_is_cancelled_twice_ends_cleanly():
             closed.set()
 
     async def serve(tag, hello, messages, send):
-        await first_of(RunnerStream(tag, hello, None).run(messages, send), asyncio.sleep(600))
+        stream = RunnerStream(tag, hello, None, Mock())
+        await first_of(carry(stream, messages, asyncio.Queue(), send), asyncio.sleep(600))
 
     handlers = RunnerHandlers(SimpleNamespace(serve=serve), Mock())
     handler = asyncio.create_task(handlers.attach(Mock(messages=messages)))

@@ -3,12 +3,16 @@
 import _socket
 import contextlib
 import os
+import struct
 import threading
 from collections.abc import Iterator
 
 from watchbill.runner.connection import Outbox, ServiceConnection
 from watchbill.runner.process.ipc import IpcSocket
 from watchbill.runner.v1 import runner_pb2 as pb
+
+_TIMEOUT = struct.pack("ll", 12, 0)
+"""Seconds and microseconds after which an agent is taken to be frozen. It probes every 4 s."""
 
 
 @contextlib.contextmanager
@@ -29,24 +33,32 @@ class AgentConnection(ServiceConnection):
 
     def _exchange(self, server: str, outbox: Outbox) -> None:
         with contextlib.closing(_socket.socket(_socket.AF_UNIX)) as end:
+            for option in (_socket.SO_RCVTIMEO, _socket.SO_SNDTIMEO):
+                end.setsockopt(_socket.SOL_SOCKET, option, _TIMEOUT)
             with socket_path(server) as path:
                 end.connect(path)
             ipc = IpcSocket(end)
             if (greeting := ipc.receive()) is None:
                 self.last_error = "its agent is not in touch with the service"
                 return
-            writer = threading.Thread(target=_write, args=(ipc, outbox), daemon=True)
+            writer = threading.Thread(target=_write, args=(end, outbox), daemon=True)
             writer.start()
             try:
                 while message := ipc.receive():
                     self._on_response(greeting[0], pb.AttachResponse.FromString(message[0]), outbox)
                 self.last_error = "its agent ended the stream"
+            except BlockingIOError:
+                self.last_error = "its agent does not answer"
             finally:
                 end.shutdown(_socket.SHUT_RDWR)
                 outbox.put(None)
                 writer.join()
 
 
-def _write(ipc: IpcSocket, outbox: Outbox) -> None:
-    for request in iter(outbox.get, None):
-        ipc.send(request.SerializeToString())
+def _write(end: _socket.socket, outbox: Outbox) -> None:
+    ipc = IpcSocket(end)
+    try:
+        for request in iter(outbox.get, None):
+            ipc.send(request.SerializeToString())
+    except BlockingIOError:
+        end.shutdown(_socket.SHUT_RDWR)

@@ -87,9 +87,9 @@ class AdminHandlers:
         if info.scope == pb.SCOPE_HOST:
             call.caller.require_all_apps("A host token")
             if info.app:
-                raise validation.invalid("app", "a host runs any app's nodes; leave it out")
+                raise validation.invalid("app", "the scope host is for every app; leave it out")
             if not request.cluster:
-                raise validation.invalid("cluster", "name the pool that the token may join")
+                raise validation.invalid("cluster", "the scope host needs the pool to join")
             info.cluster = validation.name("cluster", request.cluster)
             await self._store.sync()
             pools.require_pool(self._state, info.cluster)

@@ -45,7 +45,7 @@ class AgentHandlers:
         state, host = self._store.state, host_id(cluster, name)
         await self._store.sync()
         pools.update_host(state, cluster, name)
-        if "removing" in flags:
+        if "removing" in flags and state.placements[host].tags:
             leadership.require_leader(state, cluster, "The host was not removed.")
         created = state.hosts.rows[host].created
 

@@ -129,9 +129,8 @@ def record_unrecorded(
 ) -> Iterator[Txn]:
     """Lists the runners that a restore has left with no record. They may be someone's work."""
     found: dict[str, list[int]] = {}
-    prefix = tags.tag_prefix(state.installation, host.cluster)
     for one in runners:
-        if one.tag.startswith(prefix) and not tags.is_of_this_epoch(state.installation, one.tag):
+        if tags.is_of_another_epoch(state.installation, host.cluster, one.tag):
             found.setdefault(one.tag, []).append(one.rank)
     for tag, ranks in found.items():
         job = copy.copy(state.jobs.get(tag)) or JobRecord(
@@ -188,7 +187,7 @@ def _has_node(state: State, tag: str, rank: int) -> bool:
 
 
 def update_host(state: State, cluster: str, name: str, **flags: bool) -> Txn:
-    """Sets `draining` or `removing`."""
+    """Sets `draining` or `removing`. An idle host is removed at once."""
     require_pool(state, cluster)
     if (stored := state.hosts.get(host := host_id(cluster, name))) is None:
         names = [row.value.name for row in state.hosts_by_cluster[cluster].values()]
@@ -196,6 +195,8 @@ def update_host(state: State, cluster: str, name: str, **flags: bool) -> Txn:
         raise ServiceError(
             Reason.HOST_NOT_FOUND, f"The pool {cluster} has no host {name!r}; {hint}"
         )
+    if flags.get("removing") and not state.placements[host].tags:
+        return Txn().delete(state.hosts, host)
     record = copy.copy(stored)
     for flag, value in flags.items():
         setattr(record, flag, value)

@@ -38,3 +38,9 @@ def is_foreign(installation: Installation, tag: str) -> bool:
 
 def is_of_this_epoch(installation: Installation, tag: str) -> bool:
     return tag.split("-")[-2] == installation.epoch
+
+
+def is_of_another_epoch(installation: Installation, cluster: str, text: str) -> bool:
+    """Whether any text is the tag of a job that the cluster had before a restore."""
+    is_ours = _ANY_TAG.fullmatch(text) and text.startswith(tag_prefix(installation, cluster))
+    return bool(is_ours) and not is_of_this_epoch(installation, text)

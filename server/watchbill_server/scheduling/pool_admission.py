@@ -1,5 +1,6 @@
 """Admits a pool's pending nodes: places them on hosts in the order asked, within their totals."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 
 from watchbill_server.drivers import Host
@@ -17,7 +18,7 @@ from watchbill_server.records.records_pb2 import (
 )
 from watchbill_server.scheduling import admission, node_limits, placement, warm_slots
 from watchbill_server.scheduling.placement import Demand, Room
-from watchbill_server.store.indexes.placements import PARTS_OF_A_CPU
+from watchbill_server.store.indexes.placements import PARTS_OF_A_CPU, host_id
 from watchbill_server.store.state import State, cluster_of
 from watchbill_server.store.tables import Txn
 
@@ -118,7 +119,9 @@ class Pool:
                     waiting = full[queue] = admission.quota_cause(queue, limit)
                 elif self.place(job, tag := new_tag(), demand):
                     used[queue] = needed
-                    yield from admission.record_job(state, nodes[:size], tag, job, now).changes
+                    pairs = zip(nodes, job.pool.placements, strict=False)
+                    ranks = [self._warned(node, request, rank.host) for node, rank in pairs]
+                    yield from admission.record_job(state, ranks, tag, job, now).changes
                     del nodes[:size]
                 else:
                     waiting = self._hold(demand)
@@ -139,6 +142,19 @@ class Pool:
         """Takes the room for so many jobs. Returns why the first that finds none would wait."""
         is_placed = all(self.place(JobRecord(), "", demand) for _ in range(jobs))
         return None if is_placed else self._hold(demand)
+
+    def _warned(self, record: NodeRecord, request: RequestRecord, host: str) -> NodeRecord:
+        """Adds a warning for each limit that the node has, and that its host cannot enforce."""
+        unenforced = self._state.hosts[host_id(self._cluster, host)].offer.unenforced
+        warned = copy.copy(record)
+        del warned.node.warnings[:]
+        warned.node.warnings.extend(request.prototype.warnings)
+        for name, field in ("cpu", "cpu"), ("memory", "memory_bytes"):
+            if name in unenforced and getattr(request.template, field):
+                warned.node.warnings.append(
+                    f"Its {name} limit is not enforced: the agent of {host} has no cgroup for that."
+                )
+        return warned
 
     def _hold(self, demand: Demand) -> Cause:
         """Keeps later jobs from overtaking this one, unless no host that takes nodes fits it."""

@@ -83,6 +83,7 @@ def join(
         memory_bytes=memory or machine.memory_bytes(os.environ),
         gpus=devices,
         resources=dict(resources),
+        unenforced=sorted({"cpu", "memory"} - cgroups.enforceable()),
     )
     name, choices = name or socket.gethostname()[:63], choices_for(server)
     folder = HostFolder(choices.client_file.parent / "hosts" / cluster / name, machine.boot_id())
@@ -93,7 +94,7 @@ def join(
         f"Offering {offer.cpu:g} CPU, {values.format_memory(offer.memory_bytes)} "
         f"and {len(devices)} GPU."
     )
-    if missing := " or ".join(sorted({"cpu", "memory"} - cgroups.enforceable())):
+    if missing := " or ".join(offer.unenforced):
         remark(f"Warning: nodes are not held to their {missing}, for want of a delegated cgroup.")
     log = logging.getLogger("watchbill.agent")
     log.setLevel(logging.INFO)

@@ -16,7 +16,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from watchbill.runner.v1 import runner_pb2 as watchbill_dot_runner_dot_v1_dot_runner__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fwatchbill/runner/v1/agent.proto\x12\x13watchbill.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a watchbill/runner/v1/runner.proto\"\x93\x01\n\x0bJoinRequest\x12.\n\x05hello\x18\x01 \x01(\x0b\x32\x1f.watchbill.runner.v1.AgentHello\x12*\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x1a.watchbill.runner.v1.Frame\x12(\n\x05\x65xits\x18\x03 \x03(\x0b\x32\x19.watchbill.runner.v1.Exit\"\xb5\x01\n\nAgentHello\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\x0c\x12\x0f\n\x07\x62oot_id\x18\x04 \x01(\t\x12)\n\x05offer\x18\x05 \x01(\x0b\x32\x1a.watchbill.runner.v1.Offer\x12\x30\n\x07runners\x18\x06 \x03(\x0b\x32\x1f.watchbill.runner.v1.RunnerName\x12\r\n\x05\x65poch\x18\x07 \x01(\t\"\xa8\x01\n\x05Offer\x12\x0b\n\x03\x63pu\x18\x01 \x01(\x01\x12\x14\n\x0cmemory_bytes\x18\x02 \x01(\x03\x12\x0c\n\x04gpus\x18\x03 \x03(\t\x12<\n\tresources\x18\x04 \x03(\x0b\x32).watchbill.runner.v1.Offer.ResourcesEntry\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\'\n\nRunnerName\x12\x0b\n\x03tag\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\x05\"j\n\x05\x46rame\x12\x0f\n\x07\x63hannel\x18\x01 \x01(\x03\x12/\n\x06runner\x18\x02 \x01(\x0b\x32\x1f.watchbill.runner.v1.RunnerName\x12\x0f\n\x07message\x18\x03 \x01(\x0c\x12\x0e\n\x06\x63losed\x18\x04 \x01(\x08\"~\n\x04\x45xit\x12/\n\x06runner\x18\x01 \x01(\x0b\x32\x1f.watchbill.runner.v1.RunnerName\x12\x16\n\texit_code\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06output\x18\x03 \x01(\t\x12\x0f\n\x07unknown\x18\x04 \x01(\x08\x42\x0c\n\n_exit_code\"\xd5\x01\n\x0cJoinResponse\x12-\n\x07welcome\x18\x01 \x01(\x0b\x32\x1c.watchbill.runner.v1.Welcome\x12-\n\x07servers\x18\x02 \x01(\x0b\x32\x1c.watchbill.runner.v1.Servers\x12*\n\x06\x66rames\x18\x03 \x03(\x0b\x32\x1a.watchbill.runner.v1.Frame\x12*\n\x06orders\x18\x04 \x03(\x0b\x32\x1a.watchbill.runner.v1.Order\x12\x0f\n\x07removed\x18\x05 \x01(\x08\"t\n\x07Welcome\x12+\n\x06ticket\x18\x01 \x01(\x0b\x32\x1b.watchbill.runner.v1.Ticket\x12\r\n\x05\x65poch\x18\x02 \x01(\t\x12-\n\nstop_grace\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\"\xa2\x01\n\x05Order\x12/\n\x06runner\x18\x01 \x01(\x0b\x32\x1f.watchbill.runner.v1.RunnerName\x12+\n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x1b.watchbill.runner.v1.Action\x12\x0c\n\x04gpus\x18\x03 \x03(\t\x12-\n\nstop_grace\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration*g\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x41\x43TION_START\x10\x01\x12\x0f\n\x0b\x41\x43TION_KEEP\x10\x02\x12\x0f\n\x0b\x41\x43TION_STOP\x10\x03\x12\x11\n\rACTION_FORGET\x10\x04\x32_\n\x0c\x41gentService\x12O\n\x04Join\x12 .watchbill.runner.v1.JoinRequest\x1a!.watchbill.runner.v1.JoinResponse(\x01\x30\x01\x42\x41\n\x13watchbill.runner.v1B\nAgentProtoP\x01Z\x1cwatchbill/runner/v1;runnerv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fwatchbill/runner/v1/agent.proto\x12\x13watchbill.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a watchbill/runner/v1/runner.proto\"\x93\x01\n\x0bJoinRequest\x12.\n\x05hello\x18\x01 \x01(\x0b\x32\x1f.watchbill.runner.v1.AgentHello\x12*\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x1a.watchbill.runner.v1.Frame\x12(\n\x05\x65xits\x18\x03 \x03(\x0b\x32\x19.watchbill.runner.v1.Exit\"\xb5\x01\n\nAgentHello\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\x0c\x12\x0f\n\x07\x62oot_id\x18\x04 \x01(\t\x12)\n\x05offer\x18\x05 \x01(\x0b\x32\x1a.watchbill.runner.v1.Offer\x12\x30\n\x07runners\x18\x06 \x03(\x0b\x32\x1f.watchbill.runner.v1.RunnerName\x12\r\n\x05\x65poch\x18\x07 \x01(\t\"\xbc\x01\n\x05Offer\x12\x0b\n\x03\x63pu\x18\x01 \x01(\x01\x12\x14\n\x0cmemory_bytes\x18\x02 \x01(\x03\x12\x0c\n\x04gpus\x18\x03 \x03(\t\x12<\n\tresources\x18\x04 \x03(\x0b\x32).watchbill.runner.v1.Offer.ResourcesEntry\x12\x12\n\nunenforced\x18\x05 \x03(\t\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\'\n\nRunnerName\x12\x0b\n\x03tag\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\x05\"j\n\x05\x46rame\x12\x0f\n\x07\x63hannel\x18\x01 \x01(\x03\x12/\n\x06runner\x18\x02 \x01(\x0b\x32\x1f.watchbill.runner.v1.RunnerName\x12\x0f\n\x07message\x18\x03 \x01(\x0c\x12\x0e\n\x06\x63losed\x18\x04 \x01(\x08\"~\n\x04\x45xit\x12/\n\x06runner\x18\x01 \x01(\x0b\x32\x1f.watchbill.runner.v1.RunnerName\x12\x16\n\texit_code\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06output\x18\x03 \x01(\t\x12\x0f\n\x07unknown\x18\x04 \x01(\x08\x42\x0c\n\n_exit_code\"\xd5\x01\n\x0cJoinResponse\x12-\n\x07welcome\x18\x01 \x01(\x0b\x32\x1c.watchbill.runner.v1.Welcome\x12-\n\x07servers\x18\x02 \x01(\x0b\x32\x1c.watchbill.runner.v1.Servers\x12*\n\x06\x66rames\x18\x03 \x03(\x0b\x32\x1a.watchbill.runner.v1.Frame\x12*\n\x06orders\x18\x04 \x03(\x0b\x32\x1a.watchbill.runner.v1.Order\x12\x0f\n\x07removed\x18\x05 \x01(\x08\"t\n\x07Welcome\x12+\n\x06ticket\x18\x01 \x01(\x0b\x32\x1b.watchbill.runner.v1.Ticket\x12\r\n\x05\x65poch\x18\x02 \x01(\t\x12-\n\nstop_grace\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\"\xa2\x01\n\x05Order\x12/\n\x06runner\x18\x01 \x01(\x0b\x32\x1f.watchbill.runner.v1.RunnerName\x12+\n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x1b.watchbill.runner.v1.Action\x12\x0c\n\x04gpus\x18\x03 \x03(\t\x12-\n\nstop_grace\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration*g\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x41\x43TION_START\x10\x01\x12\x0f\n\x0b\x41\x43TION_KEEP\x10\x02\x12\x0f\n\x0b\x41\x43TION_STOP\x10\x03\x12\x11\n\rACTION_FORGET\x10\x04\x32_\n\x0c\x41gentService\x12O\n\x04Join\x12 .watchbill.runner.v1.JoinRequest\x1a!.watchbill.runner.v1.JoinResponse(\x01\x30\x01\x42\x41\n\x13watchbill.runner.v1B\nAgentProtoP\x01Z\x1cwatchbill/runner/v1;runnerv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,28 +26,28 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._serialized_options = b'\n\023watchbill.runner.v1B\nAgentProtoP\001Z\034watchbill/runner/v1;runnerv1'
   _globals['_OFFER_RESOURCESENTRY']._options = None
   _globals['_OFFER_RESOURCESENTRY']._serialized_options = b'8\001'
-  _globals['_ACTION']._serialized_start=1403
-  _globals['_ACTION']._serialized_end=1506
+  _globals['_ACTION']._serialized_start=1423
+  _globals['_ACTION']._serialized_end=1526
   _globals['_JOINREQUEST']._serialized_start=123
   _globals['_JOINREQUEST']._serialized_end=270
   _globals['_AGENTHELLO']._serialized_start=273
   _globals['_AGENTHELLO']._serialized_end=454
   _globals['_OFFER']._serialized_start=457
-  _globals['_OFFER']._serialized_end=625
-  _globals['_OFFER_RESOURCESENTRY']._serialized_start=577
-  _globals['_OFFER_RESOURCESENTRY']._serialized_end=625
-  _globals['_RUNNERNAME']._serialized_start=627
-  _globals['_RUNNERNAME']._serialized_end=666
-  _globals['_FRAME']._serialized_start=668
-  _globals['_FRAME']._serialized_end=774
-  _globals['_EXIT']._serialized_start=776
-  _globals['_EXIT']._serialized_end=902
-  _globals['_JOINRESPONSE']._serialized_start=905
-  _globals['_JOINRESPONSE']._serialized_end=1118
-  _globals['_WELCOME']._serialized_start=1120
-  _globals['_WELCOME']._serialized_end=1236
-  _globals['_ORDER']._serialized_start=1239
-  _globals['_ORDER']._serialized_end=1401
-  _globals['_AGENTSERVICE']._serialized_start=1508
-  _globals['_AGENTSERVICE']._serialized_end=1603
+  _globals['_OFFER']._serialized_end=645
+  _globals['_OFFER_RESOURCESENTRY']._serialized_start=597
+  _globals['_OFFER_RESOURCESENTRY']._serialized_end=645
+  _globals['_RUNNERNAME']._serialized_start=647
+  _globals['_RUNNERNAME']._serialized_end=686
+  _globals['_FRAME']._serialized_start=688
+  _globals['_FRAME']._serialized_end=794
+  _globals['_EXIT']._serialized_start=796
+  _globals['_EXIT']._serialized_end=922
+  _globals['_JOINRESPONSE']._serialized_start=925
+  _globals['_JOINRESPONSE']._serialized_end=1138
+  _globals['_WELCOME']._serialized_start=1140
+  _globals['_WELCOME']._serialized_end=1256
+  _globals['_ORDER']._serialized_start=1259
+  _globals['_ORDER']._serialized_end=1421
+  _globals['_AGENTSERVICE']._serialized_start=1528
+  _globals['_AGENTSERVICE']._serialized_end=1623
 # @@protoc_insertion_point(module_scope)

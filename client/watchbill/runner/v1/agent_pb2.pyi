@@ -159,6 +159,7 @@ class Offer(google.protobuf.message.Message):
     MEMORY_BYTES_FIELD_NUMBER: builtins.int
     GPUS_FIELD_NUMBER: builtins.int
     RESOURCES_FIELD_NUMBER: builtins.int
+    UNENFORCED_FIELD_NUMBER: builtins.int
     cpu: builtins.float
     """CPUs."""
     memory_bytes: builtins.int
@@ -171,6 +172,10 @@ class Offer(google.protobuf.message.Message):
     def resources(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """What a node's resources are matched against."""
 
+    @property
+    def unenforced(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Those of cpu and memory that it cannot hold a node to."""
+
     def __init__(
         self,
         *,
@@ -178,8 +183,9 @@ class Offer(google.protobuf.message.Message):
         memory_bytes: builtins.int = ...,
         gpus: collections.abc.Iterable[builtins.str] | None = ...,
         resources: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        unenforced: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cpu", b"cpu", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "resources", b"resources"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cpu", b"cpu", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "resources", b"resources", "unenforced", b"unenforced"]) -> None: ...
 
 global___Offer = Offer
 

@@ -315,7 +315,8 @@ class JobSync:
             record, job, silence, config.lost_after, config.give_up_after, self._now
         )
         record = with_estimate(record, own, self._now)
-        concern = concern_of(self._observed, tag, job, record, own, silence)
+        stuck = pool_jobs.why_stuck(self._state, job, record)
+        concern = stuck or concern_of(self._observed, tag, job, record, own, silence)
         if record.concern != concern or record.node.job_id != job.job_id:
             record = copy.copy(record)
             record.concern.CopyFrom(concern)

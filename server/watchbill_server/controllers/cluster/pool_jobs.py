@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from watchbill_server.controllers.cluster import silent_runners
 from watchbill_server.drivers import NEVER_STARTED, Handle, JobState, Observation
-from watchbill_server.model import pools, tags
+from watchbill_server.model import node_state, pools, tags
 from watchbill_server.model.jobs import is_staying
 from watchbill_server.reasons import NodeReason
-from watchbill_server.records.records_pb2 import JobEnd, JobRecord
+from watchbill_server.records.records_pb2 import Cause, JobEnd, JobRecord, NodeRecord
 from watchbill_server.scheduling import warm_slots
 from watchbill_server.store.control_loop import Pass
 from watchbill_server.store.indexes.placements import host_id
@@ -82,6 +82,20 @@ def _why_gone(
     if (is_idle and job.pool.terminating) or silent_for > give_up_after:
         return JobEnd(reason=NodeReason.HOST_FAILED, message=f"{name} is silent")
     return None
+
+
+def why_stuck(state: State, job: JobRecord, record: NodeRecord) -> Cause | None:
+    """Returns the condition of a node that is to stop, if its host is silent."""
+    if not job.HasField("pool") or record.node.state != node_state.STOPPING:
+        return None
+    rank = job.pool.placements[record.node.rank]
+    if rank.gone or pools.is_connected(state, host_id(job.cluster, rank.host)):
+        return None
+    message = (
+        f"It cannot be stopped, since its host {rank.host} is silent. It ends when the host "
+        f"returns, at give_up_after, or with `watchbill hosts {job.cluster} --remove {rank.host}`."
+    )
+    return Cause(reason=NodeReason.CANCEL_FAILED, message=message)
 
 
 def is_outage(state: State, cluster: str) -> bool:
