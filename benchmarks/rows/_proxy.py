@@ -18,7 +18,9 @@ from watchbill_server.testing import Service
 def caddy_on(listener: socket.socket, config: dict[str, Any]) -> Iterator[str]:
     command = [str(find_caddy()), "run", "--config", "-"]
     env = programs.bare_environment() | {"HOME": "/dev/null"}
-    with child(command, env=env, stdin=subprocess.PIPE, pass_fds=[listener.fileno()]) as process:
+    # A session of its own, as the proxy's Caddy has, since Linux may share CPU out by session.
+    options = {"env": env, "pass_fds": [listener.fileno()], "start_new_session": True}
+    with child(command, stdin=subprocess.PIPE, **options) as process:
         assert process.stdin
         process.stdin.write(json.dumps(config).encode())
         process.stdin.close()
