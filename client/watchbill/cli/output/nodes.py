@@ -22,6 +22,7 @@ from watchbill.cli.output.usage import expected_start, show_usage, usage_fields
 
 _ENDINGS_IN_FULL = 3
 _SERVING = ("labels", "health", "drain")
+_LONG_JOBS = ("warn", "restart_on", "max_restarts", "stop_grace")
 _SHOWN_FIRST = ("command", "cpu", "memory_bytes", "gpus", "gpu_type", "walltime", "image")
 
 
@@ -77,6 +78,7 @@ def show_node_in_full(node: Node, template: Template) -> None:
             "gpus": node.gpus or None,
             **{name: _format_field(name, getattr(template, name)) for name in _SERVING},
             "gpu type": template.gpu_type,
+            **{n.replace("_", " "): _format_field(n, getattr(template, n)) for n in _LONG_JOBS},
             **usage_fields(node, template.walltime),
             "owner": node.owner,
             "request id": node.request_id,
