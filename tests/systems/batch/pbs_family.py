@@ -12,6 +12,7 @@ from tests.systems.batch.scheduler import Scheduler
 class PbsFamily(Scheduler):
     submit_command, list_command, cancel_command = "qsub", "qstat", "qdel"
     has_dry_run = False
+    has_history = os.environ.get("JOB_HISTORY") != "off"
     job_id_variable = "PBS_JOBID"
     hold_flag, short_walltime = "-h", "12s"
     inside_a_job = MappingProxyType(
@@ -49,6 +50,18 @@ class PbsFamily(Scheduler):
     def submit(self, name, *options, script="exec sleep 600"):
         words = ("qsub", *self.submit_options, "-N", name, "-j", "oe", "-o", "/dev/null", *options)
         return self.run(*words, input=f"{script}\n").strip()
+
+    def submit_as_another_user(self):
+        words = ("qsub", *self.submit_options, "-h", "-j", "oe", "-o", "/dev/null")
+        return self.administer(*words, input="true\n", user="daemon", group="daemon").strip()
+
+    @contextlib.contextmanager
+    def job_history(self, is_on):
+        self.qmgr(f"set server {self.history_settings[is_on]}")
+        try:
+            yield
+        finally:
+            self.qmgr(f"set server {self.history_settings[self.has_history]}")
 
     def occupy(self, host, cpus=8):
         return self.submit("other", *self.on_host(host, cpus))

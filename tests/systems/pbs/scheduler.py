@@ -13,13 +13,14 @@ _MOM_CONFIG = f"$clienthost {LOGIN}\n$usecp *:/ /\n$min_check_poll 1\n$max_check
 class Pbs(PbsFamily):
     driver, prefix_variable = "pbs", "PBS_EXEC"
     submit_options = ("-f",)
+    history_settings = ("job_history_enable = false", "job_history_enable = true")
     no_room, unknown_licence = "Insufficient amount of resource", "Unknown resource"
     queue_settings = """
         resources = { fast = "-l select=:fast=true", licenses = "-l solver={value}" }
     """
 
     def start(self):
-        """The first host has two GPUs. Job history is on."""
+        """The first host has two GPUs."""
         self.env = {"PBS_CONF_FILE": self._configure(LOGIN)}
         self._prepare_box()
         self.run(self.prefix / "libexec/pbs_habitat")
@@ -31,7 +32,8 @@ class Pbs(PbsFamily):
         self.start_controller()
         self.add_queue("main")
         self.qmgr(
-            "set server default_queue = main, flatuid = true, job_history_enable = true",
+            "set server default_queue = main, flatuid = true",
+            f"set server {self.history_settings[self.has_history]}",
             "set server scheduler_iteration = 2, scheduling = true",
             "delete queue workq",
             "create resource ngpus type = long, flag = nh",

@@ -1,4 +1,4 @@
-include tests/systems/batch/shared.mk
+include tests/systems/frameworks/shared.mk
 
 .PHONY: install-torque test-torque
 
@@ -7,6 +7,6 @@ include tests/systems/batch/shared.mk
 test-torque: install-torque
 	TORQUE_PREFIX='$(TORQUE_PREFIX)' $(call test_scheduler,torque)
 
-install-torque: .venv/.dev etcd bytecode
+install-torque: .venv/.dev .envs/dask/.ready etcd bytecode
 	@test -x '$(TORQUE_PREFIX)/sbin/pbs_mom' || { echo 'Set TORQUE_PREFIX to an installed Torque.'; exit 1; }
 	$(APT_INSTALL) iproute2 nftables tini

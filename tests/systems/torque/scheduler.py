@@ -21,6 +21,7 @@ _FOLDERS = (
 class Torque(PbsFamily):
     driver, prefix_variable = "torque", "TORQUE_PREFIX"
     submit_options = ()
+    history_settings = ("keep_completed = 0", "keep_completed = 300")
     no_room, unknown_licence = "Not enough of the right type of nodes", "Unknown resource"
     queue_settings = """
         resources = { fast = "-l nodes=:fast", licenses = "-l solver={value}" }
@@ -44,7 +45,8 @@ class Torque(PbsFamily):
         self.start_controller("-f", "-t", "create")
         self.add_queue("main")
         self.qmgr(
-            "set server default_queue = main, keep_completed = 300, allow_node_submit = true",
+            "set server default_queue = main, allow_node_submit = true",
+            f"set server {self.history_settings[self.has_history]}",
             "set server scheduler_iteration = 2, scheduling = true, mail_domain = never",
             "set queue main resources_default.nodes = 1",
         )

@@ -18,6 +18,7 @@ from watchbill_server.drivers import (
     RefusedError,
     Rendering,
     Site,
+    TryLaterError,
 )
 from watchbill_server.drivers.batch import scripts
 from watchbill_server.drivers.batch.driver import BatchDriver, Key
@@ -88,6 +89,20 @@ class _Driver(BatchDriver):
         return type(self).render_job(
             job, queue, self._paths, job.stop_grace or self.site.stop_grace
         )
+
+    async def verify(self, job: Job) -> None:
+        """qsub has no dry run, so this only checks that the queue takes jobs."""
+        if not (partition := self._partitions()[job.queue]):
+            return
+        result = await self._shell.run("qstat", "-Q", "-f", partition)
+        if result.status:
+            raise self.failures.error_of(result)
+        if any(one.get("enabled") != "True" for one in parse.records("qstat", result.out).values()):
+            raise TryLaterError(f"The queue {partition} is not enabled.")
+
+    async def would_run(self, job: Job) -> bool:
+        """The hosts do not show the GPUs of a site that has its own resource for them."""
+        return bool(job.gpus) and "gpus" in self.site.queues[job.queue].directives
 
     async def submit(self, job: Job) -> Handle:
         await self._require_right_scheduler()
