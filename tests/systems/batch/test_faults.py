@@ -3,6 +3,7 @@
 import os
 
 from tests.systems.batch import machines
+from tests.systems.batch.pbs_family import PbsFamily
 from tests.systems.batch.user import config_for
 from tests.systems.faults.checks import members, nodes, service
 from tests.systems.faults.network import REPLICAS, WORKERS, Network, ip_of
@@ -52,6 +53,8 @@ def test_the_promises_hold_under_random_faults(scheduler_class, tmp_path):
         for ip in (host.ip.removesuffix(".2") + ".1", *map(ip_of, REPLICAS)):
             machines.name_host(ip, machines.LOGIN)
         scheduler = scheduler_class(machines.ROOT / "faults", [host], 21000).start()
+        if isinstance(scheduler, PbsFamily):  # The replicas run as root.
+            scheduler.qmgr("set server acl_roots = root")
         with Rig(network, tmp_path, Batch(scheduler)) as rig:
             trial = Trial(rig.start(), seed)
             trial.inject(schedule(seed), count)

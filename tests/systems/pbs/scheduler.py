@@ -14,7 +14,7 @@ class Pbs(PbsFamily):
     driver, prefix_variable = "pbs", "PBS_EXEC"
     submit_options = ("-f",)
     history_settings = ("job_history_enable = false", "job_history_enable = true")
-    no_room, unknown_licence = "Insufficient amount of resource", "Unknown resource"
+    no_room, unknown_licence = "Not enough free nodes", "Unknown resource"
     queue_settings = """
         resources = { fast = "-l select=:fast=true", licenses = "-l solver={value}" }
     """
