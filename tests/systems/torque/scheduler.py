@@ -1,6 +1,7 @@
 """An installed Torque: its server, pbs_sched and trqauthd on the login host, and a mom a host."""
 
 import re
+import shutil
 from pathlib import Path
 
 from tests.systems.batch.machines import LOGIN
@@ -58,7 +59,9 @@ class Torque(PbsFamily):
         self._start_daemon("sched", ["pbs_sched", "-d", home, "-S", str(self.port + 1)])
         for one in self.machines:
             home = self._make_home(one.name)
-            (home / "mom_priv/config").write_text(_MOM_CONFIG.format(server=server))
+            # The login host has several addresses, and a mom would trust only one.
+            clients = f"$pbsclient {one.ip.removesuffix('.2')}.1\n"
+            (home / "mom_priv/config").write_text(_MOM_CONFIG.format(server=server) + clients)
             self._start_daemon(one.name, one.command("pbs_mom", "-F", "-d", home))
         self._until_hosts_are_free()
         return self
@@ -90,4 +93,5 @@ class Torque(PbsFamily):
         home.mkdir(exist_ok=True)
         self.run("mount", "-t", "tmpfs", "-o", "mode=755", "box", home)
         (home / "server_name").write_text(f"{self.env['PBS_DEFAULT']}\n")
+        shutil.copy(self.folder / LOGIN / "pbs_environment", home)  # pbs_sched looks only there.
         self._start_daemon("trqauthd", ["trqauthd", "-F", "-n"])
