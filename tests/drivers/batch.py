@@ -19,4 +19,6 @@ def job(queue="main", **fields):
 
 def directives(rendering):
     lines = rendering.script.splitlines()
-    return [line.split(" ", 1)[1] for line in lines if line.startswith(("#SBATCH ", "#$ ", "#PBS "))]
+    return [
+        line.split(" ", 1)[1] for line in lines if line.startswith(("#SBATCH ", "#$ ", "#PBS "))
+    ]

@@ -114,7 +114,7 @@ async def test_no_answer_that_is_cut_short_ends_a_job(make_driver, replay, keys)
 
 async def test_a_server_that_is_down_is_an_error(make_driver, replay):
     replay.recorded["table"] = replay.recorded["down"]
-    with pytest.raises(DriverError, match="(?i)cannot connect"):
+    with pytest.raises(DriverError, match=r"(?i)cannot connect"):
         await seen_by(make_driver(), replay.running)
 
 

@@ -90,6 +90,6 @@ def test_each_host_gets_its_ranks(tmp_path, name):
 
 @pytest.mark.parametrize("name", PBSDSH)
 def test_a_runner_that_fails_on_another_host_ends_the_job(tmp_path, name):
-    runner = 'case ${@: -3:1} in 0) exec sleep 600 ;; 4) exit 3 ;; esac'
+    runner = "case ${@: -3:1} in 0) exec sleep 600 ;; 4) exit 3 ;; esac"
     status, output = run_set(tmp_path, name, runner)
     assert status == 1 and "exit status 3" in output
