@@ -1,5 +1,6 @@
 """Inside a replica: each function breaks the mechanism behind one promise."""
 
+import contextlib
 import dataclasses
 import os
 import secrets
@@ -17,7 +18,7 @@ from watchbill_server.membership import queries
 from watchbill_server.model import node_reports, node_state, queues
 from watchbill_server.operations.nodes import NodeOperations
 from watchbill_server.runners import reports
-from watchbill_server.runners.stream import RunnerStream
+from watchbill_server.runners.sessions import RunnerSessions
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Txn
 
@@ -93,15 +94,18 @@ def releases_only_change_records():
 
 
 def old_attempts_run_on():
-    send = RunnerStream.send
+    serve = RunnerSessions._serve_recorded
+
+    async def never_dismiss(*args):
+        with contextlib.suppress(reports.DismissedError):
+            await serve(*args)
 
     async def never_cancel(*_):
         pass
 
     releases_only_change_records()
     totals_are_not_counted()
-    RunnerStream.send = lambda stream, sent: sent.HasField("dismissal") or send(stream, sent)
-    ClusterController._cancel = never_cancel
+    RunnerSessions._serve_recorded, ClusterController._cancel = never_dismiss, never_cancel
 
 
 def any_runner_is_taken_for_ours():
