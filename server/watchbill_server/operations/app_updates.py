@@ -19,11 +19,19 @@ from watchbill_server.model import (
     node_state,
     queues,
     requests,
+    supervisors,
     template_groups,
 )
 from watchbill_server.operations import app_rollouts, waits
 from watchbill_server.reasons import NodeReason
-from watchbill_server.records.records_pb2 import Amounts, AppProgress, AppRecord, Cause, TrackRecord
+from watchbill_server.records.records_pb2 import (
+    Amounts,
+    AppProgress,
+    AppRecord,
+    Cause,
+    NodeRecord,
+    TrackRecord,
+)
 from watchbill_server.scheduling import new_requests
 from watchbill_server.store.state import State, request_key_of
 from watchbill_server.store.store import Store
@@ -102,8 +110,9 @@ def plans(state: State, name: str, app: AppRecord, now: float) -> Iterator[pb.Te
         group = planned.get(key) or template_groups.TemplateGroup(
             key, pb.Template(), "", TrackRecord()
         )
-        keep = min(len(group.current), group.count)
-        replace = min(len(group.outdated), group.count - keep)
+        lost = sum(_loses_its_supervisor(state, app, one) for one in group.current)
+        keep = min(len(group.current) - lost, group.count)
+        replace = min(len(group.outdated) + lost, group.count - keep)
         surplus = len(group.current) + len(group.outdated) - keep - replace
         yield pb.TemplatePlan(
             role=group.role,
@@ -116,6 +125,15 @@ def plans(state: State, name: str, app: AppRecord, now: float) -> Iterator[pb.Te
             start_count=group.count - keep - replace,
             release_count=surplus + max(0, len(group.expiring) - group.count),
         )
+
+
+def _loses_its_supervisor(state: State, app: AppRecord, record: NodeRecord) -> bool:
+    """Whether it holds the address of a supervisor that is gone, and will come back at another."""
+    name, given = record.node.app, record.keeping.supervisor
+    if not (given and app.supervisor.count) or given in supervisors.present_addresses(state, name):
+        return False
+    track = state.app_progress[name].templates.get(template_groups.SUPERVISOR)
+    return not track or track.address != given
 
 
 async def take_down(store: Store, app: str, revision: int | None = None) -> int:

@@ -258,6 +258,8 @@ def test_workers_are_replaced_only_if_their_supervisors_address_is_gone():
     world.release(*world.supervisors())
     world.run(2)
     world.up("v1", LEADER, command=TOLD, count=2)
+    _, plan = app_updates.plans(world.state, APP, world.state.apps[APP], world.now)
+    assert plan.replace_count == 2
     while not world.state.app_progress[APP].settled:
         world.run(1)
     [leader] = world.supervisors()
