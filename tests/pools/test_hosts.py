@@ -1,5 +1,6 @@
 """Hosts that restart, reboot, fall silent and are removed."""
 
+import shutil
 import signal
 
 import psutil
@@ -136,3 +137,31 @@ def test_when_most_hosts_are_silent_their_nodes_are_kept_until_give_up_after(own
         assert (ended.reason, is_running(node.pid)) == ("lost", False)
         assert "give_up_after" in ended.message
     eventually(lambda: not client.list_jobs())
+
+
+def test_after_a_restore_nothing_runs_twice_and_later_work_is_listed(own_service, join, tmp_path):
+    service = own_service(config=POOL)
+    [agent], client = named(join, service, "a"), service.client()
+    [kept] = on(client, "a")
+    agent.process.send_signal(signal.SIGSTOP)
+    [once] = client.request_workers("app", command=["sh", "-c", f"echo >> {tmp_path}/ran"]).nodes
+    until(client, once, lambda seen: seen.state == "submitted")
+    service.stop()
+    shutil.copytree(service.state_dir / "etcd/data", tmp_path / "backup")
+    service.start()
+    agent.process.send_signal(signal.SIGCONT)
+    until(client, once, lambda seen: seen.state == "finished")
+    [later] = on(client, "a")
+    service.stop()
+    shutil.rmtree(service.state_dir / "etcd/data")
+    shutil.copytree(tmp_path / "backup", service.state_dir / "etcd/data")
+    service.args.append("--after-restore")
+    service.start()
+    assert until(client, once, lambda seen: seen.state in ENDED).reason == "restored"
+    [job] = eventually(lambda: client.list_jobs(unrecorded=True))
+    assert (job.job_id, states(client)) == (later.job_id, {"a": "has unrecorded jobs"})
+    assert is_running(later.pid)
+    client.cancel_job(job.id)
+    eventually(lambda: states(client) == {"a": ""})
+    assert (is_running(later.pid), is_running(kept.pid)) == (False, True)
+    assert (tmp_path / "ran").read_text() == "\n"
