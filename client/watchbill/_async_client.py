@@ -519,25 +519,15 @@ class AsyncClient:
 
     async def drain_host(self, cluster: str, name: str) -> None:
         """Gives a host of a pool no new node. Those that it has run on."""
-        await self._update_host(cluster, name, resource_pb2.HOST_ACTION_DRAIN)
+        await self._connection.call(resource_pb2.DrainHostRequest(**_host_fields(cluster, name)))
 
     async def resume_host(self, cluster: str, name: str) -> None:
         """Gives a drained host nodes again."""
-        await self._update_host(cluster, name, resource_pb2.HOST_ACTION_RESUME)
+        await self._connection.call(resource_pb2.ResumeHostRequest(**_host_fields(cluster, name)))
 
     async def remove_host(self, cluster: str, name: str) -> None:
         """Has a host's nodes cancelled, after which its agent exits and its name is free."""
-        await self._update_host(cluster, name, resource_pb2.HOST_ACTION_REMOVE)
-
-    async def _update_host(
-        self, cluster: str, name: str, action: resource_pb2.HostAction.ValueType
-    ) -> None:
-        request = resource_pb2.UpdateHostRequest(
-            cluster=checked("cluster", arguments.name, cluster),
-            name=checked("name", arguments.name, name),
-            action=action,
-        )
-        await self._connection.call(request)
+        await self._connection.call(resource_pb2.RemoveHostRequest(**_host_fields(cluster, name)))
 
     async def check_request(
         self,
@@ -893,6 +883,13 @@ class AsyncClient:
             "request_id": optional("request_id", arguments.trimmed, request_id) or _random_id(),
             "owner": optional("owner", arguments.trimmed, owner),
         }
+
+
+def _host_fields(cluster: str, name: str) -> dict[str, str]:
+    return {
+        "cluster": checked("cluster", arguments.name, cluster),
+        "name": checked("name", arguments.name, name),
+    }
 
 
 def _workers_request(count: int, fields: dict[str, Any]) -> cluster_pb2.RequestWorkersRequest:

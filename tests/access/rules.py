@@ -62,11 +62,11 @@ def a_new_host(world):
     return {"hello": {"cluster": "lab", "name": fresh_name(), "key": b"k" * 32, "offer": offer}}
 
 
-def draining_a_host(world):
+def a_spare_host(world):
     fields = a_new_host(world)
     with Wire(world.service) as wire:
         wire.ask("AgentService.Join", **fields)
-    return {"cluster": "lab", "name": fields["hello"]["name"], "action": "HOST_ACTION_DRAIN"}
+    return {"cluster": "lab", "name": fields["hello"]["name"]}
 
 
 RULES = {
@@ -115,7 +115,9 @@ RULES = {
     "ResourceService.ListQueues": Rule("read", for_other_app=HIDDEN),
     "ResourceService.GetQueue": Rule("read", for_other_app=HIDDEN),
     "ResourceService.ListHosts": Rule("read", the_cluster, for_other_app=HIDDEN),
-    "ResourceService.UpdateHost": Rule("admin", draining_a_host, for_all_apps=True),
+    "ResourceService.DrainHost": Rule("admin", a_spare_host, for_all_apps=True),
+    "ResourceService.ResumeHost": Rule("admin", a_spare_host, for_all_apps=True),
+    "ResourceService.RemoveHost": Rule("admin", a_spare_host, for_all_apps=True),
     "AgentService.Join": Rule("admin", a_new_host, for_all_apps=True, for_hosts=True),
     "ResourceService.CheckRequest": Rule("allocate", workers_for_the_app),
     "AdminService.GetStatus": Rule("read", for_other_app=HIDDEN),

@@ -9,6 +9,8 @@ import watchbill
 PACKAGE = Path(watchbill.__file__).parent
 LINUX_ONLY = (
     "watchbill.runner",
+    "watchbill._agent",
+    "watchbill.cli.commands.join",
     "watchbill.integrations",
     "watchbill.__main__",
     "watchbill.cli.commands.run",

@@ -22,34 +22,6 @@ else:
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
-class _HostAction:
-    ValueType = typing.NewType("ValueType", builtins.int)
-    V: typing_extensions.TypeAlias = ValueType
-
-class _HostActionEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_HostAction.ValueType], builtins.type):
-    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
-    HOST_ACTION_UNSPECIFIED: _HostAction.ValueType  # 0
-    """Not given."""
-    HOST_ACTION_DRAIN: _HostAction.ValueType  # 1
-    """Give it no new node. Those that it has run on."""
-    HOST_ACTION_RESUME: _HostAction.ValueType  # 2
-    """Give it nodes again."""
-    HOST_ACTION_REMOVE: _HostAction.ValueType  # 3
-    """Cancel its nodes, and then forget it and its key. It is listed until then."""
-
-class HostAction(_HostAction, metaclass=_HostActionEnumTypeWrapper):
-    """What to do with a host of a pool."""
-
-HOST_ACTION_UNSPECIFIED: HostAction.ValueType  # 0
-"""Not given."""
-HOST_ACTION_DRAIN: HostAction.ValueType  # 1
-"""Give it no new node. Those that it has run on."""
-HOST_ACTION_RESUME: HostAction.ValueType  # 2
-"""Give it nodes again."""
-HOST_ACTION_REMOVE: HostAction.ValueType  # 3
-"""Cancel its nodes, and then forget it and its key. It is listed until then."""
-global___HostAction = HostAction
-
 class _Feasibility:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -554,34 +526,30 @@ class ListHostsResponse(google.protobuf.message.Message):
 global___ListHostsResponse = ListHostsResponse
 
 @typing.final
-class UpdateHostRequest(google.protobuf.message.Message):
-    """Names a host, and what to do with it."""
+class DrainHostRequest(google.protobuf.message.Message):
+    """Names the host to drain."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     CLUSTER_FIELD_NUMBER: builtins.int
     NAME_FIELD_NUMBER: builtins.int
-    ACTION_FIELD_NUMBER: builtins.int
     cluster: builtins.str
     """Its pool."""
     name: builtins.str
     """Its name."""
-    action: global___HostAction.ValueType
-    """What to do."""
     def __init__(
         self,
         *,
         cluster: builtins.str = ...,
         name: builtins.str = ...,
-        action: global___HostAction.ValueType = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "cluster", b"cluster", "name", b"name"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "name", b"name"]) -> None: ...
 
-global___UpdateHostRequest = UpdateHostRequest
+global___DrainHostRequest = DrainHostRequest
 
 @typing.final
-class UpdateHostResponse(google.protobuf.message.Message):
-    """The change is recorded."""
+class DrainHostResponse(google.protobuf.message.Message):
+    """The host is draining."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -589,7 +557,75 @@ class UpdateHostResponse(google.protobuf.message.Message):
         self,
     ) -> None: ...
 
-global___UpdateHostResponse = UpdateHostResponse
+global___DrainHostResponse = DrainHostResponse
+
+@typing.final
+class ResumeHostRequest(google.protobuf.message.Message):
+    """Names the host to resume."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CLUSTER_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    cluster: builtins.str
+    """Its pool."""
+    name: builtins.str
+    """Its name."""
+    def __init__(
+        self,
+        *,
+        cluster: builtins.str = ...,
+        name: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "name", b"name"]) -> None: ...
+
+global___ResumeHostRequest = ResumeHostRequest
+
+@typing.final
+class ResumeHostResponse(google.protobuf.message.Message):
+    """The host is no longer draining."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ResumeHostResponse = ResumeHostResponse
+
+@typing.final
+class RemoveHostRequest(google.protobuf.message.Message):
+    """Names the host to remove."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CLUSTER_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    cluster: builtins.str
+    """Its pool."""
+    name: builtins.str
+    """Its name."""
+    def __init__(
+        self,
+        *,
+        cluster: builtins.str = ...,
+        name: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "name", b"name"]) -> None: ...
+
+global___RemoveHostRequest = RemoveHostRequest
+
+@typing.final
+class RemoveHostResponse(google.protobuf.message.Message):
+    """The host is gone, or is listed as removing until its nodes have ended."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___RemoveHostResponse = RemoveHostResponse
 
 @typing.final
 class CheckRequestRequest(google.protobuf.message.Message):

@@ -40,10 +40,20 @@ class ResourceServiceStub(object):
                 request_serializer=watchbill_dot_v1_dot_resource__pb2.ListHostsRequest.SerializeToString,
                 response_deserializer=watchbill_dot_v1_dot_resource__pb2.ListHostsResponse.FromString,
                 )
-        self.UpdateHost = channel.unary_unary(
-                '/watchbill.v1.ResourceService/UpdateHost',
-                request_serializer=watchbill_dot_v1_dot_resource__pb2.UpdateHostRequest.SerializeToString,
-                response_deserializer=watchbill_dot_v1_dot_resource__pb2.UpdateHostResponse.FromString,
+        self.DrainHost = channel.unary_unary(
+                '/watchbill.v1.ResourceService/DrainHost',
+                request_serializer=watchbill_dot_v1_dot_resource__pb2.DrainHostRequest.SerializeToString,
+                response_deserializer=watchbill_dot_v1_dot_resource__pb2.DrainHostResponse.FromString,
+                )
+        self.ResumeHost = channel.unary_unary(
+                '/watchbill.v1.ResourceService/ResumeHost',
+                request_serializer=watchbill_dot_v1_dot_resource__pb2.ResumeHostRequest.SerializeToString,
+                response_deserializer=watchbill_dot_v1_dot_resource__pb2.ResumeHostResponse.FromString,
+                )
+        self.RemoveHost = channel.unary_unary(
+                '/watchbill.v1.ResourceService/RemoveHost',
+                request_serializer=watchbill_dot_v1_dot_resource__pb2.RemoveHostRequest.SerializeToString,
+                response_deserializer=watchbill_dot_v1_dot_resource__pb2.RemoveHostResponse.FromString,
                 )
         self.CheckRequest = channel.unary_unary(
                 '/watchbill.v1.ResourceService/CheckRequest',
@@ -91,8 +101,22 @@ class ResourceServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def UpdateHost(self, request, context):
-        """Drains, resumes or removes a host of a pool. Needs the admin scope.
+    def DrainHost(self, request, context):
+        """Gives a host of a pool no new node. Those that it has run on. Needs the admin scope.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ResumeHost(self, request, context):
+        """Gives a drained host nodes again. Needs the admin scope.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveHost(self, request, context):
+        """Has a host's nodes cancelled, and then forgets it and its key. Needs the admin scope.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -133,10 +157,20 @@ def add_ResourceServiceServicer_to_server(servicer, server):
                     request_deserializer=watchbill_dot_v1_dot_resource__pb2.ListHostsRequest.FromString,
                     response_serializer=watchbill_dot_v1_dot_resource__pb2.ListHostsResponse.SerializeToString,
             ),
-            'UpdateHost': grpc.unary_unary_rpc_method_handler(
-                    servicer.UpdateHost,
-                    request_deserializer=watchbill_dot_v1_dot_resource__pb2.UpdateHostRequest.FromString,
-                    response_serializer=watchbill_dot_v1_dot_resource__pb2.UpdateHostResponse.SerializeToString,
+            'DrainHost': grpc.unary_unary_rpc_method_handler(
+                    servicer.DrainHost,
+                    request_deserializer=watchbill_dot_v1_dot_resource__pb2.DrainHostRequest.FromString,
+                    response_serializer=watchbill_dot_v1_dot_resource__pb2.DrainHostResponse.SerializeToString,
+            ),
+            'ResumeHost': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResumeHost,
+                    request_deserializer=watchbill_dot_v1_dot_resource__pb2.ResumeHostRequest.FromString,
+                    response_serializer=watchbill_dot_v1_dot_resource__pb2.ResumeHostResponse.SerializeToString,
+            ),
+            'RemoveHost': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveHost,
+                    request_deserializer=watchbill_dot_v1_dot_resource__pb2.RemoveHostRequest.FromString,
+                    response_serializer=watchbill_dot_v1_dot_resource__pb2.RemoveHostResponse.SerializeToString,
             ),
             'CheckRequest': grpc.unary_unary_rpc_method_handler(
                     servicer.CheckRequest,
@@ -240,7 +274,7 @@ class ResourceService(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
-    def UpdateHost(request,
+    def DrainHost(request,
             target,
             options=(),
             channel_credentials=None,
@@ -250,9 +284,43 @@ class ResourceService(object):
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_unary(request, target, '/watchbill.v1.ResourceService/UpdateHost',
-            watchbill_dot_v1_dot_resource__pb2.UpdateHostRequest.SerializeToString,
-            watchbill_dot_v1_dot_resource__pb2.UpdateHostResponse.FromString,
+        return grpc.experimental.unary_unary(request, target, '/watchbill.v1.ResourceService/DrainHost',
+            watchbill_dot_v1_dot_resource__pb2.DrainHostRequest.SerializeToString,
+            watchbill_dot_v1_dot_resource__pb2.DrainHostResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ResumeHost(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/watchbill.v1.ResourceService/ResumeHost',
+            watchbill_dot_v1_dot_resource__pb2.ResumeHostRequest.SerializeToString,
+            watchbill_dot_v1_dot_resource__pb2.ResumeHostResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RemoveHost(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/watchbill.v1.ResourceService/RemoveHost',
+            watchbill_dot_v1_dot_resource__pb2.RemoveHostRequest.SerializeToString,
+            watchbill_dot_v1_dot_resource__pb2.RemoveHostResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

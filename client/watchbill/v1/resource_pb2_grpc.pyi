@@ -51,11 +51,23 @@ class ResourceServiceStub:
     ]
     """Lists a cluster's hosts by name, as its scheduler sees them."""
 
-    UpdateHost: grpc.UnaryUnaryMultiCallable[
-        watchbill.v1.resource_pb2.UpdateHostRequest,
-        watchbill.v1.resource_pb2.UpdateHostResponse,
+    DrainHost: grpc.UnaryUnaryMultiCallable[
+        watchbill.v1.resource_pb2.DrainHostRequest,
+        watchbill.v1.resource_pb2.DrainHostResponse,
     ]
-    """Drains, resumes or removes a host of a pool. Needs the admin scope."""
+    """Gives a host of a pool no new node. Those that it has run on. Needs the admin scope."""
+
+    ResumeHost: grpc.UnaryUnaryMultiCallable[
+        watchbill.v1.resource_pb2.ResumeHostRequest,
+        watchbill.v1.resource_pb2.ResumeHostResponse,
+    ]
+    """Gives a drained host nodes again. Needs the admin scope."""
+
+    RemoveHost: grpc.UnaryUnaryMultiCallable[
+        watchbill.v1.resource_pb2.RemoveHostRequest,
+        watchbill.v1.resource_pb2.RemoveHostResponse,
+    ]
+    """Has a host's nodes cancelled, and then forgets it and its key. Needs the admin scope."""
 
     CheckRequest: grpc.UnaryUnaryMultiCallable[
         watchbill.v1.resource_pb2.CheckRequestRequest,
@@ -96,11 +108,23 @@ class ResourceServiceAsyncStub:
     ]
     """Lists a cluster's hosts by name, as its scheduler sees them."""
 
-    UpdateHost: grpc.aio.UnaryUnaryMultiCallable[
-        watchbill.v1.resource_pb2.UpdateHostRequest,
-        watchbill.v1.resource_pb2.UpdateHostResponse,
+    DrainHost: grpc.aio.UnaryUnaryMultiCallable[
+        watchbill.v1.resource_pb2.DrainHostRequest,
+        watchbill.v1.resource_pb2.DrainHostResponse,
     ]
-    """Drains, resumes or removes a host of a pool. Needs the admin scope."""
+    """Gives a host of a pool no new node. Those that it has run on. Needs the admin scope."""
+
+    ResumeHost: grpc.aio.UnaryUnaryMultiCallable[
+        watchbill.v1.resource_pb2.ResumeHostRequest,
+        watchbill.v1.resource_pb2.ResumeHostResponse,
+    ]
+    """Gives a drained host nodes again. Needs the admin scope."""
+
+    RemoveHost: grpc.aio.UnaryUnaryMultiCallable[
+        watchbill.v1.resource_pb2.RemoveHostRequest,
+        watchbill.v1.resource_pb2.RemoveHostResponse,
+    ]
+    """Has a host's nodes cancelled, and then forgets it and its key. Needs the admin scope."""
 
     CheckRequest: grpc.aio.UnaryUnaryMultiCallable[
         watchbill.v1.resource_pb2.CheckRequestRequest,
@@ -152,12 +176,28 @@ class ResourceServiceServicer(metaclass=abc.ABCMeta):
         """Lists a cluster's hosts by name, as its scheduler sees them."""
 
     @abc.abstractmethod
-    def UpdateHost(
+    def DrainHost(
         self,
-        request: watchbill.v1.resource_pb2.UpdateHostRequest,
+        request: watchbill.v1.resource_pb2.DrainHostRequest,
         context: _ServicerContext,
-    ) -> typing.Union[watchbill.v1.resource_pb2.UpdateHostResponse, collections.abc.Awaitable[watchbill.v1.resource_pb2.UpdateHostResponse]]:
-        """Drains, resumes or removes a host of a pool. Needs the admin scope."""
+    ) -> typing.Union[watchbill.v1.resource_pb2.DrainHostResponse, collections.abc.Awaitable[watchbill.v1.resource_pb2.DrainHostResponse]]:
+        """Gives a host of a pool no new node. Those that it has run on. Needs the admin scope."""
+
+    @abc.abstractmethod
+    def ResumeHost(
+        self,
+        request: watchbill.v1.resource_pb2.ResumeHostRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[watchbill.v1.resource_pb2.ResumeHostResponse, collections.abc.Awaitable[watchbill.v1.resource_pb2.ResumeHostResponse]]:
+        """Gives a drained host nodes again. Needs the admin scope."""
+
+    @abc.abstractmethod
+    def RemoveHost(
+        self,
+        request: watchbill.v1.resource_pb2.RemoveHostRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[watchbill.v1.resource_pb2.RemoveHostResponse, collections.abc.Awaitable[watchbill.v1.resource_pb2.RemoveHostResponse]]:
+        """Has a host's nodes cancelled, and then forgets it and its key. Needs the admin scope."""
 
     @abc.abstractmethod
     def CheckRequest(

@@ -1,4 +1,4 @@
-"""Handles the stream that each agent opens, and the RPC that drains or removes a host."""
+"""Handles the stream that each agent opens, and the RPCs that drain and remove hosts."""
 
 from watchbill.runner.v1 import agent_pb2
 from watchbill.v1 import resource_pb2 as pb
@@ -11,11 +11,7 @@ from watchbill_server.store.indexes.placements import host_id
 from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.store import Store
 
-_FLAGS = {
-    pb.HOST_ACTION_DRAIN: {"draining": True},
-    pb.HOST_ACTION_RESUME: {"draining": False},
-    pb.HOST_ACTION_REMOVE: {"removing": True},
-}
+_HostRequest = pb.DrainHostRequest | pb.ResumeHostRequest | pb.RemoveHostRequest
 _SHORTEST_KEY = 16
 _MOST_CPUS = 10**6
 
@@ -37,11 +33,22 @@ class AgentHandlers:
         _check_offer(hello.offer)
         await self._agents.serve(hello, messages, call.send)
 
-    async def update_host(self, request: pb.UpdateHostRequest, call: Call) -> pb.UpdateHostResponse:
-        call.caller.require_all_apps("UpdateHost")
+    async def drain_host(self, request: pb.DrainHostRequest, call: Call) -> pb.DrainHostResponse:
+        await self._update(request, call, draining=True)
+        return pb.DrainHostResponse()
+
+    async def resume_host(self, request: pb.ResumeHostRequest, call: Call) -> pb.ResumeHostResponse:
+        await self._update(request, call, draining=False)
+        return pb.ResumeHostResponse()
+
+    async def remove_host(self, request: pb.RemoveHostRequest, call: Call) -> pb.RemoveHostResponse:
+        await self._update(request, call, removing=True)
+        return pb.RemoveHostResponse()
+
+    async def _update(self, request: _HostRequest, call: Call, **flags: bool) -> None:
+        call.caller.require_all_apps("A host")
         cluster = validation.name("cluster", request.cluster)
         name = validation.name("name", request.name)
-        flags = _FLAGS[validation.one_of("action", request.action, _FLAGS)]
         state, host = self._store.state, host_id(cluster, name)
         await self._store.sync()
         pools.update_host(state, cluster, name)
@@ -55,7 +62,6 @@ class AgentHandlers:
         await self._store.transact(
             lambda: None if is_gone() else pools.update_host(state, cluster, name, **flags)
         )
-        return pb.UpdateHostResponse()
 
 
 def _check_offer(offer: agent_pb2.Offer) -> None:
