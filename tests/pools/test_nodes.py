@@ -131,3 +131,22 @@ def test_a_drained_host_keeps_its_nodes_and_takes_no_other(client, app, service)
     client.resume_host("lab", "gpu1")
     until(client, waiting, lambda seen: seen.pid)
     assert is_running(client.get_node(app, running.id).pid)
+
+
+def test_an_app_is_kept_and_its_unhealthy_node_is_restarted(client, app):
+    health = {"check": "http:/", "every": "0.2s", "timeout": "0.2s", "restart_after": 2}
+    worker = {"command": HTTP_SERVER, "count": 1, "health": health, "stop_grace": "1s"}
+    client.apply_app(app, workers={"default": worker})
+    [node] = eventually(lambda: [one for one in client.list_nodes(app) if one.state == "ready"])
+    os.kill(node.pid, signal.SIGSTOP)
+    eventually(
+        lambda: [n for n in client.list_nodes(app) if n.state == "ready" and n.pid != node.pid]
+    )
+    assert not is_running(node.pid)
+
+
+def test_a_node_is_warned_before_its_walltime(client, app):
+    saves = ["sh", "-c", "trap 'echo saved; exit 0' USR1; sleep 600 & wait"]
+    [node] = ask(client, app, command=saves, walltime="60s", warn="USR1@59s")
+    ended = until(client, node, lambda seen: seen.state in ENDED)
+    assert (ended.state, ended.log_tail) == ("finished", "saved\n")
