@@ -81,7 +81,7 @@ if [ -z "$wb_is_copy" ]; then
   {start_copies}
 fi
 IFS=: read -r _ wb_first wb_count <<<"$wb_own"
-{runner} --rank $wb_first --ranks $wb_count &
+({runner} --rank $wb_first --ranks $wb_count) &
 wait $! && wait $(jobs -p)"""
 
 ONE_AT_A_TIME = """\
@@ -103,7 +103,9 @@ def lines(
 ) -> list[str]:
     """`walltime` is what the header asks for, or 0."""
     runner, shape = scripts.runner_line(job, queue, paths, "PBS_JOBID"), scripts.Shape.of(job)
-    launch = f"{runner} &\nwait $!"
+    # A command that inherited ignored signals could not trap them.
+    runner = f"trap - USR1 USR2; exec {runner}"
+    launch = f"({runner}) &\nwait $!"
     if job.size > 1:
         launch = _SPREADING.format(
             runner=runner,
