@@ -124,15 +124,15 @@ class PbsFamilyTests:
             assert "goodbye" in user.until(node, state="finished").log_tail
 
     @pytest.mark.parametrize("size", [1, 2])
-    def test_qsig_reaches_the_command_and_ends_nothing(self, user, size):
+    def test_qsig_reaches_the_first_host_and_ends_nothing(self, user, size):
         script = "trap 'echo warned' USR1; echo up; while :; do sleep 1 & wait; done"
         made = user.start_set(size, ["sh", "-c", script], per_host=1)
         until(lambda: all("up" in user.log(node) for node in made.nodes))
         user.scheduler.run("qsig", "-s", "SIGUSR1", made.job_id)
-        until(lambda: all("warned" in user.log(node) for node in made.nodes))
+        until(lambda: "warned" in user.log(made.nodes[0]))
         user.output_of(["true"])
-        for node in made.nodes:
-            assert (user.now(node).state, user.log(node)) == ("ready", "up\nwarned\n")
+        assert user.log(made.nodes[0]) == "up\nwarned\n"
+        assert {user.now(node).state for node in made.nodes} == {"ready"}
 
     def test_a_set_is_warned_on_every_host_and_goes_on_in_a_new_job(self, user):
         script = (

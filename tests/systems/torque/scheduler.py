@@ -4,7 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
-from tests.systems.batch.machines import LOGIN
+from tests.systems.batch.machines import LOGIN, as_root
 from tests.systems.batch.pbs_family import PbsFamily
 
 _MOM_CONFIG = "$pbsserver {server}\n$usecp *:/ /\n$check_poll_time 2\n$status_update_time 5\n"
@@ -69,6 +69,12 @@ class Torque(PbsFamily):
     def start_controller(self, *options):
         self._start_daemon("controller", ["pbs_server", "-F", "-d", self.folder / LOGIN, *options])
         self._until(lambda: LOGIN in self.administer("qstat", "-B", check=False))
+
+    def stop_controller(self):
+        """After a TERM it may never finish shutting down."""
+        with as_root():
+            self._daemons["controller"].kill()
+            self._daemons["controller"].wait()
 
     def on_host(self, host, cpus=1):
         return "-l", f"nodes={host}:ppn={cpus}"
