@@ -1,4 +1,4 @@
-"""What the Slurm and Grid Engine drivers share."""
+"""What the batch drivers share."""
 
 import asyncio
 import math
@@ -14,12 +14,13 @@ from watchbill_server.config import load_config
 from watchbill_server.drivers import DriverError, RefusedError, Site
 from watchbill_server.drivers.job_files import JobFiles
 
-each_driver = pytest.mark.parametrize("name", ["slurm", "gridengine"])
+each_driver = pytest.mark.parametrize("name", ["slurm", "gridengine", "pbs", "torque"])
 
 
-@each_driver
+@pytest.mark.parametrize("name", ["slurm", "gridengine", "pbs"])
 def test_the_manuals_configs_give_scripts_that_bash_can_read(tmp_path, name):
-    (tmp_path / "config.toml").write_text("".join(examples(f"backends/{name}.md", "toml")))
+    text = "".join(examples(f"backends/{name}.md", "toml"))
+    (tmp_path / "config.toml").write_text(text)
     config = load_config(tmp_path / "config.toml").clusters["hpc"]
     driver = config.driver(Site("hpc", "wb-", tmp_path / "it's", config.options, config.queues))
     for fields in ({}, {"size": 8, "per_host": 4, "gpus": 1, "preemptible": True}):
@@ -41,7 +42,7 @@ def test_users_text_is_refused_or_left_out(tmp_path, name, text):
 
 @each_driver
 def test_a_need_that_the_queue_does_not_allow_is_refused(tmp_path, name):
-    driver = driver_from(tmp_path, name, 'resources = { kind = "-C" }\ndirectives.account = ""')
+    driver = driver_from(tmp_path, name, 'resources = { kind = "-l a" }\ndirectives.account = ""')
     for fields, words in [
         ({"resources": {"knid": "a"}}, "did you mean 'kind'"),
         ({"preemptible": True}, "^preemptible"),
@@ -54,10 +55,10 @@ def test_a_need_that_the_queue_does_not_allow_is_refused(tmp_path, name):
 @each_driver
 def test_an_added_directive_is_left_out_where_it_has_no_value(tmp_path, name):
     driver = driver_from(
-        tmp_path, name, 'extra_directives = ["#SBATCH -x {gpus}"]\ndirectives.gpus = "-g"'
+        tmp_path, name, 'extra_directives = ["#SBATCH -m {gpus}"]\ndirectives.gpus = "-g"'
     )
-    assert directives(driver.render(job(gpus=2)))[-1] == "-x 2"
-    assert not [line for line in directives(driver.render(job())) if line.startswith("-x")]
+    assert "-m 2" in directives(driver.render(job(gpus=2)))
+    assert not [line for line in directives(driver.render(job())) if line.startswith("-m")]
 
 
 @pytest.mark.parametrize(

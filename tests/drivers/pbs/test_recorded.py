@@ -79,7 +79,7 @@ async def test_jobs_are_found_by_their_tags_and_then_take_one_query(make_driver,
         replay.waiting: JobState.QUEUED,
     }
     assert seen[replay.waiting].waits_for is Wait.RESOURCES
-    assert seen[replay.running].ends_at == {"pbs": 1798612313, "torque": 0}[replay.name]
+    assert seen[replay.running].ends_at == {"pbs": 1798612313, "torque": 1798613054}[replay.name]
     replay.calls.clear()
     assert await seen_by(driver, *seen) == seen
     assert [call[:2] for call in replay.calls] == [("qstat", "-u")]

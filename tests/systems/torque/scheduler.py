@@ -23,6 +23,9 @@ class Torque(PbsFamily):
     driver, prefix_variable = "torque", "TORQUE_PREFIX"
     submit_options = ()
     history_settings = ("keep_completed = 0", "keep_completed = 300")
+    does_not_apply = PbsFamily.does_not_apply | {
+        "test_the_promises_hold_under_random_faults": "its replicas are root, whom qsub refuses"
+    }
     no_room, unknown_licence = "Not enough of the right type of nodes", "Unknown resource"
     queue_settings = """
         resources = { fast = "-l nodes=:fast", licenses = "-l solver={value}" }
