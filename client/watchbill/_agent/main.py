@@ -6,7 +6,7 @@ import logging
 import random
 import signal
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import Any
 
 import grpc
@@ -18,6 +18,7 @@ from watchbill._errors import UnavailableError, WatchbillError
 from watchbill._shared.addresses import Address, parse_address
 from watchbill._shared.backoff import Backoff
 from watchbill._shared.outbox import Outbox
+from watchbill._shared.tasks import first_of
 from watchbill._transport import grpc_errors
 from watchbill._transport.channels import OPTIONS
 from watchbill._transport.settings import Choices, Settings, load_settings
@@ -53,7 +54,7 @@ class Agent:
         with socket_path(str(self._folder.path)) as path:
             listener = await asyncio.start_unix_server(self._on_runner, path, backlog=4096)
             with contextlib.closing(listener):
-                await _first_of(self._runners.run(), self._until_removed(), signalled.wait())
+                await first_of(self._runners.run(), self._until_removed(), signalled.wait())
         if count := self._runners.running:
             log.info("Its nodes (%d) go on running. Join again to keep them.", count)
 
@@ -117,7 +118,7 @@ class Agent:
                 if not first.removed:
                     self._on_welcome(first.welcome, server, settings)
                     self._relay = relay
-                    await _first_of(
+                    await first_of(
                         self._read(call, first, relay), _write(call, outbox), relay.probe_forever()
                     )
             except asyncio.TimeoutError:
@@ -171,15 +172,3 @@ async def _write(call: Any, outbox: Outbox[pb.JoinRequest]) -> None:
         while True:
             await call.write(await outbox.take())
     await asyncio.Future()
-
-
-async def _first_of(*works: Coroutine[Any, Any, object]) -> None:
-    """Runs until one ends, raises what that one did, and cancels the others."""
-    tasks = [asyncio.create_task(work) for work in works]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    done.pop().result()

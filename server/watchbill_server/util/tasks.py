@@ -7,8 +7,9 @@ import math
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
+from watchbill._shared.tasks import first_of as first_of
 from watchbill_server.errors import StoreError
 from watchbill_server.telemetry import metrics, problems
 
@@ -19,7 +20,6 @@ else:
     from taskgroup import TaskGroup
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 Work = Coroutine[Any, Any, None]
 Start = Callable[[Work], None]
 
@@ -67,19 +67,6 @@ async def running(*works: Work) -> AsyncIterator[Start]:
     except BaseExceptionGroup as errors:
         error = errors.exceptions[0]
         raise error from error.__cause__
-
-
-async def first_of(*works: Coroutine[Any, Any, T]) -> T:
-    """Gives the outcome of whichever ends first, and cancels the others."""
-    tasks = [asyncio.create_task(work) for work in works]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        # Unlike `wait`, this outlasts the tasks even if it is cancelled itself.
-        await asyncio.gather(*tasks, return_exceptions=True)
-    return next(task for task in tasks if task in done).result()
 
 
 def ignore_outcome(task: "asyncio.Future[Any]") -> None:
