@@ -20,6 +20,8 @@ from tests.systems.torque.scheduler import Torque
 from tests.systems.yarn.hadoop import Hadoop
 from watchbill_server.testing import Service
 
+pytest.register_assert_rewrite("tests.systems.batch.pbs_family_tests")
+
 _CLASSES = {"slurm": Slurm, "gridengine": GridEngine, "pbs": Pbs, "torque": Torque, "yarn": Hadoop}
 _QUEUES = """
 [clusters.hpc.queues.five]

@@ -53,8 +53,9 @@ def test_the_promises_hold_under_random_faults(scheduler_class, tmp_path):
         for ip in (host.ip.removesuffix(".2") + ".1", *map(ip_of, REPLICAS)):
             machines.name_host(ip, machines.LOGIN)
         scheduler = scheduler_class(machines.ROOT / "faults", [host], 21000).start()
-        if isinstance(scheduler, PbsFamily):  # The replicas run as root.
+        if isinstance(scheduler, PbsFamily):  # The replicas are root, and share its name.
             scheduler.qmgr("set server acl_roots = root")
+            scheduler.env["PBS_SERVER_HOST_NAME"] = machines.LOGIN_IP
         with Rig(network, tmp_path, Batch(scheduler)) as rig:
             trial = Trial(rig.start(), seed)
             trial.inject(schedule(seed), count)
