@@ -52,7 +52,7 @@ class Torque(PbsFamily):
             "set server default_queue = main, allow_node_submit = true",
             f"set server {self.history_settings[self.has_history]}",
             "set server scheduler_iteration = 2, scheduling = true, mail_domain = never",
-            "set queue main resources_default.nodes = 1",
+            "set queue main resources_default.nodes = 1, resources_default.walltime = 01:00:00",
         )
         # A mom refuses the hosts that were made after it started.
         for one in self.machines:

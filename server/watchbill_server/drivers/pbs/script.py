@@ -102,7 +102,9 @@ def _render(
     directives += flags.joined(one for one in head.flags if flags.is_part(one, queue.dialect))
     if not scripts.Shape.of(job).hosts:
         # Torque may give each chunk a host of its own, and puts `procs` wherever there is room.
-        directives = [re.sub(r"^-l nodes=(\d+):ppn=1$", r"-l procs=\1", one) for one in directives]
+        # pbs_sched starts no job that has only `procs`.
+        anywhere = {f"-l nodes={job.size}:ppn=1": f"-l nodes=1:ppn=1,procs={job.size - 1}"}
+        directives = [anywhere.get(one, one) for one in directives]
     script = paths.script(job.tag)
     # A signal would end the login shell that runs the script, and the job with it.
     is_shell = fits_as_shell(script) and not head.has("-S")
