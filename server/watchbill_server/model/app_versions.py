@@ -152,7 +152,7 @@ def restored(stored: AppRecord, progress: AppProgress, earlier: AppRecord) -> Ap
     app = copy.copy(earlier)
     for key, template in app.workers.items():
         now = stored.workers.get(key)
-        if now and now.count and key not in progress.counts_given:
+        if now and key not in progress.counts_given:
             template.count = now.count
     app.supervisor_removed = loses_supervisor(stored, app)
     return app

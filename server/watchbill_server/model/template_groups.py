@@ -51,7 +51,12 @@ class TemplateGroup:
     watched_since: float = 0
     """During an update, since when a leader could have learnt of a node's failure."""
     expiries: dict[str, handovers.Expiry] = field(default_factory=dict)
-    """Those of the expiring nodes, by id."""
+    """Those of the nodes whose successors are due, outdated ones too, by id."""
+
+    @property
+    def lasting_outdated(self) -> list[NodeRecord]:
+        """The outdated nodes whose successors are not yet due."""
+        return [one for one in self.outdated if one.node.id not in self.expiries]
 
     @property
     def hands_over(self) -> bool:
@@ -160,11 +165,12 @@ def groups_of(
             given = record.keeping.supervisor
             lost_supervisor = is_led and given and given not in addresses
             expiry = handovers.expiry_of(state, record, template)
+            if expiry and now > expiry.successor_due_at:
+                group.expiries[record.node.id] = expiry
             if record.keeping.app_id != app.id or not group.runs(record) or lost_supervisor:
                 group.outdated.append(record)
-            elif expiry and now > expiry.successor_due_at:
+            elif record.node.id in group.expiries:
                 group.expiring.append(record)
-                group.expiries[record.node.id] = expiry
             else:
                 group.current.append(record)
     return groups

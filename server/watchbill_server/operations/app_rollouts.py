@@ -23,7 +23,7 @@ class Change(NamedTuple):
     app: AppRecord
     cause: str
     counts_given: Iterable[str] | None = None
-    """The worker templates whose count a file gives. None leaves them as they are."""
+    """The worker templates whose count is a file's, or its default. None changes none."""
 
 
 def applied(state: State, name: str, given: AppRecord) -> Change:
@@ -32,14 +32,16 @@ def applied(state: State, name: str, given: AppRecord) -> Change:
     counts_before = (state.app_progress.get(name) or AppProgress()).counts_given
     if stored.id:
         app.id, app.secret = stored.id, stored.secret
-    for key, template in app.workers.items():
-        if not template.HasField("count"):
-            stays = key in stored.workers and key not in counts_before
-            template.count = stored.workers[key].count if stays else 0
+    counted = []
+    for key, template in sorted(app.workers.items()):
+        if template.HasField("count") or key in counts_before or key not in stored.workers:
+            template.count = template.count or 0
+            counted.append(key)
+        else:
+            template.count = stored.workers[key].count
     for key in stored.restarted_at_ms.keys() & templates_of(app).keys():
         app.restarted_at_ms[key] = stored.restarted_at_ms[key]
     app.supervisor_removed = app_versions.loses_supervisor(stored, app)
-    counted = sorted(key for key, template in given.workers.items() if template.HasField("count"))
     return Change(app, "up", counted)
 
 

@@ -574,14 +574,14 @@ class Keeping(google.protobuf.message.Message):
     APP_ID_FIELD_NUMBER: builtins.int
     VERSION_FIELD_NUMBER: builtins.int
     ROUND_FIELD_NUMBER: builtins.int
-    REPLACES_OUTDATED_FIELD_NUMBER: builtins.int
+    IS_SUCCESSOR_FIELD_NUMBER: builtins.int
     SUPERVISOR_FIELD_NUMBER: builtins.int
     RESTARTED_UNHEALTHY_AT_FIELD_NUMBER: builtins.int
     app_id: builtins.str
     version: builtins.str
     round: builtins.int
-    replaces_outdated: builtins.bool
-    """It was started from the previous version, in place of an outdated node that ended."""
+    is_successor: builtins.bool
+    """It was started in place of a node near its walltime, or of an outdated one that ended."""
     supervisor: builtins.str
     """The {supervisor} that its process was given."""
     restarted_unhealthy_at: builtins.float
@@ -592,11 +592,11 @@ class Keeping(google.protobuf.message.Message):
         app_id: builtins.str = ...,
         version: builtins.str = ...,
         round: builtins.int = ...,
-        replaces_outdated: builtins.bool = ...,
+        is_successor: builtins.bool = ...,
         supervisor: builtins.str = ...,
         restarted_unhealthy_at: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["app_id", b"app_id", "replaces_outdated", b"replaces_outdated", "restarted_unhealthy_at", b"restarted_unhealthy_at", "round", b"round", "supervisor", b"supervisor", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app_id", b"app_id", "is_successor", b"is_successor", "restarted_unhealthy_at", b"restarted_unhealthy_at", "round", b"round", "supervisor", b"supervisor", "version", b"version"]) -> None: ...
 
 global___Keeping = Keeping
 

@@ -161,3 +161,33 @@ def test_a_successor_on_the_same_host_waits_for_a_fixed_port(client, app, settin
     assert first.address == second.address
     assert client.get_node(first.node_id).reason == end
     assert "port_in_use" not in [one.reason for one in events("node_failed")]
+
+
+@pytest.mark.parametrize("settings", [{}, {"drain": 5}, {"replace_ahead": 70}])
+@pytest.mark.parametrize("env", [{"QUEUED": ""}, {"BROKEN": ""}])
+def test_old_nodes_get_successors_ahead_while_an_update_is_stuck(settings, env):
+    world = LimitedWorld()
+    world.up("1", count=3, **settings)
+    world.run(5)
+    world.up("2", count=3, env=env, update={"revert": False}, **settings)
+    world.run(220)
+    assert (world.fewest_ready, set(world.serving())) == (3, {"1"})
+    assert world.most_running <= 7
+    world.up("3", count=3, **settings)
+    world.run(20)
+    assert (world.fewest_ready, set(world.serving())) == (3, {"3"})
+
+
+def test_an_update_leaves_the_queued_successors_their_places():
+    world = LimitedWorld()
+    world.up("1", count=2, replace_ahead=60)
+    world.run(2)
+    world.is_full = True
+    world.run(45)
+    before = {one.node.id for one in world.workers()}
+    world.up("2", count=2, replace_ahead=60)
+    world.run(5)
+    assert before < {one.node.id for one in world.workers()}
+    world.is_full = False
+    world.run(20)
+    assert (world.fewest_ready, world.serving()) == (2, ["2", "2"])

@@ -7,6 +7,7 @@ import pytest
 from tests.controllers.apps.world import APP, ORPHAN_GRACE, AppWorld
 from watchbill_server.errors import ServiceError
 from watchbill_server.model.app_versions import FAILED, ON_TRIAL, STABLE
+from watchbill_server.model.nodes import template_of
 from watchbill_server.operations import app_rollouts, app_updates
 from watchbill_server.store import feature_gates
 from watchbill_server.store.tables import Txn
@@ -334,3 +335,35 @@ def test_an_update_policy_replaces_no_node(world):
     world.up("v1", count=3, update={"deadline": "10m"})
     world.run(10)
     assert (ids(world.workers()), world.versions()[-1].changes) == (before, ["default: update"])
+
+
+class CrowdedWorld(AppWorld):
+    """Its scheduler has room for two nodes of v1."""
+
+    def _live(self, record):
+        is_v1 = template_of(self.state, record).env["V"] == "v1"
+        if record.was_ready or not is_v1 or self.serving().count("v1") < 2:
+            super()._live(record)
+
+
+@pytest.mark.parametrize("first_count", [0, 3])
+def test_a_version_that_has_worked_below_its_count_is_returned_to(first_count):
+    world = CrowdedWorld()
+    world.up("v1", count=first_count)
+    world.run(1)
+    world.scale(3)
+    world.run(140, tick=5)
+    world.up("v2", count=3, env={"CRASH": "8"})
+    world.run(30)
+    assert (world.serving(), world.versions()[-1].cause) == (["v1"] * 2, "revert to 1")
+
+
+@pytest.mark.parametrize(("how", "count"), [("scale", 0), ("up", 3)])
+def test_a_rollback_leaves_a_count_of_0_only_if_scale_set_it(world, how, count):
+    world.up("v2", count=3)
+    world.run(20)
+    world.scale(0) if how == "scale" else world.up("v2")
+    world.run(5)
+    world.record(app_rollouts.rolled_back(world.state, APP, 1))
+    world.run(20)
+    assert world.serving() == ["v1"] * count

@@ -144,7 +144,7 @@ def _start_some(
             group.history.refusal = f"No node of the {group.title} can be started. {refusal}"
             continue
         group.history.address = ""
-        group.history.missing -= count * keeping.replaces_outdated
+        group.history.missing = max(0, group.history.missing - count)
         change = Txn()
         if progress.up == AppProgress.UP_ACCEPTED:
             progress.up = AppProgress.UP_BOOTING
@@ -161,17 +161,18 @@ def _wanted(
     for group in groups.values():
         may_replace = _may_replace(groups, group)
         if previous := group.previous:
-            lost = rollout.outdated_to_replace(group, now, may_replace=may_replace)
+            lost = rollout.outdated_to_replace(group, previous, now, may_replace=may_replace)
             previous.history.missing = lost
             is_served = _serves_previous(leader, previous)
-            yield previous, lost * is_served, Keeping(replaces_outdated=True)
+            yield previous, lost * is_served, Keeping(is_successor=True)
         wanted = rollout.nodes_to_start(
             group,
             may_replace=may_replace,
             is_reverting=bool(versions) and versions[-1].is_revert,
             stopping=_stopping(state, name, group) if group.policy.stop_first else 0,
         )
-        yield group, 0 if waits_for_supervisor(groups, group) else wanted, Keeping()
+        keeping = Keeping(is_successor=bool(group.expiries))
+        yield group, 0 if waits_for_supervisor(groups, group) else wanted, keeping
 
 
 def _serves_previous(leader: TemplateGroup | None, previous: TemplateGroup) -> bool:

@@ -38,13 +38,22 @@ def to_release(
         yield from ((one, _SCALED) for one in surplus)
     elif group.hands_over:
         yield from ((one, _HANDED_OVER) for one in _succeeded(group))
-    queued: list[NodeRecord] = []
-    serving: list[NodeRecord] = []
-    for one in group.outdated:
-        is_wanted = group.previous and one.keeping.replaces_outdated and group.previous.runs(one)
-        (queued if one.node.state in _QUEUED and not is_wanted else serving).append(one)
-    for record in (*queued, *_beyond(serving, _outdated_needed(group, now, may_replace))):
+    for record in _spare_outdated(group, _outdated_needed(group, now, may_replace)):
         yield record, _why_outdated(group, record)
+
+
+def _spare_outdated(group: TemplateGroup, needed: int) -> Iterator[NodeRecord]:
+    """Yields the outdated nodes to stop. One near its end stays until another can serve for it."""
+    staying = []
+    for one in group.lasting_outdated:
+        is_wanted = group.previous and one.keeping.is_successor and group.previous.runs(one)
+        if one.node.state in _QUEUED and not is_wanted:
+            yield one
+        else:
+            staying.append(one)
+    yield from _beyond(staying, needed)
+    expiring = [one for one in group.outdated if one.node.id in group.expiries]
+    yield from _beyond(expiring, max(0, needed - sum(map(is_ready, staying))))
 
 
 def _last_generation(group: TemplateGroup) -> list[NodeRecord]:
@@ -120,7 +129,8 @@ def nodes_to_start(
 ) -> int:
     """Returns how many new nodes to start. `stopping` counts those that have yet to end."""
     missing, policy = group.count - len(group.current), group.policy
-    outdated = len(group.outdated) + (group.previous.history.missing if group.previous else 0)
+    lost = group.previous.history.missing if group.previous else 0
+    outdated = len(group.lasting_outdated) + lost
     if policy.stop_first:
         ahead = -stopping
     else:
@@ -129,12 +139,14 @@ def nodes_to_start(
     return max(0, min(missing, missing - outdated + ahead))
 
 
-def outdated_to_replace(group: TemplateGroup, now: float, *, may_replace: bool) -> int:
-    """Returns how many of the outdated nodes that have ended by themselves are still needed."""
-    missing = group.previous.history.missing if group.previous else 0
-    return missing and max(
-        0, min(missing, _outdated_needed(group, now, may_replace) - len(group.outdated))
-    )
+def outdated_to_replace(
+    group: TemplateGroup, previous: TemplateGroup, now: float, *, may_replace: bool
+) -> int:
+    """Returns how many outdated nodes that have ended by themselves, or soon will, are needed."""
+    lasting = len(group.lasting_outdated)
+    lost = previous.history.missing + len(group.outdated) - lasting
+    needed = min(_outdated_needed(group, now, may_replace), previous.count)
+    return max(0, min(lost, needed - lasting))
 
 
 def _beyond(records: Sequence[NodeRecord], count: int) -> list[NodeRecord]:

@@ -1,7 +1,7 @@
 """Judges an app's newest version while it is on trial, and reverts it if it fails."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from watchbill._event_kinds import EventKind
@@ -62,14 +62,15 @@ def judge(
     change = Txn()
     if any(one.history.crashed or _unhealthy(one, version, now) for one in tried):
         version.came_up = False
-    elif counted and all(one.is_settled for one in tried):
+    elif counted and all(one.is_settled or _is_steady(one, now) for one in tried):
         version.came_up = True
     if version.came_up != versions[-1].came_up:
         watched = 0  # That time was spent at the stage before.
+    has_lasted = version.came_up and watched >= crash_loops.STABLE_AFTER
     if version.version.state == FAILED and version.came_up:
         version.version.state, version.version.message = ON_TRIAL, ""
         progress.ClearField("failed_version")
-    elif version.version.state == ON_TRIAL and _has_passed(version, tried, watched, now):
+    elif version.version.state == ON_TRIAL and (has_lasted or not tried):
         version.version.state = STABLE
         progress.ClearField("previous")
         if tried and fallback:
@@ -126,18 +127,8 @@ def _failure(
     return Failure(group, node, cause + said.rstrip())
 
 
-def _has_passed(
-    version: VersionRecord, tried: Sequence[TemplateGroup], watched: float, now: float
-) -> bool:
-    """Whether it has been up for a minute, or else as much of it as the scheduler has room for."""
-    if not tried:
-        return True
-    return watched >= crash_loops.STABLE_AFTER and (
-        version.came_up or all(_is_steady(one, now) for one in tried)
-    )
-
-
 def _is_steady(group: TemplateGroup, now: float) -> bool:
+    """Whether as much of it as the scheduler has room for has been up for a minute."""
     ages = [now - one.ready_at for one in group.ready]
     is_open = group.outdated or group.history.strikes or group.policy.deadline
     return not is_open and min(ages, default=0) >= crash_loops.STABLE_AFTER
