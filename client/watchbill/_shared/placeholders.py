@@ -57,12 +57,12 @@ def fill_text(text: str, values: Mapping[str, str]) -> str:
     return _fill(_IN_TEXT, text, values)
 
 
-def env_warnings(env: Mapping[str, str]) -> list[str]:
-    """Warns of the first variable that holds a `{name}`, since that stays as typed."""
-    for variable in sorted(env):
-        for name in sorted(_names(_BARE, [env[variable]])):
+def bare_warnings(field: str, texts: Mapping[str, str]) -> list[str]:
+    """Warns of the first of a field's texts, by label, with a `{name}`: that stays as typed."""
+    for label in sorted(texts):
+        for name in sorted(_names(_BARE, [texts[label]])):
             return [
-                f"env: {{{name}}} in {variable[:100]} stays as typed. "
+                f"{field}: {{{name}}} in {label[:100]} stays as typed. "
                 f"Write {{wb:{name}}} to have it replaced."
             ]
     return []

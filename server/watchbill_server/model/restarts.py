@@ -41,6 +41,18 @@ def allowed_by(template: Template) -> int:
     return template.max_restarts if template.HasField("max_restarts") else _DEFAULT_MAX_RESTARTS
 
 
+def may_follow_set(state: State, ended: NodeRecord) -> bool:
+    """Whether a rank that has ended may yet be queued again, because its set is."""
+    key = request_key_of(ended.node)
+    request = state.requests.get(key)
+    if not (ended.node.node_set and request) or request.ending.reason:
+        return False
+    ranks = (row.value for row in state.nodes_by_request[key].values())
+    return ended.requeues < request.requeues or any(
+        rank.restarts_left and not has_ended(rank.node) for rank in ranks
+    )
+
+
 def after_job(state: State, ended: Sequence[NodeRecord], job_reason: str, now: float) -> list[Txn]:
     """Returns the writes that queue a job's nodes again, or none if they are to stay ended.
 

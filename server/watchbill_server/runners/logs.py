@@ -10,13 +10,14 @@ from watchbill.runner.v1.runner_pb2 import LogChunk
 from watchbill.v1.cluster_pb2 import StreamLogsRequest, StreamLogsResponse
 from watchbill_server.drivers.log_folder import LogFolder
 from watchbill_server.errors import Reason, ServiceError
+from watchbill_server.model import restarts
 from watchbill_server.model.nodes import find_node
 from watchbill_server.records.records_pb2 import ArchivedLog, NodeRecord
 from watchbill_server.runners.log_readers import Reader
 from watchbill_server.runners.sessions import RECONNECT_TIMEOUT, RunnerSessions
 from watchbill_server.runners.stream import PAST_THE_LOG
 from watchbill_server.store.notifier import Subscription
-from watchbill_server.store.state import ARCHIVE_PREFIX, has_ended
+from watchbill_server.store.state import ARCHIVE_PREFIX, has_ended, request_key_of
 from watchbill_server.store.store import Store
 
 Relay = Callable[[str, StreamLogsRequest], AsyncGenerator[StreamLogsResponse, None]]
@@ -122,7 +123,7 @@ class Logs:
                 yield await self._archived(record, reader.offset)
                 # A runner that was killed has written more than the store has.
                 yield LogChunk(offset=await self.end_of_files(node_id))
-                if not follow or has_ended(record.node):
+                if not follow or (has_ended(record.node) and not await self._runs_again(record)):
                     return
                 await changes.next()
                 deadline = time.monotonic() + RECONNECT_TIMEOUT
@@ -139,6 +140,19 @@ class Logs:
                 await changes.next(timeout=0.1)
             else:
                 raise unreachable(node_id)
+
+    async def _runs_again(self, ended: NodeRecord) -> bool:
+        """Waits until it is known whether a node that has ended is queued again with its set."""
+        state, node = self._state, ended.node
+
+        def is_queued_again() -> bool:
+            return find_node(state, "", node.id).node.incarnation > node.incarnation
+
+        await state.notifier.until(
+            lambda: is_queued_again() or not restarts.may_follow_set(state, ended),
+            state.nodes_by_request.topic(request_key_of(node)),
+        )
+        return is_queued_again()
 
     async def _archived(self, record: NodeRecord, offset: int) -> StreamLogsResponse:
         """Returns all that the store keeps, or nothing if that ends before the offset."""

@@ -6,8 +6,18 @@ import copy
 import time
 from collections.abc import Mapping
 
+from watchbill._shared.long_jobs import parse_warn
+from watchbill._shared.values import format_duration
 from watchbill.v1 import resource_pb2 as pb
-from watchbill_server.drivers import Driver, DriverError, Job, RefusedError, TryLaterError
+from watchbill.v1.app_pb2 import Template
+from watchbill_server.drivers import (
+    Driver,
+    DriverError,
+    Job,
+    QueueLimits,
+    RefusedError,
+    TryLaterError,
+)
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import node_state, pools, queues, requests, tags
 from watchbill_server.model.jobs import job_of
@@ -128,6 +138,8 @@ class FeasibilityChecker:
                 if await asyncio.wait_for(self._would_run(driver, job), _DRY_RUN_TIMEOUT):
                     return ""
             return problem
+        if capacity and (problem := _why_warned_at_once(request.template, job, capacity)):
+            return problem
         try:
             driver.render(job)
         except RefusedError as refusal:
@@ -159,6 +171,17 @@ def _why_too_large(request: RequestRecord, job: Job, capacity: ClusterCapacity |
         return ""
     limits = capacity.node_limits(job)
     return node_limits.exceeded_reason(request.template, limits) or capacity.why_never(job)
+
+
+def _why_warned_at_once(template: Template, job: Job, capacity: ClusterCapacity) -> str:
+    """Checks `warn` for a job with no walltime, which has at most its scheduler's limit."""
+    longest = capacity.limits.get(job.queue, QueueLimits()).max_walltime or 0
+    if job.walltime or not (template.warn and 0 < longest <= parse_warn(template.warn).seconds):
+        return ""
+    return (
+        f"warn: {template.warn} is due at the start, since the scheduler's limit for {job.queue} "
+        f"is {format_duration(longest)}. Warn later, or use another queue."
+    )
 
 
 def _why_later(

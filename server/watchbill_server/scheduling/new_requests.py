@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from watchbill._convert.template_fields import FIELDS
 from watchbill._event_kinds import EventKind
 from watchbill._shared.long_jobs import parse_warn
-from watchbill._shared.placeholders import env_warnings
+from watchbill._shared.placeholders import bare_warnings
 from watchbill._shared.values import UNLIMITED, format_duration, suggest
 from watchbill.v1.app_pb2 import Template
 from watchbill.v1.event_pb2 import Event
@@ -114,6 +114,8 @@ def resolve_queue(state: State, template: Template, default_queue: str) -> Reque
     template.queue = name
     serving.complete(template)
     _check_long_job(template)
+    warnings += queues.unenforced(template, cluster) + bare_warnings("env", template.env)
+    warnings += bare_warnings("log", {"the path": template.log})
     prototype = Node(
         role=ROLE_WORKER,
         state=node_state.PENDING,
@@ -122,7 +124,7 @@ def resolve_queue(state: State, template: Template, default_queue: str) -> Reque
         reason=NodeReason.WAITING_FOR_DRIVER,
         message=f"Waiting for the replica that drives {cluster_of(name)} to submit it.",
         simulated=cluster.simulated,
-        warnings=[*warnings, *queues.unenforced(template, cluster), *env_warnings(template.env)],
+        warnings=warnings,
     )
     request = RequestRecord(prototype=prototype, count=1, walltime_is_default=walltime_is_default)
     set_template(request, template)

@@ -7,6 +7,9 @@ import pytest
 import yaml
 
 from tests.support import SLEEP, fetch
+from tests.systems.batch.test_long_jobs import (  # noqa: F401
+    test_a_node_has_its_warning_its_log_file_and_its_grace,
+)
 from tests.systems.batch.user import until
 from tests.systems.kubernetes.cluster import HOST, HOST_CPUS, PATIENCE
 from tests.systems.kubernetes.user import HTTP_SERVER

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.systems.batch.user import SAYS_GOODBYE, until
+from watchbill import InvalidArgumentError
 
 ROOT = Path(__file__).parents[3]
 _COUNTS_SIGNALS = """
@@ -45,7 +46,14 @@ def test_the_example_passes_through_two_walltimes(user, tmp_path):
     assert {event.reason for event in events if event.kind == "node_failed"} == {"walltime"}
 
 
-@pytest.mark.parametrize(("size", "flags"), [(1, ["--batch"]), (2, ["--full"]), (2, [])])
+def test_a_warning_that_is_due_at_the_start_of_the_partitions_limit_is_refused(user):
+    with pytest.raises(InvalidArgumentError, match=r"warn: USR1@1h .* limit for main is 1 hour"):
+        user.ask(warn="USR1@1h", restart_on="walltime")
+
+
+@pytest.mark.parametrize(
+    ("size", "flags"), [(1, ["--batch"]), (1, ["--full"]), (2, ["--full"]), (2, [])]
+)
 def test_scancels_signals_reach_each_command_once(user, size, flags):
     made = user.start_set(size, [sys.executable, "-c", _COUNTS_SIGNALS])
     until(lambda: all("up" in user.log(node) for node in made.nodes))

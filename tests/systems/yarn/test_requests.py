@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.support import HTTP_SERVER, SLEEP, fetch
+from tests.systems.batch.test_long_jobs import (  # noqa: F401
+    test_a_node_has_its_warning_its_log_file_and_its_grace,
+)
 from tests.systems.batch.test_requests import (  # noqa: F401
     environment_in,
     test_a_job_that_never_calls_says_why,

@@ -38,7 +38,11 @@ def wait(names: Sequence[str], app: str | None, as_json: bool, server: str | Non
     """
     with Client(server) as client:
         nodes = _distinct(options.find_nodes(client, app, name) for name in names)
-        nodes = until_ended(client, nodes, f"Waiting for {counted(len(nodes), 'node')} to end")
+        # A rank that has ended starts again if its set does.
+        sets = [client.get_node_set(*key) for key in {(n.app, n.node_set) for n in nodes} if key[1]]
+        awaited = _distinct([nodes, *(one.nodes for one in sets if one.template.restart_on)])
+        headline = f"Waiting for {counted(len(awaited), 'node')} to end"
+        nodes = until_ended(client, awaited, headline)[: len(nodes)]
     show_nodes(nodes, as_json=as_json)
     if failed := [n for n in nodes if n.state is NodeState.FAILED or n.exit_code != 0]:
         raise click.ClickException(explain_endings(failed))

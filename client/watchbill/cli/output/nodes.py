@@ -21,8 +21,10 @@ from watchbill.cli.output.text import (
 from watchbill.cli.output.usage import expected_start, show_usage, usage_fields
 
 _ENDINGS_IN_FULL = 3
-_SERVING = ("labels", "health", "drain")
-_LONG_JOBS = ("warn", "restart_on", "max_restarts", "stop_grace")
+_OF_NODE = (
+    *("gpu_type", "labels", "health", "drain", "log"),
+    *("warn", "restart_on", "max_restarts", "stop_grace"),
+)
 _SHOWN_FIRST = ("command", "cpu", "memory_bytes", "gpus", "gpu_type", "walltime", "image")
 
 
@@ -76,9 +78,7 @@ def show_node_in_full(node: Node, template: Template) -> None:
             "cpu": f"{node.cpu:g}" if node.cpu else None,
             "memory": format_memory(node.memory_bytes) if node.memory_bytes else None,
             "gpus": node.gpus or None,
-            **{name: _format_field(name, getattr(template, name)) for name in _SERVING},
-            "gpu type": template.gpu_type,
-            **{n.replace("_", " "): _format_field(n, getattr(template, n)) for n in _LONG_JOBS},
+            **{n.replace("_", " "): _format_field(n, getattr(template, n)) for n in _OF_NODE},
             **usage_fields(node, template.walltime),
             "owner": node.owner,
             "request id": node.request_id,
@@ -154,7 +154,7 @@ def _surroundings(template: Template) -> dict[str, object]:
 
 
 def _format_field(name: str, value: Any) -> str | None:
-    if not value:
+    if not value and (name, value) != ("max_restarts", 0):
         return None
     if name == "command":
         return shlex.join(value)
