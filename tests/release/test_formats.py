@@ -50,7 +50,7 @@ def test_the_fixture_of_this_format_has_every_kind_of_record_and_no_unknown_fiel
         table, row_id = state.locate(pair["key"].removeprefix("watchbill/"))
         if table:
             table.store(row_id, base64.b64decode(pair["value"]), 1, pair["modified"], 0)
-    later = (state.app_histories, state.app_versions)
+    later = (state.hosts, state.host_tokens, state.app_histories, state.app_versions)
     for table in state.tables.values():
         assert (bool(table.rows), table.malformed) == (table not in later, {}), table.prefix
         for record in (row.value for row in table.rows.values()):
