@@ -25,7 +25,8 @@ class Host:
     def __init__(self, name: str, cpu: int) -> None:
         self._outbox: Outbox[pb.JoinRequest] = Outbox()
         self._numbers = itertools.count(1)
-        self._running: set[int] = set()
+        self._runners: dict[int, tuple[pb.RunnerName, runner_pb2.Hello]] = {}
+        """By channel."""
         offer = pb.Offer(cpu=cpu, memory_bytes=2**40)
         key = os.urandom(32).hex().encode()
         hello = pb.AgentHello(cluster="lab", name=name, key=key, boot_id=name, offer=offer)
@@ -48,26 +49,30 @@ class Host:
             for order in response.orders:
                 assert order.action == pb.ACTION_START, order
                 hello = runner_pb2.Hello(runner_id=os.urandom(16).hex(), features=_FEATURES)
-                self._say(next(self._numbers), order.runner, hello=hello)
+                self._attach(order.runner, hello)
             for frame in response.frames:
-                assert not frame.closed
-                if runner_pb2.AttachResponse.FromString(frame.message).HasField("assignment"):
+                if frame.closed:
+                    self._attach(*self._runners.pop(frame.channel))
+                elif runner_pb2.AttachResponse.FromString(frame.message).HasField("assignment"):
                     self._start(frame.channel)
         raise ConnectionError("The service has ended the stream.")
 
+    def _attach(self, name: pb.RunnerName, hello: runner_pb2.Hello) -> None:
+        self._runners[channel := next(self._numbers)] = name, hello
+        self._say(channel, name, hello=hello)
+
     def _start(self, channel: int) -> None:
-        self._running.add(channel)
-        report = runner_pb2.Report(incarnation=1, address=f"127.0.0.1:{20000 + channel}", pid=1)
-        for report.phase in (runner_pb2.PHASE_STARTED, runner_pb2.PHASE_READY):
-            report.was_ready = report.phase == runner_pb2.PHASE_READY
-            self._say(channel, report=report)
+        report = self._runners[channel][1].report
+        report.incarnation, report.address, report.pid = 1, f"127.0.0.1:{20000 + channel}", 1
+        report.phase, report.was_ready = runner_pb2.PHASE_READY, True
+        self._say(channel, report=report)
 
     async def _send_usage(self, delay: float) -> None:
         await asyncio.sleep(delay)
         usage = runner_pb2.Usage(incarnation=1, memory_bytes=2**30, peak_memory_bytes=2**30)
         while True:
             usage.cpu_seconds += 1
-            for channel in self._running:
+            for channel in self._runners:
                 self._say(channel, usage=usage)
             self._outbox.put(pb.JoinRequest())
             await asyncio.sleep(_PROBE_EVERY)

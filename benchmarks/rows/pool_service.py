@@ -43,9 +43,11 @@ def measure(bench: Bench) -> Iterator[Figure]:
                 wait_until(lambda: len(client.list_hosts("lab")) == _HOSTS)
                 with client.watch_nodes("bench") as updates:
                     began, ready = time.perf_counter(), set[str]()
-                    client.request_workers("bench", _NODES, command=["true"])
+                    client.request_workers("bench", _NODES, command=["true"], timeout=300)
                     while len(ready) < _NODES:
-                        ready.update(one.id for one in next(updates).nodes if one.state == "ready")
+                        nodes = next(updates).nodes
+                        assert not [one for one in nodes if one.state == "failed"]
+                        ready.update(one.id for one in nodes if one.state == "ready")
                 return time.perf_counter() - began, *_idle(Side(agents, pids))
 
     def leases() -> tuple[float, ...]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import math
 from typing import Generic, TypeVar
 
 from google.protobuf.message import Message
@@ -16,10 +17,16 @@ class Outbox(Generic[MessageT]):
         self._waiting: collections.deque[MessageT] = collections.deque()
         self._is_due = asyncio.Event()
 
-    def put(self, message: MessageT, *, can_wait: bool = False) -> None:
-        """Queues a message. One that can wait goes with the next that cannot."""
+    def put(self, message: MessageT, *, within: float = 0) -> None:
+        """Queues a message, which is due in so many seconds, or as soon as any other is."""
         self._waiting.append(message)
-        if not can_wait:
+        if not within:
+            self._is_due.set()
+        elif within < math.inf:
+            asyncio.get_running_loop().call_later(within, self._flush)
+
+    def _flush(self) -> None:
+        if self._waiting:
             self._is_due.set()
 
     async def take(self) -> MessageT:

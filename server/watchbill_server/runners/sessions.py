@@ -92,7 +92,8 @@ class RunnerSessions:
         await self._store.transact(
             lambda: reports.claim(state, stream.tag, stream.hello, time.time()).include(
                 Txn() if self._is_held(hold) else hold
-            )
+            ),
+            shared=True,
         )
         stream.changes.add(state.holders_by_subject.topic(stream.subject))
         await self._until_it_has_a_node(stream, hold)
@@ -108,7 +109,7 @@ class RunnerSessions:
         try:
             while is_latest(self._state, stream.subject, hold):
                 self._send_servers(stream)
-                await self._store.transact(lambda: self._apply_report(stream))
+                await self._store.transact(lambda: self._apply_report(stream), shared=True)
                 self._send_time_left(stream)
                 await self._assign(stream)
                 await stream.changes.next()

@@ -126,7 +126,10 @@ class Pool:
                 else:
                     waiting = self._hold(demand)
             if waiting:
-                yield from (admission.wait(state, record, waiting) for record in nodes)
+                # Every pass comes here, so a long line must cost little when nothing has changed.
+                message = waiting.message
+                untold = (record for record in nodes if record.concern.message != message)
+                yield from (admission.wait(state, record, waiting) for record in untold)
 
     def place(self, job: JobRecord, tag: str, demand: Demand) -> bool:
         """Puts the job's ranks on hosts, if there is room for all of them."""

@@ -53,7 +53,8 @@ class GroupCommit:
 
 def _is_small(change: Txn) -> bool:
     size = sum(len(put.data) for put in change.writes.values() if put)
-    return len(change.expected) <= _MOST_KEYS_EACH and size <= _MOST_BYTES_EACH
+    keys = max(len(change.expected), len(change.writes))
+    return keys <= _MOST_KEYS_EACH and size <= _MOST_BYTES_EACH
 
 
 def _fits(change: Txn, others: list[Txn]) -> bool:

@@ -1,5 +1,6 @@
 """Records in etcd which replica serves each runner's, agent's or owner's open stream."""
 
+import asyncio
 import contextlib
 import secrets
 from collections.abc import Iterator
@@ -10,6 +11,9 @@ from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.state import State
 from watchbill_server.store.store import Store
 from watchbill_server.store.tables import Txn
+
+_BETWEEN_DELETES = 0.2
+"""Seconds, so that streams which end one after another share a transaction."""
 
 
 def runner_subject(tag: str, rank: int) -> str:
@@ -51,7 +55,7 @@ class StreamRegistry:
         self._store = store
         self._replica_lease = replica_lease
         self._open: set[str] = set()
-        self._loop = ControlLoop("stream owners", self._closed, store.commit_all, period=2)
+        self._loop = ControlLoop("stream owners", self._closed, self._delete, period=2)
 
     @contextlib.contextmanager
     def hold(self, subject: str) -> Iterator[Txn]:
@@ -72,6 +76,12 @@ class StreamRegistry:
     async def run(self) -> None:
         """Removes our keys that have no open stream, even those whose write came late."""
         await self._loop.run(Watch(self._store.state.holders, own_key))
+
+    async def _delete(self, changes: list[Txn]) -> bool:
+        is_done = await self._store.commit_all(changes)
+        if changes and is_done:
+            await asyncio.sleep(_BETWEEN_DELETES)
+        return is_done
 
     def _closed(self, current: Pass) -> list[Txn]:
         holders, ours = self._store.state.holders, Holder(replica=self._replica_lease.id)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from watchbill.runner.process import cgroups, processes
 
 STOP_GRACE = 10.0
+_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
 
 class StartError(Exception):
@@ -80,11 +81,11 @@ def spawn(
 
 def _reset_signals(launch: Launch, *, keep_ignored: bool) -> None:
     signal.set_wakeup_fd(-1)
-    kept = {signal.SIGKILL, signal.SIGSTOP}
+    kept = set()
     if keep_ignored:
-        kept |= {one for one in signal.valid_signals() if signal.getsignal(one) == signal.SIG_IGN}
+        kept = {one for one in _SIGNALS if signal.getsignal(one) == signal.SIG_IGN}
         kept -= {signal.SIGPIPE, signal.SIGXFSZ}  # Python itself ignores these.
-    for number in signal.valid_signals() - kept:
+    for number in _SIGNALS - kept:
         # A shell cannot trap a signal that it found ignored.
         is_ignored = number in launch.ignored_signals and number != launch.warn_signal
         signal.signal(number, signal.SIG_IGN if is_ignored else signal.SIG_DFL)
