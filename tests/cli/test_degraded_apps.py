@@ -85,6 +85,15 @@ def test_members_are_listed_and_followed_in_every_state(client, app, cli, call):
     assert states == ["starting", "ready", "removed"]
 
 
+def test_the_log_names_the_token_of_an_exec_and_not_its_command(service, client, app):
+    made = client.wait_node_set(client.create_node_set(app, 1, command=SLEEP).id)
+    with service.client(token=client.create_token(app, "launch").token) as operator:
+        operator.run_command(made.id, command=["echo", "hunter2"])
+    client.revoke_token(app)
+    eventually(lambda: f"the set {made.id}. app={app} token_name={app}" in service.log())
+    assert "hunter2" not in service.log()
+
+
 def test_events_and_the_log_name_the_token(service, client, app, call):
     client.apply_app(app, workers={"default": Template(command=SLEEP)})
     with service.client(token=client.create_token(app, "allocate").token) as deployer:

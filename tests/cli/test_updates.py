@@ -16,7 +16,7 @@ def test_restart_rollback_and_history(call, client, app, tmp_path):
     assert "default: stopping 1 node, and replacing 1." in updated.stderr
     assert "1 of 1 ready" in updated.stdout
     assert "returns to version 2" in up('command = ["false", "{port}"]', status=1).stderr
-    assert "Version 3 failed" in call("describe", "--app", app).stdout
+    assert call("describe", "--app", app).stdout.count("Version 3 failed") == 1
     [before] = client.list_nodes(app)
     call("restart", app)
     assert client.list_nodes(app)[0].id != before.id

@@ -6,6 +6,7 @@ import pytest
 
 from tests import handovers
 from tests.etcd_server import free_port
+from tests.runner.scripted import duration
 from tests.support import SLEEP, eventually, fetch, is_running
 from tests.traffic import SERVER, Traffic
 from tests.workers import in_state
@@ -115,6 +116,26 @@ def test_a_node_drains_before_its_walltime(client, app):
         ("node_draining", "draining"),
         ("node_failed", "walltime"),
     ]
+
+
+def test_a_drain_is_called_off_if_the_job_is_extended(scripted, run_runner):
+    run_runner(scripted.ticket())
+    scripted.assign(*SLEEP, drain=duration(300))
+    scripted.hear("report", lambda report: report.was_ready)
+    scripted.say(time_left=duration(0.5))
+    scripted.hear("report", lambda report: report.draining)
+    scripted.say(time_left=duration(3600))
+    assert scripted.hear("report", lambda report: not report.draining).pid
+
+
+def test_a_handles_addresses_leave_out_an_unhealthy_node(client, app, tmp_path):
+    health = {"check": "exec:test ! -e sick", **QUICK, "restart_after": 0}
+    with client.workers(app, 1, command=SERVER, cwd=tmp_path, health=health) as workers:
+        [node] = workers.wait()
+        (tmp_path / "sick").touch()
+        eventually(lambda: not workers.addresses)
+        (tmp_path / "sick").unlink()
+        eventually(lambda: workers.addresses == [node.address])
 
 
 def test_a_fixed_port_serves_one_node_on_a_host(client, app):

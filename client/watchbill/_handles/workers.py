@@ -78,8 +78,9 @@ class AsyncWorkers(Handle):
 
     @property
     def addresses(self) -> list[str]:
-        """The addresses of the nodes that are ready now."""
-        return [n.address for n in self.nodes if n.state is NodeState.READY and n.address]
+        """The addresses of the nodes that are ready now, and neither unhealthy nor draining."""
+        ready = (node for node in self.nodes if node.state is NodeState.READY and node.address)
+        return [node.address for node in ready if node.reason not in ("unhealthy", "draining")]
 
     async def wait(
         self, timeout: arguments.Seconds | None = None, *, on_change: OnChange | None = None

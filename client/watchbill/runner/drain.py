@@ -16,11 +16,18 @@ class Drain:
 
     def due_at(self, end: float) -> float:
         """Returns when it must begin, to be over by the end. That leaves half the time to serve."""
-        if not self._seconds or self._over_at:
-            return math.inf
-        return max(end - self._seconds, (self._started_at + end) / 2)
+        return math.inf if self._over_at else self._begins_at(end)
+
+    def call_off(self, end: float) -> bool:
+        """Ends it if the job's end has moved away since it began, and returns whether it did."""
+        if is_early := bool(self._over_at) and time.monotonic() < self._begins_at(end):
+            self._over_at = None
+        return is_early
 
     def begin(self) -> float:
         """Begins it unless it has begun, and returns when it is over."""
         self._over_at = self._over_at or time.monotonic() + self._seconds
         return self._over_at
+
+    def _begins_at(self, end: float) -> float:
+        return max(end - self._seconds, (self._started_at + end) / 2) if self._seconds else math.inf

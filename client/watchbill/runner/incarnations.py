@@ -91,7 +91,8 @@ class Incarnations:
         if (run := self._run) is None:
             return None
         checks_at = run.health.deadline if run.health else math.inf
-        steps = self._drain_due_at(run), self._warning_due_at(run), run.term_at, checks_at
+        drains_at = run.drain.due_at(self._end_of(run))
+        steps = drains_at, self._warning_due_at(run), run.term_at, checks_at
         return min(run.deadline or math.inf, *steps)
 
     def sources(self) -> tuple[int, ...]:
@@ -145,7 +146,9 @@ class Incarnations:
             return
         if run.health:
             run.health.poll(self.report)
-        if time.monotonic() >= self._drain_due_at(run):
+        if not run.stop_reason and run.drain.call_off(self._end_of(run)):
+            self.report.draining = False
+        if time.monotonic() >= run.drain.due_at(self._end_of(run)):
             run.drain.begin()
             self.report.draining = True
         if time.monotonic() >= run.term_at:
@@ -230,14 +233,13 @@ class Incarnations:
             run.term_at = 0
         self.poll_serving()
 
-    def _drain_due_at(self, run: _Run) -> float:
-        return run.drain.due_at(min(run.deadline or math.inf, self._preparer.job_end.at))
+    def _end_of(self, run: _Run) -> float:
+        return min(run.deadline or math.inf, self._preparer.job_end.at)
 
     def _warning_due_at(self, run: _Run) -> float:
         if not (run.warn_signal and run.has_begun) or self.was_warned or run.stop_reason:
             return math.inf
-        end = min(run.deadline or math.inf, self._preparer.job_end.at)
-        return end - run.assignment.warn_before.ToNanoseconds() / 1e9
+        return self._end_of(run) - run.assignment.warn_before.ToNanoseconds() / 1e9
 
     def _watch_health(self, run: _Run) -> None:
         if run.assignment.HasField("health") and not run.stop_reason:

@@ -1,6 +1,7 @@
 """Handles NodeSetService's RPCs, on groups of nodes that start together."""
 
 import contextlib
+import logging
 from collections.abc import AsyncIterator
 from typing import Protocol
 
@@ -18,6 +19,8 @@ from watchbill_server.operations import waits
 from watchbill_server.operations.nodes import NodeOperations
 from watchbill_server.runners import exec
 from watchbill_server.store.store import Store
+
+log = logging.getLogger(__name__)
 
 
 class _SetReference(Protocol):
@@ -86,6 +89,9 @@ class NodeSetHandlers:
             raise validation.invalid(
                 "ranks", f"the set has 0 to {node_set.size - 1}; give only those"
             )
+        # The command may hold a secret.
+        extra = {"app": node_set.app, "token_name": call.caller.token_name}
+        log.info("RunCommand runs a command in the set %s.", node_set.id, extra=extra)
 
         def relay(replica: str, its_ranks: list[int]) -> exec.Output:
             onward = pb.RunCommandRequest(

@@ -4,7 +4,7 @@ import copy
 
 from watchbill.v1 import member_pb2 as pb
 from watchbill.v1.app_pb2 import Template
-from watchbill.v1.node_pb2 import NODE_STATE_STOPPING, Node
+from watchbill.v1.node_pb2 import NODE_STATE_READY, NODE_STATE_STOPPING, Node
 from watchbill_server.reasons import NodeReason
 from watchbill_server.store.member_keys import member_id
 from watchbill_server.store.state import State, request_key_of
@@ -38,7 +38,8 @@ def follow(state: State, before: Node, after: Node, template: Template) -> Txn:
     """Moves those members out of the ready lists with their node, and back with it."""
     change = Txn()
     old, new = imposed_state(before, template), imposed_state(after, template)
-    if old == new or not (new or (before.reason, after.reason) == (NodeReason.UNHEALTHY, "")):
+    is_back = before.state == after.state == NODE_STATE_READY
+    if old == new or not (new or is_back):
         return change
     for row in state.members_by_node[after.id].values():
         if row.lease and row.value.state == (old or pb.MEMBER_STATE_READY):

@@ -48,7 +48,7 @@ def for_transition(
     if node.state == node_state.READY and node.reason != before.node.reason:
         if kind := _CONDITIONS.get(node.reason):
             yield for_node(node, kind, reason=node.reason, message=node.message)
-        elif before.node.reason == NodeReason.UNHEALTHY:
+        elif before.node.reason in _CONDITIONS:
             yield for_node(node, EventKind.NODE_HEALTHY)
 
 

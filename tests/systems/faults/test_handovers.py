@@ -41,7 +41,7 @@ def test_a_handover_is_made_once_whatever_befalls_its_writes(rig, traps):
         until(lambda: all(client.get_node(node.id).state == "finished" for node in old))
         # A second successor would have been released as surplus.
         messages = [node.message for node in client.list_nodes(APP, include_ended=True)]
-        assert not [message for message in messages if "count was lowered" in message]
+        assert not [message for message in messages if "than its count" in message]
         up()  # No further successor is due.
         until(lambda: len(running()) == len(rig.scheduler.jobs()) == 2)
     assert all(map(rig.traps.caught, traps))

@@ -65,8 +65,7 @@ def _row(app: App) -> list[object]:
 
 
 def _reverted(app: App) -> str:
-    failed = app.reverted
-    return f"Version {failed.number} failed. {failed.message}" if failed else ""
+    return app.reverted.message if app.reverted else ""
 
 
 def _state(statuses: Sequence[TemplateStatus]) -> str:

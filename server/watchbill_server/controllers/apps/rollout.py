@@ -10,7 +10,7 @@ from watchbill_server.store.state import State, cluster_of
 
 _QUEUED_TIMEOUT = 30.0
 
-_SCALED = Cause(reason=NodeReason.RELEASED, message="Its template's count was lowered.")
+_SCALED = Cause(reason=NodeReason.RELEASED, message="Its template has more nodes than its count.")
 _REPLACED = Cause(
     reason=NodeReason.RELEASED, message="It was replaced, since its template has changed."
 )
