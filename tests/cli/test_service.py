@@ -12,6 +12,7 @@ def test_status_describes_the_service(cli, service):
     (status,) = cli.json("status")
     assert status["store"]["healthy"] is True
     assert [replica["address"] for replica in status["replicas"]] == [service.address]
+    assert (status["servers"], status["tunnel"]) == ([service.address], "")
     assert service.address in cli("status").stdout
 
 

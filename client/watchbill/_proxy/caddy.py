@@ -4,6 +4,7 @@ The config is never reloaded, since a reload closes WebSockets and kept-alive co
 the requests that are held. Caddy asks for the members by DNS instead, and its admin API is off.
 """
 
+import contextlib
 import re
 import shutil
 import subprocess
@@ -17,6 +18,7 @@ from watchbill._shared import programs
 
 _OLDEST = (2, 11, 2)
 """The first that keeps the count of requests to a member that DNS gave it."""
+_NSSWITCH = "/etc/nsswitch.conf"
 
 
 def find_caddy() -> Path:
@@ -40,6 +42,29 @@ def find_caddy() -> Path:
             f"Caddy could not be installed from conda-forge ({error}); connect to the network, "
             f"or put Caddy {oldest} or newer on PATH"
         ) from None
+
+
+def allowing_dns() -> list[str]:
+    """Returns what must come before Caddy's command, for it to ask our DNS for members' addresses.
+
+    Go asks no DNS if nsswitch.conf says `hosts: files`, so Caddy then gets an empty one.
+    """
+    text = ""
+    with contextlib.suppress(OSError):
+        text = Path(_NSSWITCH).read_text(errors="replace")
+    if not re.search(r"^\s*hosts:\s*files\s*(\[[^]]*\]\s*)?(#|$)", text, re.MULTILINE):
+        return []
+    hide = f'mount --bind /dev/null {_NSSWITCH} && exec "$@"'
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", hide, "sh"]
+    try:
+        subprocess.run([*prefix, "true"], capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        raise ConfigurationError(
+            f"the proxy cannot find members here, since {_NSSWITCH} says `hosts: files` and "
+            "`unshare --map-root-user --mount` does not work; ask an administrator for "
+            "`hosts: files dns`, or run the proxy on another host"
+        ) from None
+    return prefix
 
 
 def config(listen: str, hold: float, members: dict[str, Any], resolver: str) -> dict[str, Any]:
@@ -69,13 +94,17 @@ def config(listen: str, hold: float, members: dict[str, Any], resolver: str) -> 
         }
 
     def answer(status: int, text: str) -> list[dict[str, Any]]:
-        return [{"handler": "static_response", "status_code": status, "body": f"{text}\n"}]
+        # In full duplex, Go drops a connection unannounced if a request's body was left unread.
+        closing = {"handler": "static_response", "close": True}
+        return [closing | {"status_code": status, "body": f"{text}\n"}]
 
     is_grpc = {"protocol": "http/2", "header": {"Content-Type": ["application/grpc*"]}}
     is_unsent = {"vars_regexp": {"{http.error.message}": {"pattern": "^(dial|no upstreams) "}}}
     server = {
         "listen": [listen],
         "protocols": ["h1", "h2c"],
+        # Without it, Go holds an answer back and throws away what is left of its request's body.
+        "enable_full_duplex": True,
         "automatic_https": {"disable": True},
         "routes": [{"match": [is_grpc], "handle": [proxy("h2c")]}, {"handle": [proxy("1.1")]}],
         "errors": {

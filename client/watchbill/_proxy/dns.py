@@ -5,12 +5,13 @@ Every name is a secret, so that other accounts on the machine learn nothing from
 
 import asyncio
 import contextlib
+import functools
 import hmac
 import ipaddress
 import secrets
 import socket
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from watchbill._shared.addresses import Address
 
@@ -28,7 +29,8 @@ _NOBODY = Address("", 1)
 
 
 class MemberRecords:
-    def __init__(self) -> None:
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = functools.cache(warn)  # Each warning is given once.
         self._key = secrets.token_hex(16)
         self.name = f"{self._key}."
         self.update(())
@@ -58,7 +60,14 @@ class MemberRecords:
         if kind == _SRV and hmac.compare_digest(name, _encoded(self._key)):
             values = self._services
         elif kind in _FAMILIES and name in self._hosts:
-            values = await _packed_addresses(self._hosts[name], _FAMILIES[kind])
+            host = self._hosts[name]
+            try:
+                values = await _packed_addresses(host, _FAMILIES[kind])
+            except (OSError, UnicodeError):
+                self._warn(
+                    f"Warning: The name {host} does not resolve here, so its members get no "
+                    "requests. Have them register an IP address."
+                )
         records = (struct.pack("!3HIH", _QUESTION_NAME, kind, 1, 0, len(v)) + v for v in values)
         header = _HEADER.pack(query[:2], _ANSWER_FLAGS, 1, len(values), 0, 0)
         return header + query[_HEADER.size : end + 4] + b"".join(records)

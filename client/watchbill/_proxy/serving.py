@@ -31,13 +31,14 @@ async def serve(
     listener: socket.socket,
     updates: AsyncGenerator[MemberUpdate, None],
     on_change: Callable[[Ready], None],
+    warn: Callable[[str], None],
     hold: float = DEFAULT_HOLD,
 ) -> None:
     """Proxies a TCP or Unix socket to the ready members, until cancelled or something fails.
 
     `program` comes from `find_caddy`, and `updates` from `watch_members` for one role.
     """
-    records = MemberRecords()
+    records = MemberRecords(warn)
 
     async def feed() -> None:
         async with contextlib.aclosing(updates):
@@ -75,6 +76,7 @@ async def ready_lists(updates: AsyncGenerator[MemberUpdate, None]) -> AsyncGener
 async def run(program: Path, listener: socket.socket, config: dict[str, Any]) -> NoReturn:
     """Runs Caddy until cancelled. The config goes by a pipe, where no other account can read it."""
     process = await asyncio.create_subprocess_exec(
+        *caddy.allowing_dns(),
         *programs.dying_with_us(program),
         *("run", "--config", "-"),
         # It has nothing to store, and so gets no home.

@@ -63,9 +63,6 @@ def start_ssh(slurm_conf):
     """Call it as root."""
     # The user may not write in the cache that it was installed in.
     (ROOT / "bin/caddy").symlink_to(find_caddy())
-    # The proxy needs DNS to be allowed. No name server runs in the box.
-    machines.replace_in_etc("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")
-    machines.replace_in_etc("resolv.conf", "nameserver 127.0.0.1\n")
     second = machines.add_compute_host(9)
     machines.run_ip(
         "netns add laptop",

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+import trustme
 
+from tests.access.test_certificates import FILES, install
 from tests.support import HTTP_SERVER
 from tests.systems.batch.machines import HOME, as_root
 from tests.systems.batch.user import until
@@ -22,6 +24,16 @@ with Client() as client:
     print(client.get_status().replicas[0].host, flush=True)
     input()
     print(len(client.list_nodes("demo")))
+"""
+_XDS = """
+import grpc
+from concurrent.futures import ThreadPoolExecutor
+from watchbill import Client
+server = grpc.server(ThreadPoolExecutor(1))
+address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+server.start()
+with Client() as client, client.register("near", address, role="worker", state="ready"):
+    grpc.channel_ready_future(grpc.insecure_channel("xds:///near")).result(60)
 """
 _DASK = """
 import sys
@@ -53,6 +65,7 @@ def test_the_manuals_session(laptop, scheduler):
     before = hosts.logins()
     assert "service on login, through ssh://login.example.edu" in laptop.watchbill(*connect)
     assert "ssh://login.example.edu" in laptop.watchbill("status")
+    assert json.loads(laptop.watchbill("status", "--json"))["tunnel"] == "ssh://login.example.edu"
     laptop.watchbill(*request)
     assert len(scheduler.running()) == 3
 
@@ -152,6 +165,24 @@ def test_a_dask_scheduler_that_workers_cannot_reach_is_refused(laptop, scheduler
     laptop.run("python", "-c", _DASK, hosts.LAPTOP_HOME_IP)
     assert f"cannot reach Dask's scheduler at {hosts.LAPTOP_HOME_IP}" in laptop.remarks
     assert not scheduler.jobs()
+
+
+def test_xds_goes_through_the_tunnel_unless_the_certificate_is_the_sites(laptop, tmp_path):
+    laptop.watchbill("connect", "ssh://login")
+    bootstrap = laptop.watchbill("xds-bootstrap")
+    assert "call the members directly" in laptop.remarks
+    laptop.run("python", "-c", _XDS, env={"GRPC_XDS_BOOTSTRAP_CONFIG": bootstrap})
+    laptop.watchbill("disconnect")
+
+    install(tmp_path, trustme.CA())
+    (config := tmp_path / "site.toml").write_text(FILES.format(tmp_path))
+    site = f"env -u SLURM_CONF WATCHBILL_STATE_DIR={tmp_path}/site watchbill"
+    laptop.watchbill("connect", "ssh://login", "--remote-command", site)
+    laptop.watchbill("stop")
+    laptop.watchbill("start", "--config", config)
+    assert "`watchbill forward APP`" in laptop.watchbill("xds-bootstrap", status=1)
+    assert "xds-" not in laptop.watchbill("token", "list")
+    laptop.watchbill("stop")
 
 
 def test_another_login_host_serves_unless_it_cannot_reach_the_service(laptop, tmp_path):

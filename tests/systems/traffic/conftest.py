@@ -28,9 +28,9 @@ def join(stack, client, app):
 
 
 class Proxy(Program):
-    def __init__(self, service, *args):
+    def __init__(self, service, *args, prefix=()):
         command = [sys.executable, "-m", "watchbill", "proxy", "--listen=127.0.0.1:0", "--json"]
-        super().__init__([*command, *args], env=service.env)
+        super().__init__([*prefix, *command, *args], env=service.env)
 
     @property
     def latest(self):
@@ -51,4 +51,7 @@ class Proxy(Program):
 
 @pytest.fixture
 def start_proxy(stack, service, app):
-    return lambda *args, service=service: stack.enter_context(Proxy(service, app, *args))
+    def start_proxy(*args, service=service, **options):
+        return stack.enter_context(Proxy(service, app, *args, **options))
+
+    return start_proxy

@@ -41,8 +41,14 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(line)
 
     def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        self._start(len(body))
+        length = int(self.headers["Content-Length"])
+        if self.path == "/lines":
+            self._start(length)
+            while length and (line := self.rfile.readline()):
+                length -= self.wfile.write(line)
+            return
+        body = self.rfile.read(length)
+        self._start(length)
         self.wfile.write(body)
 
     def _start(self, length):

@@ -59,6 +59,15 @@ def test_a_change_cuts_no_stream_or_websocket(start_proxy, join, connect):
     assert stream.read().decode().strip() == old.address
 
 
+def test_an_answer_streams_while_its_request_is_still_being_sent(start_proxy, join, connect):
+    connection = connect(start_proxy().until_it_has(join()))
+    connection.request("POST", "/lines", b"one\n", {"Content-Length": "8"})
+    answer = connection.getresponse()
+    assert answer.readline() == b"one\n"
+    connection.send(b"two\n")
+    assert answer.read() == b"two\n"
+
+
 def test_grpc_shares_the_port_and_its_stream_outlasts_a_change(start_proxy, join):
     old = join(grpc_member)
     proxy = start_proxy().until_it_has(old)
@@ -135,8 +144,11 @@ def test_a_request_is_held_until_there_is_a_member_or_time_is_up(start_proxy, jo
     patient, hasty = start_proxy(), start_proxy("--hold", "1s")
     held = connect(patient.until_it_has())
     held.request("POST", "/", b"held")
-    refused = ask(connect(hasty.until_it_has()))
-    assert (refused.status, refused.read()) == (503, b"No member was ready and reachable in 1 s.\n")
+    connection = connect(hasty.until_it_has())
+    for body in (b"unread", 2000 * b"x", None):
+        refused = ask(connection, body=body)
+        assert refused.status == 503
+        assert refused.read() == b"No member was ready and reachable in 1 s.\n"
     join()
     assert held.getresponse().read() == b"held"
 
@@ -196,6 +208,32 @@ def test_it_ends_with_caddy_or_its_token(start_proxy, join, service, client, app
     refused = run_cli(service, "proxy", app, "--listen=127.0.0.1:0", env=env, check=False)
     assert (refused.returncode, refused.stdout) == (1, "")
     assert "for the app 'other' alone" in refused.stderr
+
+
+def without_dns(folder, then="true"):
+    """A prefix for a command, which then sees `hosts: files` in nsswitch.conf."""
+    (file := folder / "nsswitch.conf").write_text("passwd: files\nhosts:\tfiles  # no DNS\n")
+    script = f'mount --bind "$0" /etc/nsswitch.conf && {then} && exec "$@"'
+    return ["unshare", "--map-root-user", "--mount", "sh", "-c", script, file]
+
+
+def test_it_works_without_dns_and_names_a_host_that_does_not_resolve(
+    start_proxy, join, client, app, tmp_path
+):
+    proxy = start_proxy(prefix=without_dns(tmp_path)).until_it_has()
+    with client.register(app, "absent:1", role="worker", state="ready"):
+        until_served_by(proxy, join(), join(host="localhost"))
+        eventually(lambda: who(proxy) and "absent does not" in proxy.output)
+    assert proxy.output.count("The name absent does not resolve") == 1
+    [caddy] = psutil.Process(proxy.process.pid).children()
+    proxy.process.kill()
+    eventually(lambda: not is_running(caddy.pid))
+
+
+def test_without_dns_or_user_namespaces_it_says_so_at_once(start_proxy, tmp_path):
+    # The limit is that of the test's own namespace.
+    proxy = start_proxy(prefix=without_dns(tmp_path, "echo 0 >/proc/sys/user/max_user_namespaces"))
+    assert (proxy.wait(), "`hosts: files dns`" in proxy.output) == (1, True)
 
 
 def test_a_port_in_use_is_refused(start_proxy, service, app):

@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import trustme
 
+from tests.access.test_certificates import FILES, install
 from tests.support import eventually, run_cli
 from tests.systems.polyglot.programs import QUICK_JVM, without_proxies
 from tests.systems.traffic.members import grpc_member
@@ -123,6 +125,16 @@ def test_they_outlast_a_replica(own_etcd, own_service, app, join, dial, stack):
     third = join(grpc_member, role="supervisor", client=client)
     for caller in callers + newcomers:
         caller.until_it_calls(first, second, third)
+
+
+def test_a_sites_own_certificate_is_trusted(own_service, app, join, dial, stack, tmp_path):
+    root = trustme.CA()
+    install(tmp_path, root, issuer=root.create_child_ca())
+    service = own_service(config=FILES.format(tmp_path), warm=False)
+    member = join(grpc_member, client=stack.enter_context(service.client()))
+    # This certificate does not name localhost, by which clients find the other replicas.
+    for caller in dial(service, app, f"--server={service.address},127.0.0.1:1"):
+        caller.until_it_calls(member)
 
 
 def test_an_insecure_service_is_dialled_without_tls(own_service, app, join, dial, stack):

@@ -90,7 +90,7 @@ def proxy(
 
         async with AsyncClient(server) as client:
             updates = client.watch_members(app, role=role, template=template)
-            await serving.serve(program, listener, updates, report, hold)
+            await serving.serve(program, listener, updates, report, remark, hold)
 
     with listening(listen) as listener:
         program = find_caddy()

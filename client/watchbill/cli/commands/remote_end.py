@@ -143,4 +143,4 @@ async def _proxy(client: AsyncClient, app: str, role: str, template: str | None)
             _answer(note=describe(ready, f"{role}s of {app}", serving.DEFAULT_HOLD))
 
         updates = client.watch_members(app, role=role, template=template)
-        await serving.serve(program, listener, updates, report)
+        await serving.serve(program, listener, updates, report, lambda text: _answer(note=text))

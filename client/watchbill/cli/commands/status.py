@@ -23,10 +23,13 @@ def status(as_json: bool, server: str | None) -> None:
     """
     with Client(server) as client:
         current = client.get_status()
+    settings = load_settings(choices_for(server))
     if as_json:
-        show_json(current)
+        servers = [str(one) for one in settings.servers]
+        tunnel = settings.tunnel.destination if settings.tunnel else ""
+        show_json(vars(current) | {"servers": servers, "tunnel": tunnel})
     else:
-        _show_status(current, load_settings(choices_for(server)))
+        _show_status(current, settings)
     if not current.store.healthy:
         raise click.ClickException(
             "the service is out of touch with etcd; check that etcd is running"

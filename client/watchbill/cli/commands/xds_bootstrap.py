@@ -31,6 +31,9 @@ def xds_bootstrap(app: str | None, ttl: float | None, as_json: bool, server: str
     """
     name = f"xds-{secrets.token_hex(4)}"
     with Client(server) as client:
+        settings = load_settings(choices_for(server))
+        if settings.tunnel:
+            _check_tunnel(settings)
         try:
             token = client.create_token(name, "read", app=app, ttl=ttl).token
         except PermissionDeniedError as error:
@@ -40,8 +43,20 @@ def xds_bootstrap(app: str | None, ttl: float | None, as_json: bool, server: str
                 "a bootstrap holds a new token, and making one needs the scope admin; "
                 "ask an admin for the output of `watchbill xds-bootstrap --app APP`"
             ) from None
-    show_json(_bootstrap(load_settings(choices_for(server)), token))
+    show_json(_bootstrap(settings, token))
     remark(f"This holds the new read token {name}. `watchbill token revoke {name}` ends it.")
+
+
+def _check_tunnel(settings: Settings) -> None:
+    if not (settings.insecure or _has_own_ca(settings)):
+        raise click.ClickException(
+            "an xDS client would refuse the site's certificate at this end of the tunnel; "
+            "use `watchbill forward APP`, or run this command and the client on the cluster"
+        )
+    remark(
+        "Warning: This works only on this machine, until `watchbill disconnect`, and clients call "
+        "the members directly. If they cannot reach them, use `watchbill forward APP`."
+    )
 
 
 def _bootstrap(settings: Settings, token: str) -> dict[str, Any]:
