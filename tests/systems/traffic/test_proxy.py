@@ -5,6 +5,7 @@ import http.client
 import queue
 import signal
 import socket
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +14,7 @@ import psutil
 import pytest
 
 from tests.support import HTTP_SERVER, eventually, fetch, is_running, run_cli
+from tests.systems.polyglot.programs import Program
 from tests.systems.traffic.members import grpc_member
 
 
@@ -170,6 +172,12 @@ def test_template_and_role_choose_the_members(start_proxy, join, client, app):
     of_template, of_role = start_proxy("--template", "small"), start_proxy("--role", "Supervisor")
     assert "Directory listing" in fetch(of_template.until_it_has(small).address)
     assert who(of_role.until_it_has(supervisor)) == supervisor.address
+
+
+def test_a_template_that_matches_nothing_is_named(service, app):
+    command = [sys.executable, "-m", "watchbill", "proxy", app, "--listen=127.0.0.1:0"]
+    with Program([*command, "--template=smal"], env=service.env) as proxy:
+        proxy.until(lambda: f"No workers of {app} with the template smal are" in proxy.output)
 
 
 def test_it_keeps_its_list_while_the_service_is_away(own_service, start_proxy, join, stack):

@@ -86,7 +86,7 @@ def proxy(
             if is_first:
                 show(f"Listening on {address}")
             is_first = False
-            remark(describe(ready, f"{role}s of {app}", hold))
+            remark(describe(ready, app, role, template, hold))
 
         async with AsyncClient(server) as client:
             updates = client.watch_members(app, role=role, template=template)
@@ -110,7 +110,8 @@ def listening(address: Address) -> socket.socket:
         ) from None
 
 
-def describe(ready: serving.Ready, members: str, hold: float) -> str:
+def describe(ready: serving.Ready, app: str, role: str, template: str | None, hold: float) -> str:
+    members = f"{role}s of {app}" + (f" with the template {template}" if template else "")
     count = len(ready.addresses)
     if ready.stale:
         return f"The list is unknown for now; keeping the last {count} {members}."

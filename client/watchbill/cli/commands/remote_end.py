@@ -140,7 +140,7 @@ async def _proxy(client: AsyncClient, app: str, role: str, template: str | None)
         _answer(target=path)
 
         def report(ready: serving.Ready) -> None:
-            _answer(note=describe(ready, f"{role}s of {app}", serving.DEFAULT_HOLD))
+            _answer(note=describe(ready, app, role, template, serving.DEFAULT_HOLD))
 
         updates = client.watch_members(app, role=role, template=template)
         await serving.serve(program, listener, updates, report, lambda text: _answer(note=text))
