@@ -22,6 +22,9 @@ from watchbill_server.store.indexes.placements import PARTS_OF_A_CPU, host_id
 from watchbill_server.store.state import State, cluster_of
 from watchbill_server.store.tables import Txn
 
+_JOBS_A_PASS = 250
+"""Placing holds up every call. A pass's own writes start the next."""
+
 
 def demand_of(request: RequestRecord) -> Demand:
     node, template = request.prototype, request.template
@@ -99,6 +102,7 @@ class Pool:
     def admit(self, new_tag: Callable[[], str], now: float) -> Iterator[Txn]:
         state, used, full = self._state, dict[str, Amounts](), dict[str, Cause]()
         taken: set[str] = set()
+        jobs_left = _JOBS_A_PASS
         for request, nodes in self.pending():
             queue, size = request.template.queue, ranks_per_job(request)
             _, settings = queues.settings_of(state, queue)
@@ -123,6 +127,8 @@ class Pool:
                     ranks = [self._warned(node, request, rank.host) for node, rank in pairs]
                     yield from admission.record_job(state, ranks, tag, job, now).changes
                     del nodes[:size]
+                    if not (jobs_left := jobs_left - 1):
+                        return
                 else:
                     waiting = self._hold(demand)
             if waiting:

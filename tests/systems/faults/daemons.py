@@ -12,12 +12,12 @@ from tests.systems.faults.network import on
 
 
 class Daemon:
-    def __init__(self, host, command, folder, env=None):
+    def __init__(self, host, command, folder, env=None, name=None):
         self.host = host
         self.command = command
         self.exits = []
         """The status of each run that has ended, and what that run printed."""
-        self._log = folder / f"{host}.log"
+        self._log = folder / f"{name or host}.log"
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("WATCHBILL_")}
         self._env = {**inherited, **(env or {})}
         self._lock = threading.RLock()

@@ -1,6 +1,7 @@
 """Carries out faults. Each lasts its time, and is undone. One with no victim is not counted."""
 
 import contextlib
+import signal
 import threading
 import time
 from collections import defaultdict
@@ -65,6 +66,17 @@ class Injector:
             undo.callback(runner.resume)
             return runner.suspend()
         return False
+
+    def _reboot(self, fault, undo):
+        [host], pool = fault.targets, self._rig.scheduler
+        if not self._spared_jobs.isdisjoint(pool.jobs(host)):
+            return False
+        # Twice, for a process that was forked during the first round.
+        pids = [pid for _ in range(2) for pid in pool.signal_host(host, signal.SIGSTOP)]
+        for job in pool.jobs(host):
+            self._note("runner_killed", job_id=job, pids=pids)
+        self._kill(fault, undo)
+        return pool.power_off(host)
 
     def _choose_runner(self, fault, spared):
         jobs = self._rig.scheduler.jobs()

@@ -78,11 +78,20 @@ class Rig(contextlib.ExitStack):
         self.until_serving(*REPLICAS)
         saved = json.loads((self.folder / REPLICAS[0] / "client.json").read_text())
         self.token, self.ca = saved["token"], shutil.copy(saved["ca"], self.folder)
+        self.scheduler.start(self)
         return self
 
-    def add(self, host, command, env=None):
-        self.daemons[host] = Daemon(host, command, self.folder, env)
-        self.daemons[host].start()
+    def add(self, name, command, env=None, host=None):
+        self.daemons[name] = Daemon(host or name, command, self.folder, env, name)
+        self.daemons[name].start()
+
+    def env_for(self, token):
+        return {
+            "WATCHBILL_SERVER": ",".join(map(address_of, REPLICAS)),
+            "WATCHBILL_TOKEN": token,
+            "WATCHBILL_CA": self.ca,
+            "WATCHBILL_STATE_DIR": str(self.folder / "client"),
+        }
 
     def configure(self, replica, limit):
         text = f"{self._settings}\n{self.scheduler.config(limit, self._warm)}"

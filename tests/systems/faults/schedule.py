@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tests.systems.faults.network import CLIENTS, ETCD, HOSTS, REPLICAS, WORKERS
 from tests.systems.faults.traps import STEPS, WRITES
 
+AGENTS = ("agent0", "agent1")
 _MEAN_PAUSE = 0.7
 _PAST_A_LEASE = 13
 _LONG_ONES = 0.15
@@ -83,11 +84,18 @@ _MENU = [
     (5, "land_late", _one_of(WRITES)),
     (3, "time_out", _one_of(WRITES)),
 ]
+POOL_MENU = [
+    *_MENU,
+    (10, "kill", _one_of(AGENTS)),
+    (8, "restart", _one_of(AGENTS)),
+    (10, "freeze", _one_of(AGENTS)),
+    (12, "reboot", _one_of(AGENTS)),
+]
 
 
-def schedule(seed):
+def schedule(seed, menu=_MENU):
     choices = random.Random(seed)
     while True:
-        [(_, kind, choose)] = choices.choices(_MENU, [weight for weight, *_ in _MENU])
+        [(_, kind, choose)] = choices.choices(menu, [weight for weight, *_ in menu])
         seconds = _PAST_A_LEASE if choices.random() < _LONG_ONES else choices.uniform(0.2, 4)
         yield Fault(kind, choose(choices), seconds, choices.expovariate(1 / _MEAN_PAUSE))

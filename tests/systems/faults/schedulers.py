@@ -31,6 +31,9 @@ class Local:
             warm = {warm}
         """
 
+    def start(self, rig):
+        """Called once the replicas serve."""
+
     def jobs(self):
         """The service's jobs by the scheduler's id, each with its runner's pid, if it has one."""
         jobs = {}

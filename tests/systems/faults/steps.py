@@ -7,6 +7,7 @@ import signal
 import subprocess
 
 from tests.systems.faults.traps import Traps
+from watchbill.runner.v1.agent_pb2 import JoinResponse
 from watchbill.runner.v1.runner_pb2 import AttachResponse
 from watchbill_server.api.calls import Call
 from watchbill_server.controllers.cluster.controller import ClusterController
@@ -33,7 +34,10 @@ def watch_for_traps(folder, replica):
         return await _spring(action, lambda: commit(store, change), no_answer)
 
     async def trapped_send(call, message):
-        starts = isinstance(message, AttachResponse) and message.assignment.command
+        told = [message]
+        if isinstance(message, JoinResponse):
+            told = [AttachResponse.FromString(frame.message) for frame in message.frames]
+        starts = any(isinstance(one, AttachResponse) and one.assignment.command for one in told)
         action = traps.take("assign", replica) if starts else None
         await _spring(action, lambda: send(call, message), None)
 

@@ -6,8 +6,9 @@ from collections import Counter
 import pytest
 
 from tests.systems.faults.checks import events, members, nodes, service, sets
+from tests.systems.faults.pool import Pool
 from tests.systems.faults.rig import Rig
-from tests.systems.faults.schedule import schedule
+from tests.systems.faults.schedule import POOL_MENU, schedule
 from tests.systems.faults.trial import Trial
 
 pytestmark = pytest.mark.timeout(1800)
@@ -19,8 +20,10 @@ _FAULTS_A_SEED = 100
 def _runs():
     faults, first = int(os.environ.get("FAULTS", 100)), int(os.environ.get("SEED", 1))
     for seed, done in enumerate(range(0, faults, _FAULTS_A_SEED), first):
-        run = seed, min(_FAULTS_A_SEED, faults - done)
-        yield pytest.param(run, id=f"seed{seed}", marks=pytest.mark.xdist_group(f"seed{seed}"))
+        count = min(_FAULTS_A_SEED, faults - done)
+        for name, run in ("seed", (seed, count, False)), ("pool", (seed, count // 2, True)):
+            group = f"{name}{seed}"
+            yield pytest.param(run, id=group, marks=pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="module", params=list(_runs()))
@@ -30,10 +33,11 @@ def run(request):
 
 @pytest.fixture(scope="module")
 def history(run, network, scheduler, tmp_path_factory):
-    seed, count = run
-    with Rig(network, tmp_path_factory.mktemp(f"seed{seed}-"), scheduler, warm=2) as rig:
+    seed, count, is_pool = run
+    folder = tmp_path_factory.mktemp(f"{'pool' if is_pool else 'seed'}{seed}-")
+    with Rig(network, folder, Pool() if is_pool else scheduler, warm=2) as rig:
         trial = Trial(rig.start(), seed)
-        trial.inject(schedule(seed), count)
+        trial.inject(schedule(seed, POOL_MENU) if is_pool else schedule(seed), count)
         return trial.finish()
 
 

@@ -11,7 +11,7 @@ from tests.systems.faults.faults import Injector
 from tests.systems.faults.history import History, Recorder
 from tests.systems.faults.network import CLIENTS, REPLICAS
 from tests.systems.faults.observer import SECRET, Observer
-from tests.systems.faults.rig import PATIENCE, address_of, repeating
+from tests.systems.faults.rig import PATIENCE, repeating
 from tests.systems.faults.scenes import until
 from tests.systems.faults.set_traffic import SETS_APP
 from tests.systems.faults.traffic import MEMBERS_APP, NODES_APP
@@ -37,15 +37,9 @@ class Trial:
             self._client.request_worker(NODES_APP, **commands.request(rig.folder, request_id))
             for request_id in _RESIDENTS
         ]
-        env = {
-            "WATCHBILL_SERVER": ",".join(map(address_of, REPLICAS)),
-            "WATCHBILL_TOKEN": rig.token,
-            "WATCHBILL_CA": rig.ca,
-            "WATCHBILL_STATE_DIR": str(rig.folder / "nowhere"),
-        }
         for name in CLIENTS:
             program = [sys.executable, "-m", "tests.systems.faults.traffic"]
-            rig.add(name, [*program, name, rig.folder, seed], env)
+            rig.add(name, [*program, name, rig.folder, seed], rig.env_for(rig.token))
 
     def inject(self, faults, count):
         """Between bursts the traffic must get somewhere, so a slow machine tests no less."""

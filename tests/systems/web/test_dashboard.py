@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.etcd_server import EtcdServer
+from tests.pools.agents import POOL, Agent
 from tests.support import eventually, run_cli
 from tests.web.visiting import PRETEND, redeem, visit
 
@@ -63,6 +64,24 @@ def test_markup_in_a_label_a_reason_or_an_event_stays_text(service, client, app,
     page.get_by_role("link", name="events").click()
     expect(page.locator("#view")).to_contain_text(f"{MARKUP}<b>={MARKUP}")
     assert page.locator("#page img, #page b").count() == 0
+
+
+def test_a_pools_hosts_stay_current_and_lead_to_their_nodes(own_service, new_page, tmp_path):
+    service = own_service(config=POOL)
+    with service.client() as client:
+        page = new_page(client.create_dashboard_link().url)
+        page.get_by_role("link", name="queues").click()
+        expect(page.locator("#view")).to_contain_text("watchbill join lab")
+        with Agent(service, tmp_path / "host", "gpu1", "--cpu", 3) as agent:
+            node = client.request_worker("demo", command=["sleep", "600"], queue="lab/default")
+            host = page.get_by_role("row").filter(has_text="gpu1")
+            expect(host).to_contain_text("2 of 3")
+            client.drain_host("lab", "gpu1")
+            expect(host).to_contain_text("unavailable draining")
+            agent.stop()
+            expect(host).to_contain_text("unavailable silent")
+            host.get_by_role("link").click()
+            expect(page.get_by_role("row").filter(has_text=node.id)).to_contain_text("gpu1")
 
 
 def test_ten_thousand_nodes_are_explained_paged_and_searched(own_service, new_page):

@@ -8,6 +8,8 @@ import { age, duration, memory, moment, number, word } from "./format.js";
 
 // Each poll queries a scheduler, which other people share.
 const HOSTS_EVERY = 30;
+// A pool has none.
+const POOL_HOSTS_EVERY = 3;
 
 /** A feed's last answer, under what is wrong with it now. */
 function showing({ data, error }, view) {
@@ -17,6 +19,7 @@ function showing({ data, error }, view) {
 export function queuesView(here) {
   return showing(feed("clusters", {}, 3), ({ clusters = [] }) => {
     const chosen = here.cluster ?? clusters[0]?.name;
+    const isPool = clusters.some(({ name, driver }) => name === chosen && driver === "pool");
     const headings = ["Queue", "Driver", "Nodes", "CPUs", "Memory", "GPUs", "Pending", "Warm slots", "Most for a node"];
     const rows = clusters.flatMap(({ queues = [], driver }) => queues.map((one) => queueRow(one, driver)));
     const chip = ({ name }) =>
@@ -24,7 +27,7 @@ export function queuesView(here) {
     return [
       clusters.flatMap((cluster) => cluster.warnings ?? []).map(notice),
       h("section", h("h2", "Queues"), table(headings, rows, "No queues.")),
-      chosen && h("section", h("h2", "Hosts"), h("div.filters", h("div", clusters.map(chip))), hosts(chosen, here)),
+      chosen && h("section", h("h2", "Hosts"), h("div.filters", h("div", clusters.map(chip))), hosts(chosen, isPool, here)),
     ];
   });
 }
@@ -57,13 +60,13 @@ function use(used = 0, total = null, format = number) {
   return h("td", `${format(used)} of ${format(total)}`, h("span.bar", share > 0 && filled, h("b", { share: 100 - share })));
 }
 
-function hosts(cluster, { page }) {
+function hosts(cluster, isPool, { page }) {
   // Not a bar of use: a scheduler that does not say what is free gives 0.
   const room = (total, free = 0, format = number) => h("td", total ? `${format(free)} of ${format(total)}` : "");
   const row = (host) =>
     h(
       "tr",
-      h("td.mono", host.name),
+      h("td.mono", isPool ? h("a", { href: link({ find: host.name }, {}) }, host.name) : host.name),
       h("td", badge(host.available ? "available" : "unavailable"), h("small", " ", host.scheduler_state)),
       room(host.total_cpu, host.free_cpu),
       room(host.total_memory_bytes, host.free_memory_bytes, memory),
@@ -71,8 +74,10 @@ function hosts(cluster, { page }) {
       h("td.prose", host.queues?.join(", ")),
     );
   const headings = ["Host", "State", "CPUs free", "Memory free", "GPUs free", "Queues"];
-  return showing(feed("hosts", { cluster, page }, HOSTS_EVERY), ({ hosts = [], next_page_token }) => [
-    table(headings, hosts.map(row), "No hosts."),
+  const every = isPool ? POOL_HOSTS_EVERY : HOSTS_EVERY;
+  const none = isPool ? `No host has joined. On each, run: watchbill join ${cluster}` : "No hosts.";
+  return showing(feed("hosts", { cluster, page }, every), ({ hosts = [], next_page_token }) => [
+    table(headings, hosts.map(row), none),
     h(
       "p.pager",
       page && h("a", { href: link({ page: "" }) }, "First"),
