@@ -29,6 +29,9 @@ class Batch:
         main = f"total_nodes = {limit}\nwarm = {warm}"
         return config_for(self._scheduler, cluster=shared, main=main)
 
+    def start(self, rig):
+        pass
+
     def jobs(self):
         self._listed = listed = self._scheduler.jobs()
         runners = {}
