@@ -3,7 +3,7 @@ include tests/systems/frameworks/shared.mk
 .PHONY: install-torque test-torque
 
 # Torque has no package. TORQUE_PREFIX is where yours is installed. Its trqauthd's socket must be in
-# /run, of which each box has its own; with one in /tmp, set BATCH_BOXES=1 and stop any other.
+# /run, of which each host gets its own.
 test-torque: install-torque
 	TORQUE_PREFIX='$(TORQUE_PREFIX)' $(call test_scheduler,torque)
 

@@ -17,6 +17,12 @@ _FOLDERS = (
     *("server_priv/disallowed_types", "server_priv/credentials"),
     *(f"server_priv/{name}/{digit}" for name in ("jobs", "arrays") for digit in range(10)),
 )
+_SOCKET = Path("/run/trqauthd-unix")
+
+
+def _with_bound(source, target):
+    """Starts a command that sees `source` at `target`."""
+    return "unshare", "-m", "sh", "-c", f'mount --bind {source} {target} && exec "$@"', "-"
 
 
 class Torque(PbsFamily):
@@ -65,7 +71,8 @@ class Torque(PbsFamily):
             # The login host has several addresses, and a mom would trust only one.
             clients = f"$pbsclient {one.ip.removesuffix('.2')}.1\n"
             (home / "mom_priv/config").write_text(_MOM_CONFIG.format(server=server) + clients)
-            self._start_daemon(one.name, one.command("pbs_mom", "-F", "-d", home))
+            with_own = _with_bound(self._start_trqauthd_on(one), _SOCKET)
+            self._start_daemon(one.name, one.command(*with_own, "pbs_mom", "-F", "-d", home))
         self._until_hosts_are_free()
         return self
 
@@ -94,13 +101,20 @@ class Torque(PbsFamily):
         return home
 
     def _start_trqauthd(self):
-        """One serves the box. Its home is compiled in, so the box gets an empty one there."""
-        if (mark := Path("/run/has-trqauthd")).exists():
-            return
-        mark.touch()
-        home = Path(re.search(r"Serverhome: *(\S+)", self.run("pbs_server", "--about"))[1])
+        """Its home is compiled in, so the box gets an empty one there."""
+        self._home = home = Path(re.search(r"Serverhome: *(\S+)", self.run("pbs_server", "--about"))[1])
         home.mkdir(exist_ok=True)
         self.run("mount", "-t", "tmpfs", "-o", "mode=755", "box", home)
         (home / "server_name").write_text(f"{self.env['PBS_DEFAULT']}\n")
         shutil.copy(self.folder / LOGIN / "pbs_environment", home)  # pbs_sched looks only there.
         self._start_daemon("trqauthd", ["trqauthd", "-F", "-n"])
+
+    def _start_trqauthd_on(self, host):
+        """Each vouches only for its own host's commands. Returns its socket."""
+        (run := self.folder / host.name / "run").mkdir()
+        if self._home.is_relative_to("/run"):
+            shutil.copytree(self._home, run / self._home.relative_to("/run"))
+        command = host.command(*_with_bound(run, "/run"), "trqauthd", "-F", "-n")
+        self._start_daemon(f"trqauthd-{host.name}", command)
+        self._until((run / _SOCKET.name).exists)
+        return run / _SOCKET.name
