@@ -100,11 +100,11 @@ def _render(
     head = header.build(job, queue, _defaults(job, queue, own), _RESOURCE_VALUE)
     directives = [shlex.join(_rest(queue.flags_in(line), queue, paths)) for line in head.lines]
     directives += flags.joined(one for one in head.flags if flags.is_part(one, queue.dialect))
-    if not scripts.Shape.of(job).hosts:
+    if not scripts.Shape.of(job).hosts and (loose := f"-l nodes={job.size}:ppn=1") in directives:
         # Torque may give each chunk a host of its own, and puts `procs` wherever there is room.
-        # pbs_sched starts no job that has only `procs`.
-        anywhere = {f"-l nodes={job.size}:ppn=1": f"-l nodes=1:ppn=1,procs={job.size - 1}"}
-        directives = [anywhere.get(one, one) for one in directives]
+        # pbs_sched starts no job that has only `procs`, and qsub refuses both on one line.
+        directives.remove(loose)
+        directives += ["-l nodes=1:ppn=1", f"-l procs={job.size - 1}"]
     script = paths.script(job.tag)
     # A signal would end the login shell that runs the script, and the job with it.
     is_shell = fits_as_shell(script) and not head.has("-S")
