@@ -123,8 +123,9 @@ class PbsFamilyTests:
         for node in made.nodes:
             assert "goodbye" in user.until(node, state="finished").log_tail
 
-    @pytest.mark.parametrize("size", [1, 2])
-    def test_qsig_reaches_the_first_host_and_ends_nothing(self, user, size):
+    def test_qsig_reaches_the_first_host_and_ends_nothing(self, user):
+        # Any signal ends a job that Torque runs on several hosts.
+        size = 1 if user.scheduler.driver == "torque" else 2
         script = "trap 'echo warned' USR1; echo up; while :; do sleep 1 & wait; done"
         made = user.start_set(size, ["sh", "-c", script], per_host=1)
         until(lambda: all("up" in user.log(node) for node in made.nodes))

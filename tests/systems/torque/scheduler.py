@@ -1,13 +1,15 @@
 """An installed Torque: its server, pbs_sched and trqauthd on the login host, and a mom a host."""
 
+import contextlib
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 from tests.systems.batch.machines import LOGIN, as_root
 from tests.systems.batch.pbs_family import PbsFamily
 
-_MOM_CONFIG = "$pbsserver {server}\n$usecp *:/ /\n$check_poll_time 2\n$status_update_time 5\n"
+_MOM_CONFIG = "$pbsserver {server}\n$usecp *:/ /\n$check_poll_time 5\n$status_update_time 5\n"
 _SCHED_CONFIG = "strict_fifo: false all\nhelp_starving_jobs false all\nsort_by: no_sort all\n"
 _FOLDERS = (
     *("aux", "job_logs", "server_logs", "sched_logs", "mom_logs", "mom_priv/jobs"),
@@ -82,9 +84,13 @@ class Torque(PbsFamily):
 
     def stop_controller(self):
         """After a TERM it may never finish shutting down."""
+        server = self._daemons["controller"]
         with as_root():
-            self._daemons["controller"].kill()
-            self._daemons["controller"].wait()
+            server.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                server.wait(5)
+            server.kill()
+            server.wait()
 
     def on_host(self, host, cpus=1):
         return "-l", f"nodes={host}:ppn={cpus}"
