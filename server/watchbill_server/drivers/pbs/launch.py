@@ -21,7 +21,8 @@ wb_is_copy=$wb_own"""
 
 # qdel and qsig signal every process. Without job history, only the notes say how a job ended.
 _SUPERVISION = """\
-wb_note() {{ [ -n "$wb_is_copy" ] || printf '%s\\n' "$@" >>{notes}."$PBS_JOBID"; }}
+wb_notes={notes}."$PBS_JOBID"
+wb_note() {{ [ -n "$wb_is_copy" ] || printf '%s\\n' "$@" >>"$wb_notes"; }}
 wb_finish() {{
   status=$?
   trap '' TERM ALRM
@@ -46,7 +47,8 @@ if [ -z "$wb_is_copy" ]; then
 fi"""
 
 # pbsdsh only prints that a task has failed. A signal would end it at once, so it has a session of
-# its own. Its tasks are left to the service to stop, and get TERM if the service does not.
+# its own. Its tasks are left to the service to stop, and get TERM if the service does not,
+# or at once if the scheduler ends the job: its own TERM reaches only the first host.
 _SPREADING = """\
 wb_watch() {{
   trap '' TERM
@@ -57,7 +59,10 @@ wb_watch() {{
 }}
 wb_stop() {{
   trap '' TERM
-  for ((i = 0; i < {grace} * 5; i++)); do kill -0 $1 2>/dev/null && sleep 0.2 || exit; done
+  for ((i = 0; i < {grace} * 5; i++)); do
+    kill -0 $1 2>/dev/null && sleep 0.2 || exit
+    ! grep -qs signalled "$wb_notes" || break
+  done
   kill $1
   sleep {grace}
   exit
