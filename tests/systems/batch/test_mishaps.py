@@ -57,7 +57,9 @@ def test_a_command_that_leaves_at_once_on_term_has_not_finished(user):
 
 def test_the_controller_goes_down_and_comes_back(user, tmp_path):
     running = user.request(gpus=2)
-    (queued,) = user.ask(gpus=2)
+    # After a restart, OpenPBS may forget what a running job holds.
+    later = ["-a 206701010000"] if user.scheduler.driver == "pbs" else []
+    (queued,) = user.ask(gpus=2, directives=later)
     user.until_queued(queued)
     user.scheduler.stop_controller()
     try:
