@@ -108,7 +108,8 @@ class Torque(PbsFamily):
 
     def _start_trqauthd(self):
         """Its home is compiled in, so the box gets an empty one there."""
-        self._home = home = Path(re.search(r"Serverhome: *(\S+)", self.run("pbs_server", "--about"))[1])
+        about = self.run("pbs_server", "--about")
+        self._home = home = Path(re.search(r"Serverhome: *(\S+)", about)[1])
         home.mkdir(exist_ok=True)
         self.run("mount", "-t", "tmpfs", "-o", "mode=755", "box", home)
         (home / "server_name").write_text(f"{self.env['PBS_DEFAULT']}\n")
