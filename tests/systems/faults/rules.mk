@@ -13,4 +13,4 @@ test-faults: install-faults
 	  --tx '$(BOXES)*popen//python=tests/systems/faults/box $(BIN)/python'
 
 install-faults: .venv/.dev etcd
-	$(APT_INSTALL) iproute2 nftables tini
+	$(APT_INSTALL) iproute2 nftables openssh-server systemd tini
