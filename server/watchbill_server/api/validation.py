@@ -23,7 +23,8 @@ _LONGEST_DURATION = 100 * 365 * 86400
 
 
 def invalid(field: str, problem: str) -> ServiceError:
-    return ServiceError(Reason.INVALID_ARGUMENT, f"{field}: {problem}.")
+    stop = "" if problem.endswith("?") else "."
+    return ServiceError(Reason.INVALID_ARGUMENT, f"{field}: {problem}{stop}")
 
 
 def within(field: str, amount: float, limit: int, unit: str) -> None:

@@ -15,11 +15,18 @@ def log_to_stderr(*, as_json: bool) -> None:
     handler = logging.StreamHandler()
     text = _Text("%(asctime)s %(levelname)s %(message)s", "%F %T")
     handler.setFormatter(_Json() if as_json else text)
+    handler.addFilter(_is_worth_logging)
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("watchbill_server").setLevel(logging.INFO)
     # It warns of every malformed request, which anyone could use to fill the log.
     logging.getLogger("uvicorn").setLevel(logging.ERROR)
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """grpcio logs a traceback if a caller leaves just as its call's status is being sent."""
+    error = record.exc_info and record.exc_info[1]
+    return not (record.name.startswith("grpc") and type(error).__name__ == "ExecuteBatchError")
 
 
 class _Text(logging.Formatter):
