@@ -258,6 +258,7 @@ class Template:
     restart_on: Sequence[str] = ()
     max_restarts: int | None = None
     stop_grace: timedelta | None = None
+    pack: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,6 +28,7 @@ from watchbill_server.errors import StartupError
 
 if TYPE_CHECKING:
     from watchbill_server.drivers.batch.options import BatchQueueOptions
+    from watchbill_server.drivers.pool.driver import GrowOptions
 
 Count = Annotated[int, Field(gt=0, lt=2**31)]
 GpuCount = Annotated[int, Field(ge=0, lt=2**31)]
@@ -184,6 +185,10 @@ class ClusterConfig:
     discovers_queues: bool = False
     """Whether each of the scheduler's partitions is a queue too."""
 
+    @property
+    def grow(self) -> "GrowOptions | None":
+        return getattr(self.options, "grow", None) if self.driver.is_pool else None
+
     def partitions(self) -> dict[str, str]:
         """Returns the partition of each queue of a batch cluster."""
         queues = cast("Mapping[str, BatchQueueOptions]", self.queues)
@@ -234,19 +239,34 @@ def load_config(path: Path | None, found: Mapping[str, dict[str, Any]] | None = 
     )
     folder = path.absolute().parent if path else Path.cwd()
     clusters = {name: _check_cluster(name, table, folder) for name, table in tables.items()}
+    _check_queue_name("default_queue", settings.default_queue, clusters)
+    for name, cluster in clusters.items():
+        if cluster.grow:
+            sources = {other: one for other, one in clusters.items() if not one.grow}
+            _check_queue_name(f"clusters.{name}.grow.queue", cluster.grow.queue, sources)
+            if any(queue.warm.count for queue in cluster.queues.values()):
+                raise ValueError(f"clusters.{name}.grow: warm slots would keep its hosts; use idle")
+    return Config(settings, clusters, folder)
+
+
+def with_packing(config: Config, state_dir: Path) -> Config:
+    """Adds the pool `packed`, for packed requests to any queue, unless that name is taken."""
+    table = {"driver": "pool", "grow": {}, "folder": str(state_dir.absolute() / "clusters/packed")}
+    clusters = dict(config.clusters)
+    clusters.setdefault("packed", _check_cluster("packed", table, config.folder))
+    return Config(config.settings, clusters, config.folder)
+
+
+def _check_queue_name(key: str, written: str, clusters: Mapping[str, ClusterConfig]) -> None:
     queues = [f"{name}/{queue}" for name in clusters for queue in clusters[name].queues]
-    default = settings.default_queue.strip()
-    matches = sum(default in (queue, *queue.split("/")) for queue in queues)
+    meant = written.strip()
+    matches = sum(meant in (queue, *queue.split("/")) for queue in queues)
     may_be_discovered = any(
-        cluster.discovers_queues and default.rpartition("/")[0] in ("", name)
+        cluster.discovers_queues and meant.rpartition("/")[0] in ("", name)
         for name, cluster in clusters.items()
     )
-    if default and matches != 1 and not may_be_discovered:
-        raise ValueError(
-            f"default_queue: there is no queue {settings.default_queue!r}; "
-            + suggest(settings.default_queue, queues)
-        )
-    return Config(settings, clusters, folder)
+    if meant and matches != 1 and not may_be_discovered:
+        raise ValueError(f"{key}: there is no queue {written!r}; {suggest(written, queues)}")
 
 
 def _usable_drivers() -> Iterator[type[Driver]]:

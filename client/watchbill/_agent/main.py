@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import random
 import signal
@@ -32,13 +33,26 @@ _FIRST_ANSWER_SECONDS = 20.0
 _FIRST_JOIN_SECONDS = 3.0
 _TAKEOVER_SECONDS = 20.0
 """Longer than the service takes to notice that the host's last agent is gone."""
+_IDLE_ALONE_SECONDS = 600.0
+"""How long the job of a pool's own host is kept with no node and no service."""
 
 
 class Agent:
     def __init__(
-        self, choices: Choices, hello: pb.AgentHello, folder: HostFolder, on_up: Callable[[], None]
+        self,
+        choices: Choices,
+        hello: pb.AgentHello,
+        folder: HostFolder,
+        on_up: Callable[[], None],
+        *,
+        is_node: bool = False,
     ) -> None:
-        """`on_up` is called once the agent has joined, or has resolved to keep trying."""
+        """`on_up` is called once the agent has joined, or has resolved to keep trying.
+
+        One that `is_node` was requested by its pool, and its runners end with it.
+        """
+        self._is_node, self._is_ending = is_node, False
+        self._used_at = time.monotonic()
         self._choices, self._hello, self._folder, self._on_up = choices, hello, folder, on_up
         self._runners = runners.Runners(folder, has_gpus=bool(hello.offer.gpus))
         self._relay: Relay | None = None
@@ -54,9 +68,20 @@ class Agent:
         with socket_path(str(self._folder.path)) as path:
             listener = await asyncio.start_unix_server(self._on_runner, path, backlog=4096)
             with contextlib.closing(listener):
-                await first_of(self._runners.run(), self._until_removed(), signalled.wait())
+                await first_of(self._runners.run(), self._until_removed(), self._until(signalled))
         if count := self._runners.running:
             log.info("Its nodes (%d) go on running. Join again to keep them.", count)
+
+    async def _until(self, signalled: asyncio.Event) -> None:
+        await signalled.wait()
+        if self._is_node:
+            self._is_ending = True
+            await self._runners.stop_all()
+
+    def _report(self, outbox: Outbox[pb.JoinRequest], exit_: pb.Exit) -> None:
+        # Only the scheduler knows why the job ends, and the service gives the nodes that reason.
+        if not self._is_ending:
+            outbox.put(pb.JoinRequest(exits=[exit_]))
 
     async def _on_runner(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(asyncio.CancelledError):
@@ -79,7 +104,7 @@ class Agent:
             try:
                 # Read afresh, since a service may have moved, or a token been replaced.
                 settings = load_settings(self._choices)
-                known = dict.fromkeys([*settings.servers, *self._replicas])
+                known = dict.fromkeys([*settings.servers, *self._replicas, *self._moved_to()])
                 server = min(known, key=lambda one: failed_at.get(one, 0))
                 failed_at[server] = tried_at
                 await self._follow(server, settings)
@@ -91,12 +116,23 @@ class Agent:
                 backoff.reset()
             await asyncio.sleep(backoff.fail() * random.uniform(0.5, 1))
 
+    def _moved_to(self) -> tuple[Address, ...]:
+        """Returns where the state folder says the service is. A node's variable never changes."""
+        with contextlib.suppress(WatchbillError):
+            if self._is_node and self._hello.epoch:
+                return load_settings(dataclasses.replace(self._choices, servers=None)).servers
+        return ()
+
     def _on_failure(self, error: WatchbillError, seconds: float) -> None:
+        if self._runners.running or not self._problem:
+            self._used_at = time.monotonic()
         if not (self._hello.epoch or self._runners.running):
             patience = _TAKEOVER_SECONDS if error.reason == "HOST_IN_USE" else _FIRST_JOIN_SECONDS
             if not isinstance(error, UnavailableError) or seconds > patience:
                 raise error
             return
+        if self._is_node and time.monotonic() > self._used_at + _IDLE_ALONE_SECONDS:
+            raise error
         if self._problem != error.reason:
             self._problem = error.reason
             log.warning("Not in touch with the service, and trying again: %s", error)
@@ -108,7 +144,7 @@ class Agent:
         del self._hello.runners[:]
         self._hello.runners.extend(one.id for one in self._runners.by_name.values())
         outbox.put(pb.JoinRequest(hello=self._hello))
-        self._runners.on_exit = lambda exit_: outbox.put(pb.JoinRequest(exits=[exit_]))
+        self._runners.on_exit = lambda exit_: self._report(outbox, exit_)
         relay = Relay(self._runners, str(server), outbox)
         async with _channel(server, settings) as channel:
             metadata = [("authorization", f"Bearer {settings.token}")] if settings.token else []
@@ -132,6 +168,7 @@ class Agent:
     def _on_welcome(self, welcome: pb.Welcome, server: Address, settings: Settings) -> None:
         welcome.ticket.servers[:] = [str(self._folder.path)]
         welcome.ticket.ca, welcome.ticket.insecure = settings.ca or b"", settings.insecure
+        welcome.ticket.has_scheduler = self._is_node  # The end of its job signals every process.
         self._runners.welcome, self._hello.epoch, self._problem = welcome, welcome.epoch, ""
         log.info("Joined the pool %s as %s, at %s.", self._hello.cluster, self._hello.name, server)
         self._on_up()
@@ -143,7 +180,8 @@ class Agent:
             for frame in response.frames:
                 relay.deliver(frame)
             for order in response.orders:
-                self._runners.obey(order)
+                if not self._is_ending:
+                    self._runners.obey(order)
             response = await _next(call)
 
 

@@ -93,6 +93,14 @@ class Runners:
         elif order.action == pb.ACTION_STOP:
             self._stop(runner, order)
 
+    async def stop_all(self) -> None:
+        """Stops every runner, and waits until each has told the service how its command ended."""
+        for runner in self.by_name.values():
+            self._stop(runner, pb.Order())
+            runner.kill_at = sys.float_info.max  # Whoever ends the agent decides when to kill.
+        while self.running:
+            await asyncio.sleep(0.05)
+
     def _stop(self, runner: Runner, order: pb.Order) -> None:
         if runner.kill_at == math.inf and not runner.exit:
             grace = (

@@ -72,6 +72,7 @@ class NodeOptions(TypedDict, total=False):
     restart_on: Sequence[str] | str | None
     max_restarts: int | None
     stop_grace: Seconds | None
+    pack: bool | None
 
 
 class Access(enum.Enum):
@@ -162,6 +163,12 @@ FIELDS: dict[str, Field] = {
         Access.ALLOCATE,
         Flag("--queue", "CLUSTER/QUEUE", "Where to run."),
         shown=False,
+        slot_must_match=False,
+    ),
+    "pack": Field(
+        arguments.boolean,
+        Access.ALLOCATE,
+        Flag("--pack", "", "Share a few of the queue's jobs, rather than have one each."),
         slot_must_match=False,
     ),
     "account": Field(

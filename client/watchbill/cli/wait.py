@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from watchbill._client import Client
-from watchbill._errors import FailedPreconditionError, UnavailableError
+from watchbill._errors import FailedPreconditionError, NotFoundError, UnavailableError
 from watchbill._results import Node, NodeUpdate
 from watchbill._runtime.blocking import Stream
 from watchbill.cli.output.progress import Progress
@@ -46,7 +46,40 @@ def follow(
 def until_ended(client: Client, nodes: Sequence[Node], headline: str) -> list[Node]:
     """Waits for nodes to end. Then raises if one cannot, since no replica leads its cluster."""
     with Progress(headline) as progress:
-        last = follow(client, nodes, progress, lambda n: n.state.ended or n.reason == "no_driver")
+        last = follow(client, nodes, progress, _is_settled)
+    return _require_ended(last)
+
+
+def until_app_ended(client: Client, app: str) -> list[Node]:
+    """Waits until the app has no live node, and returns all of its nodes that were seen."""
+    waiting: dict[str, Node] = {}
+    done: dict[str, Node] = {}
+    with (
+        Progress(f"Waiting for the nodes of {app} to end") as progress,
+        client.watch_nodes(app, include_ended=True) as updates,
+    ):
+        for update in updates:
+            progress.note_outage(update.stale)
+            for node_id in list(waiting) if update.snapshot else update.removed:
+                waiting.pop(node_id, None)
+            for node in update.nodes:
+                now, before = (done, waiting) if _is_settled(node) else (waiting, done)
+                now[node.id] = node
+                before.pop(node.id, None)
+            progress.count(list(waiting.values()), list(done.values()))
+            if not (waiting or update.stale):
+                break
+    if not done:
+        message = f"the app {app} has no node, live or ended; see `watchbill apps`"
+        raise NotFoundError(message, reason="NODE_NOT_FOUND")
+    return _require_ended(list(done.values()))
+
+
+def _is_settled(node: Node) -> bool:
+    return node.state.ended or node.reason == "no_driver"
+
+
+def _require_ended(last: list[Node]) -> list[Node]:
     if stuck := next((node for node in last if not node.state.ended), None):
         message = f"The node {stuck.id} is not known to have ended. {stuck.message}"
         raise FailedPreconditionError(message, reason="NO_DRIVER", node_id=stuck.id)

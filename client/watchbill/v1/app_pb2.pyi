@@ -159,6 +159,7 @@ class Template(google.protobuf.message.Message):
     RESTART_ON_FIELD_NUMBER: builtins.int
     MAX_RESTARTS_FIELD_NUMBER: builtins.int
     STOP_GRACE_FIELD_NUMBER: builtins.int
+    PACK_FIELD_NUMBER: builtins.int
     UPDATE_FIELD_NUMBER: builtins.int
     cpu: builtins.float
     """CPUs for each node."""
@@ -198,6 +199,8 @@ class Template(google.protobuf.message.Message):
     """A signal for the command, that long before its time is up, as SIGNAL@TIME: USR1@5m."""
     max_restarts: builtins.int
     """How often restart_on applies. Default: 10."""
+    pack: builtins.bool
+    """Run it in a pool, which gets jobs from the queue and shares each among many nodes."""
     @property
     def walltime(self) -> google.protobuf.duration_pb2.Duration:
         """How long a node may run."""
@@ -314,10 +317,11 @@ class Template(google.protobuf.message.Message):
         restart_on: collections.abc.Iterable[builtins.str] | None = ...,
         max_restarts: builtins.int | None = ...,
         stop_grace: google.protobuf.duration_pb2.Duration | None = ...,
+        pack: builtins.bool | None = ...,
         update: global___UpdatePolicy | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_max_restarts", b"_max_restarts", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "drain", b"drain", "export_env", b"export_env", "gpus", b"gpus", "health", b"health", "max_restarts", b"max_restarts", "memory_bytes", b"memory_bytes", "port", b"port", "preemptible", b"preemptible", "replace_ahead", b"replace_ahead", "stop_grace", b"stop_grace", "update", b"update", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_max_restarts", b"_max_restarts", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "account", b"account", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "drain", b"drain", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "health", b"health", "image", b"image", "init", b"init", "labels", b"labels", "log", b"log", "max_restarts", b"max_restarts", "memory_bytes", b"memory_bytes", "pass_env", b"pass_env", "port", b"port", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "replace_ahead", b"replace_ahead", "resources", b"resources", "restart_on", b"restart_on", "setup", b"setup", "skip_directives", b"skip_directives", "stop_grace", b"stop_grace", "update", b"update", "walltime", b"walltime", "warn", b"warn"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_max_restarts", b"_max_restarts", "_memory_bytes", b"_memory_bytes", "_pack", b"_pack", "_port", b"_port", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "drain", b"drain", "export_env", b"export_env", "gpus", b"gpus", "health", b"health", "max_restarts", b"max_restarts", "memory_bytes", b"memory_bytes", "pack", b"pack", "port", b"port", "preemptible", b"preemptible", "replace_ahead", b"replace_ahead", "stop_grace", b"stop_grace", "update", b"update", "walltime", b"walltime"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_max_restarts", b"_max_restarts", "_memory_bytes", b"_memory_bytes", "_pack", b"_pack", "_port", b"_port", "_preemptible", b"_preemptible", "account", b"account", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "drain", b"drain", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "health", b"health", "image", b"image", "init", b"init", "labels", b"labels", "log", b"log", "max_restarts", b"max_restarts", "memory_bytes", b"memory_bytes", "pack", b"pack", "pass_env", b"pass_env", "port", b"port", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "replace_ahead", b"replace_ahead", "resources", b"resources", "restart_on", b"restart_on", "setup", b"setup", "skip_directives", b"skip_directives", "stop_grace", b"stop_grace", "update", b"update", "walltime", b"walltime", "warn", b"warn"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
     @typing.overload
@@ -330,6 +334,8 @@ class Template(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_max_restarts", b"_max_restarts"]) -> typing.Literal["max_restarts"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_memory_bytes", b"_memory_bytes"]) -> typing.Literal["memory_bytes"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_pack", b"_pack"]) -> typing.Literal["pack"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_port", b"_port"]) -> typing.Literal["port"] | None: ...
     @typing.overload

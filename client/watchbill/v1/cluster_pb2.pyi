@@ -528,6 +528,7 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     RESTART_ON_FIELD_NUMBER: builtins.int
     MAX_RESTARTS_FIELD_NUMBER: builtins.int
     STOP_GRACE_FIELD_NUMBER: builtins.int
+    PACK_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app that the work is for."""
     request_id: builtins.str
@@ -574,6 +575,8 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     """A signal for the command, that long before its time is up, as SIGNAL@TIME: USR1@5m."""
     max_restarts: builtins.int
     """How often restart_on applies. Default: 10."""
+    pack: builtins.bool
+    """Run it in a pool, which gets jobs from the queue and shares each among many nodes."""
     @property
     def timeout(self) -> google.protobuf.duration_pb2.Duration:
         """Releases the whole request if a node is not ready by then, queueing included. Default: none."""
@@ -685,9 +688,10 @@ class RequestWorkerRequest(google.protobuf.message.Message):
         restart_on: collections.abc.Iterable[builtins.str] | None = ...,
         max_restarts: builtins.int | None = ...,
         stop_grace: google.protobuf.duration_pb2.Duration | None = ...,
+        pack: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_max_restarts", b"_max_restarts", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "cpu", b"cpu", "drain", b"drain", "export_env", b"export_env", "gpus", b"gpus", "health", b"health", "max_restarts", b"max_restarts", "memory_bytes", b"memory_bytes", "port", b"port", "preemptible", b"preemptible", "stop_grace", b"stop_grace", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_max_restarts", b"_max_restarts", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "drain", b"drain", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "health", b"health", "image", b"image", "init", b"init", "labels", b"labels", "log", b"log", "max_restarts", b"max_restarts", "memory_bytes", b"memory_bytes", "owner", b"owner", "pass_env", b"pass_env", "port", b"port", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "restart_on", b"restart_on", "setup", b"setup", "skip_directives", b"skip_directives", "stop_grace", b"stop_grace", "template", b"template", "timeout", b"timeout", "walltime", b"walltime", "warn", b"warn"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_max_restarts", b"_max_restarts", "_memory_bytes", b"_memory_bytes", "_pack", b"_pack", "_port", b"_port", "_preemptible", b"_preemptible", "cpu", b"cpu", "drain", b"drain", "export_env", b"export_env", "gpus", b"gpus", "health", b"health", "max_restarts", b"max_restarts", "memory_bytes", b"memory_bytes", "pack", b"pack", "port", b"port", "preemptible", b"preemptible", "stop_grace", b"stop_grace", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_max_restarts", b"_max_restarts", "_memory_bytes", b"_memory_bytes", "_pack", b"_pack", "_port", b"_port", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "drain", b"drain", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "health", b"health", "image", b"image", "init", b"init", "labels", b"labels", "log", b"log", "max_restarts", b"max_restarts", "memory_bytes", b"memory_bytes", "owner", b"owner", "pack", b"pack", "pass_env", b"pass_env", "port", b"port", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "restart_on", b"restart_on", "setup", b"setup", "skip_directives", b"skip_directives", "stop_grace", b"stop_grace", "template", b"template", "timeout", b"timeout", "walltime", b"walltime", "warn", b"warn"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cpu", b"_cpu"]) -> typing.Literal["cpu"] | None: ...
     @typing.overload
@@ -698,6 +702,8 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_max_restarts", b"_max_restarts"]) -> typing.Literal["max_restarts"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_memory_bytes", b"_memory_bytes"]) -> typing.Literal["memory_bytes"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_pack", b"_pack"]) -> typing.Literal["pack"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_port", b"_port"]) -> typing.Literal["port"] | None: ...
     @typing.overload
@@ -837,6 +843,7 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     RESTART_ON_FIELD_NUMBER: builtins.int
     MAX_RESTARTS_FIELD_NUMBER: builtins.int
     STOP_GRACE_FIELD_NUMBER: builtins.int
+    PACK_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app that the work is for."""
     request_id: builtins.str
@@ -885,6 +892,8 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     """A signal for the command, that long before its time is up, as SIGNAL@TIME: USR1@5m."""
     max_restarts: builtins.int
     """How often restart_on applies. Default: 10."""
+    pack: builtins.bool
+    """Run it in a pool, which gets jobs from the queue and shares each among many nodes."""
     @property
     def timeout(self) -> google.protobuf.duration_pb2.Duration:
         """Releases the whole request if a node is not ready by then, queueing included. Default: none."""
@@ -997,9 +1006,10 @@ class RequestWorkersRequest(google.protobuf.message.Message):
         restart_on: collections.abc.Iterable[builtins.str] | None = ...,
         max_restarts: builtins.int | None = ...,
         stop_grace: google.protobuf.duration_pb2.Duration | None = ...,
+        pack: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_max_restarts", b"_max_restarts", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "drain", b"drain", "export_env", b"export_env", "gpus", b"gpus", "health", b"health", "max_restarts", b"max_restarts", "memory_bytes", b"memory_bytes", "port", b"port", "preemptible", b"preemptible", "stop_grace", b"stop_grace", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_max_restarts", b"_max_restarts", "_memory_bytes", b"_memory_bytes", "_port", b"_port", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "drain", b"drain", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "health", b"health", "image", b"image", "init", b"init", "labels", b"labels", "log", b"log", "max_restarts", b"max_restarts", "memory_bytes", b"memory_bytes", "owner", b"owner", "pass_env", b"pass_env", "port", b"port", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "restart_on", b"restart_on", "setup", b"setup", "skip_directives", b"skip_directives", "stop_grace", b"stop_grace", "template", b"template", "timeout", b"timeout", "walltime", b"walltime", "warn", b"warn"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_max_restarts", b"_max_restarts", "_memory_bytes", b"_memory_bytes", "_pack", b"_pack", "_port", b"_port", "_preemptible", b"_preemptible", "count", b"count", "cpu", b"cpu", "drain", b"drain", "export_env", b"export_env", "gpus", b"gpus", "health", b"health", "max_restarts", b"max_restarts", "memory_bytes", b"memory_bytes", "pack", b"pack", "port", b"port", "preemptible", b"preemptible", "stop_grace", b"stop_grace", "timeout", b"timeout", "walltime", b"walltime"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "_cpu", b"_cpu", "_export_env", b"_export_env", "_gpus", b"_gpus", "_max_restarts", b"_max_restarts", "_memory_bytes", b"_memory_bytes", "_pack", b"_pack", "_port", b"_port", "_preemptible", b"_preemptible", "account", b"account", "app", b"app", "caller_env", b"caller_env", "command", b"command", "count", b"count", "cpu", b"cpu", "cwd", b"cwd", "directives", b"directives", "drain", b"drain", "env", b"env", "export_env", b"export_env", "gpu_type", b"gpu_type", "gpus", b"gpus", "health", b"health", "image", b"image", "init", b"init", "labels", b"labels", "log", b"log", "max_restarts", b"max_restarts", "memory_bytes", b"memory_bytes", "owner", b"owner", "pack", b"pack", "pass_env", b"pass_env", "port", b"port", "preemptible", b"preemptible", "preferred_cwd", b"preferred_cwd", "preferred_hosts", b"preferred_hosts", "qos", b"qos", "queue", b"queue", "ready", b"ready", "request_id", b"request_id", "resources", b"resources", "restart_on", b"restart_on", "setup", b"setup", "skip_directives", b"skip_directives", "stop_grace", b"stop_grace", "template", b"template", "timeout", b"timeout", "walltime", b"walltime", "warn", b"warn"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
     @typing.overload
@@ -1012,6 +1022,8 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_max_restarts", b"_max_restarts"]) -> typing.Literal["max_restarts"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_memory_bytes", b"_memory_bytes"]) -> typing.Literal["memory_bytes"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_pack", b"_pack"]) -> typing.Literal["pack"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_port", b"_port"]) -> typing.Literal["port"] | None: ...
     @typing.overload

@@ -24,14 +24,15 @@ class AgentHandlers:
         self._replica_lease.require_healthy()
         messages = call.messages()
         hello: agent_pb2.AgentHello = (await anext(messages, agent_pb2.JoinRequest())).hello
-        call.caller.require_host(hello.cluster)
+        if not pools.is_own_host(self._store.state, hello, call.caller.node_id):
+            call.caller.require_host(hello.cluster)
         hello.cluster = validation.name("cluster", hello.cluster)
         hello.name = validation.name("name", hello.name)
         validation.identifier("boot_id", hello.boot_id)
         if len(hello.key) < _SHORTEST_KEY:
             raise validation.invalid("key", "it is damaged; remove the host and its file `key`")
         _check_offer(hello.offer)
-        await self._agents.serve(hello, messages, call.send)
+        await self._agents.serve(hello, call.caller.node_id, messages, call.send)
 
     async def drain_host(self, request: pb.DrainHostRequest, call: Call) -> pb.DrainHostResponse:
         await self._update(request, call, draining=True)

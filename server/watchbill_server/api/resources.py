@@ -15,7 +15,7 @@ from watchbill_server.api.calls import Call
 from watchbill_server.api.relay import Relay, may_relay
 from watchbill_server.drivers import DriverError, Host
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.model import leadership, node_state, pools, queues
+from watchbill_server.model import grown_hosts, leadership, node_state, pools, queues
 from watchbill_server.scheduling import new_requests, pool_admission, warm_slots
 from watchbill_server.scheduling.feasibility import FeasibilityChecker
 from watchbill_server.store.state import cluster_of
@@ -44,7 +44,7 @@ class ResourceHandlers:
         self, request: pb.ListClustersRequest, _: Call
     ) -> pb.ListClustersResponse:
         await self._store.sync()
-        names = queues.usable_clusters(self._state)
+        names = queues.listed_clusters(self._state)
         clusters, token = paging.page(request, names, str, self._cluster)
         return pb.ListClustersResponse(clusters=clusters, next_page_token=token)
 
@@ -53,7 +53,7 @@ class ResourceHandlers:
 
     async def list_queues(self, request: pb.ListQueuesRequest, _: Call) -> pb.ListQueuesResponse:
         await self._store.sync()
-        names = queues.usable_clusters(self._state)
+        names = queues.listed_clusters(self._state)
         names = [await self._named(request.cluster)] if request.cluster else names
         every = [queue for name in names for queue in self._cluster(name).queues]
         shown, token = paging.page(request, every, lambda queue: queue.name, lambda queue: queue)
@@ -93,6 +93,7 @@ class ResourceHandlers:
             request_specs.require_scope(request, call.caller)
         await self._store.sync()
         draft = new_requests.resolve(self._state, spec, "draft", self._default_queue)
+        draft = grown_hosts.unpacked(self._state, draft)
         # Another replica may have another default queue.
         request.workers.queue = draft.template.queue
         queue = draft.template.queue

@@ -73,6 +73,11 @@ class RunnerOptions(Table):
     def runner(self) -> list[str]:
         return self.runner_command or [sys.executable, "-m", "watchbill.runner"]
 
+    def watchbill(self) -> list[str]:
+        """Returns how a job runs the command line: with its runner's Python, if that is known."""
+        *python, module = self.runner()
+        return [*python, "watchbill"] if module == "watchbill.runner" else ["watchbill"]
+
 
 def setup_lines(queue: RunnerOptions) -> list[str]:
     """Wraps a queue's `setup`, so that a failed line is named and the runner is not disturbed."""

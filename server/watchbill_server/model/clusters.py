@@ -10,14 +10,17 @@ from pydantic import SecretStr
 from watchbill._shared.addresses import Address
 from watchbill._shared.toml import Table
 from watchbill.v1.app_pb2 import Template
-from watchbill_server.config import ClusterConfig, QueueSettings
+from watchbill_server.config import ClusterConfig, QueueSettings, WarmSettings
 from watchbill_server.drivers import Driver, Handle
+from watchbill_server.drivers.common import RunnerOptions
+from watchbill_server.drivers.pool.driver import GrowOptions
 from watchbill_server.model import leadership, tags
 from watchbill_server.model.jobs import is_connected
 from watchbill_server.model.queues import with_queue_defaults
 from watchbill_server.records.records_pb2 import (
     Amounts,
     ClusterRecord,
+    GrowRecord,
     Installation,
     JobRecord,
     QueueRecord,
@@ -62,6 +65,7 @@ def describe(
         largest_host=Amounts(
             cpu=capabilities.cpu, memory_bytes=capabilities.memory_bytes, gpus=capabilities.gpus
         ),
+        grow=_describe_grow(config.grow) if config.grow else None,
     )
 
 
@@ -219,14 +223,27 @@ def describe_queue(queue: QueueSettings, driver: Driver) -> QueueRecord:
         default_walltime=queue.default_walltime,
         interface=queue.interface,
         parameters=_shown(queue, driver.QueueOptions),
+        watchbill_command=(
+            queue if isinstance(queue, RunnerOptions) else RunnerOptions()
+        ).watchbill(),
     )
     if (warm := queue.warm).count:
-        template = Template(
-            **warm.model_dump(include={"cpu", "gpus", "image", "account", "qos"}),
-            memory_bytes=warm.memory,
-        )
-        if warm.walltime:
-            template.walltime.FromMilliseconds(int(warm.walltime * 1000))
-        template = with_queue_defaults(template, record)
+        template = with_queue_defaults(_template_of(warm), record)
         record.warm.CopyFrom(WarmRecord(count=warm.count, template=template, idle=warm.idle or 0))
     return record
+
+
+def _describe_grow(grow: GrowOptions) -> GrowRecord:
+    record = GrowRecord(template=_template_of(grow), max_hosts=grow.max_hosts, idle=grow.idle)
+    record.template.queue = grow.queue.strip()
+    return record
+
+
+def _template_of(size: WarmSettings | GrowOptions) -> Template:
+    template = Template(
+        **size.model_dump(include={"cpu", "gpus", "image", "account", "qos"}),
+        memory_bytes=size.memory,
+    )
+    if size.walltime:
+        template.walltime.FromMilliseconds(int(size.walltime * 1000))
+    return template

@@ -3,14 +3,15 @@
 import copy
 import hashlib
 import hmac
+import math
 from collections.abc import Iterable, Iterator
 
 from watchbill._shared.values import suggest
 from watchbill.runner.v1 import agent_pb2 as pb
 from watchbill_server import limits
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.model import tags
-from watchbill_server.model.nodes import template_of
+from watchbill_server.model import grown_hosts, tags
+from watchbill_server.model.nodes import template_of, write_node
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import HostRecord, JobEnd, JobRecord, Placement
 from watchbill_server.store.indexes.placements import host_id
@@ -40,6 +41,8 @@ def condition(state: State, host: str) -> str:
     """Says in a word why the host takes no node. Empty if it does."""
     if (record := state.hosts.get(host)) is None or record.removing:
         return "removing"
+    if grown_hosts.is_ending(state, record):
+        return "ending"
     if not is_connected(state, host):
         return "silent"
     if state.placements[host].unrecorded:
@@ -47,13 +50,28 @@ def condition(state: State, host: str) -> str:
     return "draining" if record.draining else ""
 
 
+def ends_at(state: State, cluster: str, job: JobRecord) -> float:
+    """Returns when the first of the job's hosts reaches its walltime, or 0 if none has one."""
+    hosts = {host_id(cluster, rank.host) for rank in job.pool.placements}
+    end = min((grown_hosts.ends_at(state, state.hosts.get(one)) for one in hosts), default=0)
+    return 0 if end == math.inf else end
+
+
+def is_own_host(state: State, hello: pb.AgentHello, node_id: str) -> bool:
+    """Whether that node is one that the pool has requested, and joins under its own id."""
+    return hello.name == node_id and node_id in state.host_nodes[hello.cluster, "live"]
+
+
 def was_removed(state: State, hello: pb.AgentHello) -> bool:
     is_known = host_id(hello.cluster, hello.name) in state.hosts.rows
     return hello.epoch == state.installation.epoch and not is_known
 
 
-def join(state: State, hello: pb.AgentHello) -> Txn:
-    """Records the host, or its new offer. Raises unless the name is this agent's to use."""
+def join(state: State, hello: pb.AgentHello, node_id: str, now: float) -> Txn:
+    """Records the host, or its new offer. Raises unless the name is this agent's to use.
+
+    `node_id` is the caller's, if it has a node's token.
+    """
     require_pool(state, hello.cluster)
     host, digest = host_id(hello.cluster, hello.name), hashlib.sha256(hello.key).hexdigest()
     if (stored := state.hosts.get(host)) is None:
@@ -63,6 +81,9 @@ def join(state: State, hello: pb.AgentHello) -> Txn:
                 f"The service is at its limit of {limits.HOSTS} hosts. Remove some first.",
             )
         record = HostRecord(cluster=hello.cluster, name=hello.name, key_sha256=digest)
+    elif stored.grown and hello.name == node_id:
+        record = copy.copy(stored)
+        record.key_sha256 = digest  # Each incarnation makes its own.
     elif not hmac.compare_digest(stored.key_sha256, digest):
         raise ServiceError(
             Reason.HOST_EXISTS,
@@ -80,6 +101,10 @@ def join(state: State, hello: pb.AgentHello) -> Txn:
     record.boot_id = hello.boot_id
     record.offer.CopyFrom(hello.offer)
     change = Txn().expect(state.hosts, host)
+    if is_own_host(state, hello, node_id):
+        record.grown, node = True, copy.copy(state.nodes[node_id])
+        node.pool_host.joined_at = node.pool_host.joined_at or now
+        change.include(write_node(state, node))
     return change if record == stored else change.put(state.hosts, host, record)
 
 

@@ -29,6 +29,23 @@ def usable_clusters(state: State) -> list[str]:
     ]
 
 
+def only_packs(state: State, cluster: str) -> bool:
+    """Whether it is a pool that gets hosts from whichever queue a packed request names."""
+    record = state.clusters[cluster]
+    return record.HasField("grow") and not record.grow.template.queue
+
+
+def listed_clusters(state: State) -> list[str]:
+    """Returns the usable clusters, less one that only packs and is not in use."""
+    return [
+        name
+        for name in usable_clusters(state)
+        if not only_packs(state, name)
+        or state.live_nodes_by_cluster[name]
+        or state.hosts_by_cluster[name]
+    ]
+
+
 def choose_queue(state: State, asked: str, default: str) -> str:
     """Returns the queue that `asked` means: cluster/queue, or either half if that is unique."""
     name = asked or default
@@ -75,7 +92,8 @@ def _is_meant(state: State, name: str, queue: str) -> bool:
 
 
 def _queues_of(state: State, clusters: Iterable[str]) -> list[str]:
-    return [f"{one}/{queue}" for one in clusters for queue in sorted(state.clusters[one].queues)]
+    named = (one for one in clusters if not only_packs(state, one))
+    return [f"{one}/{queue}" for one in named for queue in sorted(state.clusters[one].queues)]
 
 
 def settings_of(state: State, queue: str) -> tuple[ClusterRecord, QueueRecord | None]:

@@ -695,6 +695,7 @@ class ClusterRecord(google.protobuf.message.Message):
     FOREIGN_JOBS_FIELD_NUMBER: builtins.int
     FOREIGN_JOB_COUNT_FIELD_NUMBER: builtins.int
     DEFAULT_QUEUE_FIELD_NUMBER: builtins.int
+    GROW_FIELD_NUMBER: builtins.int
     id: builtins.str
     driver: builtins.str
     fingerprint: builtins.str
@@ -721,6 +722,10 @@ class ClusterRecord(google.protobuf.message.Message):
     def foreign_jobs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ForeignJob]:
         """Other installations' jobs, as its leader sees them. They are no JobRecords, which get cancelled."""
 
+    @property
+    def grow(self) -> global___GrowRecord:
+        """Set for a pool that gets its hosts from a queue."""
+
     def __init__(
         self,
         *,
@@ -738,11 +743,37 @@ class ClusterRecord(google.protobuf.message.Message):
         foreign_jobs: collections.abc.Iterable[global___ForeignJob] | None = ...,
         foreign_job_count: builtins.int = ...,
         default_queue: builtins.str = ...,
+        grow: global___GrowRecord | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["largest_host", b"largest_host"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["default_queue", b"default_queue", "driver", b"driver", "enforces_cpu", b"enforces_cpu", "enforces_memory", b"enforces_memory", "fingerprint", b"fingerprint", "foreign_job_count", b"foreign_job_count", "foreign_jobs", b"foreign_jobs", "id", b"id", "largest_host", b"largest_host", "leaderless", b"leaderless", "parameters", b"parameters", "queues", b"queues", "simulated", b"simulated", "warnings", b"warnings"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["grow", b"grow", "largest_host", b"largest_host"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["default_queue", b"default_queue", "driver", b"driver", "enforces_cpu", b"enforces_cpu", "enforces_memory", b"enforces_memory", "fingerprint", b"fingerprint", "foreign_job_count", b"foreign_job_count", "foreign_jobs", b"foreign_jobs", "grow", b"grow", "id", b"id", "largest_host", b"largest_host", "leaderless", b"leaderless", "parameters", b"parameters", "queues", b"queues", "simulated", b"simulated", "warnings", b"warnings"]) -> None: ...
 
 global___ClusterRecord = ClusterRecord
+
+@typing.final
+class GrowRecord(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEMPLATE_FIELD_NUMBER: builtins.int
+    MAX_HOSTS_FIELD_NUMBER: builtins.int
+    IDLE_FIELD_NUMBER: builtins.int
+    max_hosts: builtins.int
+    idle: builtins.float
+    @property
+    def template(self) -> watchbill.v1.app_pb2.Template:
+        """The queue, size and site settings of its hosts. What is unset follows from the waiting nodes."""
+
+    def __init__(
+        self,
+        *,
+        template: watchbill.v1.app_pb2.Template | None = ...,
+        max_hosts: builtins.int = ...,
+        idle: builtins.float = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["template", b"template"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["idle", b"idle", "max_hosts", b"max_hosts", "template", b"template"]) -> None: ...
+
+global___GrowRecord = GrowRecord
 
 @typing.final
 class ForeignJob(google.protobuf.message.Message):
@@ -789,6 +820,7 @@ class QueueRecord(google.protobuf.message.Message):
     INTERFACE_FIELD_NUMBER: builtins.int
     PARAMETERS_FIELD_NUMBER: builtins.int
     WARM_FIELD_NUMBER: builtins.int
+    WATCHBILL_COMMAND_FIELD_NUMBER: builtins.int
     max_walltime: builtins.float
     default_walltime: builtins.float
     interface: builtins.str
@@ -800,6 +832,10 @@ class QueueRecord(google.protobuf.message.Message):
     def parameters(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
     @property
     def warm(self) -> global___WarmRecord: ...
+    @property
+    def watchbill_command(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """How its jobs run the command line."""
+
     def __init__(
         self,
         *,
@@ -810,9 +846,10 @@ class QueueRecord(google.protobuf.message.Message):
         interface: builtins.str = ...,
         parameters: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         warm: global___WarmRecord | None = ...,
+        watchbill_command: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_default_walltime", b"_default_walltime", "_max_walltime", b"_max_walltime", "default_walltime", b"default_walltime", "max_walltime", b"max_walltime", "per_node", b"per_node", "total", b"total", "warm", b"warm"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_default_walltime", b"_default_walltime", "_max_walltime", b"_max_walltime", "default_walltime", b"default_walltime", "interface", b"interface", "max_walltime", b"max_walltime", "parameters", b"parameters", "per_node", b"per_node", "total", b"total", "warm", b"warm"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_default_walltime", b"_default_walltime", "_max_walltime", b"_max_walltime", "default_walltime", b"default_walltime", "interface", b"interface", "max_walltime", b"max_walltime", "parameters", b"parameters", "per_node", b"per_node", "total", b"total", "warm", b"warm", "watchbill_command", b"watchbill_command"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_default_walltime", b"_default_walltime"]) -> typing.Literal["default_walltime"] | None: ...
     @typing.overload
@@ -925,6 +962,7 @@ class RequestRecord(google.protobuf.message.Message):
     WALLTIME_IS_DEFAULT_FIELD_NUMBER: builtins.int
     REQUEUES_FIELD_NUMBER: builtins.int
     RESTARTS_LEFT_FIELD_NUMBER: builtins.int
+    HOST_QUEUE_FIELD_NUMBER: builtins.int
     fingerprint: builtins.str
     """Of the caller's arguments. Empty if the request was released before it arrived."""
     count: builtins.int
@@ -946,6 +984,8 @@ class RequestRecord(google.protobuf.message.Message):
     requeues: builtins.int
     """For a node set: how often it has been queued again, and the restarts_left of that attempt."""
     restarts_left: builtins.int
+    host_queue: builtins.str
+    """If it is packed: the queue that it asked for. Its template then has the pool's."""
     @property
     def template(self) -> watchbill.v1.app_pb2.Template:
         """Resolved once, so that a later change of the app leaves its nodes alone. Dropped with the last node."""
@@ -976,9 +1016,10 @@ class RequestRecord(google.protobuf.message.Message):
         walltime_is_default: builtins.bool = ...,
         requeues: builtins.int = ...,
         restarts_left: builtins.int = ...,
+        host_queue: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["ending", b"ending", "prototype", b"prototype", "template", b"template"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["count", b"count", "deadline", b"deadline", "emptied_at", b"emptied_at", "ending", b"ending", "expanded", b"expanded", "fingerprint", b"fingerprint", "had_supervisor", b"had_supervisor", "per_host", b"per_host", "prototype", b"prototype", "reported_state", b"reported_state", "requeues", b"requeues", "restarts_left", b"restarts_left", "template", b"template", "under_app_secret", b"under_app_secret", "walltime_is_default", b"walltime_is_default"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count", "deadline", b"deadline", "emptied_at", b"emptied_at", "ending", b"ending", "expanded", b"expanded", "fingerprint", b"fingerprint", "had_supervisor", b"had_supervisor", "host_queue", b"host_queue", "per_host", b"per_host", "prototype", b"prototype", "reported_state", b"reported_state", "requeues", b"requeues", "restarts_left", b"restarts_left", "template", b"template", "under_app_secret", b"under_app_secret", "walltime_is_default", b"walltime_is_default"]) -> None: ...
 
 global___RequestRecord = RequestRecord
 
@@ -1051,6 +1092,7 @@ class NodeRecord(google.protobuf.message.Message):
     REQUEUES_FIELD_NUMBER: builtins.int
     FAILED_AT_FIELD_NUMBER: builtins.int
     NEVER_READY_FIELD_NUMBER: builtins.int
+    POOL_HOST_FIELD_NUMBER: builtins.int
     job: builtins.str
     """The tag of the job that it runs in. Empty while it is pending, and once it has ended."""
     runner_id: builtins.str
@@ -1102,6 +1144,10 @@ class NodeRecord(google.protobuf.message.Message):
     def keeping(self) -> global___Keeping:
         """Unset once it no longer counts, and its end has been taken into account."""
 
+    @property
+    def pool_host(self) -> global___PoolHost:
+        """Set if its command is the agent of a host that a pool has requested."""
+
     def __init__(
         self,
         *,
@@ -1129,12 +1175,43 @@ class NodeRecord(google.protobuf.message.Message):
         requeues: builtins.int = ...,
         failed_at: builtins.float = ...,
         never_ready: builtins.bool = ...,
+        pool_host: global___PoolHost | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_restarts_left", b"_restarts_left", "concern", b"concern", "keeping", b"keeping", "node", b"node", "restarts_left", b"restarts_left"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_restarts_left", b"_restarts_left", "began_at", b"began_at", "concern", b"concern", "failed_at", b"failed_at", "first_ready_at", b"first_ready_at", "given_address", b"given_address", "index", b"index", "job", b"job", "keeping", b"keeping", "listing", b"listing", "log_end", b"log_end", "lost_submits", b"lost_submits", "never_ready", b"never_ready", "node", b"node", "predecessor_runs", b"predecessor_runs", "ready_at", b"ready_at", "requeues", b"requeues", "restarts_left", b"restarts_left", "runner_id", b"runner_id", "set_incarnation", b"set_incarnation", "set_restarts", b"set_restarts", "silent_slots", b"silent_slots", "started_at", b"started_at", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_restarts_left", b"_restarts_left", "concern", b"concern", "keeping", b"keeping", "node", b"node", "pool_host", b"pool_host", "restarts_left", b"restarts_left"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_restarts_left", b"_restarts_left", "began_at", b"began_at", "concern", b"concern", "failed_at", b"failed_at", "first_ready_at", b"first_ready_at", "given_address", b"given_address", "index", b"index", "job", b"job", "keeping", b"keeping", "listing", b"listing", "log_end", b"log_end", "lost_submits", b"lost_submits", "never_ready", b"never_ready", "node", b"node", "pool_host", b"pool_host", "predecessor_runs", b"predecessor_runs", "ready_at", b"ready_at", "requeues", b"requeues", "restarts_left", b"restarts_left", "runner_id", b"runner_id", "set_incarnation", b"set_incarnation", "set_restarts", b"set_restarts", "silent_slots", b"silent_slots", "started_at", b"started_at", "steps", b"steps", "was_ready", b"was_ready"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_restarts_left", b"_restarts_left"]) -> typing.Literal["restarts_left"] | None: ...
 
 global___NodeRecord = NodeRecord
+
+@typing.final
+class PoolHost(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    POOL_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: builtins.int
+    STRIKES_FIELD_NUMBER: builtins.int
+    JOINED_AT_FIELD_NUMBER: builtins.int
+    pool: builtins.str
+    kind: builtins.str
+    """Only nodes of this kind go there. It stands for the site settings of its job."""
+    memory_bytes: builtins.int
+    """What it is to offer, or 0 for what its job turns out to have."""
+    strikes: builtins.int
+    """How many in a row had failed before it."""
+    joined_at: builtins.float
+    def __init__(
+        self,
+        *,
+        pool: builtins.str = ...,
+        kind: builtins.str = ...,
+        memory_bytes: builtins.int = ...,
+        strikes: builtins.int = ...,
+        joined_at: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["joined_at", b"joined_at", "kind", b"kind", "memory_bytes", b"memory_bytes", "pool", b"pool", "strikes", b"strikes"]) -> None: ...
+
+global___PoolHost = PoolHost
 
 @typing.final
 class JobRecord(google.protobuf.message.Message):
@@ -1317,6 +1394,7 @@ class HostRecord(google.protobuf.message.Message):
     OFFER_FIELD_NUMBER: builtins.int
     DRAINING_FIELD_NUMBER: builtins.int
     REMOVING_FIELD_NUMBER: builtins.int
+    GROWN_FIELD_NUMBER: builtins.int
     cluster: builtins.str
     name: builtins.str
     key_sha256: builtins.str
@@ -1325,6 +1403,8 @@ class HostRecord(google.protobuf.message.Message):
     """It takes no new node."""
     removing: builtins.bool
     """Its jobs are being cancelled, and then it is deleted."""
+    grown: builtins.bool
+    """Its name is the id of the node that runs its agent."""
     @property
     def offer(self) -> watchbill.runner.v1.agent_pb2.Offer: ...
     def __init__(
@@ -1337,9 +1417,10 @@ class HostRecord(google.protobuf.message.Message):
         offer: watchbill.runner.v1.agent_pb2.Offer | None = ...,
         draining: builtins.bool = ...,
         removing: builtins.bool = ...,
+        grown: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["offer", b"offer"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["boot_id", b"boot_id", "cluster", b"cluster", "draining", b"draining", "key_sha256", b"key_sha256", "name", b"name", "offer", b"offer", "removing", b"removing"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["boot_id", b"boot_id", "cluster", b"cluster", "draining", b"draining", "grown", b"grown", "key_sha256", b"key_sha256", "name", b"name", "offer", b"offer", "removing", b"removing"]) -> None: ...
 
 global___HostRecord = HostRecord
 

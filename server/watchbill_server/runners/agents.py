@@ -43,7 +43,9 @@ class AgentSessions:
         self._store, self._registry, self._runners = store, registry, runners
         self._welcome = welcome
 
-    async def serve(self, hello: pb.AgentHello, messages: Messages, send: Send) -> None:
+    async def serve(
+        self, hello: pb.AgentHello, node_id: str, messages: Messages, send: Send
+    ) -> None:
         """Serves one stream until the agent hangs up, falls silent or has been removed."""
         store, state = self._store, self._store.state
         host = host_id(hello.cluster, hello.name)
@@ -52,7 +54,7 @@ class AgentSessions:
         def join() -> Txn | None:
             if pools.was_removed(state, hello) or is_latest(state, host_subject(host), hold):
                 return None
-            return pools.join(state, hello).include(hold)
+            return pools.join(state, hello, node_id, time.time()).include(hold)
 
         with self._registry.hold(host_subject(host)) as hold:
             await store.transact(join)

@@ -1,11 +1,16 @@
 """Decides whether a job fits on a scheduler's hosts."""
 
 import math
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from watchbill_server.drivers import Host, Job, QueueLimits
 from watchbill_server.scheduling.node_limits import Limit
+
+
+class CapacityPendingError(Exception):
+    """The scheduler has been asked for its hosts, and has yet to answer."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,17 @@ class ClusterCapacity:
             f"size{layout} the scheduler's queue {job.queue} holds when idle, on {hosts}. "
             "Ask for less, or use another queue."
         )
+
+    def nodes_on_usual_host(self, job: Job, spare_bytes: int) -> int:
+        """Returns how many such nodes fit on at least half of the hosts that fit any, or 0."""
+        hosts = [
+            replace(host, total_memory_bytes=max(host.total_memory_bytes - spare_bytes, 0))
+            for host in self._hosts(job)
+        ]
+        # Several nodes in one job may share a CPU.
+        shared = replace(self, whole_cpus=False)
+        counts = [count for host in hosts if (count := shared._room_on(host, job, idle=True))]
+        return statistics.median_low(counts) if counts else 0
 
     def has_room(self, job: Job, copies: int) -> bool:
         return self._room(job, idle=False, one_job=copies == 1) >= job.size * copies

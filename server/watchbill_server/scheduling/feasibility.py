@@ -19,12 +19,12 @@ from watchbill_server.drivers import (
     TryLaterError,
 )
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.model import node_state, pools, queues, requests, tags
+from watchbill_server.model import grown_hosts, node_state, pools, queues, requests, tags
 from watchbill_server.model.jobs import job_of
 from watchbill_server.model.node_sets import ranks_per_job
 from watchbill_server.records.records_pb2 import RequestRecord
 from watchbill_server.scheduling import node_limits, pool_admission, warm_slots
-from watchbill_server.scheduling.capacity import ClusterCapacity
+from watchbill_server.scheduling.capacity import CapacityPendingError, ClusterCapacity
 from watchbill_server.store.state import State, cluster_of, is_slot
 from watchbill_server.util.tasks import ignore_outcome
 
@@ -43,6 +43,7 @@ class FeasibilityChecker:
         self._state = state
         self._drivers = drivers
         self._capacities: dict[str, asyncio.Task[ClusterCapacity]] = {}
+        self._last: dict[str, ClusterCapacity] = {}
         self._answered_at: dict[str, float] = {}
         self._verifying = asyncio.Semaphore(_MOST_VERIFYING)
 
@@ -54,6 +55,18 @@ class FeasibilityChecker:
 
     async def capacity(self, cluster: str, newer_than: float = _FRESH) -> ClusterCapacity:
         """Returns a cluster's capacity, cached and shared by callers. Raises DriverError."""
+        return await asyncio.shield(self._query(cluster, newer_than))
+
+    def last_capacity(self, cluster: str) -> ClusterCapacity | None:
+        """Returns the scheduler's last answer, if any. Raises CapacityPendingError at first."""
+        if self.knows(cluster) and self._has_scheduler(cluster):
+            if cluster not in self._last:
+                self._query(cluster, _USABLE)
+            if cluster not in self._answered_at:
+                raise CapacityPendingError
+        return self._last.get(cluster)
+
+    def _query(self, cluster: str, newer_than: float) -> "asyncio.Task[ClusterCapacity]":
         task = self._capacities.get(cluster)
         if task is None or (
             task.done()
@@ -62,10 +75,11 @@ class FeasibilityChecker:
         ):
             task = self._capacities[cluster] = asyncio.create_task(self._ask(cluster))
             task.add_done_callback(ignore_outcome)
-        return await asyncio.shield(task)
+        return task
 
     async def validate(self, request: RequestRecord) -> None:
         """Raises if the request could never run. With no driver here, the submit will tell."""
+        request = grown_hosts.unpacked(self._state, request)
         cluster = cluster_of(request.template.queue)
         problem = node_limits.infeasible_reason(self._state, request)
         if not problem and self.knows(request.template.queue):
@@ -126,9 +140,10 @@ class FeasibilityChecker:
 
     async def _scheduler_capacity(self, cluster: str, newer_than: float) -> ClusterCapacity | None:
         """Returns the capacity to check against. With no scheduler, only our limits count."""
-        if self._drivers[cluster].host_bound or self._drivers[cluster].is_pool:
-            return None
-        return await self.capacity(cluster, newer_than)
+        return await self.capacity(cluster, newer_than) if self._has_scheduler(cluster) else None
+
+    def _has_scheduler(self, cluster: str) -> bool:
+        return not (self._drivers[cluster].host_bound or self._drivers[cluster].is_pool)
 
     async def _why_never(self, request: RequestRecord, capacity: ClusterCapacity | None) -> str:
         job, driver = self._job(request), self._drivers[cluster_of(request.template.queue)]
@@ -149,9 +164,10 @@ class FeasibilityChecker:
     async def _ask(self, cluster: str) -> ClusterCapacity:
         driver = self._drivers[cluster]
         try:
-            return ClusterCapacity(
+            self._last[cluster] = ClusterCapacity(
                 await driver.hosts(), await driver.queue_limits(), driver.whole_cpus
             )
+            return self._last[cluster]
         except RefusedError as error:
             raise DriverError(str(error)) from None
         finally:
@@ -205,4 +221,8 @@ def _why_later(
         return f"It would wait for room in the queue {name}, which has {limit}."
     if capacity and not capacity.has_room(job, request.count // ranks_per_job(request)):
         return "It would wait in the scheduler, whose hosts have too little free."
-    return pool_admission.why_later(state, request) if pools.is_pool(state, cluster) else ""
+    return (
+        pool_admission.why_later(state, request, time.time())
+        if pools.is_pool(state, cluster)
+        else ""
+    )

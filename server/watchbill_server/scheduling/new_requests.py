@@ -15,7 +15,7 @@ from watchbill.v1.node_pb2 import Node
 from watchbill.v1.node_set_pb2 import NODE_SET_STATE_PENDING
 from watchbill_server import limits
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.model import node_state, queues
+from watchbill_server.model import grown_hosts, node_state, pools, queues
 from watchbill_server.model.requests import (
     DEFAULT_TEMPLATE,
     RequestSpec,
@@ -106,6 +106,9 @@ def resolve_queue(state: State, template: Template, default_queue: str) -> Reque
             Reason.INVALID_ARGUMENT, "gpu_type: it names no number. Give gpus too, or leave it out."
         )
     name = queues.choose_queue(state, template.queue, default_queue)
+    host_queue = ""
+    if template.pack and not pools.is_pool(state, cluster_of(name)):
+        host_queue, name = name, grown_hosts.packing_queue(state, name)
     cluster, queue = queues.settings_of(state, name)
     assert queue is not None
     walltime_is_default = not template.HasField("walltime")
@@ -127,6 +130,7 @@ def resolve_queue(state: State, template: Template, default_queue: str) -> Reque
         warnings=warnings,
     )
     request = RequestRecord(prototype=prototype, count=1, walltime_is_default=walltime_is_default)
+    request.host_queue = host_queue
     set_template(request, template)
     return request
 

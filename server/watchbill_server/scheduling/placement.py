@@ -1,10 +1,11 @@
 """Chooses the hosts and GPUs for a pool's jobs. It knows no records, and does no I/O."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from watchbill._shared.values import format_memory
+from watchbill._shared.values import format_duration, format_memory
 from watchbill_server.store.indexes.placements import PARTS_OF_A_CPU
 
 
@@ -19,6 +20,11 @@ class Demand:
     per_host: int = 0
     resources: Mapping[str, str] = field(default_factory=dict)
     preferred_hosts: Sequence[str] = ()
+    kind: str = ""
+    """Stands for the site settings that its host's own job must have."""
+    walltime: float = 0
+    notice: float = 0
+    """How long before its host's end it would be warned, drained or replaced."""
 
     @property
     def amounts(self) -> tuple[int, int, int]:
@@ -35,9 +41,15 @@ class Room:
     """Below 0 where more is held for waiting jobs than there is."""
     free_gpus: tuple[str, ...] = ()
     resources: Mapping[str, str] = field(default_factory=dict)
+    kind: str = ""
+    walltime: float = math.inf
+    time_left: float = math.inf
 
     def suits(self, demand: Demand) -> bool:
-        return demand.resources.items() <= self.resources.items()
+        # A job that names no walltime still starts on no host that is about to end.
+        needed = demand.walltime or min(demand.notice + self.walltime / 10, self.walltime)
+        has_time = self.kind == demand.kind and self.time_left >= needed
+        return has_time and demand.resources.items() <= self.resources.items()
 
     def holds(self, demand: Demand) -> int:
         """Returns how many of the job's ranks could go here."""
@@ -81,6 +93,9 @@ def why_never(demand: Demand, rooms: Sequence[Room]) -> str:
     """Says, as a clause, why the job would not fit even if these hosts were idle."""
     if _shares(demand, idle := [room.idle() for room in rooms]):
         return ""
+    if demand.walltime > (longest := max(room.time_left for room in rooms)):
+        needed, left = format_duration(demand.walltime), format_duration(longest)
+        return f"it needs a walltime of {needed}, and none has more than {left}"
     if not (suited := [room for room in idle if room.suits(demand)]):
         wanted = ", ".join(f"{name}={value}" for name, value in sorted(demand.resources.items()))
         return f"none has {wanted[:300]}"

@@ -1,10 +1,12 @@
 """Admits a pool's pending nodes: places them on hosts in the order asked, within their totals."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
+from watchbill._shared.long_jobs import parse_warn
 from watchbill_server.drivers import Host
-from watchbill_server.model import node_state, pools, queues
+from watchbill_server.model import grown_hosts, node_state, pools, queues
 from watchbill_server.model.clusters import HostAffinity
 from watchbill_server.model.node_sets import ranks_per_job
 from watchbill_server.model.nodes import write_node
@@ -19,30 +21,45 @@ from watchbill_server.records.records_pb2 import (
 from watchbill_server.scheduling import admission, node_limits, placement, warm_slots
 from watchbill_server.scheduling.placement import Demand, Room
 from watchbill_server.store.indexes.placements import PARTS_OF_A_CPU, host_id
-from watchbill_server.store.state import State, cluster_of
+from watchbill_server.store.state import State, cluster_of, request_key_of
 from watchbill_server.store.tables import Txn
 
 _JOBS_A_PASS = 250
 """Placing holds up every call. A pass's own writes start the next."""
 
 
-def demand_of(request: RequestRecord) -> Demand:
+def demand_of(state: State, request: RequestRecord) -> Demand:
     node, template = request.prototype, request.template
+    warning = parse_warn(template.warn).seconds if template.warn else 0
     return Demand(
         cpu=node.cpu,
         memory_bytes=node.memory_bytes,
         gpus=node.gpus,
         size=ranks_per_job(request),
         per_host=request.per_host,
-        resources=dict(template.resources),
+        # Those of a packed node are asked of its host's scheduler.
+        resources={} if request.host_queue else dict(template.resources),
         preferred_hosts=tuple(template.preferred_hosts),
+        kind=grown_hosts.kind_of(state, request),
+        walltime=template.walltime.ToMilliseconds() / 1000,
+        notice=max(warning, template.drain.seconds + template.replace_ahead.seconds),
     )
 
 
-def rooms_of(state: State, cluster: str) -> list[Room]:
+def pending(state: State, cluster: str) -> Iterator[tuple[RequestRecord, list[NodeRecord]]]:
+    """Yields the requests with pending nodes, of all the pool's queues, oldest first."""
+    requests, waiting = state.requests.rows, state.pending_nodes_by_request.groups
+    keys = (key for pool, key in waiting if pool == cluster)
+    for key in sorted(keys, key=lambda key: requests[key].created):
+        if not requests[key].value.ending.reason:
+            nodes = [row.value for row in waiting[cluster, key].values()]
+            yield requests[key].value, sorted(nodes, key=lambda record: record.index)
+
+
+def rooms_of(state: State, cluster: str, now: float) -> list[Room]:
     """Returns the hosts that take nodes."""
     hosts = state.hosts_by_cluster[cluster]
-    return [_room(state, host) for host in hosts if not pools.condition(state, host)]
+    return [_timed_room(state, host, now) for host in hosts if not pools.condition(state, host)]
 
 
 def hosts_of(state: State, cluster: str) -> list[Host]:
@@ -68,49 +85,46 @@ def hosts_of(state: State, cluster: str) -> list[Host]:
     return described
 
 
-def why_later(state: State, request: RequestRecord) -> str:
+def why_later(state: State, request: RequestRecord, now: float) -> str:
     """Says why a new request would wait for hosts. Empty if all of it would be placed now."""
-    pool = Pool(state, cluster_of(request.template.queue))
-    for ahead, nodes in pool.pending():
-        pool.fill(demand_of(ahead), len(nodes) // ranks_per_job(ahead))
-    cause = pool.fill(demand_of(request), request.count // ranks_per_job(request))
+    pool = Pool(state, cluster := cluster_of(request.template.queue), now)
+    for ahead, nodes in pending(state, cluster):
+        pool.fill(demand_of(state, ahead), len(nodes) // ranks_per_job(ahead))
+    cause = pool.fill(demand_of(state, request), request.count // ranks_per_job(request))
     return f"It would wait. {cause.message}" if cause else ""
 
 
 class Pool:
     """One pass over a pool, which keeps count of the room that it has given out or held."""
 
-    def __init__(self, state: State, cluster: str) -> None:
-        self._state, self._cluster = state, cluster
+    def __init__(
+        self, state: State, cluster: str, now: float, leaving: Collection[str] = ()
+    ) -> None:
+        """`leaving` names the hosts that the same pass gives back."""
+        self._state, self._cluster, self._now, self._leaving = state, cluster, now, leaving
         self._rooms: Sequence[Room] | None = None
 
     @property
     def rooms(self) -> Sequence[Room]:
         if self._rooms is None:
-            self._rooms = rooms_of(self._state, self._cluster)
+            rooms = rooms_of(self._state, self._cluster, self._now)
+            self._rooms = [room for room in rooms if room.name not in self._leaving]
         return self._rooms
 
-    def pending(self) -> Iterator[tuple[RequestRecord, list[NodeRecord]]]:
-        """Yields the requests with pending nodes, of all the pool's queues, oldest first."""
-        requests, waiting = self._state.requests.rows, self._state.pending_nodes_by_request.groups
-        keys = (key for cluster, key in waiting if cluster == self._cluster)
-        for key in sorted(keys, key=lambda key: requests[key].created):
-            if not requests[key].value.ending.reason:
-                nodes = [row.value for row in waiting[self._cluster, key].values()]
-                yield requests[key].value, sorted(nodes, key=lambda record: record.index)
-
-    def admit(self, new_tag: Callable[[], str], now: float) -> Iterator[Txn]:
+    def admit(self, new_tag: Callable[[], str], messages: Mapping[str, str]) -> Iterator[Txn]:
+        """`messages` has, by request key, what to say in place of the usual wait for a host."""
+        now = self._now
         state, used, full = self._state, dict[str, Amounts](), dict[str, Cause]()
         taken: set[str] = set()
         jobs_left = _JOBS_A_PASS
-        for request, nodes in self.pending():
+        for request, nodes in pending(state, self._cluster):
             queue, size = request.template.queue, ranks_per_job(request)
             _, settings = queues.settings_of(state, queue)
             if (never := node_limits.infeasible_reason(state, request)) or not settings:
                 cause = Cause(reason=NodeReason.SUBMIT_REFUSED, message=never)
                 yield from (write_node(state, node_state.end(one, cause, now)) for one in nodes)
                 continue
-            demand, waiting = demand_of(request), full.get(queue)
+            demand, waiting = demand_of(state, request), full.get(queue)
             slots = (one for one in warm_slots.fitting(state, request, now) if one.id not in taken)
             while len(nodes) >= size and not waiting:
                 if slot := next(slots, None):
@@ -131,6 +145,7 @@ class Pool:
                         return
                 else:
                     waiting = self._hold(demand)
+                    waiting.message = messages.get(request_key_of(nodes[0].node), waiting.message)
             if waiting:
                 # Every pass comes here, so a long line must cost little when nothing has changed.
                 message = waiting.message
@@ -145,6 +160,7 @@ class Pool:
             job.pool.cpu, job.pool.memory_bytes = demand.cpu, demand.memory_bytes
             for rank, (host, gpus) in enumerate(ranks):
                 job.pool.placements.add(rank=rank, host=host, gpus=gpus)
+            job.ends_at = pools.ends_at(self._state, self._cluster, job)
         return bool(ranks)
 
     def fill(self, demand: Demand, jobs: int) -> Cause | None:
@@ -168,7 +184,11 @@ class Pool:
     def _hold(self, demand: Demand) -> Cause:
         """Keeps later jobs from overtaking this one, unless no host that takes nodes fits it."""
         cluster = self._cluster
-        if not self.rooms:
+        if self._state.clusters[cluster].HasField("grow"):
+            if self.rooms and not placement.why_never(demand, self.rooms):
+                self._rooms = placement.hold(demand, self.rooms)
+            message = f"Waiting for room in the pool {cluster}, which gets hosts as it needs them."
+        elif not self.rooms:
             message = f"The pool {cluster} has no host that takes nodes. "
             message += f"See `watchbill hosts {cluster}`, or run `watchbill join {cluster}`."
         elif never := placement.why_never(demand, self.rooms):
@@ -178,6 +198,14 @@ class Pool:
             self._rooms = placement.hold(demand, self.rooms)
             message = f"Waiting its turn for room on the hosts of the pool {cluster}."
         return Cause(reason=NodeReason.WAITING_FOR_HOST, message=message)
+
+
+def _timed_room(state: State, host: str, now: float) -> Room:
+    room, record = _room(state, host), state.hosts[host]
+    if not (node := grown_hosts.node_of(state, record)):
+        return room
+    walltime, left = grown_hosts.walltime_and_rest(state, record, now)
+    return dataclasses.replace(room, kind=node.pool_host.kind, walltime=walltime, time_left=left)
 
 
 def _room(state: State, host: str) -> Room:

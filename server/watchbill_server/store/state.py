@@ -71,6 +71,16 @@ def _pending_as(node: node_pb2.Node) -> tuple[str, str] | None:
     return (cluster_of(node.queue), request_key_of(node)) if is_pending else None
 
 
+def _as_host(record: records.NodeRecord) -> tuple[str, str] | None:
+    host, node = record.pool_host, record.node
+    if not host.pool:
+        return None
+    if not has_ended(node):
+        return host.pool, "live"
+    has_failed = node.state == node_pb2.NODE_STATE_FAILED and not host.joined_at
+    return (host.pool, "failed") if has_failed else None
+
+
 def _group_if_stale(record: records.NodeRecord) -> tuple[str, int] | None:
     node = record.node
     # One that is stopping is known to be leaving, however long its job stays.
@@ -174,6 +184,8 @@ class State:
         """By queue and state, the nodes that are pending, submitted or starting."""
         self.pending_nodes_by_request = self.nodes.index(lambda row: _pending_as(row.value.node))
         """By cluster and request key."""
+        self.host_nodes = self.nodes.index(lambda row: _as_host(row.value))
+        """By pool, the nodes that are its hosts: "live", or "failed" before they had joined."""
         self.nodes_by_job = self.nodes.index(lambda row: row.value.job or None)
         self.stale_nodes_by_group = self.nodes.index(lambda row: _group_if_stale(row.value))
 

@@ -5,7 +5,9 @@ import logging
 import os
 import socket
 import sys
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 import click
 
@@ -86,7 +88,12 @@ def join(
         unenforced=sorted({"cpu", "memory"} - cgroups.enforceable()),
     )
     name, choices = name or socket.gethostname()[:63], choices_for(server)
-    folder = HostFolder(choices.client_file.parent / "hosts" / cluster / name, machine.boot_id())
+    state_dir, is_node = choices.client_file.parent, name == os.environ.get("WATCHBILL_NODE_ID")
+    if is_node:
+        # No later agent takes its nodes over, so nothing is kept.
+        scratch = tempfile.TemporaryDirectory(prefix="watchbill-", ignore_cleanup_errors=True)
+        state_dir = Path(click.get_current_context().with_resource(scratch), "state")
+    folder = HostFolder(state_dir / "hosts" / cluster / name, machine.boot_id())
     hello = AgentHello(
         cluster=cluster, name=name, key=folder.key, boot_id=folder.boot_id, offer=offer
     )
@@ -102,7 +109,7 @@ def join(
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     on_up = _detach(folder) if detach else lambda: None
     folder.note_pid()
-    asyncio.run(Agent(choices, hello, folder, on_up).run())
+    asyncio.run(Agent(choices, hello, folder, on_up, is_node=is_node).run())
 
 
 def _detach(folder: HostFolder) -> Callable[[], None]:

@@ -1,5 +1,7 @@
 """`watchbill wait`, `release` and `reconstruct`."""
 
+import functools
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import click
@@ -8,48 +10,70 @@ from watchbill._client import Client
 from watchbill._errors import NodeFailedError
 from watchbill._results import Node, NodeState
 from watchbill.cli import options
+from watchbill.cli.exits import Misuse
 from watchbill.cli.output.nodes import explain_endings, show_nodes
 from watchbill.cli.output.progress import Progress
-from watchbill.cli.output.text import counted, remark
-from watchbill.cli.wait import until_ended
+from watchbill.cli.output.text import counted, remark, show
+from watchbill.cli.wait import until_app_ended, until_ended
 
-_nodes_argument = click.argument(
+_nodes_argument = functools.partial(
+    click.argument,
     "names",
-    metavar="ID...",
     type=options.WORD,
     nargs=-1,
-    required=True,
     shell_complete=options.complete_ids(include_ended=False),
 )
 
 
 @click.command()
-@_nodes_argument
+@_nodes_argument(metavar="[ID...]")
 @options.app_option
 @options.client_options
 def wait(names: Sequence[str], app: str | None, as_json: bool, server: str | None) -> None:
-    """Wait until nodes or sets end.
+    """Wait until nodes or sets end. With --app and no ID, wait for all of that app's nodes.
 
     The exit status is 0 only if every one's command exited with 0. Ctrl-C leaves them running.
 
     \b
     Example:
       watchbill wait NODE_ID OTHER_ID
+      watchbill wait --app sweep
     """
+    if not (names or app):
+        raise Misuse("give the ID of a node or set, or --app APP for all of an app's nodes")
     with Client(server) as client:
-        nodes = _distinct(options.find_nodes(client, app, name) for name in names)
-        # A rank that has ended starts again if its set does.
-        sets = [client.get_node_set(*key) for key in {(n.app, n.node_set) for n in nodes} if key[1]]
-        awaited = _distinct([nodes, *(one.nodes for one in sets if one.template.restart_on)])
-        headline = f"Waiting for {counted(len(awaited), 'node')} to end"
-        nodes = until_ended(client, awaited, headline)[: len(nodes)]
-    show_nodes(nodes, as_json=as_json)
-    if failed := [n for n in nodes if n.state is NodeState.FAILED or n.exit_code != 0]:
+        nodes = (
+            _until_named_ended(client, app, names) if names else until_app_ended(client, app or "")
+        )
+    failed = [n for n in nodes if n.state is NodeState.FAILED or n.exit_code != 0]
+    if names or as_json:
+        show_nodes(nodes, as_json=as_json)
+    else:
+        show(_sum_up(nodes, failed))
+    if failed:
         raise click.ClickException(explain_endings(failed))
 
 
+def _until_named_ended(client: Client, app: str | None, names: Sequence[str]) -> list[Node]:
+    nodes = _distinct(options.find_nodes(client, app, name) for name in names)
+    # A rank that has ended starts again if its set does.
+    sets = [client.get_node_set(*key) for key in {(n.app, n.node_set) for n in nodes} if key[1]]
+    awaited = _distinct([nodes, *(one.nodes for one in sets if one.template.restart_on)])
+    headline = f"Waiting for {counted(len(awaited), 'node')} to end"
+    return until_ended(client, awaited, headline)[: len(nodes)]
+
+
+def _sum_up(nodes: Sequence[Node], failed: Sequence[Node]) -> str:
+    ends = Counter(
+        f"exited with {node.exit_code}" if node.reason == "exited" else node.reason
+        for node in failed
+    )
+    others = "".join(f", {count} {end}" for end, count in ends.most_common())
+    return f"{counted(len(nodes), 'node')}: {len(nodes) - len(failed)} succeeded{others}."
+
+
 @click.command()
-@_nodes_argument
+@_nodes_argument(metavar="ID...", required=True)
 @options.app_option
 @options.client_options
 def release(names: Sequence[str], app: str | None, as_json: bool, server: str | None) -> None:

@@ -1,6 +1,7 @@
 """Shows on standard error what a command waits for: live on a terminal, else a line a change."""
 
 import sys
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from rich.live import Live
 
 _LIVE_NODES = 8
+_COUNT_EVERY = 5.0
 _OUTAGE = "The service is out of reach, or out of touch with its store; waiting for it to return."
 
 
@@ -22,6 +24,7 @@ class Progress:
         self._lines: dict[str, str] = {}
         self._warnings: set[str] = set()
         self._is_outage = False
+        self._counted, self._count_at = "", 0.0
 
     def __enter__(self) -> "Progress":
         if sys.stderr.isatty():
@@ -55,6 +58,19 @@ class Progress:
         # A node that was never waited for appears only in the command's result.
         for node in (*waiting, *(node for node in done if node.id in self._lines)):
             self._remark_on(node)
+
+    def count(self, waiting: Sequence[Node], done: Sequence[Node]) -> None:
+        """Like `update`, for many nodes: without a terminal it prints only how many are done."""
+        if self._live:
+            self._draw(self._live, waiting, len(waiting) + len(done))
+        elif waiting and time.monotonic() >= self._count_at:
+            failed = sum(node.state is NodeState.FAILED for node in done)
+            line = f"{len(done)} of {len(waiting) + len(done)} done, of which {failed} failed."
+            if all(node.state is NodeState.PENDING for node in waiting):
+                line += f" {printable(detail(waiting[0]), keep='')}"
+            if line != self._counted:
+                self._counted, self._count_at = line, time.monotonic() + _COUNT_EVERY
+                remark(line)
 
     def mention(self, ended: Sequence[Node]) -> None:
         """Prints a line for each ended node. On a terminal, only failed nodes get one."""

@@ -48,12 +48,15 @@ class JobQueueCluster(NodeCluster):
         silence_logs: str | int = "error",
         asynchronous: bool = False,
         loop: Any = None,
+        pack: bool = False,
         **job_arguments: Any,
     ) -> None:
         settings = read_settings(self._section, config_name, job_arguments)
         security = Security.temporary() if security is True else security or None
         protocol = protocol or ("tls" if security else None)
         self._header = header = type(self)._read_header(settings, os.environ)
+        if checked("pack", arguments.boolean, pack):
+            header.options["pack"] = True
         self._submitted_script = ""
         command = script_command(
             settings, header.options, nanny=nanny, protocol=protocol, security=security

@@ -21,7 +21,7 @@ from watchbill_server.commands import serve
 from watchbill_server.commands.personal import address, detection, stop
 from watchbill_server.commands.personal.logout import logout_warning
 from watchbill_server.commands.personal.start import Arguments, use_running
-from watchbill_server.config import Config
+from watchbill_server.config import Config, with_packing
 from watchbill_server.replica.personal_record import Record, RecordFile
 
 if TYPE_CHECKING:
@@ -83,7 +83,12 @@ def run_service(arguments: Arguments, state_dir: Path, detach: Callable[[Path], 
     )
     personal = PersonalService(file, record, arguments.idle_timeout, on_serving)
     options = Options(
-        config, state_dir, listen, advertise, Address("127.0.0.1", 0), personal=personal
+        with_packing(config, state_dir),
+        state_dir,
+        listen,
+        advertise,
+        Address("127.0.0.1", 0),
+        personal=personal,
     )
     was_signalled = serve.run(lambda: _serve_unless_served(options, file, arguments), state_dir)
     if was_signalled and not has_served:
@@ -194,6 +199,8 @@ def _report(
 ) -> str:
     lines = []
     for name, cluster in clusters.items():
+        if cluster.HasField("grow") and not cluster.grow.template.queue:
+            continue  # No request names its queue.
         # A config may name another default.
         default = "" if record.config else cluster.default_queue
         queues = [

@@ -78,7 +78,8 @@ class ClusterController:
                 self._observed.cancel_errors.pop(tag, None)
         self._poller.report_problem()
         new_tag = functools.partial(tags.new_tag, self._state.installation, self._config.cluster)
-        return plan(self._state, self._config, self._observed, current, new_tag)
+        capacity_of = self._feasibility.last_capacity
+        return plan(self._state, self._config, self._observed, current, new_tag, capacity_of)
 
     async def _apply(self, decided: Plan) -> bool:
         for cancel in decided.cancels:

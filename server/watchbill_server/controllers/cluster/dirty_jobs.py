@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from watchbill_server.controllers.cluster.observed import ObservedState, Poll
-from watchbill_server.records.records_pb2 import Holder, NodeRecord
+from watchbill_server.records.records_pb2 import Holder, JobRecord, NodeRecord
 from watchbill_server.store.control_loop import Watch
+from watchbill_server.store.indexes.placements import host_id
 from watchbill_server.store.state import State, cluster_of
 from watchbill_server.store.stream_owners import host_of_holder, tag_of_holder
 from watchbill_server.store.tables import Row
@@ -23,6 +24,15 @@ def watches(state: State, cluster: str, observed: ObservedState) -> list[Watch]:
         if cluster_of(record.node.queue) == cluster:
             observed.activity[record.node.queue] += bool(record.job) and not record.was_ready
             yield record.job
+        if record.pool_host.pool == cluster:
+            yield from of_host(host_id(cluster, record.node.id))
+
+    def of_job(row: Row[JobRecord]) -> Iterator[str]:
+        if row.value.cluster == cluster:
+            yield row.id
+        for node_id in row.value.node_ids[:1]:
+            if node_id in state.host_nodes[cluster, "live"]:
+                yield from of_host(host_id(cluster, node_id))
 
     def of_host(host: str) -> Iterator[str]:
         if cluster_of(host) == cluster:
@@ -34,7 +44,7 @@ def watches(state: State, cluster: str, observed: ObservedState) -> list[Watch]:
             yield tag
 
     return [
-        Watch(state.jobs, lambda row: [row.id] if row.value.cluster == cluster else ()),
+        Watch(state.jobs, of_job),
         Watch(state.nodes, of_node),
         Watch(state.holders, of_holder),
         Watch(state.hosts, lambda row: of_host(row.id)),

@@ -90,7 +90,7 @@ class JobSync:
         seen = poll.observed.get(tag, ()) if poll else ()
         actions = len(plan.changes) + len(plan.cancels)
         if (job := state.jobs.get(tag)) and job.HasField("pool"):
-            self._sync_placed(tag, job, seen := [pool_jobs.observe(tag, job)])
+            self._sync_placed(tag, job, seen := [pool_jobs.observe(state, tag, job)])
         elif job:
             self._sync_recorded(tag, job, seen)
         else:

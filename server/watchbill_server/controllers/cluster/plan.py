@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from watchbill_server.controllers.cluster import pool_jobs, queue_backoff, warm_pool
 from watchbill_server.controllers.cluster.job_sync import JobSync, Plan, PlanConfig
 from watchbill_server.controllers.cluster.observed import ObservedState
+from watchbill_server.controllers.cluster.pool_growth import PoolGrowth
 from watchbill_server.drivers import NoAnswerError
 from watchbill_server.model import node_state
 from watchbill_server.scheduling.admission import Admission, admit
+from watchbill_server.scheduling.capacity import ClusterCapacity
 from watchbill_server.scheduling.pool_admission import Pool
 from watchbill_server.store.control_loop import Pass
 from watchbill_server.store.state import State, cluster_of
@@ -24,6 +26,7 @@ def plan(
     observed: ObservedState,
     current: Pass,
     new_tag: Callable[[], str],
+    capacity_of: Callable[[str], ClusterCapacity | None] = lambda _: None,
 ) -> Plan:
     """Syncs the jobs whose tags are the pass's keys, admits pending nodes, and fills warm pools."""
     jobs, now = JobSync(state, config, observed, current), current.now
@@ -34,10 +37,12 @@ def plan(
     def unused_for(queue: str) -> float:
         return current.timers.elapsed("unused", queue, observed.activity[queue])
 
-    pool = Pool(state, config.cluster) if config.is_pool else None
-    if pool:
-        changes = [*pool.admit(new_tag, now), *pool_jobs.delete_removed(state, config.cluster)]
-        admissions = [Admission(changes)]
+    pool = None
+    if config.is_pool:
+        growth = PoolGrowth(state, config.cluster, current, capacity_of)
+        pool = Pool(state, config.cluster, now, growth.leaving)
+        changes = [*pool.admit(new_tag, growth.messages), *growth.changes]
+        admissions = [Admission([*changes, *pool_jobs.delete_removed(state, config.cluster)])]
     else:
         admissions = list(_admit_in_turn(state, config, observed, new_tag, now))
     # A queue with pending nodes gets no new slot, so the two never count against one total.

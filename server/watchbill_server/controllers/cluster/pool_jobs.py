@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from watchbill_server.controllers.cluster import silent_runners
 from watchbill_server.drivers import NEVER_STARTED, Handle, JobState, Observation
-from watchbill_server.model import node_state, pools, tags
+from watchbill_server.model import grown_hosts, node_state, pools, tags
 from watchbill_server.model.jobs import is_staying
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, JobEnd, JobRecord, NodeRecord
@@ -19,10 +19,12 @@ _SILENT_AFTER = 5.0
 """Seconds after which a host with no stream is no longer taken to be between two replicas."""
 
 
-def observe(tag: str, job: JobRecord) -> Observation:
+def observe(state: State, tag: str, job: JobRecord) -> Observation:
     handle, end = Handle(tag, job.job_id), job.pool.end
     if not all(rank.gone for rank in job.pool.placements):
-        return Observation(handle, JobState.RUNNING)
+        return Observation(
+            handle, JobState.RUNNING, ends_at=pools.ends_at(state, job.cluster, job) or None
+        )
     return Observation(
         handle,
         JobState.ENDED,
@@ -58,11 +60,21 @@ def follow_hosts(state: State, tag: str, current: Pass, give_up_after: float) ->
         return Txn().put(state.jobs, tag, job)
     ends = {}
     for rank, host in live:
-        if not pools.is_connected(state, host):
+        if end := _with_its_host(state, tag, host):
+            ends[rank] = end
+        elif not pools.is_connected(state, host):
             silent_for = current.elapsed(tag, "silent host", host)
             if end := _why_gone(state, tag, rank, host, silent_for, give_up_after):
                 ends[rank] = end
     return pools.mark_gone(state, tag, ends) if ends else Txn()
+
+
+def _with_its_host(state: State, tag: str, host: str) -> JobEnd | None:
+    """Returns how a rank has ended, if the job that its host was has."""
+    end = (record := state.hosts.get(host)) and grown_hosts.end_of(state, record)
+    if end and not state.jobs[tag].claimed and tags.is_of_this_epoch(state.installation, tag):
+        end.reason = NEVER_STARTED
+    return end
 
 
 def _why_gone(
@@ -89,7 +101,8 @@ def why_stuck(state: State, job: JobRecord, record: NodeRecord) -> Cause | None:
     if not job.HasField("pool") or record.node.state != node_state.STOPPING:
         return None
     rank = job.pool.placements[record.node.rank]
-    if rank.gone or pools.is_connected(state, host_id(job.cluster, rank.host)):
+    host = host_id(job.cluster, rank.host)
+    if rank.gone or pools.is_connected(state, host) or pools.condition(state, host) == "ending":
         return None
     message = (
         f"It cannot be stopped, since its host {rank.host} is silent. It ends when the host "
@@ -107,5 +120,6 @@ def is_outage(state: State, cluster: str) -> bool:
 
 def delete_removed(state: State, cluster: str) -> Iterator[Txn]:
     for host, row in state.hosts_by_cluster[cluster].items():
-        if row.value.removing and not state.placements[host].tags:
+        is_over = row.value.removing or grown_hosts.end_of(state, row.value)
+        if is_over and not state.placements[host].tags:
             yield Txn().delete(state.hosts, host)

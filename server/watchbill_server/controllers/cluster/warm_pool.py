@@ -67,7 +67,7 @@ def reconcile(
         used = state.usage[name]
         for _ in range(missing[name]):
             if not queues.over_total(used := queues.add([used, job.amounts]), wanted[name]):
-                tag, demand = new_tag(), demand_of(warm_slots.as_request(name, job.slot))
+                tag, demand = new_tag(), demand_of(state, warm_slots.as_request(name, job.slot))
                 if not pool:
                     yield Admission([Txn().put(state.jobs, tag, job)], tag)
                 elif pool.place(placed := copy.copy(job), tag, demand):

@@ -52,3 +52,6 @@ class QueueOptions(RunnerOptions):
     kueue_queue: _ObjectName = ""
     autoscaled: bool = False
     wait_for_quota: bool = False
+
+    def watchbill(self) -> list[str]:
+        return super().watchbill() if self.runner_command else [self.python, "-m", "watchbill"]

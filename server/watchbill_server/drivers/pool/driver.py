@@ -2,15 +2,32 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
-from watchbill._shared.toml import Table
+from watchbill._shared.toml import Amount, Memory, Seconds, Table, Walltime
 from watchbill_server.drivers import Driver, Handle, Host, Job, Observation, Rendering, Site
+
+
+class GrowOptions(Table):
+    """The hosts that a pool requests. A size that is left out follows from the waiting nodes."""
+
+    queue: str = ""
+    cpu: Amount | None = None
+    memory: Memory | None = None
+    gpus: Annotated[int, Field(ge=0, le=1024)] | None = None
+    walltime: Walltime | None = None
+    image: str = ""
+    account: str = ""
+    qos: str = ""
+    max_hosts: Annotated[int, Field(gt=0, le=1000)] = 50
+    idle: Seconds = 60
 
 
 class PoolOptions(Table):
     folder: Path | None = None
+    grow: GrowOptions | None = None
 
     @field_validator("folder")
     @classmethod

@@ -1,0 +1,211 @@
+"""Requests hosts for a pool's waiting nodes, and gives back those that nothing needs.
+
+All that it goes by is on record, apart from timers. So a new leader carries on where the last was.
+"""
+
+import bisect
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from watchbill._shared.backoff import backoff_delay
+from watchbill.v1.node_pb2 import Node
+from watchbill_server.drivers import RefusedError
+from watchbill_server.errors import ServiceError
+from watchbill_server.model import crash_loops, node_state, queues
+from watchbill_server.model.nodes import write_node
+from watchbill_server.model.tags import random_id
+from watchbill_server.reasons import NodeReason
+from watchbill_server.records.records_pb2 import (
+    Amounts,
+    Cause,
+    NodeRecord,
+    QueueRecord,
+    RequestRecord,
+)
+from watchbill_server.scheduling import growth, host_requests, pool_admission
+from watchbill_server.scheduling.capacity import CapacityPendingError, ClusterCapacity
+from watchbill_server.scheduling.host_requests import HostRequest
+from watchbill_server.scheduling.placement import Demand, Room
+from watchbill_server.store.control_loop import Pass
+from watchbill_server.store.indexes.placements import host_id
+from watchbill_server.store.state import State, age_of, request_key_of
+from watchbill_server.store.tables import Txn
+
+_QUIET, _LONGEST_GATHERING = 0.2, 2.0
+"""Seconds for which a host that is not full waits for a further node, and for all of them."""
+_CANCEL_AFTER = 1.0
+"""Seconds that a queued host keeps its place with no need for it, as while a node is replaced."""
+_LONGEST_BACKOFF = 300.0
+
+
+@dataclass
+class _Group:
+    """Waiting requests that follow each other, and are alike."""
+
+    first: RequestRecord
+    demand: Demand
+    jobs: int = 0
+    keys: list[str] = field(default_factory=list)
+
+
+class PoolGrowth:
+    """Making one plans a pass. It comes before that pass's admission."""
+
+    def __init__(
+        self,
+        state: State,
+        pool: str,
+        current: Pass,
+        capacity_of: Callable[[str], ClusterCapacity | None],
+    ) -> None:
+        self.changes: list[Txn] = []
+        self.leaving: set[str] = set()
+        """The hosts that it gives back, which must take no node."""
+        self.messages: dict[str, str] = {}
+        """By request key, why no host has come, where that is more than the usual wait."""
+        self._state, self._pool, self._pass, self._capacity_of = state, pool, current, capacity_of
+        self._grow = state.clusters[pool].grow
+        rows = sorted(state.host_nodes[pool, "live"].values(), key=age_of)
+        self._hosts = [row.value for row in rows]
+        staying = [one for one in self._hosts if not node_state.is_leaving(one)]
+        self._coming = [one for one in staying if not one.pool_host.joined_at]
+        # Of hosts that are alike, those that have waited least are the ones to cancel.
+        self._coming.sort(key=lambda record: not record.runner_id)
+        try:
+            forecast = self._request_hosts() if self._grow.max_hosts else growth.Forecast()
+        except CapacityPendingError:
+            current.requeue_after[""] = _QUIET
+            return
+        is_short = forecast.is_short or any(
+            one.concern.reason == NodeReason.WAITING_FOR_QUOTA for one in self._coming
+        )
+        for record in staying:
+            if record.node.id not in forecast.used:
+                self._give_back(record, is_short=is_short)
+
+    def _request_hosts(self) -> growth.Forecast:
+        if not (wanted := list(self._needs())):
+            return growth.Forecast()
+        state, now = self._state, self._pass.now
+        rooms = pool_admission.rooms_of(state, self._pool, now)
+        rooms += [host_requests.room_to_come(state, record) for record in self._coming]
+        needs = [need for need, _, _ in wanted]
+        forecast = growth.forecast(needs, rooms, self._grow.max_hosts - len(self._hosts))
+        tried = {record.pool_host.kind for record in self._coming}
+        for index, room in forecast.new:
+            need, group, host = wanted[index]
+            strikes, retry_at = _backoff(self._failure(room.kind))
+            if strikes and (now < retry_at or room.kind in tried):
+                continue
+            if not self._is_gathering(need, room):
+                tried.add(room.kind)
+                try:
+                    self.changes.append(host.create(room, strikes, random_id(9), now))
+                except ServiceError as error:
+                    self._say(group, f"The pool {self._pool} cannot get a host. {error}")
+        return forecast
+
+    def _needs(self) -> Iterator[tuple[growth.Need, _Group, HostRequest]]:
+        """Yields what waits for hosts that the pool can get, and explains each wait."""
+        for group in _waiting(self._state, self._pool):
+            try:
+                host = HostRequest(self._state, group.first, self._capacity_of)
+            except (ServiceError, RefusedError) as error:
+                self._say(group, f"The pool {self._pool} cannot get a host. {error}")
+                continue
+            failure = self._failure(group.demand.kind)
+            need = growth.Need(group.demand, group.jobs, host.shape, is_failing=bool(failure))
+            if never := growth.why_never(need, self._grow.max_hosts):
+                message = f"It fits no host that the pool {self._pool} gets from {host.queue}: "
+                self._say(group, f"{message}{never}. Ask for less, or change the pool's grow.")
+                continue
+            if why := _explain(failure, self._coming, group.demand.kind):
+                self._say(group, f"Waiting for a host from {host.queue}. {why}")
+            yield need, group, host
+
+    def _say(self, group: _Group, message: str) -> None:
+        self.messages.update(dict.fromkeys(group.keys, message))
+
+    def _failure(self, kind: str) -> NodeRecord | None:
+        """Returns the last host of a kind to fail before it joined, unless one has joined since."""
+        joins = (one.pool_host.joined_at for one in self._hosts if one.pool_host.kind == kind)
+        since = max((self._pass.now - 2 * _LONGEST_BACKOFF, *joins))
+        failed = (row.value for row in self._state.host_nodes[self._pool, "failed"].values())
+        recent = (one for one in failed if one.pool_host.kind == kind and _ended_at(one) > since)
+        return max(recent, key=_ended_at, default=None)
+
+    def _is_gathering(self, need: growth.Need, room: Room) -> bool:
+        """Whether a host may yet be made larger, since nodes are often requested one by one."""
+        if room.total == need.shape.host("", need.demand, 2**31).total:
+            return False
+        timers, self._pass.requeue_after[""] = self._pass.timers, _QUIET / 2
+        quiet = timers.elapsed("no further node", room.kind, room.total)
+        return timers.elapsed("gathering", room.kind) < _LONGEST_GATHERING and quiet < _QUIET
+
+    def _give_back(self, record: NodeRecord, *, is_short: bool) -> None:
+        state, name = self._state, record.node.id
+        host = state.hosts.get(key := host_id(self._pool, name))
+        if state.placements[key].tags:
+            return
+        # While the pool can get no further host, one that suits no waiting node is in the way.
+        kept_for = self._grow.idle if host and not is_short else _CANCEL_AFTER
+        if self._pass.timers.elapsed("unneeded", name) < kept_for:
+            return
+        cause = Cause(reason=NodeReason.RELEASED, message="Its pool no longer needs it.")
+        change = write_node(state, node_state.stop(record, cause, self._pass.now))
+        if host:
+            # This conflicts with any write that places a job there.
+            host = copy.copy(host)
+            host.draining = True
+            change.put(state.hosts, key, host)
+        self.changes.append(change)
+        self.leaving.add(name)
+
+
+def _waiting(state: State, pool: str) -> list[_Group]:
+    """Returns the pending jobs that the totals of the pool's own queues would admit."""
+    groups: list[_Group] = []
+    used: dict[str, Amounts] = {}
+    for request, nodes in pool_admission.pending(state, pool):
+        demand, queue = pool_admission.demand_of(state, request), request.template.queue
+        jobs = len(nodes) // demand.size
+        if (settings := queues.settings_of(state, queue)[1]) and settings.total.ListFields():
+            before = used.get(queue, state.usage[queue])
+            used[queue] = queues.add([before, queues.amounts_of(request.prototype, len(nodes))])
+            jobs = _most_within(settings, before, request.prototype, len(nodes)) // demand.size
+        if jobs and not (groups and groups[-1].demand == demand):
+            groups.append(_Group(request, demand))
+        if jobs:
+            groups[-1].jobs += jobs
+            groups[-1].keys.append(request_key_of(request.prototype))
+    return groups
+
+
+def _most_within(queue: QueueRecord, used: Amounts, node: Node, count: int) -> int:
+    def is_over(nodes: int) -> bool:
+        return bool(queues.over_total(queues.add([used, queues.amounts_of(node, nodes)]), queue))
+
+    return bisect.bisect_left(range(1, count + 1), True, key=is_over)
+
+
+def _backoff(failure: NodeRecord | None) -> tuple[int, float]:
+    """Returns the failures in a row, and when the next host is due."""
+    if not failure:
+        return 0, -math.inf
+    before = failure.pool_host.strikes
+    return before + 1, _ended_at(failure) + backoff_delay(before, 1, _LONGEST_BACKOFF)
+
+
+def _explain(failure: NodeRecord | None, coming: Sequence[NodeRecord], kind: str) -> str:
+    if failure:
+        node = failure.node
+        message = f"The last one, {node.id}, failed ({node.reason}), and another is tried with "
+        return crash_loops.with_log(f"{message}backoff: {node.message[:400]}", node)
+    first = next((one.concern for one in coming if one.pool_host.kind == kind), Cause())
+    return first.message
+
+
+def _ended_at(record: NodeRecord) -> float:
+    return record.node.state_since.ToMilliseconds() / 1000
