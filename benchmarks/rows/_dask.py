@@ -20,6 +20,7 @@ from watchbill_server.testing import Service
 NEEDS = ("install-slurm", ".envs/dask/.ready")
 
 _CONFIG = '[clusters.hpc]\ndriver = "slurm"\n[clusters.hpc.queues.main]\n'
+_POOL = '[clusters.packed]\ndriver = "pool"\ngrow = { idle = "1s" }\n'
 _COMMANDS = ("sbatch", "squeue", "scancel", "sinfo", "scontrol")
 _PATIENCE = 600
 # With Dask's own timers, a hundred idle workers take more than two cores, and the last never start.
@@ -37,14 +38,14 @@ class _RoomySlurm(Slurm):
     message_timeout = 60
 
 
-def compare(workers: int, runs: int) -> dict[str, list[list[float]]]:
-    """The `seconds` and the `calls`: of each, our samples and then dask-jobqueue's."""
-    inside = [".envs/dask/bin/python", "-m", __name__, str(workers), str(runs)]
+def compare(workers: int, runs: int, *, pack: bool = False) -> dict[str, list[list[float]]]:
+    """The `seconds`, `calls` and `submits`: of each, our samples and then dask-jobqueue's."""
+    inside = [".envs/dask/bin/python", "-m", __name__, str(workers), str(runs), str(int(pack))]
     command, env = ["tests/systems/batch/box", *inside], os.environ | _QUIET_WORKERS
     return dict(json.loads(subprocess.check_output(command, cwd=ROOT, env=env)))
 
 
-def _samples(workers: int, runs: int) -> dict[str, list[list[float]]]:
+def _samples(workers: int, runs: int, pack: int) -> dict[str, list[list[float]]]:
     from dask_jobqueue import SLURMCluster
 
     from watchbill.integrations.dask import WatchbillCluster
@@ -56,6 +57,7 @@ def _samples(workers: int, runs: int) -> dict[str, list[list[float]]]:
     ours, theirs = counters = [_counter(side) for side in ("ours", "theirs")]
     os.environ["PATH"] = f"{theirs.folder}:{path}"
     calls: dict[Wrappers, list[float]] = {ours: [], theirs: []}
+    submits: dict[Wrappers, list[float]] = {ours: [], theirs: []}
 
     def trial(kind: Any, counter: Wrappers) -> float:
         with kind(
@@ -75,17 +77,23 @@ def _samples(workers: int, runs: int) -> dict[str, list[list[float]]]:
             took = time.perf_counter() - began
         wait_until(lambda: not slurm.jobs(), _PATIENCE, every=0.2)
         calls[counter].append(sum(len(counter.calls(name)) for name in _COMMANDS))
+        submits[counter].append(len(counter.calls("sbatch")))
         return took
 
-    with Service(config=_CONFIG, args=LISTEN, env={"PATH": f"{ours.folder}:{path}"}) as service:
+    config = _CONFIG + _POOL * pack
+    with Service(config=config, args=LISTEN, env={"PATH": f"{ours.folder}:{path}"}) as service:
         os.environ["WATCHBILL_STATE_DIR"] = str(service.state_dir)
         seconds = Bench(machines.HOME).interleave(
-            functools.partial(trial, WatchbillCluster, ours),
+            functools.partial(trial, functools.partial(WatchbillCluster, pack=bool(pack)), ours),
             functools.partial(trial, SLURMCluster, theirs),
             runs=runs,
             warm_up=workers == 1,  # Of many workers, the first fills the caches.
         )
-    return {"seconds": seconds, "calls": [calls[counter][-runs:] for counter in counters]}
+    return {
+        "seconds": seconds,
+        "calls": [calls[counter][-runs:] for counter in counters],
+        "submits": [submits[counter][-runs:] for counter in counters],
+    }
 
 
 def _counter(side: str) -> Wrappers:
@@ -94,4 +102,4 @@ def _counter(side: str) -> Wrappers:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_samples(int(sys.argv[1]), int(sys.argv[2]))))
+    print(json.dumps(_samples(*map(int, sys.argv[1:]))))

@@ -54,7 +54,7 @@ def test_hosts_come_within_the_totals_outlast_a_crash_and_are_given_back(own_ser
     service.start()
     ready = [until(client, node, state="ready") for node in nodes[:4]]
     assert until_says(client, nodes[6], "total_nodes = 2").reason == "waiting_for_host"
-    first, second, queued = hosts(client, ended=True)
+    first, second, queued = sorted(hosts(client, ended=True), key=lambda one: not one.job_id)
     assert {node.host for node in ready} == {first.id, second.id}
     for node in nodes[4:]:
         client.release_worker("app", node.id)
@@ -72,7 +72,9 @@ def test_nodes_keep_to_the_walltime_of_their_hosts(own_service):
     grow = 'queue = "hpc/main", cpu = 1, walltime = "12s", idle = "1s"'
     client = own_service(config=HPC + pool("packed", grow)).client()
     [too_long] = ask(client, walltime="1m")
-    until_says(client, too_long, "it needs a walltime of 1m, and none has more than 12s")
+    until_says(
+        client, too_long, "it needs a walltime of 1 minute, and none has more than 12 seconds"
+    )
     assert not hosts(client)
     [node] = ask(client, command=SAVES, cpu=0.1, warn="USR1@3s")
     first = until(client, node, state="ready").host

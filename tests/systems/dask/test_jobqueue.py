@@ -33,6 +33,17 @@ with SGECluster(nanny=False, log_directory="logs") as cluster, Client(cluster) a
     print(cluster.job_header)
 assert "dask_jobqueue" not in sys.modules
 """
+PACKED_PROGRAM = """
+import os
+from distributed import Client
+from watchbill.integrations.dask import SLURMCluster
+
+size = {"cores": 1, "memory": "1GB", "nanny": False}
+with SLURMCluster(pack=True, **size) as cluster, Client(cluster) as client:
+    cluster.scale(2)
+    client.wait_for_workers(2)
+    print(*set(client.run(os.getenv, "SLURM_JOB_ID").values()))
+"""
 SGE_CONFIG = """
 jobqueue:
   sge:
@@ -197,3 +208,10 @@ def test_a_list_of_partitions_that_no_queue_has_uses_the_first_and_warns():
         SLURMCluster(**SMALL | {"queue": "main,urgent"}) as cluster,
     ):
         assert "--partition=main\n" in cluster.job_script()
+
+
+def test_packed_workers_share_one_job_with_no_config(slurm, as_new_user):
+    [job] = as_new_user(slurm, "-c", PACKED_PROGRAM).split()
+    assert list(slurm.jobs()) == [job]
+    as_new_user(slurm, "-m", "watchbill", "down", "hosts.packed")
+    until(lambda: not slurm.jobs())

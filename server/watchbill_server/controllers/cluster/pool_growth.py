@@ -194,8 +194,8 @@ def _backoff(failure: NodeRecord | None) -> tuple[int, float]:
     """Returns the failures in a row, and when the next host is due."""
     if not failure:
         return 0, -math.inf
-    before = failure.pool_host.strikes
-    return before + 1, _ended_at(failure) + backoff_delay(before, 1, _LONGEST_BACKOFF)
+    strikes = failure.pool_host.strikes + 1
+    return strikes, _ended_at(failure) + backoff_delay(strikes, 1, _LONGEST_BACKOFF)
 
 
 def _explain(failure: NodeRecord | None, coming: Sequence[NodeRecord], kind: str) -> str:
