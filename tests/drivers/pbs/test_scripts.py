@@ -25,7 +25,7 @@ NEEDS = {"cpu": 2, "memory_bytes": GIB, "gpus": 1}
         ),
         ("pbs", {"directives": ("-l select=1:arch=arm",)}, "-l select=1:ncpus=1:arch=arm"),
         ("torque", {"qos": "high"}, "-l qos=high;-l nodes=1:ppn=1"),
-        ("torque", {"size": 3}, "-l nodes=1:ppn=1;-l procs=2"),
+        ("torque", {"size": 3}, "-l nodes=1:ppn=3"),
         ("torque", {"size": 4, "per_host": 2, **NEEDS}, "-l mem=4096mb;-l nodes=2:ppn=4:gpus=2"),
     ],
 )

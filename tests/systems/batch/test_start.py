@@ -24,6 +24,8 @@ def new_partition(scheduler, name, folder):
         removal = ("scontrol", "delete", f"PartitionName={name}")
     elif isinstance(scheduler, PbsFamily):
         scheduler.add_queue(name)
+        if scheduler.driver == "torque":  # It deletes no queue that has an ended job.
+            scheduler.qmgr(f"set queue {name} keep_completed = 0")
         removal = ("qmgr", "-c", f"delete queue {name}")
     else:
         text = scheduler.run("qconf", "-sq", "main").replace(" main\n", f" {name}\n", 1)

@@ -32,7 +32,8 @@ class Torque(PbsFamily):
     submit_options = ()
     history_settings = ("keep_completed = 0", "keep_completed = 300")
     does_not_apply = PbsFamily.does_not_apply | {
-        "test_the_promises_hold_under_random_faults": "its replicas are root, whom qsub refuses"
+        "test_the_promises_hold_under_random_faults": "its replicas are root, whom qsub refuses",
+        "test_commands_that_belong_to_no_cluster_are_no_scheduler": "its home names a server",
     }
     no_room, unknown_licence = "Not enough of the right type of nodes", "Unknown resource"
     queue_settings = """

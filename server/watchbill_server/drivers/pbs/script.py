@@ -1,5 +1,6 @@
 """Builds a job's qsub command and its script's header. Nothing here does I/O."""
 
+import dataclasses
 import math
 import os
 import re
@@ -67,6 +68,8 @@ def for_pbs(job: Job, queue: QueueOptions, paths: scripts.JobPaths, grace: float
 
 def for_torque(job: Job, queue: QueueOptions, paths: scripts.JobPaths, grace: float) -> Rendering:
     job.refuse("image", driver="torque")
+    # pbs_sched gives each chunk a host of its own, and may not give all of `procs`.
+    job = dataclasses.replace(job, per_host=job.per_host or job.size)
     own = {
         "qos": "-l qos={qos}",
         "hosts": "-l nodes={chunks}",
@@ -100,11 +103,6 @@ def _render(
     head = header.build(job, queue, _defaults(job, queue, own), _RESOURCE_VALUE)
     directives = [shlex.join(_rest(queue.flags_in(line), queue, paths)) for line in head.lines]
     directives += flags.joined(one for one in head.flags if flags.is_part(one, queue.dialect))
-    if not scripts.Shape.of(job).hosts and (loose := f"-l nodes={job.size}:ppn=1") in directives:
-        # Torque may give each chunk a host of its own, and puts `procs` wherever there is room.
-        # pbs_sched starts no job that has only `procs`, and qsub refuses both on one line.
-        directives.remove(loose)
-        directives += ["-l nodes=1:ppn=1", f"-l procs={job.size - 1}"]
     script = paths.script(job.tag)
     # A signal would end the login shell that runs the script, and the job with it.
     is_shell = fits_as_shell(script) and not head.has("-S")
