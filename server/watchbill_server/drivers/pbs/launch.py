@@ -20,6 +20,7 @@ export WATCHBILL_DEADLINE=${1-}
 wb_is_copy=$wb_own"""
 
 # qdel and qsig signal every process. Without job history, only the notes say how a job ended.
+# After a trap, `wait` can miss a child's end, and then blocks for as long as pbs_demux lives.
 _SUPERVISION = """\
 wb_notes={notes}."$PBS_JOBID"
 wb_note() {{ [ -n "$wb_is_copy" ] || printf '%s\\n' "$@" >>"$wb_notes"; }}
@@ -27,7 +28,7 @@ wb_finish() {{
   status=$?
   trap '' TERM ALRM
   kill $(jobs -p) 2>/dev/null
-  wait $(jobs -p)
+  for pid in $(jobs -p); do while kill -0 $pid 2>/dev/null; do sleep 0.1; done; done
   wb_note "status=$status"
   exit $status
 }}
