@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from watchbill_server.drivers import Host, Job, QueueLimits
 from watchbill_server.scheduling.node_limits import Limit
@@ -20,6 +20,7 @@ class ClusterCapacity:
     hosts: Sequence[Host]
     limits: Mapping[str, QueueLimits]
     whole_cpus: bool
+    _packings: dict[object, tuple[list[Limit], int]] = field(default_factory=dict, compare=False)
 
     def node_limits(self, job: Job) -> Iterator[Limit]:
         """Yields the most that one rank of the job may ask for."""
@@ -64,7 +65,15 @@ class ClusterCapacity:
             "Ask for less, or use another queue."
         )
 
-    def nodes_on_usual_host(self, job: Job, spare_bytes: int) -> int:
+    def packing(self, job: Job, spare_bytes: int) -> tuple[list[Limit], int]:
+        """Returns the limits of one job for several such nodes, and how many a usual host fits."""
+        # A pool asks in each pass, and a cluster may have thousands of hosts.
+        key = job.queue, job.cpu, job.memory_bytes, job.gpus, job.gpu_type
+        if key not in self._packings:
+            self._packings[key] = [*self.node_limits(job)], self._on_usual_host(job, spare_bytes)
+        return self._packings[key]
+
+    def _on_usual_host(self, job: Job, spare_bytes: int) -> int:
         """Returns how many such nodes fit on at least half of the hosts that fit any, or 0."""
         hosts = [
             replace(host, total_memory_bytes=max(host.total_memory_bytes - spare_bytes, 0))

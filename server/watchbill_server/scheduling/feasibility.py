@@ -31,6 +31,8 @@ from watchbill_server.util.tasks import ignore_outcome
 _FRESH = 1.0
 """Seconds for which an answer is current, so that callers cannot make us flood a scheduler."""
 _USABLE = 600.0
+_RETRY = 30.0
+"""Seconds between failed queries that no caller waits for."""
 _CAPACITY_TIMEOUT = 5.0
 """Seconds after which a request is recorded unchecked, since its scheduler may be down."""
 _DRY_RUN_TIMEOUT = 15.0
@@ -61,17 +63,19 @@ class FeasibilityChecker:
         """Returns the scheduler's last answer, if any. Raises CapacityPendingError at first."""
         if self.knows(cluster) and self._has_scheduler(cluster):
             if cluster not in self._last:
-                self._query(cluster, _USABLE)
+                self._query(cluster, _USABLE, retry_after=_RETRY)
             if cluster not in self._answered_at:
                 raise CapacityPendingError
         return self._last.get(cluster)
 
-    def _query(self, cluster: str, newer_than: float) -> "asyncio.Task[ClusterCapacity]":
+    def _query(
+        self, cluster: str, newer_than: float, retry_after: float = _FRESH
+    ) -> "asyncio.Task[ClusterCapacity]":
         task = self._capacities.get(cluster)
         if task is None or (
             task.done()
             and time.monotonic() - self._answered_at[cluster]
-            > (_FRESH if task.exception() else newer_than)
+            > (retry_after if task.exception() else newer_than)
         ):
             task = self._capacities[cluster] = asyncio.create_task(self._ask(cluster))
             task.add_done_callback(ignore_outcome)

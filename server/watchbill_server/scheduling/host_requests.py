@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 
+from watchbill._shared.values import UNLIMITED
 from watchbill.v1.app_pb2 import Template
 from watchbill_server.model import grown_hosts, queues
 from watchbill_server.model.jobs import job_of
@@ -39,9 +40,8 @@ class HostRequest:
         one.prototype.queue, one.prototype.node_set = self.queue, ""
         limits, most_ranks = list(node_limits.of_queue(state, one)), math.inf
         if capacity := capacity_of(cluster_of(self.queue)):
-            job = job_of(one, tag="", ticket="")
-            limits += capacity.node_limits(job)
-            most_ranks = capacity.nodes_on_usual_host(job, spare_bytes=_OWN_MEMORY) or most_ranks
+            of_scheduler, usual = capacity.packing(job_of(one, tag="", ticket=""), _OWN_MEMORY)
+            limits, most_ranks = limits + of_scheduler, usual or most_ranks
         self._most = most = {
             name: min((limit.most for limit in limits if limit.field == name), default=math.inf)
             for name in ("cpu", "memory_bytes", "gpus", "walltime")
@@ -49,11 +49,12 @@ class HostRequest:
         memory = max(
             most["memory_bytes"] - _OWN_MEMORY, min(most["memory_bytes"], node.memory_bytes)
         )
+        walltime = template.walltime.ToMilliseconds() / 1000
         self.shape = Shape(
             fixed=(round(template.cpu * PARTS_OF_A_CPU), template.memory_bytes, template.gpus),
             most=(most["cpu"] * PARTS_OF_A_CPU, memory, most["gpus"]),
             most_ranks=most_ranks,
-            walltime=template.walltime.ToMilliseconds() / 1000,
+            walltime=walltime if walltime < UNLIMITED else most["walltime"],
             longest_walltime=most["walltime"],
         )
 

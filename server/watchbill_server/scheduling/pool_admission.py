@@ -59,7 +59,7 @@ def pending(state: State, cluster: str) -> Iterator[tuple[RequestRecord, list[No
 def rooms_of(state: State, cluster: str, now: float) -> list[Room]:
     """Returns the hosts that take nodes."""
     hosts = state.hosts_by_cluster[cluster]
-    return [_timed_room(state, host, now) for host in hosts if not pools.condition(state, host)]
+    return [room_of(state, host, now) for host in hosts if not pools.condition(state, host)]
 
 
 def hosts_of(state: State, cluster: str) -> list[Host]:
@@ -200,7 +200,7 @@ class Pool:
         return Cause(reason=NodeReason.WAITING_FOR_HOST, message=message)
 
 
-def _timed_room(state: State, host: str, now: float) -> Room:
+def room_of(state: State, host: str, now: float) -> Room:
     room, record = _room(state, host), state.hosts[host]
     if not (node := grown_hosts.node_of(state, record)):
         return room

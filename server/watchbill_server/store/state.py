@@ -28,6 +28,7 @@ BARRIER_KEY = "private/barrier"
 ARCHIVE_PREFIX = "archive/"
 FIRST_CACHED_KEY = FORMAT_KEY
 ONLY = "only"
+_HOST_STEADY_AFTER = 60.0
 
 
 def request_key(app: str, request_id: str) -> str:
@@ -77,8 +78,10 @@ def _as_host(record: records.NodeRecord) -> tuple[str, str] | None:
         return None
     if not has_ended(node):
         return host.pool, "live"
-    has_failed = node.state == node_pb2.NODE_STATE_FAILED and not host.joined_at
-    return (host.pool, "failed") if has_failed else None
+    has_served = host.joined_at and (
+        node.reason == "walltime" or node.state_since.seconds > host.joined_at + _HOST_STEADY_AFTER
+    )
+    return None if has_served or node.reason == "released" else (host.pool, "failed")
 
 
 def _group_if_stale(record: records.NodeRecord) -> tuple[str, int] | None:
@@ -185,7 +188,7 @@ class State:
         self.pending_nodes_by_request = self.nodes.index(lambda row: _pending_as(row.value.node))
         """By cluster and request key."""
         self.host_nodes = self.nodes.index(lambda row: _as_host(row.value))
-        """By pool, the nodes that are its hosts: "live", or "failed" before they had joined."""
+        """By pool, the nodes that are its hosts: "live", or "failed" before they had served."""
         self.nodes_by_job = self.nodes.index(lambda row: row.value.job or None)
         self.stale_nodes_by_group = self.nodes.index(lambda row: _group_if_stale(row.value))
 

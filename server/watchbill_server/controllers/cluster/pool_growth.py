@@ -5,6 +5,7 @@ All that it goes by is on record, apart from timers. So a new leader carries on 
 
 import bisect
 import copy
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from watchbill._shared.backoff import backoff_delay
 from watchbill.v1.node_pb2 import Node
 from watchbill_server.drivers import RefusedError
 from watchbill_server.errors import ServiceError
-from watchbill_server.model import crash_loops, node_state, queues
+from watchbill_server.model import crash_loops, node_state, pools, queues
 from watchbill_server.model.nodes import write_node
 from watchbill_server.model.tags import random_id
 from watchbill_server.reasons import NodeReason
@@ -38,6 +39,10 @@ _QUIET, _LONGEST_GATHERING = 0.2, 2.0
 _CANCEL_AFTER = 1.0
 """Seconds that a queued host keeps its place with no need for it, as while a node is replaced."""
 _LONGEST_BACKOFF = 300.0
+_RETURNS_WITHIN = 15.0
+"""Seconds for which a silent host is counted on, as when a replica restarts."""
+_MOST_NEEDS = 200
+"""Kinds of waiting nodes that one pass provides for. Later ones wait their turn."""
 
 
 @dataclass
@@ -86,17 +91,17 @@ class PoolGrowth:
                 self._give_back(record, is_short=is_short)
 
     def _request_hosts(self) -> growth.Forecast:
-        if not (wanted := list(self._needs())):
+        if not (wanted := list(itertools.islice(self._needs(), _MOST_NEEDS))):
             return growth.Forecast()
         state, now = self._state, self._pass.now
-        rooms = pool_admission.rooms_of(state, self._pool, now)
+        rooms = [*pool_admission.rooms_of(state, self._pool, now), *self._returning()]
         rooms += [host_requests.room_to_come(state, record) for record in self._coming]
         needs = [need for need, _, _ in wanted]
         forecast = growth.forecast(needs, rooms, self._grow.max_hosts - len(self._hosts))
         tried = {record.pool_host.kind for record in self._coming}
         for index, room in forecast.new:
             need, group, host = wanted[index]
-            strikes, retry_at = _backoff(self._failure(room.kind))
+            strikes, retry_at = _backoff(self._failures(room.kind))
             if strikes and (now < retry_at or room.kind in tried):
                 continue
             if not self._is_gathering(need, room):
@@ -107,6 +112,13 @@ class PoolGrowth:
                     self._say(group, f"The pool {self._pool} cannot get a host. {error}")
         return forecast
 
+    def _returning(self) -> Iterator[Room]:
+        state, timers = self._state, self._pass.timers
+        for host, row in state.hosts_by_cluster[self._pool].items():
+            is_silent = pools.condition(state, host) == "silent" and not row.value.draining
+            if is_silent and timers.elapsed("awaited", host) < _RETURNS_WITHIN:
+                yield pool_admission.room_of(state, host, self._pass.now)
+
     def _needs(self) -> Iterator[tuple[growth.Need, _Group, HostRequest]]:
         """Yields what waits for hosts that the pool can get, and explains each wait."""
         for group in _waiting(self._state, self._pool):
@@ -115,7 +127,7 @@ class PoolGrowth:
             except (ServiceError, RefusedError) as error:
                 self._say(group, f"The pool {self._pool} cannot get a host. {error}")
                 continue
-            failure = self._failure(group.demand.kind)
+            failure = max(self._failures(group.demand.kind), key=_ended_at, default=None)
             need = growth.Need(group.demand, group.jobs, host.shape, is_failing=bool(failure))
             if never := growth.why_never(need, self._grow.max_hosts):
                 message = f"It fits no host that the pool {self._pool} gets from {host.queue}: "
@@ -128,13 +140,12 @@ class PoolGrowth:
     def _say(self, group: _Group, message: str) -> None:
         self.messages.update(dict.fromkeys(group.keys, message))
 
-    def _failure(self, kind: str) -> NodeRecord | None:
-        """Returns the last host of a kind to fail before it joined, unless one has joined since."""
+    def _failures(self, kind: str) -> list[NodeRecord]:
+        """Returns the hosts of a kind that have failed lately, since a live one last joined."""
         joins = (one.pool_host.joined_at for one in self._hosts if one.pool_host.kind == kind)
         since = max((self._pass.now - 2 * _LONGEST_BACKOFF, *joins))
         failed = (row.value for row in self._state.host_nodes[self._pool, "failed"].values())
-        recent = (one for one in failed if one.pool_host.kind == kind and _ended_at(one) > since)
-        return max(recent, key=_ended_at, default=None)
+        return [one for one in failed if one.pool_host.kind == kind and _ended_at(one) > since]
 
     def _is_gathering(self, need: growth.Need, room: Room) -> bool:
         """Whether a host may yet be made larger, since nodes are often requested one by one."""
@@ -190,12 +201,12 @@ def _most_within(queue: QueueRecord, used: Amounts, node: Node, count: int) -> i
     return bisect.bisect_left(range(1, count + 1), True, key=is_over)
 
 
-def _backoff(failure: NodeRecord | None) -> tuple[int, float]:
+def _backoff(failures: Sequence[NodeRecord]) -> tuple[int, float]:
     """Returns the failures in a row, and when the next host is due."""
-    if not failure:
+    if not failures:
         return 0, -math.inf
-    strikes = failure.pool_host.strikes + 1
-    return strikes, _ended_at(failure) + backoff_delay(strikes, 1, _LONGEST_BACKOFF)
+    strikes = max(one.pool_host.strikes for one in failures) + 1
+    return strikes, max(map(_ended_at, failures)) + backoff_delay(strikes, 1, _LONGEST_BACKOFF)
 
 
 def _explain(failure: NodeRecord | None, coming: Sequence[NodeRecord], kind: str) -> str:
