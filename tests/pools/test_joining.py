@@ -3,8 +3,10 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import grpc
 import pytest
 
 from tests.access.wire import Wire
@@ -32,6 +34,22 @@ def test_the_manuals_example(own_service, tmp_path):
         machine.power_off()
 
 
+def test_a_replica_that_is_too_old_for_pools_is_passed_over(own_service, join):
+    service = own_service(config=POOL, args=["--insecure"])
+    old = grpc.server(ThreadPoolExecutor(1))
+    servers = f"127.0.0.1:{old.add_insecure_port('127.0.0.1:0')},{service.address}"
+    old.start()
+    try:
+        join(
+            service,
+            "a",
+            env={"WATCHBILL_SERVER": servers, "WATCHBILL_INSECURE": "1", "WATCHBILL_CA": ""},
+        )
+    finally:
+        old.stop(None)
+    assert [host.name for host in service.client().list_hosts("lab")] == ["a"]
+
+
 def test_who_may_join(own_service, join, tmp_path):
     service = own_service(
         config=f'default_queue = "lab/default"\n{POOL}{POOL.replace("lab", "other")}'
@@ -50,14 +68,16 @@ def test_who_may_join(own_service, join, tmp_path):
     def stranger(**options):
         return Agent(service, tmp_path / "stranger", "a", token=token, **options)
 
-    assert "needs the scope host" in stranger(cluster="other").refusal()
+    assert "has for 'lab' alone" in stranger(cluster="other").refusal()
     assert "joined with another key" in stranger().refusal()
+    assert "its nodes get a loopback address" in first.log()
+    assert "more than was found" not in first.log()
     shutil.copy(first.state / "key", stranger().state / "key")
     hello = {
         "cluster": "lab",
         "name": "b",
         "key": b"k" * 32,
-        "offer": {"cpu": 1, "memory_bytes": 1},
+        "offer": {"cpu": 1, "memory_bytes": 1, "unenforced": ["memory"]},
     }
     with Wire(service) as wire:
         twin = {**hello, "name": "a", "key": (first.state / "key").read_bytes().strip()}
@@ -72,6 +92,11 @@ def test_who_may_join(own_service, join, tmp_path):
         while not (frames := stream.read().frames):
             pass
         assert [(one.closed, one.message) for one in frames] == [(True, b"")]
+    assert [one.enforces_memory for one in client.get_status().clusters] == [False, True]
+    same_machine = {"WATCHBILL_STATE_DIR": first.env["WATCHBILL_STATE_DIR"]}
+    said = join(service, "c", "--memory=99TiB", env=same_machine).log()
+    assert "more than was found here" in said
+    assert "has nodes as lab/a too" in said
 
     client.revoke_token("hosts")
     eventually(lambda: "revoked" in first.log())

@@ -20,7 +20,13 @@ def service(tmp_path_factory):
     config = f'{POOL}folder = "{folder}/shared"\nqueues.default = {{}}\nqueues.one.total_nodes = 1'
     with (
         ForkedService(folder, config=f'default_queue = "lab/default"\n{config}') as service,
-        Agent(service, folder / "a", "plain", "--cpu=2", "--memory=1GiB", "--gpus=0"),
+        Agent(
+            service,
+            folder / "a",
+            "plain",
+            *("--cpu=2", "--memory=1GiB", "--gpus=0"),
+            env={"CUDA_VISIBLE_DEVICES": "7"},
+        ),
         Agent(
             service,
             folder / "b",
@@ -68,9 +74,10 @@ def test_each_node_has_its_own_gpus_and_no_credential_of_the_agent(client, app, 
     nodes = [
         *ask(client, app, 2, says, gpus=1, cpu=0.5),
         *ask(client, app, 1, says, resources={"ssd": "yes"}),
+        *ask(client, app, 1, says, preferred_hosts=["plain"]),
     ]
     said = [eventually(lambda node=node: logs(client, node)) for node in nodes]
-    assert [text.split()[0] for text in said] == ["[3]", "[5]", "[]"]
+    assert [text.split()[0] for text in said] == ["[3]", "[5]", "[]", "[]"]
     assert all(service.token not in logs(client, node) for node in nodes)
 
 

@@ -29,6 +29,12 @@ class HostFolder:
         for earlier in set(self.runners.parent.iterdir()) - {self.runners}:
             shutil.rmtree(earlier)
 
+    def other_hosts(self) -> list[str]:
+        """Lists, as POOL/NAME, the other hosts under which this machine has runners."""
+        files = self.path.parents[1].glob(f"*/*/runners/{self.boot_id}/*")
+        hosts = {file.parents[2] for file in files} - {self.path}
+        return sorted(f"{host.parent.name}/{host.name}" for host in hosts)
+
     def note_pid(self) -> None:
         os.ftruncate(self.lock, 0)
         os.pwrite(self.lock, f"process {os.getpid()} on {os.uname().nodename}".encode(), 0)

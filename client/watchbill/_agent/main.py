@@ -16,7 +16,7 @@ from watchbill._agent import runners
 from watchbill._agent.folder import HostFolder
 from watchbill._agent.relay import Relay
 from watchbill._errors import UnavailableError, WatchbillError
-from watchbill._shared.addresses import Address, parse_address
+from watchbill._shared.addresses import Address, own_host_towards, parse_address
 from watchbill._shared.backoff import Backoff
 from watchbill._shared.outbox import Outbox
 from watchbill._shared.tasks import first_of
@@ -54,7 +54,7 @@ class Agent:
         self._is_node, self._is_ending = is_node, False
         self._used_at = time.monotonic()
         self._choices, self._hello, self._folder, self._on_up = choices, hello, folder, on_up
-        self._runners = runners.Runners(folder, has_gpus=bool(hello.offer.gpus))
+        self._runners = runners.Runners(folder)
         self._relay: Relay | None = None
         self._replicas: list[Address] = []
         self._problem = ""
@@ -128,7 +128,9 @@ class Agent:
             self._used_at = time.monotonic()
         if not (self._hello.epoch or self._runners.running):
             patience = _TAKEOVER_SECONDS if error.reason == "HOST_IN_USE" else _FIRST_JOIN_SECONDS
-            if not isinstance(error, UnavailableError) or seconds > patience:
+            # During an upgrade, another replica may know pools.
+            may_pass = isinstance(error, UnavailableError) or error.reason == "UNIMPLEMENTED"
+            if not may_pass or seconds > patience:
                 raise error
             return
         if self._is_node and time.monotonic() > self._used_at + _IDLE_ALONE_SECONDS:
@@ -163,12 +165,20 @@ class Agent:
                 raise grpc_errors.translate(error, server, settings) from None
             finally:
                 self._relay = None
+                self._runners.deferred.clear()
                 relay.close()
 
     def _on_welcome(self, welcome: pb.Welcome, server: Address, settings: Settings) -> None:
         welcome.ticket.servers[:] = [str(self._folder.path)]
         welcome.ticket.ca, welcome.ticket.insecure = settings.ca or b"", settings.insecure
         welcome.ticket.has_scheduler = self._is_node  # The end of its job signals every process.
+        own = Address(own_host_towards(server) or "", 0)
+        if own.is_loopback and not (self._hello.epoch or self._is_node):
+            log.warning(
+                "Warning: its nodes get a loopback address, as that is what leads to %s. If nodes "
+                "on other machines must reach them, set the queue's interface.",
+                server,
+            )
         self._runners.welcome, self._hello.epoch, self._problem = welcome, welcome.epoch, ""
         log.info("Joined the pool %s as %s, at %s.", self._hello.cluster, self._hello.name, server)
         self._on_up()

@@ -40,7 +40,6 @@ class Runner:
     kill_at: float = math.inf
     exit_code: int | None = None
     exit: pb.Exit | None = None
-    is_forgotten: bool = False
 
     @property
     def name(self) -> str:
@@ -52,11 +51,15 @@ def name_of(runner: pb.RunnerName) -> str:
 
 
 class Runners:
-    def __init__(self, folder: HostFolder, has_gpus: bool) -> None:
+    def __init__(self, folder: HostFolder) -> None:
         self.by_name: dict[str, Runner] = {}
         self.on_exit: Callable[[pb.Exit], None] = lambda _: None
         self.welcome = pb.Welcome()
-        self._folder, self._has_gpus = folder, has_gpus
+        self._folder = folder
+        self._forgotten: set[str] = set()
+        """Runners that are still stopping, and whose room the service takes to be free."""
+        self.deferred: dict[str, pb.Order] = {}
+        """Starts that wait for those to end. They hold only while their stream lasts."""
         self._by_pid: dict[int, Runner] = {}
         self._forker: asyncio.StreamWriter | None = None
         self._starts: dict[str, tuple[object, ...]] = {}
@@ -79,11 +82,14 @@ class Runners:
         return self._by_pid.get(pid)
 
     def obey(self, order: pb.Order) -> None:
-        runner = self.by_name.get(name_of(order.runner))
+        runner = self.by_name.get(name := name_of(order.runner))
+        self.deferred.pop(name, None)
         if order.action == pb.ACTION_FORGET:
             if runner:
-                runner.is_forgotten = True
+                self._forgotten.add(name)
                 self._drop(runner) if runner.exit else self._stop(runner, order)
+        elif runner is None and order.action == pb.ACTION_START and self._forgotten:
+            self.deferred[name] = order
         elif runner is None and order.action == pb.ACTION_START:
             self._start(order)
         elif runner is None:
@@ -95,6 +101,7 @@ class Runners:
 
     async def stop_all(self) -> None:
         """Stops every runner, and waits until each has told the service how its command ended."""
+        self.deferred.clear()
         for runner in self.by_name.values():
             self._stop(runner, pb.Order())
             runner.kill_at = sys.float_info.max  # Whoever ends the agent decides when to kill.
@@ -128,7 +135,7 @@ class Runners:
     def _start(self, order: pb.Order) -> None:
         runner = Runner(pb.RunnerName(tag=order.runner.tag, rank=order.runner.rank))
         self.by_name[runner.name] = runner
-        gpus = {machine.gpu_variable(os.environ): ",".join(order.gpus)} if self._has_gpus else {}
+        gpus = {machine.gpu_variable(os.environ): ",".join(order.gpus)}
         start = "start", runner.name, self.welcome.ticket.SerializeToString(), gpus
         self._starts[runner.name] = start
         if self._forker:
@@ -223,13 +230,16 @@ class Runners:
         runner.exit = pb.Exit(runner=runner.id, exit_code=runner.exit_code, output=output)
         if runner.process and self._by_pid.get(runner.process.pid) is runner:
             del self._by_pid[runner.process.pid]
-        self._drop(runner) if runner.is_forgotten else self.on_exit(runner.exit)
+        self._drop(runner) if runner.name in self._forgotten else self.on_exit(runner.exit)
 
     def _drop(self, runner: Runner) -> None:
         del self.by_name[runner.name]
         for path in (self._file(runner), self._folder.runners / f"{runner.name}.pem"):
             with contextlib.suppress(OSError):
                 path.unlink()
+        self._forgotten.remove(runner.name)
+        for order in () if self._forgotten else list(self.deferred.values()):
+            self.obey(order)
 
     def _file(self, runner: Runner) -> Path:
         suffix = f".{runner.process.pid}.{runner.process.started}" if runner.process else ""

@@ -49,10 +49,11 @@ class Caller:
         if self.pool and self.pool == cluster:
             return
         if self.scope < pb.SCOPE_ADMIN:
+            has = f"has for {self.pool!r} alone" if self.pool else "lacks"
             raise ServiceError(
                 Reason.SCOPE_TOO_LOW,
                 f"Joining {cluster[:63]!r} needs the scope host for that pool, which {self.name} "
-                "lacks. Get one with `watchbill token create NAME --scope host --cluster POOL`.",
+                f"{has}. Get one with `watchbill token create NAME --scope host --cluster POOL`.",
             )
         self.require_all_apps("Joining")
 

@@ -136,8 +136,9 @@ class AdminHandlers:
                 queues=[f"{name}/{queue}" for queue in sorted(row.value.queues)],
                 replica=getattr(state.leaders.get(leadership.cluster_role(name)), "replica", ""),
                 job_count=len(state.jobs_by_cluster[name]),
-                enforces_cpu=row.value.enforces_cpu,
-                enforces_memory=row.value.enforces_memory,
+                enforces_cpu=row.value.enforces_cpu and "cpu" not in pools.unenforced(state, name),
+                enforces_memory=row.value.enforces_memory
+                and "memory" not in pools.unenforced(state, name),
                 warm_slots=sum(
                     warm_slots.is_ready(state, one) for one in state.slots_by_cluster[name].values()
                 ),

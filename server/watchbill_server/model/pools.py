@@ -63,8 +63,15 @@ def is_own_host(state: State, hello: pb.AgentHello, node_id: str) -> bool:
 
 
 def was_removed(state: State, hello: pb.AgentHello) -> bool:
-    is_known = host_id(hello.cluster, hello.name) in state.hosts.rows
-    return hello.epoch == state.installation.epoch and not is_known
+    """Whether an agent that had joined has lost its name, which another may have taken since."""
+    return hello.epoch == state.installation.epoch and not own_record(state, hello)
+
+
+def own_record(state: State, hello: pb.AgentHello) -> HostRecord | None:
+    """Returns the host of that name, if the name belongs to this agent's key."""
+    stored = state.hosts.get(host_id(hello.cluster, hello.name))
+    digest = hashlib.sha256(hello.key).hexdigest()
+    return stored if stored and hmac.compare_digest(stored.key_sha256, digest) else None
 
 
 def join(state: State, hello: pb.AgentHello, node_id: str, now: float) -> Txn:
@@ -84,7 +91,7 @@ def join(state: State, hello: pb.AgentHello, node_id: str, now: float) -> Txn:
     elif stored.grown and hello.name == node_id:
         record = copy.copy(stored)
         record.key_sha256 = digest  # Each incarnation makes its own.
-    elif not hmac.compare_digest(stored.key_sha256, digest):
+    elif not own_record(state, hello):
         raise ServiceError(
             Reason.HOST_EXISTS,
             f"The name {hello.name} belongs to a host that joined with another key. Give another "
@@ -106,6 +113,12 @@ def join(state: State, hello: pb.AgentHello, node_id: str, now: float) -> Txn:
         node.pool_host.joined_at = node.pool_host.joined_at or now
         change.include(write_node(state, node))
     return change if record == stored else change.put(state.hosts, host, record)
+
+
+def unenforced(state: State, cluster: str) -> set[str]:
+    """Returns those of cpu and memory that some host of the cluster cannot hold a node to."""
+    hosts = state.hosts_by_cluster[cluster].values()
+    return {limit for row in hosts for limit in row.value.offer.unenforced}
 
 
 def job_id_of(tag: str) -> str:

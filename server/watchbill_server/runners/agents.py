@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 
 from google.protobuf.message import DecodeError
 
@@ -58,7 +58,7 @@ class AgentSessions:
 
         with self._registry.hold(host_subject(host)) as hold:
             await store.transact(join)
-            if record := state.hosts.get(host):
+            if record := pools.own_record(state, hello):
                 await store.transact_all(
                     lambda: pools.record_unrecorded(state, record, hello.runners, time.time())
                 )
@@ -125,7 +125,8 @@ class _AgentStream:
             state.holders_by_subject.topic(subject),
         ):
             self._changes.add(topic)
-        tags = {*self._orders, *state.placements[self._id].tags}
+        # Its own runners come first, so that it knows which must end before it starts any.
+        tags: Iterable[str] = [*self._orders, *state.placements[self._id].tags]
         while not self._is_removed():
             if not is_latest(state, subject, self._hold):
                 raise ServiceError(Reason.SESSION_MOVED, "The host has opened a newer stream.")

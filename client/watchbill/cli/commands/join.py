@@ -97,12 +97,7 @@ def join(
     hello = AgentHello(
         cluster=cluster, name=name, key=folder.key, boot_id=folder.boot_id, offer=offer
     )
-    remark(
-        f"Offering {offer.cpu:g} CPU, {values.format_memory(offer.memory_bytes)} "
-        f"and {len(devices)} GPU."
-    )
-    if missing := " or ".join(offer.unenforced):
-        remark(f"Warning: nodes are not held to their {missing}, for want of a delegated cgroup.")
+    _describe(offer, folder)
     log = logging.getLogger("watchbill.agent")
     log.setLevel(logging.INFO)
     log.addHandler(handler := logging.StreamHandler())
@@ -110,6 +105,21 @@ def join(
     on_up = _detach(folder) if detach else lambda: None
     folder.note_pid()
     asyncio.run(Agent(choices, hello, folder, on_up, is_node=is_node).run())
+
+
+def _describe(offer: Offer, folder: HostFolder) -> None:
+    def shown(cpu: float, memory: int, gpus: int) -> str:
+        return f"{cpu:g} CPU, {values.format_memory(memory)} and {gpus} GPU"
+
+    env, offered = os.environ, (offer.cpu, offer.memory_bytes, len(offer.gpus))
+    found = machine.cpus(env), machine.memory_bytes(env), len(machine.gpus(env, None))
+    remark(f"Offering {shown(*offered)}.")
+    if any(one > most for one, most in zip(offered, found, strict=True)):
+        remark(f"Warning: that is more than was found here, which is {shown(*found)}.")
+    if others := ", ".join(folder.other_hosts()):
+        remark(f"Warning: this machine has nodes as {others} too, which may use the same room.")
+    if missing := " or ".join(offer.unenforced):
+        remark(f"Warning: nodes are not held to their {missing}, for want of a delegated cgroup.")
 
 
 def _detach(folder: HostFolder) -> Callable[[], None]:
