@@ -24,6 +24,7 @@ from watchbill._shared.toml import (
 from watchbill._shared.values import is_unlimited, suggest
 from watchbill_server import limits
 from watchbill_server.drivers import Driver
+from watchbill_server.drivers.interface import BaseDriver
 from watchbill_server.errors import StartupError
 
 if TYPE_CHECKING:
@@ -176,7 +177,7 @@ class Settings(Table):
 @dataclass(frozen=True)
 class ClusterConfig:
     driver_name: str
-    driver: type[Driver]
+    driver: type[BaseDriver]
     options: Table
     """An instance of the driver's Options."""
     queues: Mapping[str, QueueSettings]
@@ -186,8 +187,12 @@ class ClusterConfig:
     """Whether each of the scheduler's partitions is a queue too."""
 
     @property
+    def is_pool(self) -> bool:
+        return not issubclass(self.driver, Driver)
+
+    @property
     def grow(self) -> "GrowOptions | None":
-        return getattr(self.options, "grow", None) if self.driver.is_pool else None
+        return getattr(self.options, "grow", None) if self.is_pool else None
 
     def partitions(self) -> dict[str, str]:
         """Returns the partition of each queue of a batch cluster."""
@@ -269,14 +274,14 @@ def _check_queue_name(key: str, written: str, clusters: Mapping[str, ClusterConf
         raise ValueError(f"{key}: there is no queue {written!r}; {suggest(written, queues)}")
 
 
-def _usable_drivers() -> Iterator[type[Driver]]:
+def _usable_drivers() -> Iterator[type[BaseDriver]]:
     for entry in entry_points(group="watchbill.drivers"):
         with contextlib.suppress(ModuleNotFoundError):
             yield entry.load()
 
 
 def _refuse_misplaced_keys(
-    name: str, table: dict[str, Any], driver_name: str, driver: type[Driver]
+    name: str, table: dict[str, Any], driver_name: str, driver: type[BaseDriver]
 ) -> None:
     """Rejects keys that belong in another table, where a spelling hint would be no help."""
     queue_keys = {*QueueSettings.model_fields, *driver.QueueOptions.model_fields}
@@ -309,7 +314,7 @@ def _check_cluster(name: str, table: dict[str, Any], folder: Path) -> ClusterCon
             + (dotted_name_hint(where, nested[0]) if nested and not driver_name else "")
         )
     try:
-        driver: type[Driver] = drivers[driver_name].load()
+        driver: type[BaseDriver] = drivers[driver_name].load()
     except ModuleNotFoundError as error:
         raise ValueError(
             f"clusters.{name}.driver: it needs the package {error.name}; "

@@ -46,7 +46,7 @@ def ask_schedulers(config: Config, only: str | None) -> Iterator[Finding]:
             site = Site(name, "doctor-", Path(folder), cluster.options, tried)
             driver = cluster.driver(site)
             yield from diagnosis.of_cluster_warnings(name, driver.warnings())
-            if not driver.is_pool:  # Only a running service knows a pool's hosts.
+            if isinstance(driver, Driver):  # Only a running service knows a pool's hosts.
                 yield from asyncio.run(_ask(driver, cluster.driver_name))
 
 

@@ -204,8 +204,8 @@ class Capabilities:
     gpus: int | None = None
 
 
-class Driver(ABC):
-    """Submits, observes and cancels jobs. Calls may overlap, and must not block the event loop."""
+class BaseDriver(ABC):
+    """The settings and checks of any cluster. Only a pool, which has no scheduler, has no more."""
 
     Options: ClassVar[type[Table]] = Table
     QueueOptions: ClassVar[type[Table]] = Table
@@ -221,9 +221,6 @@ class Driver(ABC):
     """Its jobs run on the replica's own host, with no scheduler to enforce their limits."""
     simulated: ClassVar[bool] = False
     """Its jobs run no runner, so their nodes follow what is observed."""
-
-    is_pool: ClassVar[bool] = False
-    """For the pool driver alone: the service places its jobs, and agents start them."""
 
     whole_cpus: ClassVar[bool] = True
     """Its scheduler rounds each rank's CPUs up to a whole number."""
@@ -272,10 +269,6 @@ class Driver(ABC):
     def render(self, job: Job) -> Rendering:
         """Shows what `submit` would do. Raises RefusedError, naming a field it cannot honour."""
 
-    @abstractmethod
-    async def hosts(self) -> list[Host]:
-        """Lists every host that one of the site's queues reaches, even those that are down."""
-
     async def queue_limits(self) -> Mapping[str, QueueLimits]:
         """Gives the scheduler's limits, by the site's queue names. A missing queue has none."""
         return {}
@@ -289,6 +282,14 @@ class Driver(ABC):
         It is asked only before such a job is refused. A job that would wait for ever does not run.
         """
         return False
+
+
+class Driver(BaseDriver):
+    """Submits, observes and cancels jobs. Calls may overlap, and must not block the event loop."""
+
+    @abstractmethod
+    async def hosts(self) -> list[Host]:
+        """Lists every host that one of the site's queues reaches, even those that are down."""
 
     @abstractmethod
     async def submit(self, job: Job) -> Handle:

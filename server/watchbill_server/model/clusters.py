@@ -57,7 +57,7 @@ def describe(
         driver=config.driver_name,
         fingerprint=hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16],
         parameters=_shown(config.options, driver.Options),
-        warnings=warnings_of(driver, advertised),
+        warnings=warnings_of(config, driver, advertised),
         queues={name: describe_queue(queue, driver) for name, queue in config.queues.items()},
         simulated=config.driver.simulated,
         enforces_cpu=capabilities.enforces_cpu,
@@ -69,8 +69,8 @@ def describe(
     )
 
 
-def warnings_of(driver: Driver, advertised: Address) -> list[str]:
-    return [*driver.warnings(), *_caveats(driver, advertised)]
+def warnings_of(config: ClusterConfig, driver: Driver, advertised: Address) -> list[str]:
+    return [*driver.warnings(), *(() if config.is_pool else _caveats(driver, advertised))]
 
 
 def set_foreign_jobs(
@@ -179,7 +179,7 @@ def _is_tied(state: State, name: str, record: ClusterRecord) -> bool:
 
 def _caveats(driver: Driver, advertised: Address) -> Iterator[str]:
     name, capabilities = driver.site.cluster, driver.capabilities()
-    if driver.simulated or driver.is_pool:
+    if driver.simulated:
         return
     if advertised.is_loopback and not driver.host_bound:
         yield (

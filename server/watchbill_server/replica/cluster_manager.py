@@ -82,7 +82,10 @@ class ClusterManager:
             for name, cluster in config.clusters.items()
         }
         self._drivers = {name: cast(Driver, TimedDriver(one)) for name, one in drivers.items()}
-        self.feasibility = FeasibilityChecker(store.state, self._drivers)
+        scheduled = {
+            name for name, one in drivers.items() if isinstance(one, Driver) and not one.host_bound
+        }
+        self.feasibility = FeasibilityChecker(store.state, self._drivers, scheduled)
         self.log_folders = {
             name: LogFolder(SharedFolder(driver.shared_folder, driver.site.tag_prefix).logs)
             for name, driver in drivers.items()
@@ -216,7 +219,7 @@ class ClusterManager:
     async def _campaign(self, name: str, replica_lease: ReplicaLease) -> None:
         """Stands for election as the cluster's leader, and runs its controller while leading."""
         driver, settings = self._drivers[name], self._config.settings
-        candidacy = self._candidacies[name]
+        cluster, candidacy = self._config.clusters[name], self._candidacies[name]
         plan_config = PlanConfig(
             cluster=name,
             place=candidacy.place,
@@ -225,7 +228,7 @@ class ClusterManager:
             lost_after=settings.lost_after,
             give_up_after=settings.give_up_after,
             stop_grace=settings.stop_grace,
-            is_pool=driver.is_pool,
+            is_pool=cluster.is_pool,
         )
 
         async def reconcile(lead: Leadership) -> None:
@@ -241,7 +244,8 @@ class ClusterManager:
 
         async def check_machine() -> None:
             if await candidacy.check_machine(replica_lease.id):
-                self.records[name].warnings[:] = clusters.warnings_of(driver, self._advertised)
+                warnings = clusters.warnings_of(cluster, driver, self._advertised)
+                self.records[name].warnings[:] = warnings
             replica_lease.set_ability(name, candidacy.ability())
 
         async with running(

@@ -4,17 +4,19 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, cast
 
 from watchbill_server.drivers import Driver, Handle, Job, Observation, Rendering
+from watchbill_server.drivers.interface import BaseDriver
 from watchbill_server.telemetry.metrics import SCHEDULER_DURATION
 
 
 class TimedDriver:
     """Checks each job, and times `submit`, `observe` and `cancel`. The rest is the driver's own."""
 
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+    def __init__(self, driver: BaseDriver) -> None:
+        # Nothing is submitted to a pool, observed or cancelled.
+        self._driver = cast(Driver, driver)
         self._series = {
             (operation, outcome): SCHEDULER_DURATION.labels(driver.site.cluster, operation, outcome)
             for operation in ("submit", "observe", "cancel")

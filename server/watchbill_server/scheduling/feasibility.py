@@ -41,9 +41,10 @@ _NO_TICKET = "JOB-CREDENTIAL"
 
 
 class FeasibilityChecker:
-    def __init__(self, state: State, drivers: Mapping[str, Driver]) -> None:
+    def __init__(self, state: State, drivers: Mapping[str, Driver], scheduled: set[str]) -> None:
+        """`scheduled` names the clusters that have a scheduler."""
         self._state = state
-        self._drivers = drivers
+        self._drivers, self._scheduled = drivers, scheduled
         self._capacities: dict[str, asyncio.Task[ClusterCapacity]] = {}
         self._last: dict[str, ClusterCapacity] = {}
         self._answered_at: dict[str, float] = {}
@@ -61,7 +62,7 @@ class FeasibilityChecker:
 
     def last_capacity(self, cluster: str) -> ClusterCapacity | None:
         """Returns the scheduler's last answer, if any. Raises CapacityPendingError at first."""
-        if self.knows(cluster) and self._has_scheduler(cluster):
+        if cluster in self._scheduled:
             if cluster not in self._last:
                 self._query(cluster, _USABLE, retry_after=_RETRY)
             if cluster not in self._answered_at:
@@ -144,10 +145,7 @@ class FeasibilityChecker:
 
     async def _scheduler_capacity(self, cluster: str, newer_than: float) -> ClusterCapacity | None:
         """Returns the capacity to check against. With no scheduler, only our limits count."""
-        return await self.capacity(cluster, newer_than) if self._has_scheduler(cluster) else None
-
-    def _has_scheduler(self, cluster: str) -> bool:
-        return not (self._drivers[cluster].host_bound or self._drivers[cluster].is_pool)
+        return await self.capacity(cluster, newer_than) if cluster in self._scheduled else None
 
     async def _why_never(self, request: RequestRecord, capacity: ClusterCapacity | None) -> str:
         job, driver = self._job(request), self._drivers[cluster_of(request.template.queue)]

@@ -8,7 +8,7 @@ import secrets
 import time
 from collections.abc import Callable, Coroutine, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from watchbill.runner.v1.runner_pb2 import Ticket
 from watchbill_server.config import load_config
@@ -72,7 +72,7 @@ class DriverHarness:
         )
 
         async def make() -> Driver:
-            return self._cluster.driver(site)
+            return cast(Driver, self._cluster.driver(site))
 
         return self.run(make())
 

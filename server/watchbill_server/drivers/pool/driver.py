@@ -1,13 +1,13 @@
 """A pool's settings, and what it refuses."""
 
-from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, field_validator
 
 from watchbill._shared.toml import Amount, Memory, Seconds, Table, Walltime
-from watchbill_server.drivers import Driver, Handle, Host, Job, Observation, Rendering, Site
+from watchbill_server.drivers import Job, Rendering, Site
+from watchbill_server.drivers.interface import BaseDriver
 
 
 class GrowOptions(Table):
@@ -37,13 +37,12 @@ class PoolOptions(Table):
         return path.expanduser()
 
 
-class PoolDriver(Driver):
+class PoolDriver(BaseDriver):
     """There is no scheduler to call: the service places a pool's jobs, and its records are the
-    truth about them. So the controller asks this driver for nothing but settings and checks."""
+    truth about them."""
 
     Options = PoolOptions
-    honours = Driver.honours | {"stop_grace"}
-    is_pool = True
+    honours = BaseDriver.honours | {"stop_grace"}
     whole_cpus = False
 
     def __init__(self, site: Site) -> None:
@@ -53,15 +52,3 @@ class PoolDriver(Driver):
     def render(self, job: Job) -> Rendering:
         job.refuse("image", "account", "qos", "preemptible", driver="pool")
         return Rendering()
-
-    async def hosts(self) -> list[Host]:
-        raise NotImplementedError
-
-    async def submit(self, job: Job) -> Handle:
-        raise NotImplementedError
-
-    async def observe(self, known: Collection[Handle]) -> list[Observation]:
-        raise NotImplementedError
-
-    async def cancel(self, handle: Handle) -> None:
-        raise NotImplementedError
