@@ -17,11 +17,13 @@ POOL = ON_CURRENT_ETCD + '[clusters.lab]\ndriver = "pool"\n'
 
 
 @contextlib.contextmanager
-def joined(folder: Path, cpu: int) -> Iterator[tuple[Service, Client, psutil.Process]]:
+def joined(
+    folder: Path, cpu: int, warm: int = 0
+) -> Iterator[tuple[Service, Client, psutil.Process]]:
     """Yields the service, a client of it, and the agent of its one host."""
     join = [sys.executable, "-m", "watchbill", "join", "lab", "--name=one", f"--cpu={cpu}"]
     with (
-        Service(folder, config=POOL) as service,
+        Service(folder, config=f"{POOL}[clusters.lab.queues.default]\nwarm = {warm}") as service,
         service.client() as client,
         child(join, env=service.env, stdin=subprocess.DEVNULL, **OWN_SESSION) as agent,
     ):

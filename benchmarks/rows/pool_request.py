@@ -8,8 +8,12 @@ from benchmarks.rows._pool import joined
 from benchmarks.rows.request import by_popen, requested
 
 
+def _compare(bench: Bench, warm: int) -> list[list[float]]:
+    with joined(bench.folder / str(warm), cpu=2, warm=warm) as (_, client, _):
+        return bench.interleave(lambda: requested(client), lambda: by_popen(None), runs=41)
+
+
 def measure(bench: Bench) -> Iterator[Figure]:
-    with joined(bench.folder, cpu=2) as (_, client, _):
-        ours, theirs = bench.interleave(lambda: requested(client), lambda: by_popen(None), runs=41)
     work = "Request until ready, on a joined host"
-    yield Figure(work, "s", ours, theirs, "`Popen`", max_ratio=1.2)
+    yield Figure(work, "s", *_compare(bench, warm=0), "`Popen`", max_ratio=1.2)
+    yield Figure(f"{work}, from a warm slot", "s", *_compare(bench, warm=1), "`Popen`")

@@ -76,6 +76,7 @@ class RunnerSessions:
         """Serves a runner whose messages the caller carries."""
         job = self._state.jobs.get(stream.tag)
         serve = self._serve_recorded if job and not job.unrecorded else self._serve_unrecorded
+        del job  # It would be kept, out of date, for as long as the stream.
         with (
             stream.changes,
             self._registry.hold(stream.subject) as hold,
@@ -97,12 +98,11 @@ class RunnerSessions:
         )
         stream.changes.add(state.holders_by_subject.topic(stream.subject))
         await self._until_it_has_a_node(stream, hold)
-        record = self._record(stream)
-        node_id = record.node.id
+        node_id = self._record(stream).node.id
         stream.changes.add(state.nodes.topic(node_id))
         stream.changes.add(state.jobs.topic(stream.tag))
         stream.changes.add(state.members_by_node.topic(node_id))
-        for topic in assignments.start_blocker_topics(state, record):
+        for topic in assignments.start_blocker_topics(state, state.nodes[node_id]):
             stream.changes.add(topic)
         self.streams[node_id] = stream
         state.notifier.publish((self, node_id))
