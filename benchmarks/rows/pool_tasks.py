@@ -13,7 +13,7 @@ from watchbill import Client
 
 _TASKS = scaled(1000)
 _HYPERQUEUE = """
-import sys, time
+import os, sys, time
 from hyperqueue import Job, LocalCluster
 from hyperqueue.cluster import WorkerConfig
 
@@ -21,8 +21,15 @@ def run(client, count):
     began, job = time.perf_counter(), Job()
     for _ in range(count):
         job.program(["true"], stdout=None, stderr=None)
-    assert client.wait_for_jobs([client.submit(job)])
-    return time.perf_counter() - began
+    # Its own wait looks only once a second, so a last task says when the others are done.
+    job.program(["touch", "done"], stdout=None, stderr=None, priority=-1)
+    submitted = client.submit(job)
+    while not os.path.exists("done"):
+        time.sleep(0.01)
+    took = time.perf_counter() - began
+    assert client.wait_for_jobs([submitted])
+    os.unlink("done")
+    return took
 
 with LocalCluster(worker_config=WorkerConfig(cores=2)) as cluster:
     run(client := cluster.client(), 1)
@@ -49,7 +56,8 @@ def through_pool(client: Client, app: str, count: int) -> float:
 def measure(bench: Bench) -> Iterator[Figure]:
     def hyperqueue() -> float:
         command = [*_ON_LOOPBACK, sys.executable, "-c", _HYPERQUEUE, str(_TASKS)]
-        done = subprocess.run(command, cwd=bench.folder, stdout=subprocess.PIPE, check=True)
+        done = subprocess.run(command, cwd=bench.folder, capture_output=True, timeout=900)
+        assert not done.returncode, done.stderr
         return float(done.stdout.split()[-1])
 
     apps = (f"run-{number}" for number in itertools.count())
