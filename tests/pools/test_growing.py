@@ -1,13 +1,16 @@
 """Pools that get their hosts from a queue, here the local driver's."""
 
 import os
+import re
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support import SLEEP, eventually, run_cli
+from watchbill_server.config import load_config
 
 HPC = """
 default_queue = "hpc/main"
@@ -123,3 +126,23 @@ def test_a_packed_sweep_shares_a_job_and_wait_sums_it_up(own_service):
     assert "and 1 more failed (exited, exit code 3)" in waited.stderr
     [host] = hosts(client, ended=True)
     assert (host.queue, host.cpu) == ("hpc/main", 1)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "error"),
+    [
+        ("hpc/main", "hpc/mian", "grow.queue: there is no queue 'hpc/mian'; did you mean"),
+        ("hpc/main", "packed/default", "grow.queue: there is no queue"),
+        ("max_hosts = 3", "max_hosts = 0", "grow.max_hosts"),
+        ("grow =", "queues.default.warm = 1\ngrow =", "warm slots would keep its hosts"),
+    ],
+)
+def test_the_manuals_config_loads_and_a_wrong_one_is_refused(tmp_path, old, new, error):
+    page = (Path(__file__).parents[2] / "docs/packing.md").read_text()
+    [text] = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
+    (path := tmp_path / "watchbill.toml").write_text(text)
+    grow = load_config(path).clusters["packed"].grow
+    assert [key for key, _ in grow if f"`{key}`" not in page] == []
+    path.write_text(text.replace(old, new))
+    with pytest.raises(ValueError, match=error):
+        load_config(path)
