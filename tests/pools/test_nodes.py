@@ -116,6 +116,14 @@ def test_a_queues_totals_hold(client, app):
     until(client, second, lambda seen: seen.reason == "waiting_for_quota")
 
 
+def test_a_node_that_waits_for_room_keeps_its_share_of_the_total(client, app):
+    [busy], [first] = ask(client, app, gpus=2), ask(client, app, gpus=1, queue="lab/one")
+    [later] = ask(client, app, queue="lab/one")
+    assert not until(client, later, lambda n: n.pid or n.reason == "waiting_for_quota").pid
+    client.release_worker(app, busy.id)
+    until(client, first, lambda seen: seen.pid)
+
+
 def test_a_sweep_runs_each_command_once(client, app, tmp_path):
     nodes = ask(client, app, 30, ["sh", "-c", f"echo {{wb:index}} >> {tmp_path}/ran"])
     assert {until(client, node, lambda n: n.state in ENDED).state for node in nodes} == {"finished"}

@@ -144,7 +144,11 @@ class Pool:
                     if not (jobs_left := jobs_left - 1):
                         return
                 else:
-                    waiting = self._hold(demand)
+                    rooms, waiting = self.rooms, self._hold(demand)
+                    if self.rooms is not rooms:
+                        # Or later nodes would take the total while it waits for room, and the
+                        # room while it waits for the total.
+                        used[queue] = needed
                     waiting.message = messages.get(request_key_of(nodes[0].node), waiting.message)
             if waiting:
                 # Every pass comes here, so a long line must cost little when nothing has changed.
