@@ -139,31 +139,6 @@ def test_when_most_hosts_are_silent_their_nodes_are_kept_until_give_up_after(own
     eventually(lambda: not client.list_jobs())
 
 
-def test_a_removed_host_that_returns_stops_its_nodes_before_it_starts_any(
-    own_service, join, tmp_path
-):
-    service = own_service(config=POOL, env=patched(tmp_path, SOON_SILENT))
-    (a, b), client = named(join, service, "a", "b"), service.client()
-    lingers = ["sh", "-c", "trap 'sleep 1; exit' TERM; sleep 600 & wait"]
-    [on_a], [on_b] = on(client, "a", lingers), on(client, "b")
-    a.stop()
-    b.process.send_signal(signal.SIGSTOP)
-    service.stop()
-    service.start()
-    for name in "ab":
-        client.remove_host("lab", name)
-    eventually(lambda: not states(client))
-    alone = ["sh", "-c", f"! kill -0 {on_a.pid}"]
-    [new] = client.request_workers("app", command=alone, resources={"is": "a"}).nodes
-    a.start()
-    assert until(client, new, lambda seen: seen.state in ENDED).state == "finished"
-    # Another machine has taken the name of the second.
-    join(service, "b")
-    b.process.send_signal(signal.SIGCONT)
-    assert (b.process.wait(30), is_running(on_b.pid)) == (0, False)
-    assert states(client) == {"a": "", "b": ""}
-
-
 def test_after_a_restore_nothing_runs_twice_and_later_work_is_listed(own_service, join, tmp_path):
     service = own_service(config=POOL)
     [agent], client = named(join, service, "a"), service.client()

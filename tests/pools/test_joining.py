@@ -88,10 +88,15 @@ def test_who_may_join(own_service, join, tmp_path):
         frame = {"channel": 1, "runner": {"tag": job.id}, "message": claim}
         stream = wire.open("AgentService.Join", token)
         stream.send(hello={**hello, "runners": [{"tag": job.id}]})
+        epoch = stream.read().welcome.epoch
         stream.send(frames=[frame], exits=[{"runner": {"tag": job.id}}])
         while not (frames := stream.read().frames):
             pass
         assert [(one.closed, one.message) for one in frames] == [(True, b"")]
+        # An agent that had joined is told of its removal, though another now has its name.
+        stream = wire.open("AgentService.Join", token)
+        stream.send(hello={**hello, "name": "a", "epoch": epoch})
+        assert stream.read().removed
     assert [one.enforces_memory for one in client.get_status().clusters] == [False, True]
     same_machine = {"WATCHBILL_STATE_DIR": first.env["WATCHBILL_STATE_DIR"]}
     said = join(service, "c", "--memory=99TiB", env=same_machine).log()
