@@ -13,6 +13,8 @@ from watchbill_server.store.state import State
 
 MANUAL = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
 INTERNAL = ("overview", "node", "log", "events", "app", "clusters", "hosts", "status")
+INTERNAL += ("lines", "usage", "node_set", "renewal")
+ABOUT_A_NODE = ("node", "log", "lines", "usage")
 GUARDED = ["/metrics", "/discovery/prometheus", *(f"/internal/{name}" for name in INTERNAL)]
 
 
@@ -40,7 +42,7 @@ def test_a_token_for_another_app_sees_nothing_of_this_one(service, client, app, 
     with client.register(app, "127.0.0.1:1", state="ready"):
         for credential in (token, viewer):
             for path in GUARDED:
-                about = f"?id={failed_node.id}" if path.endswith(("node", "log")) else ""
+                about = f"?id={failed_node.id}" if path.endswith(ABOUT_A_NODE) else ""
                 said = visit(service, path + about, credential).text
                 assert app not in said
                 assert "last words" not in said
@@ -71,6 +73,20 @@ def test_a_link_signs_in_once_for_reading_until_its_token_ends(service, client, 
             assert refusal.value.reason == "SCOPE_TOO_LOW"
     client.revoke_token(app)
     assert visit(service, "/internal/overview", viewer).status == 401
+
+
+def test_a_renewal_needs_its_own_ticket_and_ends_with_the_token(service, client, app):
+    def renew(ticket):
+        return visit(service, "/internal/renew?challenge=1", ticket, method="POST").status
+
+    token = client.create_token(app, "read").token
+    assert visit(service, "/internal/renewal", token).json == {}
+    viewer = redeem(service, service_link(service, token)).json["token"]
+    ticket = visit(service, "/internal/renewal", viewer).json["ticket"]
+    longer = ticket.replace("_", "_9", 1)
+    assert [renew(one) for one in (ticket, longer, viewer, None)] == [200, 401, 401, 401]
+    client.revoke_token(app)
+    assert renew(ticket) == 401
 
 
 def test_links_past_a_tokens_limit_end_its_oldest(service, client, app):

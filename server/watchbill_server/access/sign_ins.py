@@ -2,8 +2,11 @@
 
 Another account can take a loopback port when its replica has stopped, and read what a browser
 sends there. So a secret that travels over plain HTTP ends with the replica that holds the port.
+An open page outlasts that with a key that it never sends: the next replica on that port proves
+that it has the key too, and both work out the next token from it.
 """
 
+import hmac
 import secrets
 import time
 from itertools import islice
@@ -77,6 +80,55 @@ async def redeem(store: Store, replica: str, code: str) -> str:
     await store.sync()
     await store.transact(decide)
     return token
+
+
+def renewal(state: State, replica: str, token: str) -> dict[str, str]:
+    """Returns a ticket, which is no secret, and its key, for a sign-in that ends with `replica`."""
+    record, here = state.sign_ins.get(token_hash(token)), state.replicas.get(replica)
+    if record is None or here is None or record.replica != replica:
+        return {}
+    claims = f"{record.token_sha256}_{record.expires_at!r}"
+    return {"ticket": _ticket(state, here, claims), "key": _renewal_key(state, here, claims)}
+
+
+async def renew(store: Store, replica: str, ticket: str, challenge: str) -> dict[str, str]:
+    """Signs in whoever has the ticket's key, until the same time. The answer holds no secret."""
+    state, claims = store.state, ticket.rpartition("_")[0]
+    await store.sync()
+    if (here := state.replicas.get(replica)) is None:
+        raise disconnected_error(store)
+    ended = ServiceError(
+        Reason.TOKEN_INVALID, "The sign-in has ended. Run `watchbill dashboard` for a new link."
+    )
+    if not hmac.compare_digest(ticket.encode(), _ticket(state, here, claims).encode()):
+        raise ended
+    key, (token_sha256, expires_at) = _renewal_key(state, here, claims), claims.split("_")
+    record = _record(token_sha256, float(expires_at), here)
+    hashed = token_hash(f"{SIGN_IN}_{_sign(key.encode(), f'token {replica}')}")
+
+    def decide() -> Txn | None:
+        if has_lapsed(state, record, time.time()):
+            raise ended
+        if hashed in state.sign_ins.rows:
+            return None
+        return _make_room(state, token_sha256, time.time()).put(state.sign_ins, hashed, record)
+
+    await store.transact(decide)
+    return {"replica": replica, "proof": _sign(key.encode(), f"proof {replica} {challenge}")}
+
+
+def _ticket(state: State, server: ReplicaRecord, claims: str) -> str:
+    return f"{claims}_{_sign(_renewal_key(state, server, claims).encode(), 'ticket')}"
+
+
+def _renewal_key(state: State, server: ReplicaRecord, claims: str) -> str:
+    # It depends on the port, so whoever has taken that cannot get a proof from another replica.
+    about = f"renewal {server.replica.host} {server.http} {claims}"
+    return _sign(state.installation.signing_key, about)
+
+
+def _sign(key: bytes, text: str) -> str:
+    return hmac.digest(key, text.encode(), "sha256").hex()
 
 
 def _web_server(state: State, preferred: str) -> ReplicaRecord:

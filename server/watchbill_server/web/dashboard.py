@@ -1,6 +1,5 @@
 """Handles the dashboard's own routes. They are internal, and may change in any release."""
 
-import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -9,8 +8,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from watchbill.v1.admin_pb2 import GetStatusRequest
-from watchbill.v1.app_pb2 import GetAppRequest
-from watchbill.v1.cluster_pb2 import StreamLogsRequest
+from watchbill.v1.app_pb2 import GetAppHistoryRequest, GetAppRequest
+from watchbill.v1.cluster_pb2 import GetNodeRequest
+from watchbill.v1.node_set_pb2 import GetNodeSetRequest
 from watchbill.v1.resource_pb2 import ListClustersRequest, ListHostsRequest
 from watchbill_server import limits
 from watchbill_server.access import sign_ins
@@ -18,11 +18,9 @@ from watchbill_server.api import validation
 from watchbill_server.model.nodes import find_node
 from watchbill_server.store.replica_lease import ReplicaLease
 from watchbill_server.store.store import Store
-from watchbill_server.web import views
+from watchbill_server.web import log_pages, views
 from watchbill_server.web.auth import HttpCall, call_of
 from watchbill_server.web.node_summary import NodeSummary
-
-_SHOWN_LOG_BYTES = 64 * 2**10
 
 
 class Dashboard:
@@ -37,13 +35,17 @@ class Dashboard:
     def reads(self) -> list[tuple[Callable[[HttpCall], Awaitable[Response]], tuple[str, ...]]]:
         """Returns each route's handler, with the query parameters that it takes."""
         return [
-            (self.overview, ("app", "state", "reason", "find", "skip")),
+            (self.overview, ("app", *views.Filter._fields, "skip", "problems")),
             (self.node, ("id",)),
-            (self.log, ("id", "offset")),
+            (self.usage, ("id",)),
+            (self.node_set, ("id", "skip")),
+            (log_pages.log, ("id", "offset")),
+            (log_pages.lines, ("id", "offset", "seen", "find")),
+            (self.renewal, ()),
             (self.events, ("app",)),
             (self.app, ("app",)),
             (self.clusters, ()),
-            (self.hosts, ("cluster", "page")),
+            (self.hosts, ("cluster", "skip")),
             (self.status, ()),
         ]
 
@@ -53,17 +55,26 @@ class Dashboard:
             {"token": await sign_ins.redeem(self._store, self._replica_lease.id, code)}
         )
 
+    async def renewal(self, call: HttpCall) -> Response:
+        return JSONResponse(sign_ins.renewal(self._state, self._replica_lease.id, call.call.token))
+
+    async def renew(self, request: Request) -> Response:
+        ticket, challenge = call_of(request).token, request.query_params.get("challenge", "")
+        return JSONResponse(
+            await sign_ins.renew(self._store, self._replica_lease.id, ticket, challenge)
+        )
+
     async def overview(self, call: HttpCall) -> Response:
         state, app = self._state, call.app()
         groups = self._summary.groups(app)
-        wanted = views.Filter(call.text("state"), call.text("reason"), call.text("find"))
+        wanted = views.Filter(*map(call.text, views.Filter._fields))
         return JSONResponse(
             {
                 "stale": not self._replica_lease.healthy,
                 "now": time.time(),
                 "apps": views.apps(state, self._summary, call.caller.app, app),
                 "members": views.members(state, app),
-                "problems": views.problems(groups),
+                "problems": views.problems(state, groups, every=call.text("problems") == "all"),
                 "nodes": views.nodes(groups, wanted, call.number("skip")),
             }
         )
@@ -72,19 +83,16 @@ class Dashboard:
         name = validation.name("id", call.text("id"))
         return JSONResponse(views.node(self._state, find_node(self._state, call.caller.app, name)))
 
-    async def log(self, call: HttpCall) -> Response:
-        """Returns the end of a node's output from an offset, with its range in headers."""
-        request = StreamLogsRequest(
-            node=call.text("id"), offset=call.number("offset"), tail_bytes=_SHOWN_LOG_BYTES
-        )
-        data, end = b"", request.offset
-        async with contextlib.aclosing(call.invoke(request)) as pieces:
-            async for piece in pieces:
-                before = data if piece.offset == end else b""
-                data = (before + piece.data)[-_SHOWN_LOG_BYTES:]
-                end = piece.offset + len(piece.data)
-        headers = {"Log-Start": str(end - len(data)), "Log-End": str(end)}
-        return Response(data, headers=headers, media_type="application/octet-stream")
+    async def usage(self, call: HttpCall) -> Response:
+        return await _relayed(call, GetNodeRequest(node=call.text("id"), usage=True))
+
+    async def node_set(self, call: HttpCall) -> Response:
+        shown = (await call.invoke(GetNodeSetRequest(node_set=call.text("id")))).node_set
+        skip = call.number("skip")
+        ranks = [views.plain(node) for node in shown.nodes[skip : skip + views.PAGE]]
+        shown.ClearField("nodes")
+        page = {"shown": ranks, "count": shown.size, "skip": skip, "page_size": views.PAGE}
+        return JSONResponse({"set": views.plain(shown), "ranks": page})
 
     async def events(self, call: HttpCall) -> Response:
         return JSONResponse(views.latest_events(self._state, call.app()))
@@ -92,18 +100,23 @@ class Dashboard:
     async def app(self, call: HttpCall) -> Response:
         app = call.app()
         if app not in self._state.apps.rows:
-            return JSONResponse([])
-        answer = await call.invoke(GetAppRequest(app=app))
-        return JSONResponse([views.plain(status) for status in answer.app.statuses])
+            return JSONResponse({})
+        shown = views.plain((await call.invoke(GetAppRequest(app=app))).app)
+        history = views.plain(await call.invoke(GetAppHistoryRequest(app=app)))
+        return JSONResponse({name: shown.get(name) for name in ("statuses", "reverted")} | history)
 
     async def clusters(self, call: HttpCall) -> Response:
         return await _relayed(call, ListClustersRequest(page_size=limits.PAGE_SIZE))
 
     async def hosts(self, call: HttpCall) -> Response:
-        cluster, page = call.text("cluster"), call.text("page")
-        return await _relayed(
-            call, ListHostsRequest(cluster=cluster, page_token=page, page_size=views.PAGE)
-        )
+        request = ListHostsRequest(cluster=call.text("cluster"), page_size=limits.PAGE_SIZE)
+        found = []
+        while True:
+            answer = await call.invoke(request)
+            found += answer.hosts
+            if not answer.next_page_token:
+                return JSONResponse(views.hosts(found, call.number("skip")))
+            request.page_token = answer.next_page_token
 
     async def status(self, call: HttpCall) -> Response:
         return await _relayed(call, GetStatusRequest())

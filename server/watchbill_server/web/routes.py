@@ -67,6 +67,7 @@ def make_site(
     internal = [
         *(Route(f"/internal/static/{path.name}", _file(path)) for path in _STATIC.iterdir()),
         Route("/internal/sign-in", dashboard.sign_in, methods=["POST"]),
+        Route("/internal/renew", dashboard.renew, methods=["POST"]),
         *(
             Route(f"/internal/{answer.__name__}", guarded(services, answer, parameters))
             for answer, parameters in dashboard.reads()

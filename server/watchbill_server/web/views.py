@@ -1,6 +1,7 @@
 """Builds the dashboard's JSON, each part of bounded size. Does no I/O."""
 
 import heapq
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import islice, takewhile
@@ -10,13 +11,15 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from watchbill.v1 import member_pb2
+from watchbill.v1.resource_pb2 import Host
 from watchbill_server.events.reading import unpack
 from watchbill_server.membership import queries
-from watchbill_server.model import node_state
+from watchbill_server.model import node_sets, node_state, requests
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import NodeRecord
-from watchbill_server.store.state import State
+from watchbill_server.store.state import State, request_key_of
 from watchbill_server.store.tables import Row
+from watchbill_server.web import terminal_text
 from watchbill_server.web.node_summary import Condition, NodeSummary
 
 Groups = Mapping[Condition, Mapping[str, Row[NodeRecord]]]
@@ -24,7 +27,9 @@ Json = dict[str, Any]
 
 PAGE = 100
 _MOST_APPS = 500
-_MOST_PROBLEMS = 6
+_FIRST_PROBLEMS = 6
+_MOST_PROBLEMS = 500
+_PLACES_FOR_WAITING = 2
 _MOST_SUPERVISORS = 3
 _STATE_ORDER = ("pending", "submitted", "starting", "stopping", "ready", "failed", "finished")
 
@@ -32,7 +37,9 @@ _STATE_ORDER = ("pending", "submitted", "starting", "stopping", "ready", "failed
 class Filter(NamedTuple):
     state: str
     reason: str
-    text: str
+    queue: str
+    host: str
+    find: str
 
 
 def plain(message: Message) -> Json:
@@ -74,27 +81,47 @@ def members(state: State, app: str) -> Json:
     return {"count": len(rows), "shown": [plain(row.value) for row in first]}
 
 
-def problems(groups: Groups) -> Json:
+def problems(state: State, groups: Groups, *, every: bool) -> Json:
     """Why nodes are not running: one entry for each app, queue, state and reason."""
     found = [
         (condition, len(rows), next(reversed(rows.values())))  # type: ignore[call-overload]
         for condition, rows in groups.items()
         if condition.state != "finished"
+        and condition.reason != NodeReason.SET_FAILED  # The rank at fault has an entry.
         and (condition.state != "ready" or condition.reason not in ("", NodeReason.SIMULATED))
     ]
-    # A node that has waited for an hour must not give its place to later failures.
-    found.sort(key=lambda one: (one[0].state not in ("pending", "submitted"), -one[2].revision))
-    shown = [{"count": count, "node": _listed(row)} for _, count, row in found[:_MOST_PROBLEMS]]
-    return {"count": len(found), "shown": shown}
+    order = {"failed": 0, "pending": 1, "submitted": 1}
+    found.sort(key=lambda one: (order.get(one[0].state, 2), -one[2].revision))
+    most = _MOST_PROBLEMS if every else _FIRST_PROBLEMS
+    # Failures come first, but a node that has waited for an hour must not give way to them all.
+    waiting = [one for one in found if order.get(one[0].state) == 1][:_PLACES_FOR_WAITING]
+    failed = [one for one in found if one[0].state == "failed"]
+    first = (failed[: most - len(waiting)] + found[len(failed) :])[:most]
+    return {"count": len(found), "shown": [_problem(state, *one) for one in first]}
+
+
+def hosts(found: list[Host], skip: int) -> Json:
+    """Returns one page of hosts, with host-2 before host-10."""
+    found.sort(key=lambda host: re.sub("[0-9]+", lambda digits: digits[0].zfill(20), host.name))
+    shown = [plain(host) for host in found[skip : skip + PAGE]]
+    return {"count": len(found), "skip": skip, "page_size": PAGE, "shown": shown}
 
 
 def nodes(groups: Groups, wanted: Filter, skip: int) -> Json:
-    """Returns one page of nodes: waiting ones first, and within a state the newest first."""
+    """Returns one page of nodes: an exact id, then by state, and within a state the newest."""
     by_state: dict[str, list[Row[NodeRecord]]] = {state: [] for state in _STATE_ORDER}
     for condition, rows in groups.items():
-        if condition.state in by_state and wanted.reason in ("", condition.reason):
-            by_state[condition.state] += _matching(rows.values(), wanted.text.lower())
+        if (
+            condition.state in by_state
+            and wanted.reason in ("", condition.reason)
+            and wanted.queue in ("", condition.queue)
+        ):
+            by_state[condition.state] += _matching(condition, rows.values(), wanted)
     chosen = [rows for state, rows in by_state.items() if wanted.state in ("", state)]
+    states = {state: len(rows) for state, rows in by_state.items()}
+    if name := wanted.find.lower():
+        exact = [row for rows in chosen for row in rows if row.id == name]
+        chosen = [exact, *([row for row in rows if row.id != name] for rows in chosen)]
     count = sum(map(len, chosen))
     skip = min(skip, max(0, count - 1) // PAGE * PAGE)
     page: list[Row[NodeRecord]] = []
@@ -106,11 +133,11 @@ def nodes(groups: Groups, wanted: Filter, skip: int) -> Json:
             page += some[start : start + PAGE - len(page)]
         before += len(some)
     return {
-        "states": {state: len(rows) for state, rows in by_state.items()},
+        "states": states,
         "count": count,
         "skip": skip,
         "page_size": PAGE,
-        "shown": [_listed(row) for row in page],
+        "shown": [_listed(row.value) for row in page],
     }
 
 
@@ -136,19 +163,41 @@ def latest_events(state: State, app: str) -> list[Json]:
         for event in reversed(list(unpack(state, batch)))
         if app in ("", event.app)
     )
-    return [plain(event) for event in islice(events, PAGE)]
+    return [
+        plain(event) | {"line": terminal_text.last_line(event.line)}
+        for event in islice(events, PAGE)
+    ]
 
 
-def _matching(rows: Iterable[Row[NodeRecord]], text: str) -> Iterable[Row[NodeRecord]]:
+def _matching(
+    condition: Condition, rows: Iterable[Row[NodeRecord]], wanted: Filter
+) -> Iterable[Row[NodeRecord]]:
     def searchable(row: Row[NodeRecord]) -> str:
         one = row.value.node
-        fields = (one.id, one.address, one.host, one.queue, one.job_id, one.request_id)
+        fields = (one.id, one.address, one.host, one.job_id, one.request_id)
         return "\n".join((*fields, one.node_set, one.template)).lower()
 
-    return (row for row in rows if text in searchable(row)) if text else rows
+    if wanted.host:
+        rows = (row for row in rows if row.value.node.host == wanted.host)
+    if (text := wanted.find.lower()) in "\n".join(condition).lower():
+        return rows
+    return (row for row in rows if text in searchable(row))
 
 
-def _listed(row: Row[NodeRecord]) -> Json:
-    shown = node_state.to_public(row.value)
-    shown.log_tail = shown.log_tail.rstrip().rpartition("\n")[2][-200:]
+def _problem(state: State, condition: Condition, count: int, row: Row[NodeRecord]) -> Json:
+    record = row.value
+    if record.node.node_set and condition.state == "failed":
+        ranks = requests.nodes_of(state, request_key_of(record.node))
+        record = node_sets.root_cause_rank(ranks) or record
+    return {
+        "key": " ".join(condition),
+        "count": count,
+        "node": _listed(record),
+        "last_line": terminal_text.last_line(record.node.log_tail)[-200:],
+    }
+
+
+def _listed(record: NodeRecord) -> Json:
+    shown = node_state.to_public(record)
+    shown.ClearField("log_tail")
     return plain(shown)

@@ -144,7 +144,7 @@ def test_replicas_share_links_and_logs_and_say_when_they_are_stale(own_service, 
         expect(page.get_by_role("alert")).to_contain_text("The service does not answer")
         expect(page.locator("#view")).to_contain_text(node.id)
         # All that whoever takes the port could now hear from the page.
-        [heard] = page.evaluate("Object.values(localStorage)")
+        heard = page.evaluate("localStorage['watchbill-sign-in']")
         eventually(lambda: visit(first, "/internal/overview", heard).status == 401)
         first.stop()
 

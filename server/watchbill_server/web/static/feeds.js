@@ -17,7 +17,8 @@ export function startDrawing(draw) {
   return onUpdate;
 }
 
-/** Gives `{data, error, at}` as they are now. `load` is also given the last data. */
+/** Gives `{data, error, at}` as they are now. `load` is also given the last data, as is `seconds`
+ * if it is a function. */
 export function feed(route, parameters, seconds, load = getJson) {
   const key = JSON.stringify([route, parameters]);
   used.add(key);
@@ -42,7 +43,8 @@ async function poll(state, isWanted, seconds, load) {
       state.error = error;
     }
     onUpdate();
-    await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+    const pause = typeof seconds === "function" ? seconds(state.error ? null : state.data) : seconds;
+    await new Promise((resolve) => setTimeout(resolve, pause * 1000));
     // This waits for as long as the tab is hidden.
     await new Promise(requestAnimationFrame);
   }

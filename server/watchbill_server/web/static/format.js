@@ -28,7 +28,3 @@ export function memory(bytes) {
   const power = Math.min(5, Math.floor(Math.log2(Math.max(1, Number(bytes ?? 0))) / 10));
   return `${Number((Number(bytes ?? 0) / 1024 ** power).toFixed(1))} ${units[power]}`;
 }
-
-export function withoutColours(output) {
-  return output.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "");
-}

@@ -2,9 +2,12 @@
 
 import { h, render } from "./dom.js";
 import { feed, restartFeeds, startDrawing } from "./feeds.js";
+import { followLog } from "./log.js";
 import { nodeDetail } from "./node.js";
+import { setDetail } from "./node_set.js";
 import { nodesView } from "./nodes.js";
-import { link, place } from "./place.js";
+import { detailLink, link, place, savePlace, savedPlace } from "./place.js";
+import { prose } from "./parts.js";
 import { getJson, hasSignIn, signIn } from "./service.js";
 import { eventsView, queuesView, serviceView } from "./tables.js";
 import { counted, moment, number, setClock } from "./format.js";
@@ -15,35 +18,45 @@ const STALE_AFTER_MS = 5000;
 const part = (id) => document.getElementById(id);
 let last = null;
 let linkProblem = "";
+const scrolledFor = {};
 
 async function loadOverview(route, parameters) {
   const overview = await getJson(route, parameters);
   setClock(overview.now);
-  last = { overview, at: Date.now() };
+  if (parameters.app === place().app) last = { overview, app: parameters.app, at: Date.now() };
   linkProblem = "";
   return overview;
 }
 
 function draw() {
   const here = place();
-  const { app, state, reason, find, skip } = here;
-  const { error } = feed("overview", { app, state, reason, find, skip }, 1, loadOverview);
+  const { app, state, reason, queue, host, find, skip, problems } = here;
+  const wanted = { app, state, reason, queue, host, find, skip, problems };
+  const { error } = feed("overview", wanted, 1, loadOverview);
+  if ([400, 403].includes(error?.status)) last = null;
   const view = Object.hasOwn(VIEWS, here.view) ? here.view : "nodes";
   const problem = last && whyStale(error);
   const pulse = last ? (problem ? "stale" : "live") : "";
   document.title = [here.app, "watchbill"].filter(Boolean).join(" · ");
   document.body.dataset.pulse = pulse;
   render(part("pulse"), pulse);
-  render(part("banner"), problem);
-  if (!last) return render(part("view"), error && welcome(error));
+  render(part("banner"), problem && prose(problem));
+  if (!last) {
+    for (const id of ["tabs", "apps", "detail"]) render(part(id));
+    return render(part("view"), error && welcome(error));
+  }
 
-  const log = part("log");
-  const wasAtEnd = !log || log.scrollTop + log.clientHeight >= log.scrollHeight - 8;
   render(part("tabs"), Object.keys(VIEWS).map((name) => tab(name, view, here)));
   render(part("apps"), ["nodes", "events"].includes(view) && appList(last.overview.apps, here));
-  render(part("view"), VIEWS[view](here, last.overview));
-  render(part("detail"), here.node && nodeDetail(here.node));
-  if (wasAtEnd) part("log")?.scrollTo(0, part("log").scrollHeight);
+  render(part("view"), last.app === app && h("div", { key: view }, VIEWS[view](here, last.overview)));
+  followLog(() => render(part("detail"), here.node ? nodeDetail(here) : here.set && setDetail(here)));
+  toTop("view", [view, { ...wanted, find: "" }, here.cluster]);
+  toTop("detail", [here.node, here.set, here.ranks]);
+}
+
+function toTop(id, shown) {
+  if (scrolledFor[id] !== JSON.stringify(shown)) part(id).scrollTo(0, 0);
+  scrolledFor[id] = JSON.stringify(shown);
 }
 
 function whyStale(error) {
@@ -56,12 +69,12 @@ function whyStale(error) {
 
 function welcome(error) {
   if (error.status !== 401) {
-    return h("section.welcome", h("p", error.message), h("a", { href: "#" }, "Start afresh"));
+    return h("section.welcome", h("p", prose(error.message)), h("a", { href: "#" }, "Start afresh"));
   }
   return h(
     "section.welcome",
     h("h1", "Sign in"),
-    h("p", linkProblem || (hasSignIn() ? error.message : "Open the link that this command prints:")),
+    h("p", prose(linkProblem || (hasSignIn() ? error.message : "Open the link that this command prints:"))),
     h("pre", "watchbill dashboard"),
   );
 }
@@ -74,7 +87,7 @@ function tab(name, current, here) {
 function appList({ shown, count }, here) {
   const entry = (name, ...content) => {
     const href = link({ app: name }, { view: here.view });
-    return h("a", { href, "aria-current": name === (here.app ?? "") && "page" }, content);
+    return h("a", { href, key: name, "aria-current": name === (here.app ?? "") && "page" }, content);
   };
   return [
     entry("", h("strong", "All apps")),
@@ -99,7 +112,7 @@ function appSummary({ states, supervisors, stale }) {
 async function useLink() {
   const code = place()["sign-in"];
   if (!code) return false;
-  history.replaceState(null, "", location.pathname);
+  history.replaceState(null, "", location.pathname + savedPlace());
   await signIn(code).catch((error) => (linkProblem = error.message));
   return true;
 }
@@ -109,13 +122,15 @@ const redraw = startDrawing(draw);
 setInterval(() => document.hidden || redraw(), 1000);
 addEventListener("hashchange", async () => {
   if (await useLink()) restartFeeds();
-  if (part("find")) part("find").value = place().find ?? "";
+  for (const field of document.querySelectorAll("input")) field.value = place()[field.id] ?? "";
+  savePlace();
   redraw();
 });
 addEventListener("input", ({ target }) => {
-  history.replaceState(null, "", link({ find: target.value, skip: "" }));
+  history.replaceState(null, "", link({ [target.id]: target.value, ...(target.id === "find" && { skip: "" }) }));
+  savePlace();
   redraw();
 });
 addEventListener("keydown", ({ key }) => {
-  if (key === "Escape" && place().node) location.hash = link({ node: "" });
+  if (key === "Escape" && (place().node || place().set)) location.hash = detailLink({});
 });

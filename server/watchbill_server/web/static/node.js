@@ -1,48 +1,42 @@
-// One node: why it is as it is, its timeline and its log.
+// One node: why it is as it is, its timeline, what it uses and its log.
 
-import { badge, facts, h } from "./dom.js";
+import { badge, facts, h, table } from "./dom.js";
 import { feed } from "./feeds.js";
-import { explanation, notice } from "./nodes.js";
-import { link } from "./place.js";
-import { get } from "./service.js";
-import { duration, memory, moment, now, number, withoutColours, word } from "./format.js";
+import { logSection } from "./log.js";
+import { closeLink, commandLine, explanation, idLink, notice, prose } from "./parts.js";
+import { usageFeed, usagePlots } from "./usage.js";
+import { duration, memory, moment, now, number, word } from "./format.js";
 
 const ENDED = ["finished", "failed"];
-const SHOWN_CHARACTERS = 65536;
 
-export function nodeDetail(id) {
+export function nodeDetail(here) {
+  const id = here.node;
   const { data, error } = feed("node", { id }, 1);
-  const close = h("a.close", { href: link({ node: "" }), "aria-label": "Close" }, "×");
-  if (!data) return [h("h1", h("span.mono", id), close), error && notice(error.message)];
+  if (!data) return [h("h1", h("span.mono", id), closeLink()), error && notice(error.message)];
   const { node, events } = data;
-  const log = feed("log", { id }, 1, readOn);
+  const usage = usageFeed(id).data;
   return [
-    h("h1", h("span.mono", id), badge(word(node.state)), close),
+    h("h1", h("span.mono", id), badge(word(node.state)), closeLink()),
     h(
       "div",
       error && notice(error.message),
-      h("p.why", node.reason && h("code", node.reason), explanation(node)),
+      h("p.why", node.reason && h("code", node.reason), prose(explanation(node))),
       node.warnings?.map(notice),
     ),
     h("section", h("h2", "Timeline"), timeline(node, events)),
-    h(
-      "section",
-      h("h2", "Log", log.data?.isCut && h("small", "its end; watchbill logs prints all that is kept")),
-      h("div", log.error && notice(log.error.message)),
-      h("pre", { id: "log", tabindex: 0 }, log.data && (withoutColours(log.data.text) || "No output.")),
-    ),
-    h("section", h("h2", "Details"), details(node)),
+    h("section", node.incarnation > 1 && attempts(events)),
+    h("section", usage && usagePlots(usage)),
+    h("section", { key: `log ${id}` }, logSection(here)),
+    h("section", h("h2", "Details"), details(node, usage?.template)),
   ];
 }
 
-/** Adds what is new to the text so far. The decoder holds a character that was cut in two. */
-async function readOn(route, parameters, before) {
-  const answer = await get(route, { ...parameters, offset: before?.end });
-  const [start, end] = ["Log-Start", "Log-End"].map((name) => Number(answer.headers.get(name)));
-  const log = before?.end === start ? before : { text: "", decoder: new TextDecoder(), isCut: start > 0 };
-  const text = log.text + log.decoder.decode(await answer.arrayBuffer(), { stream: true });
-  const isCut = log.isCut || text.length > SHOWN_CHARACTERS;
-  return { decoder: log.decoder, text: text.slice(-SHOWN_CHARACTERS), end, isCut };
+/** Each attempt whose events are still kept, with the last thing that was said of it. */
+function attempts(events) {
+  const row = ([attempt, own]) =>
+    h("tr", h("td", attempt), h("td", moment(own[0].time)), h("td.prose", prose(own.at(-1).message) ?? word(own.at(-1).kind)));
+  const rows = [...Map.groupBy(events, (event) => event.incarnation ?? 1)].map(row);
+  return [h("h2", "Attempts"), h("div", { id: "attempts" }, table(["Attempt", "From", "Outcome"], rows, "None on record."))];
 }
 
 function timeline(node, events) {
@@ -62,7 +56,7 @@ function timeline(node, events) {
         "span",
         state,
         state === "submitted" && h("small", " queued"),
-        incarnation > 1 && h("small", ` incarnation ${incarnation}`),
+        incarnation > 1 && h("small", ` attempt ${incarnation}`),
       ),
       h("span", seconds !== null && duration(seconds)),
       h("small", moment(time)),
@@ -71,13 +65,14 @@ function timeline(node, events) {
   return [h("div.bar", steps.map(part)), h("ol.timeline", steps.map(step))];
 }
 
-function details(node) {
+function details(node, template) {
   const asked = [
     node.cpu && `${number(node.cpu)} CPU`,
     node.memory_bytes && memory(node.memory_bytes),
     node.gpus && `${node.gpus} GPU`,
   ];
   return facts({
+    Command: commandLine(template),
     App: node.app,
     Role: word(node.role),
     Address: node.address,
@@ -88,8 +83,8 @@ function details(node) {
     Job: node.job_id,
     "Asked for": asked.filter(Boolean).join(", "),
     Template: node.template,
-    Set: node.node_set && `${node.node_set}, rank ${node.rank ?? 0}`,
-    Incarnation: node.incarnation,
+    Set: node.node_set && [idLink(node.node_set), `, rank ${node.rank ?? 0}`],
+    Attempt: node.incarnation,
     Request: node.request_id,
     Requested: moment(node.created_at),
   });

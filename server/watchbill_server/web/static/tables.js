@@ -2,7 +2,7 @@
 
 import { badge, facts, h, table } from "./dom.js";
 import { feed } from "./feeds.js";
-import { notice } from "./nodes.js";
+import { idLink, notice, pager, prose } from "./parts.js";
 import { link } from "./place.js";
 import { age, duration, memory, moment, number, word } from "./format.js";
 
@@ -13,7 +13,7 @@ const POOL_HOSTS_EVERY = 3;
 
 /** A feed's last answer, under what is wrong with it now. */
 function showing({ data, error }, view) {
-  return [error && notice(`${data ? "This is stale. " : ""}${error.message}`), data && view(data)];
+  return h("div.records", h("div", error && notice(`${data ? "This is stale. " : ""}${error.message}`)), data && view(data));
 }
 
 export function queuesView(here) {
@@ -23,7 +23,7 @@ export function queuesView(here) {
     const headings = ["Queue", "Driver", "Nodes", "CPUs", "Memory", "GPUs", "Pending", "Warm slots", "Most for a node"];
     const rows = clusters.flatMap(({ queues = [], driver }) => queues.map((one) => queueRow(one, driver)));
     const chip = ({ name }) =>
-      h("a.chip", { href: link({ cluster: name, page: "" }), "aria-current": name === chosen && "true" }, name);
+      h("a.chip", { href: link({ cluster: name, skip: "" }), "aria-current": name === chosen && "true" }, name);
     return [
       clusters.flatMap((cluster) => cluster.warnings ?? []).map(notice),
       h("section", h("h2", "Queues"), table(headings, rows, "No queues.")),
@@ -41,7 +41,8 @@ function queueRow(queue, driver) {
   ];
   return h(
     "tr",
-    h("td", h("a", { href: link({ find: queue.name }, {}) }, queue.name), queue.is_default && h("small", " default")),
+    { key: queue.name },
+    h("td", h("a", { href: link({ queue: queue.name }, {}) }, queue.name), queue.is_default && h("small", " default")),
     h("td", driver),
     use(queue.used_nodes, queue.total_nodes),
     use(queue.used_cpu, queue.total_cpu),
@@ -60,13 +61,14 @@ function use(used = 0, total = null, format = number) {
   return h("td", `${format(used)} of ${format(total)}`, h("span.bar", share > 0 && filled, h("b", { share: 100 - share })));
 }
 
-function hosts(cluster, isPool, { page }) {
+function hosts(cluster, isPool, { skip }) {
   // Not a bar of use: a scheduler that does not say what is free gives 0.
   const room = (total, free = 0, format = number) => h("td", total ? `${format(free)} of ${format(total)}` : "");
   const row = (host) =>
     h(
       "tr",
-      h("td.mono", isPool ? h("a", { href: link({ find: host.name }, {}) }, host.name) : host.name),
+      { key: host.name },
+      h("td.mono", isPool ? h("a", { href: link({ host: host.name }, {}) }, host.name) : host.name),
       h("td", badge(host.available ? "available" : "unavailable"), h("small", " ", host.scheduler_state)),
       room(host.total_cpu, host.free_cpu),
       room(host.total_memory_bytes, host.free_memory_bytes, memory),
@@ -76,13 +78,9 @@ function hosts(cluster, isPool, { page }) {
   const headings = ["Host", "State", "CPUs free", "Memory free", "GPUs free", "Queues"];
   const every = isPool ? POOL_HOSTS_EVERY : HOSTS_EVERY;
   const none = isPool ? `No host has joined. On each, run: watchbill join ${cluster}` : "No hosts.";
-  return showing(feed("hosts", { cluster, page }, every), ({ hosts = [], next_page_token }) => [
-    table(headings, hosts.map(row), none),
-    h(
-      "p.pager",
-      page && h("a", { href: link({ page: "" }) }, "First"),
-      next_page_token && h("a", { href: link({ page: next_page_token }) }, "Next"),
-    ),
+  return showing(feed("hosts", { cluster, skip }, every), (page) => [
+    table(headings, page.shown.map(row), none),
+    pager(page, "host"),
   ]);
 }
 
@@ -90,18 +88,19 @@ export function eventsView({ app }) {
   const row = (event) =>
     h(
       "tr",
+      { key: event.cursor },
       h("td", moment(event.time)),
       h("td", h("code", { "data-state": word(event.kind) }, event.kind)),
-      h("td.extra", event.app),
-      h("td.mono", event.node_id ? h("a", { href: link({ node: event.node_id }) }, event.node_id) : event.node_set),
+      h("td", event.app),
+      h("td.mono", idLink(event.node_id ?? event.node_set)),
       h(
         "td.prose",
-        event.message,
+        prose(event.message),
         event.line && h("code", event.line),
         Object.entries(event.data ?? {}).sort().map((pair) => h("code", pair.join("="))),
       ),
     );
-  const headings = ["Time", "Kind", h("th.extra", "App"), "About", "Message"];
+  const headings = ["Time", "Kind", "App", "About", "Message"];
   return showing(feed("events", { app }, 2), (events) =>
     h("section", h("h2", "Latest events"), table(headings, events.map(row), "No events.")),
   );
