@@ -13,12 +13,11 @@ TERMINAL = (
     "10% of many\r50%\x1b[K\r99%\r"
 )
 BUSY = """
-import itertools, os, sys, time
+import itertools, time
 for number in range(20000):
     print(f"line {number:05} of the start")
 for number in itertools.count():
     print(f"busy {number} {'.' * 900}", flush=True)
-    open(sys.argv[1], "a").write(".")
     time.sleep(0.02)
 """
 
@@ -40,8 +39,8 @@ def test_output_shows_as_on_a_terminal(client, app, new_page):
     expect(page.locator("#detail dd pre")).to_contain_text("""sh -c 'printf %s "$0"; exit 3'""")
 
 
-def test_a_busy_log_holds_still_and_is_searched_and_saved_whole(client, app, new_page, tmp_path):
-    command = [sys.executable, "-c", BUSY, f"{tmp_path}/count"]
+def test_a_busy_log_holds_still_and_is_searched_and_saved_whole(client, app, new_page):
+    command = [sys.executable, "-c", BUSY]
     node = client.request_worker(app, command=command, cpu=0.5, memory_bytes=200 * 2**20)
     page = new_page(client.create_dashboard_link().url)
     page.get_by_role("link", name=node.id).click()

@@ -96,7 +96,7 @@ function filters(here, { states }) {
       id: "find",
       type: "search",
       value: here.find,
-      placeholder: "Id, app, state, reason, host, queue or job",
+      placeholder: "Id, app, state, reason or host",
       "aria-label": "Find nodes",
     }),
   );
