@@ -253,12 +253,12 @@ class Template:
     replace_ahead: timedelta | None = None
     gpu_type: str = ""
     log: str = ""
-    update: UpdatePolicy | None = None
     warn: str = ""
     restart_on: Sequence[str] = ()
     max_restarts: int | None = None
     stop_grace: timedelta | None = None
     pack: bool | None = None
+    update: UpdatePolicy | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
