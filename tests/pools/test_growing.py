@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import watchbill
 from tests.support import SLEEP, eventually, run_cli
 from watchbill_server.config import load_config
 
@@ -97,6 +98,26 @@ def test_a_host_that_dies_fails_its_nodes_and_a_set_gets_several(own_service):
     again = until(client, ranks[0], state="ready", incarnation=2)
     assert again.host != ranks[0].host
     assert not psutil.pid_exists(ranks[0].pid)
+
+
+def test_a_host_can_only_join_and_is_given_back_when_its_pool_leaves_the_config(own_service):
+    service = own_service(config=HPC + pool("packed", 'queue = "main", cpu = 1, idle = "1h"'))
+    client = service.client()
+    first, second = (until(client, node, state="ready") for node in ask(client, 2))
+    busy, empty = client.get_node(first.host), client.get_node(second.host)
+    token = psutil.Process(busy.pid).environ()["WATCHBILL_TOKEN"]
+    with service.client(token=token) as host, pytest.raises(watchbill.WatchbillError) as refused:
+        host.release_worker(empty.app, empty.id)
+    assert refused.value.reason == "SCOPE_TOO_LOW"
+
+    client.release_worker("app", second.id)
+    service.stop()
+    service.config = HPC
+    service.start()
+    until(client, empty, state="finished")
+    assert client.get_node(busy.id).state == client.get_node(first.id).state == "ready"
+    client.release_worker("app", first.id)
+    until(client, busy, state="finished")
 
 
 def test_waiting_nodes_say_why_no_host_comes(own_service):

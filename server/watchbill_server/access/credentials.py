@@ -174,7 +174,8 @@ def _node_caller(state: State, node_id: str, token: str) -> Caller:
         )
     return Caller(
         f"the node {node_id}",
-        pb.SCOPE_ALLOCATE,
+        # A pool's host may only join. With a scope it could `exec` in the other hosts.
+        pb.SCOPE_UNSPECIFIED if record.pool_host.pool else pb.SCOPE_ALLOCATE,
         record.node.app,
         node_id=node_id,
         token_name=f"node:{node_id}",

@@ -13,10 +13,18 @@ from watchbill._convert.template_fields import FIELDS
 from watchbill.v1.app_pb2 import Template
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.model import deadlines, node_state, queues, requests
-from watchbill_server.model.nodes import template_of
+from watchbill_server.model.nodes import template_of, write_node
 from watchbill_server.reasons import NodeReason
-from watchbill_server.records.records_pb2 import HostRecord, JobEnd, NodeRecord, RequestRecord
+from watchbill_server.records.records_pb2 import (
+    Cause,
+    HostRecord,
+    JobEnd,
+    NodeRecord,
+    RequestRecord,
+)
+from watchbill_server.store.indexes.placements import host_id
 from watchbill_server.store.state import State, cluster_of, has_ended
+from watchbill_server.store.tables import Txn
 
 _SITE_FIELDS = {name for name, field in FIELDS.items() if field.slot_must_match} - {"gpus"}
 _LONGEST_NEW = 60.0
@@ -67,6 +75,28 @@ def walltime_and_rest(state: State, host: HostRecord, now: float) -> tuple[float
     whole = template_of(state, record).walltime.ToMilliseconds() / 1000 or end - record.started_at
     is_new = now - record.pool_host.joined_at < min(_LONGEST_NEW, whole / 20)
     return whole, whole if is_new else end - now
+
+
+def give_back(state: State, record: NodeRecord, why: str, now: float) -> Txn:
+    """Releases a host's own node."""
+    cause = Cause(reason=NodeReason.RELEASED, message=why)
+    change = write_node(state, node_state.stop(record, cause, now))
+    if host := copy.copy(state.hosts.get(key := host_id(record.pool_host.pool, record.node.id))):
+        # This conflicts with any write that places a job there.
+        host.draining = True
+        change.put(state.hosts, key, host)
+    return change
+
+
+def pools_with_hosts(state: State) -> list[str]:
+    return [pool for pool, kind in state.host_nodes.groups if kind == "live"]
+
+
+def empty_hosts(state: State, pool: str) -> list[NodeRecord]:
+    """Returns the own nodes of the pool's hosts that have no live node, queued ones included."""
+    jobs = (state.jobs.get(row.value.job) for row in state.live_nodes_by_cluster[pool].values())
+    busy = {rank.host for job in jobs if job for rank in job.pool.placements}
+    return [row.value for row in state.host_nodes[pool, "live"].values() if row.id not in busy]
 
 
 def site_of(request: RequestRecord) -> Template:

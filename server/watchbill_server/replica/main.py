@@ -194,7 +194,7 @@ async def run_replica(options: Options) -> None:
             gc.set_threshold(20_000)
             try:
                 if options.personal:
-                    await options.personal.serve(address, clusters, store.state, services.calls)
+                    await options.personal.serve(address, clusters, store, services.calls)
                 else:
                     await asyncio.Future()
             finally:

@@ -10,15 +10,20 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 
 from watchbill_server.api.calls import Calls
-from watchbill_server.errors import StartupError
-from watchbill_server.records.records_pb2 import ClusterRecord
+from watchbill_server.errors import ServiceError, StartupError
+from watchbill_server.model import grown_hosts, node_state
+from watchbill_server.operations import waits
+from watchbill_server.records.records_pb2 import ClusterRecord, NodeRecord
 from watchbill_server.replica.personal_record import Phase, Record, RecordFile
 from watchbill_server.store.state import State, is_slot
+from watchbill_server.store.store import Store
+from watchbill_server.store.tables import Txn
 from watchbill_server.util.files import private_folder, write_private
 
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY = 0.5
+_HOSTS_END_WITHIN = 15.0
 
 
 def live_nodes(state: State) -> dict[str, int]:
@@ -58,7 +63,7 @@ class PersonalService:
                     self._write("stopped")
 
     async def serve(
-        self, address: str, clusters: Mapping[str, ClusterRecord], state: State, calls: Calls
+        self, address: str, clusters: Mapping[str, ClusterRecord], store: Store, calls: Calls
     ) -> None:
         """Announces that the service is up, and returns when it should end."""
         self._record = dataclasses.replace(self._record, address=address)
@@ -66,7 +71,7 @@ class PersonalService:
         if self._file.path("stopped").exists() or not self._file.move("starting", "serving"):
             raise StartupError("The service was stopped while it started.")
         self._on_serving(self._record, clusters)
-        used_at = time.monotonic()
+        state, used_at = store.state, time.monotonic()
         try:
             while True:
                 await asyncio.sleep(_LOOK_EVERY)
@@ -75,7 +80,10 @@ class PersonalService:
                     if why := await asyncio.to_thread(self._why_end, time.monotonic() - used_at):
                         log.info(why)
                         self._file.ask_to_stop()
-                        return
+                        break
+            # Those that have not ended by then are listed with the nodes that it leaves.
+            with contextlib.suppress(asyncio.TimeoutError, ServiceError):
+                await asyncio.wait_for(_give_back_hosts(store), _HOSTS_END_WITHIN)
         finally:
             self._record = dataclasses.replace(self._record, left_running=live_nodes(state))
 
@@ -99,6 +107,24 @@ class PersonalService:
 
     def _write(self, phase: Phase) -> None:
         write_private(self._file.path(phase), json.dumps(dataclasses.asdict(self._record)))
+
+
+async def _give_back_hosts(store: Store) -> None:
+    """Ends the pools' hosts that no node runs on or may wait for."""
+    state = store.state
+
+    def unneeded() -> Iterator[NodeRecord]:
+        waited_for = {pool for pool, _ in state.pending_nodes_by_request.groups}
+        for pool in set(grown_hosts.pools_with_hosts(state)) - waited_for:
+            yield from grown_hosts.empty_hosts(state, pool)
+
+    def releases() -> Iterator[Txn]:
+        for record in unneeded():
+            if not node_state.is_leaving(record):
+                yield grown_hosts.give_back(state, record, "The service was stopped.", time.time())
+
+    await store.transact_all(releases)
+    await waits.until_ended(state, [record.node.id for record in unneeded()])
 
 
 def _has_work(state: State) -> bool:

@@ -1,10 +1,11 @@
 """Handles a cluster that no replica leads: refuses what needs a leader, and says why."""
 
 import copy
+import time
 from collections.abc import Callable, Iterable, Iterator
 
 from watchbill_server.errors import Reason, ServiceError
-from watchbill_server.model import leadership, node_state
+from watchbill_server.model import grown_hosts, leadership, node_state, pools
 from watchbill_server.model.jobs import is_connected
 from watchbill_server.model.nodes import write_node
 from watchbill_server.model.template_groups import TemplateGroup
@@ -41,6 +42,17 @@ def reconcile(state: State, timers: ConditionTimers) -> Iterator[Txn]:
             yield mark(state, name, leaderless=True)
         if waited > _REPORT_AFTER or leadership.is_leaderless(state, name):
             yield from _explain_to_nodes(state, name, timers)
+    yield from _give_back_hosts(state)
+
+
+def _give_back_hosts(state: State) -> Iterator[Txn]:
+    """Releases the empty hosts of pools that have left the config, since no leader will."""
+    for pool in grown_hosts.pools_with_hosts(state):
+        if not pools.is_pool(state, pool) or leadership.is_leaderless(state, pool):
+            for record in grown_hosts.empty_hosts(state, pool):
+                if not node_state.is_leaving(record):
+                    why = "No replica drives its pool."
+                    yield grown_hosts.give_back(state, record, why, time.time())
 
 
 def is_stuck(state: State, record: NodeRecord) -> bool:

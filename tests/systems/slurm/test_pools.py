@@ -47,5 +47,4 @@ def test_a_sweep_is_packed_with_no_config(scheduler, tmp_path):
         with home.client() as client:
             hosts = client.list_nodes("hosts.packed", include_ended=True)
         assert [(host.queue, host.cpu) for host in hosts] == [("slurm/main", 8), ("slurm/main", 4)]
-        run_cli(home, "down", "hosts.packed")
-        run_cli(home, "stop")
+        assert "No node is left running" in run_cli(home, "stop").stdout

@@ -4,7 +4,6 @@ All that it goes by is on record, apart from timers. So a new leader carries on 
 """
 
 import bisect
-import copy
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -14,8 +13,7 @@ from watchbill._shared.backoff import backoff_delay
 from watchbill.v1.node_pb2 import Node
 from watchbill_server.drivers import RefusedError
 from watchbill_server.errors import ServiceError
-from watchbill_server.model import crash_loops, node_state, pools, queues
-from watchbill_server.model.nodes import write_node
+from watchbill_server.model import crash_loops, grown_hosts, node_state, pools, queues
 from watchbill_server.model.tags import random_id
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import (
@@ -164,14 +162,8 @@ class PoolGrowth:
         kept_for = self._grow.idle if host and not is_short else _CANCEL_AFTER
         if self._pass.timers.elapsed("unneeded", name) < kept_for:
             return
-        cause = Cause(reason=NodeReason.RELEASED, message="Its pool no longer needs it.")
-        change = write_node(state, node_state.stop(record, cause, self._pass.now))
-        if host:
-            # This conflicts with any write that places a job there.
-            host = copy.copy(host)
-            host.draining = True
-            change.put(state.hosts, key, host)
-        self.changes.append(change)
+        why = "Its pool no longer needs it."
+        self.changes.append(grown_hosts.give_back(state, record, why, self._pass.now))
         self.leaving.add(name)
 
 
