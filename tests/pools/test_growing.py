@@ -1,8 +1,10 @@
 """Pools that get their hosts from a queue, here the local driver's."""
 
+import asyncio
 import os
 import re
 import signal
+import socket
 import sys
 from pathlib import Path
 
@@ -11,6 +13,10 @@ import pytest
 
 import watchbill
 from tests.support import SLEEP, eventually, run_cli
+from watchbill._agent import main
+from watchbill._agent.folder import HostFolder
+from watchbill._transport.settings import choices_for
+from watchbill.runner.v1.agent_pb2 import AgentHello
 from watchbill_server.config import load_config
 
 HPC = """
@@ -100,6 +106,7 @@ def test_a_host_that_dies_fails_its_nodes_and_a_set_gets_several(own_service):
     assert not psutil.pid_exists(ranks[0].pid)
 
 
+@pytest.mark.slow
 def test_a_host_can_only_join_and_is_given_back_when_its_pool_leaves_the_config(own_service):
     service = own_service(config=HPC + pool("packed", 'queue = "main", cpu = 1, idle = "1h"'))
     client = service.client()
@@ -118,6 +125,19 @@ def test_a_host_can_only_join_and_is_given_back_when_its_pool_leaves_the_config(
     assert client.get_node(busy.id).state == client.get_node(first.id).state == "ready"
     client.release_worker("app", first.id)
     until(client, busy, state="finished")
+
+
+def test_an_empty_host_ends_while_the_service_is_away(tmp_path, monkeypatch):
+    monkeypatch.setattr(main, "_IDLE_ALONE_SECONDS", 0.1)
+    monkeypatch.setenv("WATCHBILL_STATE_DIR", str(tmp_path))
+    monkeypatch.setenv("WATCHBILL_INSECURE", "1")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        choices = choices_for(f"127.0.0.1:{closed.getsockname()[1]}")
+        joined, folder = AgentHello(epoch="first"), HostFolder(tmp_path / "host", "boot")
+        with pytest.raises(watchbill.UnavailableError):
+            asyncio.run(main.Agent(choices, joined, folder, lambda: None, is_node=True).run())
+    os.close(folder.lock)
 
 
 def test_waiting_nodes_say_why_no_host_comes(own_service):
