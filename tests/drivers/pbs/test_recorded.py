@@ -112,6 +112,18 @@ async def test_no_answer_that_is_cut_short_ends_a_job(make_driver, replay, keys)
         assert JobState.ENDED not in {seen[one].state for one in (replay.running, replay.waiting)}
 
 
+@pytest.mark.parametrize("records", [0, 1])
+async def test_no_answer_that_is_cut_short_hides_a_job_whose_id_was_lost(
+    make_driver, replay, records
+):
+    kept = replay.recorded["live"]["out"].split("\n\n")[:records]
+    for one in replay.recorded.values():
+        if one["command"].startswith("qstat -f") and replay.waiting.tag in one.get("out", ""):
+            one["out"] = "".join(f"{text}\n\n" for text in kept)
+    with pytest.raises(DriverError, match="said nothing of job"):
+        await seen_by(make_driver())
+
+
 async def test_a_server_that_is_down_is_an_error(make_driver, replay):
     replay.recorded["table"] = replay.recorded["down"]
     with pytest.raises(DriverError, match=r"(?i)cannot connect"):

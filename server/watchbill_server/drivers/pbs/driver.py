@@ -184,14 +184,22 @@ class _Driver(BatchDriver):
         return parse.states(await self._shell.output("qstat", "-u", user))
 
     async def _read(self, ids: Sequence[str]) -> dict[str, parse.JobRecord]:
-        """Reads the records of jobs that were just listed. One that has since ended is left out."""
+        """Reads the records of jobs that were just listed. One that has ended may have none."""
         if not ids:
             return {}
-        return parse.job_records((await self._qstat(*self.in_one_request, *ids)).out)
+        found = parse.job_records((await self._qstat(*self.in_one_request, *ids)).out)
+        # An answer that is cut short between two records looks whole.
+        return found | await self._ask_for_each([one for one in ids if one not in found])
 
     async def _find(self, handles: Sequence[Handle]) -> dict[Handle, parse.JobRecord | None]:
-        """Reads each job's record, or None if it has none. Raises unless the server has said so."""
-        ids, found = sorted({handle.job_id for handle in handles}), {}
+        """Reads each job's record, or None if it has none."""
+        found = await self._ask_for_each(sorted({handle.job_id for handle in handles}))
+        records = ((handle, found.get(parse.number_of(handle.job_id))) for handle in handles)
+        return {h: record if record and record.has_tag(h.tag) else None for h, record in records}
+
+    async def _ask_for_each(self, ids: Sequence[str]) -> dict[str, parse.JobRecord]:
+        """Reads records by number. Raises if a job has none, unless the server says it is gone."""
+        found: dict[str, parse.JobRecord] = {}
         for first in range(0, len(ids), _IDS_AT_ONCE):
             asked = ids[first : first + _IDS_AT_ONCE]
             result = await self._qstat(*asked)
@@ -202,8 +210,7 @@ class _Driver(BatchDriver):
             gone = parse.unknown_jobs(result.err) | set(map(parse.number_of, ended))
             if left := set(map(parse.number_of, asked)) - found.keys() - gone:
                 raise DriverError(f"qstat said nothing of job {min(left)}. {result.err.strip()}")
-        records = ((handle, found.get(parse.number_of(handle.job_id))) for handle in handles)
-        return {h: record if record and record.has_tag(h.tag) else None for h, record in records}
+        return found
 
     async def _qstat(self, *words: str) -> CommandResult:
         result = await self._shell.run("qstat", "-f", *words, env=parse.IN_UTC)
