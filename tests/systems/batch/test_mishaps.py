@@ -57,8 +57,9 @@ def test_a_command_that_leaves_at_once_on_term_has_not_finished(user):
 
 def test_the_controller_goes_down_and_comes_back(user, tmp_path):
     running = user.request(gpus=2)
-    # After a restart, OpenPBS may forget what a running job holds.
-    later = ["-a 206701010000"] if user.scheduler.driver == "pbs" else []
+    # After a restart, OpenPBS may forget what a running job holds, and Torque's pbs_sched may
+    # delete a queued job as one that "would never run". Neither looks at a job before its time.
+    later = ["-a 206701010000"] if user.scheduler.driver in ("pbs", "torque") else []
     (queued,) = user.ask(gpus=2, directives=later)
     user.until_queued(queued)
     user.scheduler.stop_controller()
