@@ -10,14 +10,19 @@ GENERATED := client/watchbill/v1 client/watchbill/runner/v1 server/watchbill_ser
 # The tests start thousands of Python processes, which would each compile the source afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint protos check-protos surface etcd bytecode clean
+.PHONY: demo test test-manual install-manual lint protos check-protos surface etcd bytecode clean
 
 demo: .venv/.server
 	$(BIN)/watchbill demo
 
 # More workers than cores, since many tests wait for timers.
 test: .venv/.dev etcd
-	$(PYTEST) -n 6 --dist worksteal
+	$(PYTEST) -n 6 --dist worksteal -m 'not manual'
+
+test-manual: install-manual
+	$(PYTEST) -n 3 --dist worksteal -m manual
+
+install-manual: .venv/.dev etcd
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

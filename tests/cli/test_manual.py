@@ -17,6 +17,7 @@ def blocks(language):
 
 
 @pytest.mark.slow
+@pytest.mark.manual
 def test_the_examples_run(service, tmp_path):
     clean_up = "kill $(jobs -p) 2>/dev/null || true; wait; watchbill down demo >&2"
     script = "\n".join([f"trap '{clean_up}' EXIT", *blocks("sh")])

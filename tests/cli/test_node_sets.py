@@ -75,6 +75,7 @@ def test_ranks_are_named_in_runs(ranks, name):
 
 
 @pytest.mark.slow
+@pytest.mark.manual
 def test_the_manuals_examples_run(service, client, app):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 

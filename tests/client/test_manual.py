@@ -3,12 +3,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import watchbill
 
 MANUAL = (Path(__file__).parents[2] / "docs/python.md").read_text()
 EXAMPLES = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 
 
+@pytest.mark.manual
 def test_the_examples_run(service, client, app, tmp_path):
     assert EXAMPLES
     for example in EXAMPLES:

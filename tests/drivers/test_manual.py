@@ -31,6 +31,7 @@ def test_the_configs_give_nodes(own_service):
 
 @pytest.mark.timeout(600)
 @pytest.mark.slow
+@pytest.mark.manual
 def test_the_example_driver_passes_the_contract(tmp_path):
     for source in examples("drivers.md", "python"):
         (tmp_path / source.partition("\n")[0].removeprefix("# ")).write_text(source)

@@ -148,6 +148,7 @@ def test_files_are_written_again_once_their_folder_is_back(service, client, app,
     assert joined(client.stream_logs(node.id)).endswith(MILLION[-(2**20) :])
 
 
+@pytest.mark.manual
 def test_the_manuals_example_runs(service, app, tmp_path):
     page = (Path(__file__).parents[2] / "docs/logs.md").read_text()
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -10,6 +10,7 @@ UNITS = {"KiB": 2**10, "MiB": 2**20, "hours": 3600, "days": 86400}
 
 
 @pytest.mark.slow
+@pytest.mark.manual
 def test_the_examples_of_the_testing_page_pass(tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (DOCS / "testing.md").read_text(), re.DOTALL)
     for number, example in enumerate(examples):

@@ -20,6 +20,7 @@ DOCS = Path(__file__).parents[3] / "docs"
         ("health", "2 of 2 ready"),
     ],
 )
+@pytest.mark.manual
 def test_the_examples_run(service, app, tmp_path, page, expected):
     text = (DOCS / f"{page}.md").read_text().replace("demo", app)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

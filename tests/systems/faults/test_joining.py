@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.pools.agents import POOL, Agent
 from tests.support import eventually, is_running
 from tests.systems.faults.scenes import until
+from tests.systems.pools.agents import POOL, Agent
 
 PAGE = (Path(__file__).parents[3] / "docs/pools.md").read_text()
 [SETTINGS, BY_SSH, BY_SYSTEMD] = re.findall(r"```bash\n(.*?)```", PAGE, re.S)

@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.etcd_server import EtcdServer
-from tests.pools.agents import POOL, Agent
 from tests.support import eventually, run_cli
+from tests.systems.pools.agents import POOL, Agent
 from tests.web.visiting import PRETEND, redeem, visit
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"

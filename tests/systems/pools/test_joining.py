@@ -11,12 +11,12 @@ import pytest
 
 from tests.access.wire import Wire
 from tests.access.world import stored
-from tests.pools.agents import POOL, Agent
 from tests.support import SLEEP, eventually, is_running
+from tests.systems.pools.agents import POOL, Agent
 from watchbill import InvalidArgumentError, NotFoundError
 from watchbill.runner.v1.runner_pb2 import AttachRequest, Hello
 
-PAGE = (Path(__file__).parents[2] / "docs/pools.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/pools.md").read_text()
 
 
 def test_the_manuals_example(own_service, tmp_path):

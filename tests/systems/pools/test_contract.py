@@ -4,8 +4,8 @@ import signal
 import psutil
 import pytest
 
-from tests.pools.agents import POOL, Agent
 from tests.support import SLEEP, is_running
+from tests.systems.pools.agents import POOL, Agent
 from watchbill_server.testing import DriverContract
 
 

@@ -5,9 +5,9 @@ import sys
 import psutil
 import pytest
 
-from tests.pools.agents import POOL, Agent
 from tests.services import ForkedService
 from tests.support import HTTP_SERVER, SLEEP, eventually, fetch, is_running, run_cli
+from tests.systems.pools.agents import POOL, Agent
 from watchbill import InvalidArgumentError, NodeState
 
 ENDED = (NodeState.FINISHED, NodeState.FAILED)

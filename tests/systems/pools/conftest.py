@@ -3,7 +3,7 @@ import itertools
 
 import pytest
 
-from tests.pools.agents import Agent
+from tests.systems.pools.agents import Agent
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import signal
 import psutil
 import pytest
 
-from tests.pools.agents import POOL
 from tests.services import patched
 from tests.support import SLEEP, eventually, is_running
+from tests.systems.pools.agents import POOL
 from watchbill import NodeState
 
 ENDED = (NodeState.FINISHED, NodeState.FAILED)
