@@ -157,6 +157,23 @@ async def test_a_master_that_does_not_answer_ends_no_job(managers, make_driver):
     assert not not_a_master.calls
 
 
+async def test_a_master_that_exits_just_before_a_call_has_ended(manager, make_driver, monkeypatch):
+    driver = make_driver(manager)
+    name = (await driver.submit(job())).job_id
+    driver, handle = make_driver(manager), Handle(TAG, f"{name}.1")
+
+    async def exit_instead(*_):
+        manager.applications[name].update(state="FINISHED")
+        raise DriverError("it cannot be reached")
+
+    monkeypatch.setattr(driver._masters, "call", exit_instead)
+    manager.applications[name].update(state="RUNNING")
+    assert [one.state for one in await driver.observe([handle])] == [JobState.ENDED]
+    manager.applications[name].update(state="RUNNING")
+    await driver.cancel(handle)
+    assert manager.applications[name]["state"] == "FINISHED"
+
+
 async def test_the_active_manager_is_found_and_then_asked_first(managers, make_driver):
     standby, active = managers
     standby.faults["*"] = 307, "", {"Location": f"{active.url}/ws/v1/cluster/apps"}

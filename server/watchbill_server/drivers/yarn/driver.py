@@ -129,8 +129,13 @@ class YarnDriver(Driver):
             self._cancelled.add(handle)
             return
         application = await self._manager.application(name)
-        if not application.has_ended and self._masters.is_ours(application):
+        if application.has_ended or not self._masters.is_ours(application):
+            return
+        try:
             await self._masters.call(application, "cancel", {"number": number, "tag": handle.tag})
+        except DriverError:
+            if not (await self._manager.application(name)).has_ended:
+                raise
 
     async def _submit_to_master(self, job: Job) -> Handle:
         application = await self._masters.for_queue(self._yarn_queue(job.queue))
@@ -157,6 +162,9 @@ class YarnDriver(Driver):
         try:
             listing = await self._masters.call(application, "list", list(numbered))
         except DriverError as error:
+            # An idle master may have exited since it was listed.
+            if (latest := await self._manager.application(application.id)).has_ended:
+                return await self._observe_in(latest, handles)
             # Containers run on without their master, and other queues' masters may be well.
             return seen + [Observation(h, JobState.UNKNOWN, str(error)) for h in numbered.values()]
         return [*seen, *observations.of_listing(application.id, listing, numbered)]
