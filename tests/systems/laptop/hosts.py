@@ -126,6 +126,8 @@ class Laptop:
         self.home.mkdir()
         path = f"{LAPTOP_BIN}:/usr/bin:/bin"
         self.env = {"HOME": str(self.home), "PATH": path, "LANG": "C.UTF-8"}
+        # Dask fails on what another account has left in its folder under /tmp.
+        self.env["DASK_TEMPORARY_DIRECTORY"] = str(self.home)
 
     def start(self, *words, env=None, **options):
         user = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups"]
