@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from watchbill.runner.environment import GPU_LISTS
+from watchbill.runner.environment import gpu_variable
 from watchbill.runner.process import cgroups
 
 _CPU_COUNTS = ("SLURM_CPUS_ON_NODE", "NSLOTS", "NCPUS", "PBS_NUM_PPN")
@@ -29,11 +29,6 @@ def memory_bytes(env: Mapping[str, str]) -> int:
         *_cgroup_limits("memory"),
     )
     return int(min(filter(None, limits)))
-
-
-def gpu_variable(env: Mapping[str, str]) -> str:
-    """Returns the variable by which each node is given its GPUs."""
-    return next(filter(env.get, GPU_LISTS), GPU_LISTS[0])
 
 
 def gpus(env: Mapping[str, str], count: int | None) -> list[str]:

@@ -14,10 +14,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from watchbill._agent import machine, wire
+from watchbill._agent import wire
 from watchbill._agent.folder import HostFolder
 from watchbill.runner import exit_reasons
-from watchbill.runner.environment import inheritable
+from watchbill.runner.environment import gpu_variable, inheritable
 from watchbill.runner.forker import mark_of
 from watchbill.runner.process import cgroups, processes
 from watchbill.runner.v1 import agent_pb2 as pb
@@ -135,7 +135,7 @@ class Runners:
     def _start(self, order: pb.Order) -> None:
         runner = Runner(pb.RunnerName(tag=order.runner.tag, rank=order.runner.rank))
         self.by_name[runner.name] = runner
-        gpus = {machine.gpu_variable(os.environ): ",".join(order.gpus)}
+        gpus = {gpu_variable(os.environ): ",".join(order.gpus)}
         start = "start", runner.name, self.welcome.ticket.SerializeToString(), gpus
         self._starts[runner.name] = start
         if self._forker:

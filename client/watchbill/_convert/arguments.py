@@ -39,6 +39,17 @@ def optional(argument: str, parse: Callable[[Any], ValueT], value: object) -> Va
     return None if value is None or value == "" else checked(argument, parse, value)
 
 
+def table(given: Mapping[Any, Any], parsers: Mapping[str, Callable[[Any], Any]]) -> dict[str, Any]:
+    """Parses each value that is not None by its key's parser, and refuses any other key."""
+    fields = {}
+    for key, item in given.items():
+        if key not in parsers:
+            raise ValueError(f"unknown key {key!r}; {suggest(str(key), parsers)}")
+        if item is not None:
+            fields[key] = checked(key, parsers[key], item)
+    return fields
+
+
 def text(value: object) -> str:
     # The value is not shown, since it may be a secret.
     if not isinstance(value, str):

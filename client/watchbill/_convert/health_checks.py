@@ -13,7 +13,6 @@ from google.protobuf.duration_pb2 import Duration
 from watchbill._convert import arguments
 from watchbill._results import HealthCheck
 from watchbill._shared.placeholders import parse_ready_check
-from watchbill._shared.values import suggest
 from watchbill.v1 import app_pb2 as pb
 
 OFF = "none"
@@ -59,13 +58,7 @@ _KEYS: dict[str, Callable[[Any], Any]] = {
 
 def parse(value: object) -> pb.HealthCheck:
     """Parses true, false, a table, or text such as `http:/healthz,every=5s`."""
-    fields = {}
-    for key, item in _as_table(value).items():
-        if key not in _KEYS:
-            raise ValueError(f"unknown key {key!r}; {suggest(str(key), _KEYS)}")
-        if item is not None:
-            fields[key] = arguments.checked(key, _KEYS[key], item)
-    health = pb.HealthCheck(**fields)
+    health = pb.HealthCheck(**arguments.table(_as_table(value), _KEYS))
     if 0 < health.restart_after < health.unlist_after:
         raise ValueError("restart_after is below unlist_after; raise it, or give 0 for never")
     return health

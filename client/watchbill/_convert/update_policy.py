@@ -9,7 +9,6 @@ from google.protobuf.duration_pb2 import Duration
 
 from watchbill._convert import arguments
 from watchbill._results import UpdatePolicy
-from watchbill._shared.values import suggest
 from watchbill.v1 import app_pb2 as pb
 
 _LONGEST_DAYS = 365
@@ -49,12 +48,7 @@ def parse(value: object) -> pb.UpdatePolicy:
         raise ValueError(
             f'got {type(value).__name__}; give a table, such as {{ deadline = "10m" }}'
         )
-    fields = {}
-    for key, item in value.items():
-        if key not in _KEYS:
-            raise ValueError(f"unknown key {key!r}; {suggest(str(key), _KEYS)}")
-        if item is not None:
-            fields[key] = arguments.checked(key, _KEYS[key], item)
+    fields = arguments.table(value, _KEYS)
     policy = pb.UpdatePolicy(**fields)
     if "deadline" in fields and policy.deadline.ToTimedelta() <= policy.min_healthy.ToTimedelta():
         raise ValueError("no update could meet a deadline within min_healthy; raise the deadline")

@@ -15,6 +15,7 @@ from watchbill._proxy.dns import MOST_MEMBERS, MemberRecords
 from watchbill._results import MemberState, MemberUpdate
 from watchbill._shared import address_space, programs
 from watchbill._shared.addresses import Address, parse_address
+from watchbill._shared.tasks import first_of
 
 DEFAULT_HOLD = 60.0
 
@@ -50,13 +51,7 @@ async def serve(
         resolver = f"tcp/127.0.0.1:{dns.sockets[0].getsockname()[1]}"
         members = caddy.members_by_dns(records.name, resolver)
         config = caddy.config(f"fd/{listener.fileno()}", hold, members, resolver)
-        tasks = [asyncio.create_task(feed()), asyncio.create_task(run(program, listener, config))]
-        try:
-            await next(asyncio.as_completed(tasks))
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+        await first_of(feed(), run(program, listener, config))
 
 
 async def ready_lists(updates: AsyncGenerator[MemberUpdate, None]) -> AsyncGenerator[Ready, None]:

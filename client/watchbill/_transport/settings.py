@@ -16,6 +16,8 @@ from watchbill._shared.client_files import client_file, is_connected, tunnel_fil
 from watchbill._shared.schedulers import how_to_start
 
 _LARGEST_FILE = 2**20
+OVERRIDES = ("SERVER", "TOKEN", "TOKEN_FILE", "CA", "INSECURE")
+"""The WATCHBILL_ variables that outrank a client.json."""
 _YES_OR_NO = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
@@ -132,8 +134,7 @@ def saved_service(environ: Mapping[str, str]) -> dict[str, Any]:
 
     With no such variable there are none, so that the client follows a service that moves.
     """
-    names = ("SERVER", "TOKEN", "TOKEN_FILE", "CA", "INSECURE")
-    is_overridden = any(environ.get(f"WATCHBILL_{name}") for name in names)
+    is_overridden = any(environ.get(f"WATCHBILL_{name}") for name in OVERRIDES)
     if is_connected(environ):
         return {}
     if not (is_overridden and (saved := _read_client_file(client_file(environ)))):

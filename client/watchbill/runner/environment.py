@@ -8,7 +8,7 @@ _NOT_INHERITED = frozenset(
     f"WATCHBILL_{name.upper()}"
     for name in ("token", "token_file", "server", "ca", "insecure", "deadline", *PLACEHOLDERS)
 )
-GPU_LISTS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
+_GPU_LISTS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 SETUP_PREFIX = "WATCHBILL_SETUP_"
 """Starts a variable that holds what a queue's setup gave another, for the command alone."""
 
@@ -25,11 +25,16 @@ def as_set_up(env: Mapping[str, str]) -> dict[str, str]:
     return kept | {name: value for name, value in moved.items() if value}
 
 
+def gpu_variable(env: Mapping[str, str]) -> str:
+    """Returns the variable that lists the GPUs, and by which a node is given its own."""
+    return next(filter(env.get, _GPU_LISTS), _GPU_LISTS[0])
+
+
 def own_gpus(job_env: Mapping[str, str], placeholders: Mapping[str, str]) -> dict[str, str]:
     """Returns the variable that lists this rank's GPUs, if the job's lists those of its host."""
     gpus, rank, ranks = (int(placeholders.get(n, 0)) for n in ("gpus", "local_rank", "local_size"))
     # Only one is narrowed: with AMD's runtime the first counts within the second.
-    name = next(filter(job_env.get, GPU_LISTS), "")
+    name = gpu_variable(job_env)
     devices = job_env.get(name, "").split(",")
     if not gpus or ranks < 2 or len(devices) < gpus * ranks:
         return {}

@@ -17,7 +17,7 @@ from watchbill_server.runners.log_readers import Reader
 from watchbill_server.runners.sessions import RECONNECT_TIMEOUT, RunnerSessions
 from watchbill_server.runners.stream import PAST_THE_LOG
 from watchbill_server.store.notifier import Subscription
-from watchbill_server.store.state import ARCHIVE_PREFIX, has_ended, request_key_of
+from watchbill_server.store.state import ARCHIVE_PREFIX, cluster_of, has_ended, request_key_of
 from watchbill_server.store.store import Store
 
 Relay = Callable[[str, StreamLogsRequest], AsyncGenerator[StreamLogsResponse, None]]
@@ -87,7 +87,7 @@ class Logs:
 
     def _folder(self, node_id: str) -> LogFolder | None:
         record = self._state.nodes.get(node_id)
-        return self._folders.get(record.node.queue.partition("/")[0]) if record else None
+        return self._folders.get(cluster_of(record.node.queue)) if record else None
 
     async def _pieces(
         self, node_id: str, reader: Reader, changes: Subscription, follow: bool, relay: Relay | None

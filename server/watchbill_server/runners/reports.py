@@ -31,9 +31,10 @@ def node_of_rank(state: State, tag: str, rank: int) -> NodeRecord:
 
 def claim(state: State, tag: str, hello: pb.Hello, now: float) -> Txn:
     """Binds the record to the caller's job, and the rank to its runner. The first claim wins."""
-    if (job := state.jobs.get(tag)) and pools.is_past_claiming(state, tag, hello.rank):
+    job = state.jobs.get(tag)
+    if job and pools.is_past_claiming(state, tag, hello.rank):
         raise DismissedError("This job was ended before it started.")
-    if (job := state.jobs.get(tag)) and is_slot(job):
+    if job and is_slot(job):
         if hello.rank or (job.claimed and job.slot.runner_id != hello.runner_id):
             raise DismissedError(_DUPLICATE)
         bound = _bound(job, hello, now)

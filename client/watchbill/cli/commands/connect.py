@@ -10,14 +10,13 @@ from typing import Any
 
 import click
 
+from watchbill._transport.settings import OVERRIDES
 from watchbill.cli import options
 from watchbill.cli.exits import Misuse, interrupt_on_sigterm
 from watchbill.cli.output.text import remark, show
 from watchbill.cli.ssh import reconnect, tunnel
 from watchbill.cli.ssh.master import Destination, Master, parse_destination
 from watchbill.cli.ssh.remote import Remote
-
-_OVERRIDES = ("SERVER", "TOKEN", "TOKEN_FILE", "CA", "INSECURE")
 
 
 @click.command()
@@ -157,7 +156,7 @@ def _start_service(remote: Remote, host: str) -> None:
 
 
 def _warnings(service: dict[str, Any]) -> Iterator[str]:
-    for name in _OVERRIDES:
+    for name in OVERRIDES:
         if os.environ.get(f"WATCHBILL_{name}", "").strip():
             yield f"WATCHBILL_{name} is set here, and overrides this connection. Unset it."
     if service["insecure"]:

@@ -14,6 +14,7 @@ import click
 from watchbill._agent import machine
 from watchbill._agent.folder import HostFolder
 from watchbill._agent.main import Agent
+from watchbill._convert.template_fields import GPUS_PER_NODE
 from watchbill._shared import address_space, values
 from watchbill._transport.settings import choices_for
 from watchbill.cli import options
@@ -21,8 +22,6 @@ from watchbill.cli.exits import Misuse
 from watchbill.cli.output.text import remark
 from watchbill.runner.process import cgroups
 from watchbill.runner.v1.agent_pb2 import AgentHello, Offer
-
-_MOST_GPUS = 1024
 
 
 def _resource(text: str) -> tuple[str, str]:
@@ -44,7 +43,10 @@ def _resource(text: str) -> tuple[str, str]:
     help="Memory to offer. Default: all.",
 )
 @click.option(
-    "--gpus", type=click.IntRange(0, _MOST_GPUS), metavar="N", help="GPUs to offer. Default: all."
+    "--gpus",
+    type=click.IntRange(0, GPUS_PER_NODE),
+    metavar="N",
+    help="GPUs to offer. Default: all.",
 )
 @click.option(
     "--resource",
