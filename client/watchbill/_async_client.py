@@ -580,10 +580,11 @@ class AsyncClient:
         template: str | None = None,
         timeout: Seconds | None = None,
         on_change: OnChange | None = None,
+        if_revision: int | None = None,
     ) -> results.App:
         """As `restart_app`, and then waits as `wait_app` does."""
         optional("timeout", arguments.seconds, timeout)
-        applied = await self.restart_app(app, template=template)
+        applied = await self.restart_app(app, template=template, if_revision=if_revision)
         return await self._wait_for_version(applied.app, timeout, on_change)
 
     async def rollback(
@@ -593,10 +594,11 @@ class AsyncClient:
         version: int | None = None,
         timeout: Seconds | None = None,
         on_change: OnChange | None = None,
+        if_revision: int | None = None,
     ) -> results.App:
         """As `rollback_app`, and then waits as `wait_app` does."""
         optional("timeout", arguments.seconds, timeout)
-        applied = await self.rollback_app(app, version=version)
+        applied = await self.rollback_app(app, version=version, if_revision=if_revision)
         return await self._wait_for_version(applied.app, timeout, on_change)
 
     async def _wait_for_version(
@@ -613,15 +615,16 @@ class AsyncClient:
         template: str | None = None,
         timeout: Seconds | None = None,
         on_change: OnChange | None = None,
+        if_revision: int | None = None,
     ) -> results.App:
         """As `scale_app`, and then waits as `wait_app` does."""
         optional("timeout", arguments.seconds, timeout)
-        await self.scale_app(app, count, template=template)
+        await self.scale_app(app, count, template=template, if_revision=if_revision)
         return await self.wait_app(app, timeout=timeout, on_change=on_change)
 
-    async def down(self, app: str) -> results.DeletedApp:
+    async def down(self, app: str, *, if_revision: int | None = None) -> results.DeletedApp:
         """Undoes `up`. The same as `delete_app`."""
-        return await self.delete_app(app)
+        return await self.delete_app(app, if_revision=if_revision)
 
     async def apply_app(
         self,

@@ -162,7 +162,7 @@ class Node:
     kept: bool
     queued_at: datetime | None = None
     started_at: datetime | None = None
-    estimated_start: datetime | None = None
+    estimated_start_at: datetime | None = None
     cpu_seconds: float | None = None
     peak_memory_bytes: int | None = None
     used_memory_bytes: int | None = None

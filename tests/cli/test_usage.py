@@ -72,10 +72,10 @@ def test_a_command_that_ends_before_any_sample_has_its_figures(client, app, cli)
 def test_an_estimate_is_stored_only_once_it_has_moved_far(stored, given, waits_for, expected):
     record = NodeRecord(node={"state": node_state.SUBMITTED})
     if stored:
-        record.node.estimated_start.FromSeconds(stored)
+        record.node.estimated_start_at.FromSeconds(stored)
     seen = Observation(
-        Handle("t", "1"), JobState.QUEUED, waits_for=waits_for, estimated_start=given
+        Handle("t", "1"), JobState.QUEUED, waits_for=waits_for, estimated_start_at=given
     )
     after = with_estimate(record, seen, now=1000)
-    assert after.node.estimated_start.seconds == expected
+    assert after.node.estimated_start_at.seconds == expected
     assert (after is record) == (expected == stored)

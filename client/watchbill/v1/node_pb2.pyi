@@ -101,7 +101,7 @@ class Node(google.protobuf.message.Message):
     KEPT_FIELD_NUMBER: builtins.int
     QUEUED_AT_FIELD_NUMBER: builtins.int
     STARTED_AT_FIELD_NUMBER: builtins.int
-    ESTIMATED_START_FIELD_NUMBER: builtins.int
+    ESTIMATED_START_AT_FIELD_NUMBER: builtins.int
     CPU_SECONDS_FIELD_NUMBER: builtins.int
     PEAK_MEMORY_BYTES_FIELD_NUMBER: builtins.int
     USED_MEMORY_BYTES_FIELD_NUMBER: builtins.int
@@ -190,7 +190,7 @@ class Node(google.protobuf.message.Message):
         """When this incarnation was on a host."""
 
     @property
-    def estimated_start(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    def estimated_start_at(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """While it is submitted: when the scheduler expects to start it, if it says."""
 
     @property
@@ -230,15 +230,15 @@ class Node(google.protobuf.message.Message):
         kept: builtins.bool = ...,
         queued_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         started_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        estimated_start: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        estimated_start_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         cpu_seconds: builtins.float | None = ...,
         peak_memory_bytes: builtins.int | None = ...,
         used_memory_bytes: builtins.int | None = ...,
         measured_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         outdated: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_cpu_seconds", b"_cpu_seconds", "_exit_code", b"_exit_code", "_peak_memory_bytes", b"_peak_memory_bytes", "_used_memory_bytes", b"_used_memory_bytes", "cpu_seconds", b"cpu_seconds", "created_at", b"created_at", "estimated_start", b"estimated_start", "exit_code", b"exit_code", "measured_at", b"measured_at", "peak_memory_bytes", b"peak_memory_bytes", "queued_at", b"queued_at", "started_at", b"started_at", "state_since", b"state_since", "used_memory_bytes", b"used_memory_bytes"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cpu_seconds", b"_cpu_seconds", "_exit_code", b"_exit_code", "_peak_memory_bytes", b"_peak_memory_bytes", "_used_memory_bytes", b"_used_memory_bytes", "address", b"address", "app", b"app", "cpu", b"cpu", "cpu_seconds", b"cpu_seconds", "created_at", b"created_at", "estimated_start", b"estimated_start", "exit_code", b"exit_code", "gpus", b"gpus", "host", b"host", "id", b"id", "incarnation", b"incarnation", "job_id", b"job_id", "kept", b"kept", "log_tail", b"log_tail", "measured_at", b"measured_at", "memory_bytes", b"memory_bytes", "message", b"message", "node_set", b"node_set", "outdated", b"outdated", "owner", b"owner", "peak_memory_bytes", b"peak_memory_bytes", "pid", b"pid", "queue", b"queue", "queued_at", b"queued_at", "rank", b"rank", "reason", b"reason", "request_id", b"request_id", "role", b"role", "scheduler_reason", b"scheduler_reason", "simulated", b"simulated", "started_at", b"started_at", "state", b"state", "state_since", b"state_since", "template", b"template", "used_memory_bytes", b"used_memory_bytes", "warnings", b"warnings"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_cpu_seconds", b"_cpu_seconds", "_exit_code", b"_exit_code", "_peak_memory_bytes", b"_peak_memory_bytes", "_used_memory_bytes", b"_used_memory_bytes", "cpu_seconds", b"cpu_seconds", "created_at", b"created_at", "estimated_start_at", b"estimated_start_at", "exit_code", b"exit_code", "measured_at", b"measured_at", "peak_memory_bytes", b"peak_memory_bytes", "queued_at", b"queued_at", "started_at", b"started_at", "state_since", b"state_since", "used_memory_bytes", b"used_memory_bytes"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_cpu_seconds", b"_cpu_seconds", "_exit_code", b"_exit_code", "_peak_memory_bytes", b"_peak_memory_bytes", "_used_memory_bytes", b"_used_memory_bytes", "address", b"address", "app", b"app", "cpu", b"cpu", "cpu_seconds", b"cpu_seconds", "created_at", b"created_at", "estimated_start_at", b"estimated_start_at", "exit_code", b"exit_code", "gpus", b"gpus", "host", b"host", "id", b"id", "incarnation", b"incarnation", "job_id", b"job_id", "kept", b"kept", "log_tail", b"log_tail", "measured_at", b"measured_at", "memory_bytes", b"memory_bytes", "message", b"message", "node_set", b"node_set", "outdated", b"outdated", "owner", b"owner", "peak_memory_bytes", b"peak_memory_bytes", "pid", b"pid", "queue", b"queue", "queued_at", b"queued_at", "rank", b"rank", "reason", b"reason", "request_id", b"request_id", "role", b"role", "scheduler_reason", b"scheduler_reason", "simulated", b"simulated", "started_at", b"started_at", "state", b"state", "state_since", b"state_since", "template", b"template", "used_memory_bytes", b"used_memory_bytes", "warnings", b"warnings"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cpu_seconds", b"_cpu_seconds"]) -> typing.Literal["cpu_seconds"] | None: ...
     @typing.overload

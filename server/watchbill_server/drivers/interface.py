@@ -189,7 +189,7 @@ class Observation:
     waits_for: Wait = Wait.UNKNOWN
     ends_at: float | None = None
     """When the scheduler will end it for its time limit, in Unix seconds, once that is fixed."""
-    estimated_start: float | None = None
+    estimated_start_at: float | None = None
     """When the scheduler expects to start a queued job, in seconds since 1970."""
 
 

@@ -193,7 +193,7 @@ def _enter(
     moved = copy.copy(record)
     moved.node.state = state
     moved.node.state_since.FromMilliseconds(int(now * 1000))
-    moved.node.ClearField("estimated_start")
+    moved.node.ClearField("estimated_start_at")
     moved.ClearField("concern")
     set_cause(moved.node, cause)
     if state == READY:

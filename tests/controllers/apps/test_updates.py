@@ -38,6 +38,10 @@ def test_a_writer_may_require_a_revision(dummy):
         lambda: dummy.restart_app(if_revision=first),
         lambda: dummy.rollback_app(version=1, if_revision=first),
         lambda: dummy.delete_app(dummy.app, if_revision=first),
+        lambda: dummy.scale(None, 2, if_revision=first),
+        lambda: dummy.restart(if_revision=first),
+        lambda: dummy.rollback(version=1, if_revision=first),
+        lambda: dummy.down(dummy.app, if_revision=first),
     ):
         with pytest.raises(FailedPreconditionError, match=f"is at revision {second}, not {first}"):
             write()

@@ -109,14 +109,14 @@ def restart(
 
 @click.command()
 @options.app_argument
-@click.option("--to", type=options.whole_number(1), help="A version from `watchbill history`.")
+@click.option("--version", type=options.whole_number(1), help="A version from `watchbill history`.")
 @_timeout_option
 @_no_wait_option
 @_revision_option
 @options.client_options
 def rollback(
     app: str,
-    to: int | None,
+    version: int | None,
     timeout: float | None,
     no_wait: bool,
     if_revision: int | None,
@@ -130,10 +130,10 @@ def rollback(
     \b
     Example:
       watchbill rollback demo
-      watchbill rollback demo --to 3
+      watchbill rollback demo --version 3
     """
     with Client(server) as client:
-        applied = client.rollback_app(app, version=to, if_revision=if_revision)
+        applied = client.rollback_app(app, version=version, if_revision=if_revision)
         _see_through(client, applied, "Rolling back", timeout, no_wait, as_json)
 
 

@@ -28,7 +28,7 @@ def usage_fields(node: Node, walltime: timedelta | None) -> dict[str, str]:
 
 def expected_start(node: Node) -> str:
     """Returns the scheduler's estimate, unless it has passed."""
-    start = node.estimated_start
+    start = node.estimated_start_at
     return format_time(start) if start and start > datetime.now(timezone.utc) else ""
 
 

@@ -15,15 +15,15 @@ def with_estimate(record: NodeRecord, own: Observation | None, now: float) -> No
     """Returns the record itself, unless its estimate is to change."""
     if record.node.state != node_state.SUBMITTED or not own or own.state is not JobState.QUEUED:
         return record
-    stored, new = record.node.estimated_start.seconds, own.estimated_start or 0
+    stored, new = record.node.estimated_start_at.seconds, own.estimated_start_at or 0
     changed = copy.copy(record)
     if new > now:
         if abs(new - stored) <= max(_LEAST_SECONDS, _LEAST_SHARE * (min(new, stored) - now)):
             return record
-        changed.node.estimated_start.FromSeconds(int(new))
+        changed.node.estimated_start_at.FromSeconds(int(new))
     # Slurm has none for a moment whenever it plans anew, so only a hold takes one back.
     elif stored and own.waits_for is Wait.HOLD:
-        changed.node.ClearField("estimated_start")
+        changed.node.ClearField("estimated_start_at")
     else:
         return record
     return changed

@@ -106,7 +106,7 @@ def observation(handle: Handle, state: str, fields: Fields) -> Observation:
             JobState.QUEUED,
             f"{state}: {why}" if why else state,
             waits_for=Wait.HOLD if state in ("H", "W") else wait,
-            estimated_start=_unix_time(fields.get("estimated.start_time", "")),
+            estimated_start_at=_unix_time(fields.get("estimated.start_time", "")),
         )
     if state in ("R", "E"):
         started, walltime = _started(fields), seconds(fields.get("Resource_List.walltime", ""))

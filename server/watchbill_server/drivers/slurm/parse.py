@@ -132,7 +132,7 @@ def observation(handle: Handle, row: JobRow) -> Observation:
             JobState.QUEUED,
             message,
             waits_for=wait or Wait.UNKNOWN,
-            estimated_start=_number(row.start_time) or None,
+            estimated_start_at=_number(row.start_time) or None,
         )
     # A job that ends within its GraceTime shows as COMPLETED or FAILED.
     preempted = NodeReason.PREEMPTED if _number(row.preempt_time) else ""
