@@ -5,11 +5,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
 
 from watchbill._shared import schedulers
+from watchbill._shared.addresses import Address, parse_address
 from watchbill._shared.toml import (
     Amount,
     Memory,
@@ -45,11 +53,33 @@ def _comma_list(value: Any) -> Any:
     return value.split(",") if isinstance(value, str) else value
 
 
+def _lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+HostPort = Annotated[
+    Address, PlainValidator(lambda value: parse_address(str(value), allow_any_port=True))
+]
+
+
 class TlsSettings(Table):
+    """Without `cert` and `key`, the service makes its own CA and certificates.
+
+    Paths are relative to the config file.
+    """
+
     cert: Path | None = None
+    """Your own certificate, with its chain. It must name the host in `advertise`, and `serve` warns
+    if callers would refuse it. When the file changes, new connections get it within a second."""
     key: Path | None = None
+    """The certificate's private key, with no password. If the two files stop matching, the service
+    logs that and keeps the pair that it has."""
     ca: Path | None = None
+    """The CA that clients and jobs should trust. Leave it out for a public CA. It is read at the
+    start, and each job keeps the one that it was submitted with."""
     lifetime: Seconds = 90 * 86400
+    """How long the certificates that the service makes are valid. It renews each one halfway, and
+    open connections are not touched."""
 
     @model_validator(mode="after")
     def _check_pair(self) -> "TlsSettings":
@@ -59,15 +89,31 @@ class TlsSettings(Table):
 
 
 class EtcdSettings(Table):
+    """Without `endpoints`, the service runs an embedded etcd.
+
+    Paths are relative to the config file, and the files are read once, at the start.
+    """
+
     endpoints: Annotated[list[str], BeforeValidator(_comma_list)] = Field(default_factory=list)
+    """The URLs of your own etcd's members. `--etcd` replaces them."""
     ca: Path | None = None
+    """The CA that signed your etcd's certificate. If unset, the public CAs are trusted."""
     cert: Path | None = None
+    """A client certificate for your etcd."""
     key: Path | None = None
+    """The client certificate's private key, with no password."""
     user: str = ""
+    """An etcd user who may read and write everything under `prefix`."""
     password_file: Path | None = None
+    """A file that holds that user's password. Over `http://` the password is not encrypted."""
     prefix: Annotated[str, AfterValidator(_folder_prefix)] = "watchbill/"
+    """Where the service keeps its keys. Each prefix is a separate service."""
     program: Path | None = None
+    """The path of the program for the embedded etcd. If unset, a state folder keeps the program
+    that it first used: the `etcd` on `PATH`, or else conda-forge's 3.4. A downgrade is refused."""
     quota: Memory = 2 * 2**30
+    """The most that the embedded etcd stores. etcd reserves address space for all of it, so under
+    `ulimit -v` it is lowered to fit: to 921 MiB under 4 GiB, and to 1.8 GiB under 8 GiB."""
 
     @model_validator(mode="after")
     def _check_pairs(self) -> "EtcdSettings":
@@ -160,6 +206,25 @@ class _ClusterKeys(Table):
 
 
 class Settings(Table):
+    listen: HostPort | None = None
+    """Where to listen for gRPC calls. Port 0 picks a free one. If unset, `serve` takes
+    `127.0.0.1:7400`, and `start` chooses. `--listen` wins over it."""
+    advertise: HostPort | None = None
+    """Where jobs and other replicas reach this replica, if not at `listen`. Port 0 stands for the
+    port that it listens on. `--advertise` wins over it."""
+    http: HostPort | None = None
+    """Where to serve the dashboard and metrics, with TLS unless on loopback. If unset, `serve`
+    takes `127.0.0.1:7480` if that is free, and `start` any port there. `--http` wins over it."""
+    log_format: Annotated[Literal["text", "json"], BeforeValidator(_lower_case)] = "text"
+    """The format of the service's log. With `json`, each line is an object with `time` (RFC 3339),
+    `level` and `message`, and where they apply `app`, `node_id`, `request_id`, `job_id`,
+    `token_name` and `traceback`. An error that keeps the service from starting is plain text.
+    `--log-format` wins over it."""
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], BeforeValidator(_lower_case)
+    ] = "info"
+    """The least severe lines to log. The few lines about starting and stopping are always logged.
+    `--log-level` wins over it."""
     default_queue: str = ""
     lost_after: Seconds = 300
     orphan_grace: Seconds = 600
@@ -172,6 +237,13 @@ class Settings(Table):
     etcd: EtcdSettings = EtcdSettings()
     limits: LimitSettings = LimitSettings()
     clusters: dict[Name, dict[str, Any]] = Field(default_factory=dict)
+
+    @field_validator("advertise")
+    @classmethod
+    def _check_advertised(cls, address: Address) -> Address:
+        if address.is_wildcard:
+            raise ValueError(f"nobody can dial {address}; give this machine's name or address")
+        return address
 
 
 @dataclass(frozen=True)

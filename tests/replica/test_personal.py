@@ -44,6 +44,19 @@ def on_another_host(home, *args):
     return run_cli(home, *args, env={**home.env, "PYTHONPATH": str(site)})
 
 
+def test_it_takes_its_addresses_and_its_log_from_the_config(home, tmp_path):
+    (config := tmp_path / "site.toml").write_text(
+        'listen = "127.0.0.2:0"\nhttp = "127.0.0.3:0"\nlog_format = "json"\nlog_level = "error"\n'
+    )
+    run_cli(home, "start", "--config", config)
+    assert home.address.startswith("127.0.0.2:") and home.http.startswith("http://127.0.0.3:")
+    run_cli(home, "token", "create", "unlogged", "--scope=read")
+    run_cli(home, "stop")
+    log = (home.state_dir / "service.log").read_text()
+    assert json.loads(log.splitlines()[-1])["message"].startswith("Stopping")
+    assert "unlogged" not in log
+
+
 def test_it_starts_once_restarts_for_a_new_config_and_stops_from_anywhere(home, tmp_path):
     command = [sys.executable, "-m", "watchbill", "start"]
     both = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]

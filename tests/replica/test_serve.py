@@ -1,12 +1,14 @@
 """Starting the service, and each way in which that can go wrong."""
 
 import json
+import re
 import socket
 import stat
 
 import pytest
 
-from tests.support import HTTP_SERVER, fetch, run_cli
+from tests.support import HTTP_SERVER, eventually, fetch, run_cli
+from watchbill_server.access.certificates import new_authority
 from watchbill_server.config import load_config
 from watchbill_server.testing import Service
 
@@ -34,6 +36,41 @@ def test_ipv6_and_host_names_work(own_service, host):
     assert service.address.startswith(f"{host}:")
     with service.client() as client:
         assert fetch(client.request_worker("demo", command=HTTP_SERVER).address)
+
+
+def test_a_flag_wins_over_the_config(own_service):
+    service = own_service(
+        config='listen = "127.0.0.2:1"\nhttp = "127.0.0.2:2"\nadvertise = "127.0.0.2:3"\n'
+        'log_format = "JSON"\nlog_level = " Error"\n',
+        args=["--advertise=localhost:0", "--log-format=text", "--log-level=info"],
+    )
+    assert service.address.startswith("localhost:") and "//127.0.0.1:" in service.http
+    with service.client() as client:
+        client.create_token("logged", "read")
+    eventually(lambda: re.search(" INFO .*logged", service.log()))
+
+
+@pytest.mark.parametrize("key", ["listen", "http"])
+def test_insecure_is_refused_for_an_open_address_in_the_config(tmp_path, key):
+    (config := tmp_path / "open.toml").write_text(f'{key} = "0.0.0.0:0"')
+    assert "anyone on the network" in refused(tmp_path, "--insecure", "--config", config).stderr
+
+
+def test_ca_prints_only_certificates_that_the_service_answers_to(service, tmp_path):
+    pem = service.ca.read_text()
+    assert json.loads(run_cli(service, "ca", "--json").stdout) == {"pem": pem}
+    key, other = new_authority("other")
+    env = service.env | {"WATCHBILL_CA": str(tmp_path / "ca"), "WATCHBILL_TOKEN": service.token}
+    (tmp_path / "ca").write_bytes(key + pem.encode())
+    assert run_cli(service, "ca", env=env).stdout == pem
+    (tmp_path / "ca").write_bytes(other)
+    done = run_cli(service, "ca", env=env, check=False)
+    assert (done.returncode, done.stdout) == (1, "")
+
+
+def test_ca_says_when_there_is_none(own_service):
+    done = run_cli(own_service(args=["--insecure"]), "ca", check=False)
+    assert (done.returncode, done.stdout) == (1, "") and "--insecure" in done.stderr
 
 
 def test_a_port_in_use(tmp_path):
@@ -77,6 +114,11 @@ def test_misuse(tmp_path, argument, words):
     ("text", "words"),
     [
         ("lost_aftr = '1m'", "unknown key 'lost_aftr'; did you mean 'lost_after'"),
+        ("listen = 7400", "listen: '7400' is not an address; write host:port"),
+        ("http = 'https://a:1'", "http: 'https://a:1' is not an address"),
+        ("advertise = '0.0.0.0:1'", "advertise: nobody can dial"),
+        ("log_level = 'loud'", "log_level: .*'info', 'warning'"),
+        ("log_format = 'xml'", "log_format: .*'text' or 'json'"),
         ("lost_after = 0", "lost_after: 0 is not a duration"),
         ("lost_after = '10:30'", "minutes:seconds or hours:minutes"),
         ("default_queue = 'local/main'", "default_queue: there is no queue"),

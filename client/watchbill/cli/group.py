@@ -17,6 +17,7 @@ from watchbill.cli.output.text import printable
 # Each command's name, and the module in `commands` that defines it under that name.
 _BUILT_IN = {
     "apps": "list_apps",
+    "ca": "ca",
     "clusters": "clusters",
     "connect": "connect",
     "dashboard": "dashboard",

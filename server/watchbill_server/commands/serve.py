@@ -32,11 +32,9 @@ def address_option(_: click.Context, __: click.Parameter, text: str | None) -> A
 @click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="A TOML file.")
 @click.option(
     "--listen",
-    default="127.0.0.1:7400",
-    show_default=True,
     callback=address_option,
     metavar="HOST:PORT",
-    help="Where to listen. Port 0 picks a free one.",
+    help="Where to listen. Port 0 picks a free one. Default: 127.0.0.1:7400.",
 )
 @click.option(
     "--advertise",
@@ -57,23 +55,28 @@ def address_option(_: click.Context, __: click.Parameter, text: str | None) -> A
 @click.option(
     "--log-format",
     type=click.Choice(["text", "json"], case_sensitive=False),
-    default="text",
-    show_default=True,
-    help="Lines for people, or one object a line.",
+    help="Lines for people, or one object a line. Default: text.",
+)
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    help="The least severe lines to log. Default: info.",
 )
 def serve(
     config: Path | None,
-    listen: Address,
+    listen: Address | None,
     advertise: Address | None,
     http: Address | None,
     etcd: str | None,
     insecure: bool,
     after_restore: bool,
-    log_format: str,
+    log_format: str | None,
+    log_level: str | None,
 ) -> None:
     """Run the service. Nodes keep running when it stops.
 
-    It keeps its files in WATCHBILL_STATE_DIR, or the user's state folder.
+    It keeps its files in WATCHBILL_STATE_DIR, or the user's state folder. The addresses and the
+    log's settings are also keys of the config, such as log_level. A flag wins over the file.
 
     \b
     Example:
@@ -92,17 +95,22 @@ def serve(
         except ValueError as error:
             raise click.BadParameter(str(error), param_hint="--etcd") from None
     check_advertised(advertise)
-    if insecure and not listen.is_loopback and not loaded.settings.allow_insecure:
+    settings = loaded.settings
+    listen = listen or settings.listen or Address("127.0.0.1", 7400)
+    http = http or settings.http
+    if insecure and not listen.is_loopback and not settings.allow_insecure:
         raise click.UsageError(
             f"--insecure on {listen} would let anyone on the network run commands as you. "
             "Listen on loopback, or set allow_insecure = true in the config."
         )
-    if insecure and http and not http.is_loopback and not loaded.settings.allow_insecure:
+    if insecure and http and not http.is_loopback and not settings.allow_insecure:
         raise click.UsageError(
-            f"--insecure with --http {http} would let anyone on the network read commands and "
-            "logs. Give a loopback address, or set allow_insecure = true in the config."
+            f"--insecure with HTTP on {http} would let anyone on the network read commands and "
+            "logs. Give --http a loopback address, or set allow_insecure = true in the config."
         )
-    log_to_stderr(as_json=log_format == "json")
+    log_to_stderr(
+        as_json=(log_format or settings.log_format) == "json", level=log_level or settings.log_level
+    )
     if not config and (found := schedulers.installed()):
         logging.getLogger(__name__).warning(
             "With no config, nodes run on this machine. To run them on %s, use `watchbill start`.",
@@ -112,7 +120,7 @@ def serve(
         config=loaded,
         state_dir=state_folder(),
         listen=listen,
-        advertise=advertise,
+        advertise=advertise or settings.advertise,
         http=http,
         etcd=etcd.split(",") if etcd else (),
         insecure=insecure,

@@ -11,14 +11,16 @@ _IDS = ("app", "node_id", "request_id", "job_id", "token_name")
 """What a line may be about. Each is given to `logging` in `extra`."""
 
 
-def log_to_stderr(*, as_json: bool) -> None:
+def log_to_stderr(*, as_json: bool, level: str = "info") -> None:
     handler = logging.StreamHandler()
     text = _Text("%(asctime)s %(levelname)s %(message)s", "%F %T")
     handler.setFormatter(_Json() if as_json else text)
     handler.addFilter(_is_worth_logging)
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
-    logging.getLogger("watchbill_server").setLevel(logging.INFO)
+    logging.getLogger("watchbill_server").setLevel(level.upper())
+    # Whoever starts the service waits for the line that says where it serves.
+    logging.getLogger("watchbill_server.replica.main").setLevel(logging.INFO)
     # It warns of every malformed request, which anyone could use to fill the log.
     logging.getLogger("uvicorn").setLevel(logging.ERROR)
 

@@ -5,3 +5,4 @@ test-accounts: install-accounts
 	$(PYTEST) tests/systems/accounts
 
 install-accounts: .venv/.dev etcd
+	tests/systems/batch/install systemd

@@ -23,9 +23,9 @@ def check_it_works(service):
 
 
 def add_roles(etcd):
-    (roles,) = manual.blocks("discovery.md", "Roles")
-    manual.run(roles, etcd.env | PASSWORDS)
-    etcd.enable_auth()
+    (roles,) = manual.blocks("etcd.md", "Roles")
+    manual.run(roles, etcd.env | PASSWORDS | {"ROOT_PASSWORD": "zero"})
+    etcd.env["ETCDCTL_USER"] = "root:zero"
 
 
 def test_client_certificates(own_etcd, own_service, tmp_path):

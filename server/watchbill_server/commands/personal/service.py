@@ -55,6 +55,7 @@ def run_service(arguments: Arguments, state_dir: Path, detach: Callable[[Path], 
         from watchbill_server.telemetry.log_format import log_to_stderr
 
         config, listen, advertise = site.result()
+    settings = config.settings
     logging.getLogger().addHandler(terminal := _Terminal())
     has_served = False
 
@@ -68,7 +69,7 @@ def run_service(arguments: Arguments, state_dir: Path, detach: Callable[[Path], 
         terminal.show(_report(arguments, record, clusters, log_file), err=False)
         detach(log_file)
         logging.getLogger().removeHandler(terminal)
-        log_to_stderr(as_json=False)
+        log_to_stderr(as_json=settings.log_format == "json", level=settings.log_level)
         log.info("Serving on %s, as process %d of %s.", record.address, record.pid, record.host)
 
     process = processes.find(os.getpid())
@@ -87,7 +88,7 @@ def run_service(arguments: Arguments, state_dir: Path, detach: Callable[[Path], 
         state_dir,
         listen,
         advertise,
-        Address("127.0.0.1", 0),
+        settings.http or Address("127.0.0.1", 0),
         personal=personal,
     )
     was_signalled = serve.run(lambda: _serve_unless_served(options, file, arguments), state_dir)
@@ -140,7 +141,11 @@ def _find_site(
 ) -> tuple[Config, Address, Address | None]:
     """Returns the config, and the addresses to listen on and to advertise."""
     if config:
-        hosts = [] if arguments.advertise else detection.compute_hosts(config)
+        hosts = (
+            []
+            if arguments.advertise or config.settings.advertise
+            else detection.compute_hosts(config)
+        )
     elif found := detection.find_scheduler(arguments.scheduler):
         config = serve.read_config(arguments.config, detection.clusters_for(found))
         hosts = found.hosts
@@ -149,11 +154,10 @@ def _find_site(
     is_local = all(
         one.driver.host_bound or one.driver.simulated for one in config.clusters.values()
     )
-    advertise = arguments.advertise
+    advertise = arguments.advertise or config.settings.advertise
     stays_here = advertise.is_loopback if advertise else is_local
-    listen = arguments.listen or Address(
-        "127.0.0.1" if stays_here else "0.0.0.0", advertise.port if advertise else 0
-    )
+    usual = Address("127.0.0.1" if stays_here else "0.0.0.0", advertise.port if advertise else 0)
+    listen = arguments.listen or config.settings.listen or usual
     if listen.is_wildcard and not advertise:
         advertise = Address(address.reachable_host(hosts), 0)
     return config, listen, advertise
