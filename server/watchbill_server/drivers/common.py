@@ -68,7 +68,16 @@ Text = Annotated[str, AfterValidator(str.strip)]
 
 class RunnerOptions(Table):
     setup: Annotated[list[str], OneOrList] = Field(default_factory=list, repr=False)
+    """Shell lines that run in each job before the runner, such as `module load python`. What
+    they export reaches the command. If a line fails, so does the job, and its output names the
+    line; a failure inside a sourced file counts only as that file's status. If they change
+    `PYTHONPATH`, `LD_PRELOAD` or the like, only the command gets the new values, unless the
+    runner cannot start without them. Bash runs them, or on Kubernetes the image's `sh`. Users
+    see them only in a dry run."""
     runner_command: Argv = Field(default_factory=list, repr=False)
+    """The command that starts the runner in a job, such as `python -m watchbill.runner`. If
+    unset, a job runs the service's own Python by the same path, and a pod gets a copy of the
+    runner. Users see it only in a dry run."""
 
     def runner(self) -> list[str]:
         return self.runner_command or [sys.executable, "-m", "watchbill.runner"]

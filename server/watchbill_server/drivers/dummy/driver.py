@@ -54,20 +54,40 @@ _Every = Annotated[int, Field(ge=0)]
 
 
 class DummyOptions(Table):
+    """The settings of a simulated cluster.
+
+    Jobs are numbered from 1 as they are submitted. A key such as `fail_every = 5` picks every fifth
+    job, and 0 picks none.
+    """
+
     hosts: Annotated[int, Field(ge=1, le=100_000)] = 4
+    """The number of hosts, up to 100,000."""
     slots: Annotated[int, Field(ge=1, le=100_000)] = 8
+    """The slots of each host, up to 100,000. A rank takes one for each CPU, rounded up."""
     gpus: Annotated[int, Field(ge=0, le=100_000)] = 8
+    """The GPUs of each host, up to 100,000."""
     host_pattern: _Pattern = "host-{n}"
+    """The hosts' names. `{n}` counts from 1."""
     job_pattern: _Pattern = "job-{n}"
+    """The jobs' ids. `{n}` is the job's number."""
     submit_delay: _Delay = 0
+    """How long a submit takes."""
     start_delay: _Delay = 0
+    """The least time that a job is queued."""
     stop_delay: _Delay = 0
+    """How long a running job takes to end once it is cancelled."""
     refuse_every: _Every = 0
+    """Picks the jobs whose submit is refused."""
     ambiguous_every: _Every = 0
+    """Picks the jobs that are taken, although their submit gives an error."""
     fail_every: _Every = 0
+    """Picks the jobs that exit with code 1."""
     fail_after: _Delay = 0
+    """How long such a job runs before it fails. With 0 it is never seen running."""
     unknown_every: _Every = 0
+    """Picks the jobs whose state is unknown for a while."""
     unknown_for: _Delay = 5
+    """How long such a job's state is unknown, from its start."""
 
 
 @dataclass
@@ -86,7 +106,15 @@ class _Simulated:
 
 
 class DummyDriver(Driver):
-    """Starts jobs in the order submitted, each once there is room for all its ranks."""
+    """Starts jobs in the order submitted, each once there is room for all its ranks.
+
+    Ranks fill the preferred hosts that have room, and then the first hosts that do. With
+    `per_host`, each host gets that many, and the last gets the rest.
+
+    After a restart or a takeover, the jobs on record are placed again in their order. Their timers
+    start again, and numbering goes on from the highest. A node keeps the host that it started with.
+    A job that the config no longer has room for ends with `host_failed`.
+    """
 
     Options = DummyOptions
     honours = Driver.honours | {"stop_grace"}

@@ -78,14 +78,40 @@ for ((; parts > 0; parts--)); do wait -n || exit; done"""
 
 
 class GridEngineQueueOptions(BatchQueueOptions):
+    """The settings of a queue on Grid Engine.
+
+    These are the names for `directives`, with their defaults.
+
+    - `verify`: `-w e`, which refuses a job that could never run.
+    - `partition`, `account`: `-q {partition}`, `-A {account}`.
+    - `qos`: none, so a QoS is refused.
+    - `cpu`: `-pe ENVIRONMENT SLOTS`.
+    - `memory`: `-l RESOURCE={memory_mb_per_cpu}M`.
+    - `gpus`: `-l RESOURCE={gpus_per_cpu}`. Use `{total_gpus}` for a resource that is counted by the
+      job.
+    - `walltime`: `-l h_rt={seconds}`.
+
+    A resource's value may also hold `|` and `*`.
+    """
+
     directive_names = ("verify", "partition", "account", "qos", "cpu", "memory", "gpus", "walltime")
     directive_prefix = "#$"
 
     parallel_environment: Plain = "smp"
+    """The parallel environment that gives several slots on one host. It is used for more than
+    one CPU, and for sets."""
     spread_environment: Plain = ""
+    """A parallel environment that gives slots on any hosts. If set, it is used for sets of
+    one-CPU ranks with no `per_host`."""
     per_host_environments: dict[Annotated[int, Field(gt=0)], Plain] = Field(default_factory=dict)
+    """Parallel environments with a fixed number of slots on each host, by that number. A set on
+    several hosts needs the one for `per_host` times `cpu`."""
     memory_resource: Plain = "h_rss"
+    """The resource that asks for memory, by the slot. Every site accepts the default, but few
+    reserve or enforce it, so name the one that yours counts."""
     gpu_resource: Plain = ""
+    """The resource that asks for GPUs, by the slot. If unset, GPUs are refused. A `gpu_type`
+    also needs a line in `extra_directives`, such as `-l gpu_model={gpu_type}`."""
 
     @model_validator(mode="after")
     def _check_qos(self) -> "GridEngineQueueOptions":

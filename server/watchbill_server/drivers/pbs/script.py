@@ -39,6 +39,20 @@ class QueueOptions(BatchQueueOptions):
 
 
 class PbsQueueOptions(QueueOptions):
+    """The settings of a queue on PBS. Its `partition` is one queue, which may be a routing queue.
+
+    These are the names for `directives`, with their defaults.
+
+    - `partition`, `account`: `-q {partition}`, `-A {account}`.
+    - `qos`: none, so a QoS is refused.
+    - `hosts`, `per_host`: `-l select={chunks}`, `-l place=scatter`.
+    - `cpu`: `-l select=:ncpus={cpus_per_chunk}`.
+    - `memory`: `-l select=:mem={memory_mb_per_chunk}mb`.
+    - `gpus`: `-l select=:ngpus={gpus_per_chunk}`, and `:gpu_type={gpu_type}`. The site must define
+      both resources.
+    - `walltime`: `-l walltime={seconds}`.
+    """
+
     dialect = flags.PBS
 
     @model_validator(mode="after")
@@ -49,6 +63,19 @@ class PbsQueueOptions(QueueOptions):
 
 
 class TorqueQueueOptions(QueueOptions):
+    """The settings of a queue on Torque. Its `partition` is one queue, which may route.
+
+    These are the names for `directives`, with their defaults.
+
+    - `partition`, `account`, `qos`: `-q {partition}`, `-A {account}`, `-l qos={qos}`.
+    - `hosts`: `-l nodes={chunks}`. A set with no `per_host` is one chunk. `per_host` has no
+      default.
+    - `cpu`: `-l nodes=:ppn={cpus_per_chunk}`.
+    - `memory`: `-l mem={total_memory_mb}mb`.
+    - `gpus`: `-l nodes=:gpus={gpus_per_chunk}`, and the type as a host's property.
+    - `walltime`: `-l walltime={seconds}`.
+    """
+
     dialect = flags.TORQUE
 
 

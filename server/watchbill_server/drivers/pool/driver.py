@@ -14,20 +14,38 @@ class GrowOptions(Table):
     """The hosts that a pool requests. A size that is left out follows from the waiting nodes."""
 
     queue: str = ""
+    """The queue from which the pool requests its hosts. If unset, it is that of each packed
+    request. The pool then takes no other requests, and is listed only while in use."""
     cpu: Amount | None = None
+    """The CPUs of each host. If unset, it is what the waiting nodes ask for, up to 32 and the
+    size of the queue's usual machine."""
     memory: Memory | None = None
+    """The memory of each host. If unset, it follows from the waiting nodes."""
     gpus: Annotated[int, Field(ge=0, le=1024)] | None = None
+    """The GPUs of each host. If unset, they follow from the waiting nodes."""
     walltime: Walltime | None = None
+    """The walltime of each host. If unset, it is twice the nodes', within the queue's limit, or
+    the queue's default if they name none."""
     image: str = ""
+    """The hosts' image, if not the queue's. It needs watchbill's client package."""
     account: str = ""
+    """The hosts' account, if not the queue's."""
     qos: str = ""
+    """The hosts' QoS, if not the queue's."""
     max_hosts: Annotated[int, Field(gt=0, le=1000)] = 50
+    """The most hosts at one time, queued ones included."""
     idle: Seconds = 60
+    """How long a host with no node is kept. A queued host that nothing needs is cancelled after
+    a second."""
 
 
 class PoolOptions(Table):
     folder: Path | None = None
+    """A folder that the hosts and the service can all write to, by the same full path. With it,
+    nodes keep their whole log, and not only its end."""
     grow: GrowOptions | None = None
+    """Has the pool request its own hosts from another queue. If unset, machines join with
+    `watchbill join`."""
 
     @field_validator("folder")
     @classmethod

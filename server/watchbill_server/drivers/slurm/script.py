@@ -22,6 +22,27 @@ _DEADLINE = r"""export WATCHBILL_DEADLINE=${SLURM_JOB_END_TIME:-$(
 
 
 class SlurmQueueOptions(BatchQueueOptions):
+    """The settings of a queue on Slurm.
+
+    These are the names for `directives`, with their defaults.
+
+    - `partition`, `account`, `qos`: `--partition={partition}`, `--account={account}`,
+      `--qos={qos}`.
+    - `hosts`, `ranks`, `per_host`: `--nodes={hosts}`, `--ntasks={size}`,
+      `--ntasks-per-node={per_host}`. If the last host has fewer ranks, also
+      `--distribution=plane={per_host}`; each host still needs room for `per_host`.
+    - `cpu`: `--cpus-per-task={cpus}`.
+    - `memory`: `--mem={memory_mb_per_host}M`. For a set with no `per_host`,
+      `--mem-per-cpu={memory_mb_per_cpu}M`.
+    - `gpus`: `--gres=gpu:{gpus_per_host}`. For a set with no `per_host`, `--gpus-per-task={gpus}`.
+      A request's `gpu_type` goes before the number, unless a line of yours has `{gpu_type}`.
+    - `walltime`: `--time={minutes}`.
+    - `comment`: the job's tag, on the command line.
+
+    Several `--gres` are joined into one. A resource's value may also hold `,&|*()[]`, as
+    constraints do.
+    """
+
     directive_names = (
         *("partition", "account", "qos", "hosts", "ranks", "per_host"),
         *("cpu", "memory", "gpus", "walltime", "comment"),

@@ -53,17 +53,34 @@ class YarnOptions(Table):
         if_str(lambda text: text.split(",")),
         Field(min_length=1),
     ]
+    """The web address of each ResourceManager, active or standing by. Redirects are not
+    followed, so name them all."""
     auth: Annotated[Literal["simple", "kerberos"], if_str(lambda t: t.strip().lower())] = "simple"
+    """How the service signs in to YARN. `kerberos` needs the extra `yarn-kerberos`."""
     user: Text = ""
+    """The user who submits, with `simple` auth. If unset, it is the service's account."""
     ca: Annotated[Path, AfterValidator(_ca)] | None = None
+    """A PEM file to trust for `https` addresses. If unset, the system's CAs are trusted."""
     java_home: Text = Field("$JAVA_HOME", repr=False)
+    """Where the JDK is on YARN's hosts."""
     classpath: Text = Field(f"$HADOOP_CONF_DIR:{_USUAL_CLASSPATH}", repr=False)
+    """What `hadoop classpath` prints on YARN's hosts. The default is Hadoop's usual folders."""
     master_memory: Annotated[Memory, Field(ge=2**29)] = 2**30
+    """The memory of an application master's container."""
     master_idle: Annotated[Seconds, Field(ge=1)] = 60
+    """How long an application master stays after its last job, even if the service is down. It
+    waits at least 60 s for its first job."""
     gather_timeout: Annotated[Seconds, Field(le=_LONGEST_GATHERING)] = 60
+    """How long a node set holds some of its containers while it waits for the rest. It then
+    gives them back, and asks again after a random pause. At most 8 minutes."""
     poll_interval: Seconds = 2
+    """The time between status queries: one to the ResourceManager, and one to each application
+    master."""
     call_timeout: Seconds = 30
+    """How long a call to YARN may take, before its outcome counts as unknown."""
     settle_time: Seconds = 60
+    """How long the service looks for a job whose submit had no clear answer, before it submits
+    another."""
 
     @model_validator(mode="after")
     def _check(self) -> "YarnOptions":
@@ -82,4 +99,6 @@ class YarnOptions(Table):
 
 class YarnQueueOptions(RunnerOptions):
     partition: Text = ""
+    """YARN's queue. If unset, it is this queue's name."""
     default_memory: Memory = 2**30
+    """The memory for requests that name none."""
