@@ -106,8 +106,19 @@ class AsyncClient:
         labels: Mapping[str, str] | None = None,
         ttl: Seconds | None = None,
         reconnect_grace: Seconds | None = None,
+        pings: bool = False,
     ) -> AsyncRegistration:
-        """Registers a member at `address`, and keeps it registered until the result is closed."""
+        """Registers a member at `address`, and keeps it registered until the result is closed.
+
+        The member is removed once it has been silent for `ttl` (10 s), or its stream has been
+        broken for `reconnect_grace` (100 ms). If it is still alive, it then joins again by itself.
+
+        A background thread sends its heartbeats, and a call that holds the GIL stops them. With
+        `pings`, gRPC's keepalive pings stand for them, on a connection of the member's own. Those
+        need no GIL and cost the replica less, though moving to another replica still takes the
+        GIL. `pings` needs a `ttl` of 10 s or more. Leave it out behind a proxy that speaks HTTP/2,
+        which would answer the pings itself. A replica of release 0.1.0 is sent heartbeats anyway.
+        """
         join = cluster_pb2.Join(
             app=self._app(app),
             role=_role_number(role),
@@ -116,6 +127,7 @@ class AsyncClient:
             ttl=optional("ttl", arguments.duration, ttl),
             reconnect_grace=optional("reconnect_grace", arguments.duration, reconnect_grace),
             request_id=_random_id(),
+            pings=checked("pings", arguments.boolean, pings),
         )
         wanted = checked("state", arguments.word(MemberState), state)
         return AsyncRegistration(self._connection, join, wanted)

@@ -71,6 +71,7 @@ def test_a_mistyped_command_suggests_the_nearest(typed, meant):
         ("run a --address 0.0.0.0:80 -- true", "cannot dial", "this machine's"),
         ("run a --ttl 0 -- true", "--ttl", "above 0"),
         ("run a --ready self --ttl 5 -- true", "--ttl", "leave it out"),
+        ("run a --ready self --pings -- true", "--pings", "leave it out"),
         ("run a -- echo {rank}", "{rank}", "{{rank}}"),
         ("run a", "no command", "put --"),
         ("ls --server nowhere", "server", "host:port"),

@@ -264,6 +264,29 @@ def test_a_member_keeps_a_silent_stream_open_until_another_replica_has_it():
     assert (resumed.request_id, resumed.attempt) == (joined.request_id, joined.attempt + 1)
 
 
+def test_a_member_that_asks_for_pings_sends_heartbeats_only_where_they_do_not_count():
+    sent = queue.Queue()
+
+    def counts_pings(requests, context):
+        assert next(requests).join.pings
+        yield pb.RegisterResponse(pings=True, heartbeat_interval={"nanos": 1})
+        sent.put(next(requests).WhichOneof("action"))
+        stopping(requests, context)
+
+    def knows_no_pings(requests, context):
+        for request in requests:
+            sent.put(request.WhichOneof("action"))
+            yield acknowledgement()
+
+    with (
+        ScriptedReplica(Register=counts_pings) as first,
+        ScriptedReplica(Register=knows_no_pings) as second,
+        client_of(first, second) as client,
+    ):
+        client.register(None, "a:1", pings=True).mark_ready()
+        assert [sent.get(timeout=30) for _ in range(3)] == ["state", "join", "heartbeat"]
+
+
 def test_a_member_whose_session_expired_joins_again():
     joins = queue.Queue()
 

@@ -13,10 +13,11 @@ from watchbill import (
 )
 
 
-def test_a_member_goes_through_its_states_and_says_goodbye(client, app):
+@pytest.mark.parametrize("pings", [False, True])
+def test_a_member_goes_through_its_states_and_says_goodbye(client, app, pings):
     with client.watch_supervisors(app) as watch:
         assert next(watch).addresses == ()
-        with client.register(app, "[::1]:8786", labels={"zone": "a"}) as registration:
+        with client.register(app, "[::1]:8786", labels={"zone": "a"}, pings=pings) as registration:
             assert client.get_supervisors(app).addresses == ()
             assert client.get_supervisors(app, include_starting=True).addresses == ("[::1]:8786",)
             registration.mark_ready()
@@ -41,8 +42,12 @@ def test_members_are_watched_by_role(client, app):
         assert [member.address for member in next(watch).removed] == ["w:1"]
 
 
-def test_a_displaced_member_stops_for_good(client, app):
-    with client.register(app, "s:1") as old, client.register(app, "s:1", state="ready"):
+@pytest.mark.parametrize("pings", [False, True])
+def test_a_displaced_member_stops_for_good(client, app, pings):
+    with (
+        client.register(app, "s:1", pings=pings) as old,
+        client.register(app, "s:1", state="ready"),
+    ):
         with pytest.raises(DisplacedError):
             old.wait()
         old.close()

@@ -5,6 +5,7 @@ import pytest
 
 from tests.api.wire import Registration, reason_of, refusal, seconds, stub_of
 from tests.etcd_server import EtcdServer
+from tests.services import patched
 from tests.support import eventually
 from watchbill.v1 import cluster_pb2 as pb
 from watchbill.v1.member_pb2 import (
@@ -70,6 +71,19 @@ def test_silence_removes_the_member_and_says_why(stub, app):
     member = ready(stub, app, "a:1", ttl=seconds(0.5))
     assert member.ending() == "SESSION_EXPIRED"
     eventually(lambda: listed(stub, app) == [])
+
+
+@pytest.mark.parametrize("listen", ["127.0.0.1", "[::1]"])
+def test_pings_count_only_for_a_member_that_asks(own_service, listen):
+    with stub_of(own_service(args=["--listen", f"{listen}:0"])) as stub:
+        assert ready(stub, "demo", "a:1", pings=True).joined.pings
+        assert not ready(stub, "demo", "b:1").joined.pings
+
+
+def test_pings_do_not_count_where_the_kernel_cannot_tell_of_them(own_service, tmp_path):
+    env = patched(tmp_path, serve="import socket; socket.TCP_INFO = socket.TCP_NODELAY")
+    with stub_of(own_service(env=env)) as stub:
+        assert not ready(stub, "demo", "a:1", pings=True).joined.pings
 
 
 def test_a_session_resumed_within_its_grace_shows_no_change(stub, app):
@@ -138,6 +152,7 @@ def test_addresses_are_stored_in_one_spelling(stub, app):
         ({"address": "0.0.0.0:80"}, "address"),
         ({"address": "a/../b:80"}, "address"),
         ({"ttl": seconds(0)}, "ttl"),
+        ({"ttl": seconds(9), "pings": True}, "ttl"),
         ({"role": 9}, "role"),
         ({"state": 9}, "state"),
     ],

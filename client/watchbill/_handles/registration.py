@@ -138,13 +138,17 @@ class AsyncRegistration(Handle):
         return in_time
 
     async def _keep_registered(self) -> None:
-        retries = self._connection.retries()
+        connection = self._connection
+        channels = connection.channels.for_pings() if self._join.pings else connection.channels
+        retries = Retries(channels, connection.wait_for_service, connection.outage_timeout)
         try:
             while not (self._is_leaving and retries.backoff.failures):
                 try:
                     await self._send_heartbeats(await self._attach(retries))
                     return
                 except errors.WatchbillError as error:
+                    if self._join.pings and error.reason == "SESSION_EXPIRED":
+                        log.warning("%s is registering again: %s", self.address, error)
                     await retries.after(self._as_retryable(error))
         except errors.WatchbillError as error:
             if self._is_leaving:
@@ -154,6 +158,8 @@ class AsyncRegistration(Handle):
             raise
         finally:
             await self._drop(self._streams)
+            if self._join.pings:
+                await channels.close()
 
     def _as_retryable(self, error: errors.WatchbillError) -> errors.WatchbillError:
         """Makes an error retryable once registered, unless the address or the token is lost."""
@@ -196,11 +202,11 @@ class AsyncRegistration(Handle):
         return stream
 
     async def _send_heartbeats(self, stream: _Stream) -> None:
-        """Sends heartbeats and changes of state. Returns after the goodbye."""
+        """Sends changes of state, and heartbeats unless pings count. Returns after the goodbye."""
         while True:
             await self._changes.until(
                 lambda: stream.task.done() or self._is_leaving or self._wanted is not self._stored,
-                self._interval,
+                None if stream.answer.pings else self._interval,
             )
             state, is_leaving = self._wanted, self._is_leaving
             if is_leaving:

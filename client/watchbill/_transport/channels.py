@@ -37,6 +37,14 @@ OPTIONS = (
     # An error's message may hold the end of a log.
     ("grpc.max_metadata_size", 2**17),
 )
+_PINGING_OPTIONS = {
+    # A member that pings must notice a frozen replica, and move, before that one's lease ends.
+    "grpc.keepalive_time_ms": 3333,
+    # A replica that has been frozen for this long gives its members time to come back.
+    "grpc.http2.ping_timeout_ms": 3500,
+    "grpc.keepalive_timeout_ms": 3500,
+    "grpc.http2.bdp_probe": 0,
+}
 _STATUS_SECONDS = 15.0
 _CONNECTING = (grpc.ChannelConnectivity.IDLE, grpc.ChannelConnectivity.CONNECTING)
 
@@ -48,14 +56,15 @@ def closed_error() -> ClosedError:
 class Channel:
     """Starts RPCs on one replica."""
 
-    def __init__(self, server: Address, settings: Settings) -> None:
+    def __init__(self, server: Address, settings: Settings, *, pings: bool) -> None:
         self.server = server
         self.has_connected = False
         self.is_closed = False
         self._settings = settings
         self.user_count = 0
         self._calls: set[Any] = set()
-        target, options = f"dns:///{server}", list[tuple[str, int | str]](OPTIONS)
+        chosen = dict(OPTIONS) | (_PINGING_OPTIONS if pings else {})
+        target, options = f"dns:///{server}", list[tuple[str, int | str]](chosen.items())
         if settings.tunnel:
             target = f"dns:///{settings.tunnel.local_ends.get(server, server)}"
             options.append(("grpc.ssl_target_name_override", str(server)))
@@ -151,9 +160,10 @@ def _method_for(request: Message) -> Any:
 class Channels:
     """Holds a Channel for each replica, in the order in which to try them."""
 
-    def __init__(self, choices: Choices) -> None:
+    def __init__(self, choices: Choices, *, pings: bool = False) -> None:
         self.is_closed = False
         self.choices = choices
+        self._pings = pings
         self._settings: Settings | None = None
         self._channels: list[Channel] = []
         self._retired: list[Channel] = []
@@ -177,6 +187,18 @@ class Channels:
             self._adopt(load_settings(self.choices))
         return self._channels[0]
 
+    def for_pings(self) -> "Channels":
+        """Returns new channels to the same replicas, for a member whose pings are its heartbeats.
+
+        They must carry nothing else, since gRPC sends no ping while data arrives.
+        """
+        twin = Channels(self.choices, pings=True)
+        twin.is_closed, twin._had_connected = self.is_closed, self.have_connected
+        if settings := self._settings:
+            twin._settings = settings
+            twin._channels = [Channel(one.server, settings, pings=True) for one in self._channels]
+        return twin
+
     def demote(self, channel: Channel) -> None:
         self._channels.sort(key=lambda other: other is channel)
 
@@ -199,7 +221,7 @@ class Channels:
         """Replaces idle channels with fresh ones, so that they stop reconnecting."""
         for index, channel in enumerate(self._channels):
             if self._settings and not channel.user_count and not self.is_closed:
-                self._channels[index] = Channel(channel.server, self._settings)
+                self._channels[index] = Channel(channel.server, self._settings, pings=self._pings)
                 self._retired.append(channel)
         await self._close_retired()
 
@@ -217,7 +239,9 @@ class Channels:
     def _adopt(self, settings: Settings) -> None:
         self._retired += self._channels
         self._settings = settings
-        self._channels = [Channel(server, settings) for server in settings.servers]
+        self._channels = [
+            Channel(server, settings, pings=self._pings) for server in settings.servers
+        ]
 
 
 def _destination(settings: Settings) -> str:

@@ -33,6 +33,7 @@ class Listing(NamedTuple):
     drain: float
     labels: Mapping[str, str]
     ttl: float | None
+    pings: bool
 
 
 def say(text: str) -> None:

@@ -86,6 +86,7 @@ class Join(google.protobuf.message.Message):
     RECONNECT_GRACE_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
     ATTEMPT_FIELD_NUMBER: builtins.int
+    PINGS_FIELD_NUMBER: builtins.int
     app: builtins.str
     """The app to join."""
     role: watchbill.v1.member_pb2.Role.ValueType
@@ -102,6 +103,15 @@ class Join(google.protobuf.message.Message):
     """
     attempt: builtins.int
     """Optional. Counts this registration's streams, so that a delayed join cannot undo a later one."""
+    pings: builtins.bool
+    """Asks that the member's HTTP/2 keepalive pings stand for its heartbeats, which costs the replica
+    less. It needs a ttl of 10 s or more. Unless the answer has `pings` too, send heartbeats.
+
+    Give the stream a connection of its own, since gRPC sends no ping while data arrives. Have it
+    ping every 3.3 s, and close after 3.5 s without an answer; then resume on another replica.
+    gRPC for Go and for Java pings at most every 10 s, which is too seldom. Behind a proxy that
+    answers pings itself, as any that speaks HTTP/2 does, leave this unset.
+    """
     @property
     def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """What the member says about itself."""
@@ -127,9 +137,10 @@ class Join(google.protobuf.message.Message):
         reconnect_grace: google.protobuf.duration_pb2.Duration | None = ...,
         request_id: builtins.str = ...,
         attempt: builtins.int = ...,
+        pings: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["reconnect_grace", b"reconnect_grace", "ttl", b"ttl"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["address", b"address", "app", b"app", "attempt", b"attempt", "labels", b"labels", "reconnect_grace", b"reconnect_grace", "request_id", b"request_id", "role", b"role", "session_id", b"session_id", "state", b"state", "ttl", b"ttl"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["address", b"address", "app", b"app", "attempt", b"attempt", "labels", b"labels", "pings", b"pings", "reconnect_grace", b"reconnect_grace", "request_id", b"request_id", "role", b"role", "session_id", b"session_id", "state", b"state", "ttl", b"ttl"]) -> None: ...
 
 global___Join = Join
 
@@ -168,10 +179,15 @@ class RegisterResponse(google.protobuf.message.Message):
     SESSION_ID_FIELD_NUMBER: builtins.int
     HEARTBEAT_INTERVAL_FIELD_NUMBER: builtins.int
     STATE_FIELD_NUMBER: builtins.int
+    PINGS_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """Resumes this session."""
     state: watchbill.v1.member_pb2.MemberState.ValueType
     """The member's stored state. Unspecified after a goodbye."""
+    pings: builtins.bool
+    """True if the join asked for pings and this replica counts them, so that this stream needs no
+    heartbeats. Release 0.1.0 never sets it, nor does a replica whose kernel lacks TCP_INFO.
+    """
     @property
     def heartbeat_interval(self) -> google.protobuf.duration_pb2.Duration:
         """How often to send a heartbeat."""
@@ -182,9 +198,10 @@ class RegisterResponse(google.protobuf.message.Message):
         session_id: builtins.str = ...,
         heartbeat_interval: google.protobuf.duration_pb2.Duration | None = ...,
         state: watchbill.v1.member_pb2.MemberState.ValueType = ...,
+        pings: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["heartbeat_interval", b"heartbeat_interval"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["heartbeat_interval", b"heartbeat_interval", "session_id", b"session_id", "state", b"state"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["heartbeat_interval", b"heartbeat_interval", "pings", b"pings", "session_id", b"session_id", "state", b"state"]) -> None: ...
 
 global___RegisterResponse = RegisterResponse
 

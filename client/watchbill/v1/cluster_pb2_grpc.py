@@ -101,6 +101,7 @@ class ClusterServiceServicer(object):
 
     def Register(self, request_iterator, context):
         """Keeps a member registered. Send join, then a heartbeat every interval; each message is answered.
+        A member may ask for its connection's pings to stand for the heartbeats: see Join.pings.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

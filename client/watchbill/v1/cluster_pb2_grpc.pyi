@@ -30,7 +30,9 @@ class ClusterServiceStub:
         watchbill.v1.cluster_pb2.RegisterRequest,
         watchbill.v1.cluster_pb2.RegisterResponse,
     ]
-    """Keeps a member registered. Send join, then a heartbeat every interval; each message is answered."""
+    """Keeps a member registered. Send join, then a heartbeat every interval; each message is answered.
+    A member may ask for its connection's pings to stand for the heartbeats: see Join.pings.
+    """
 
     GetSupervisors: grpc.UnaryUnaryMultiCallable[
         watchbill.v1.cluster_pb2.GetSupervisorsRequest,
@@ -129,7 +131,9 @@ class ClusterServiceAsyncStub:
         watchbill.v1.cluster_pb2.RegisterRequest,
         watchbill.v1.cluster_pb2.RegisterResponse,
     ]
-    """Keeps a member registered. Send join, then a heartbeat every interval; each message is answered."""
+    """Keeps a member registered. Send join, then a heartbeat every interval; each message is answered.
+    A member may ask for its connection's pings to stand for the heartbeats: see Join.pings.
+    """
 
     GetSupervisors: grpc.aio.UnaryUnaryMultiCallable[
         watchbill.v1.cluster_pb2.GetSupervisorsRequest,
@@ -230,7 +234,9 @@ class ClusterServiceServicer(metaclass=abc.ABCMeta):
         request_iterator: _MaybeAsyncIterator[watchbill.v1.cluster_pb2.RegisterRequest],
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[watchbill.v1.cluster_pb2.RegisterResponse], collections.abc.AsyncIterator[watchbill.v1.cluster_pb2.RegisterResponse]]:
-        """Keeps a member registered. Send join, then a heartbeat every interval; each message is answered."""
+        """Keeps a member registered. Send join, then a heartbeat every interval; each message is answered.
+        A member may ask for its connection's pings to stand for the heartbeats: see Join.pings.
+        """
 
     @abc.abstractmethod
     def GetSupervisors(

@@ -12,6 +12,7 @@ from watchbill_server.api.calls import Call
 from watchbill_server.api.member_watch import follow_members
 from watchbill_server.api.watches import Reading, Watches
 from watchbill_server.membership import queries
+from watchbill_server.membership.connections import peer_of
 from watchbill_server.membership.sessions import SessionOptions, Sessions
 from watchbill_server.store.member_keys import STATES, member_key
 from watchbill_server.store.store import Store
@@ -39,7 +40,9 @@ class MemberHandlers:
             member, options = _checked_join(first.join, call)
             async with self._sessions.join(member, options, call.end) as session:
                 answer = pb.RegisterResponse(
-                    session_id=session.claim.session.session_id, state=member.state
+                    session_id=session.claim.session.session_id,
+                    state=member.state,
+                    pings=bool(session.pings_from),
                 )
                 answer.heartbeat_interval.FromMilliseconds(int(options.heartbeat_interval * 1000))
                 await call.send(answer)
@@ -153,5 +156,10 @@ def _checked_join(join: pb.Join, call: Call) -> tuple[Member, SessionOptions]:
         session_id=validation.identifier("session_id", join.session_id),
         request_id=validation.identifier("request_id", join.request_id),
         attempt=join.attempt,
+        pings_from=peer_of(call.context.peer()) if join.pings else None,
     )
+    if join.pings and options.ttl < _DEFAULT_TTL:
+        raise validation.invalid(
+            "ttl", f"with pings it must be {_DEFAULT_TTL:g} s or more; raise it, or leave out pings"
+        )
     return member, options

@@ -33,6 +33,7 @@ from watchbill_server.api.workers import WorkerHandlers
 from watchbill_server.api.xds import streams as xds_streams
 from watchbill_server.config import Settings
 from watchbill_server.drivers.log_folder import LogFolder
+from watchbill_server.membership.connections import Connections
 from watchbill_server.membership.sessions import Sessions
 from watchbill_server.operations.nodes import NodeOperations
 from watchbill_server.runners import tickets
@@ -63,12 +64,13 @@ class Services:
         settings: Settings,
         identity: Identity,
         security: Security,
+        port: int,
         feasibility: FeasibilityChecker,
         log_folders: Mapping[str, LogFolder],
         start: Start,
     ) -> None:
         self.calls = Calls(store, replica_lease, settings.limits, insecure=not security.credentials)
-        self._sessions = Sessions(store, replica_lease)
+        self._sessions = Sessions(store, replica_lease, Connections(port))
         self._registry = StreamRegistry(store, replica_lease)
         self.watches = watches = Watches(store, replica_lease)
         default_queue, relay = settings.default_queue.strip(), Relay(security.dial)

@@ -164,6 +164,7 @@ async def run_replica(options: Options) -> None:
             settings,
             identity,
             security,
+            port,
             cluster_manager.feasibility,
             cluster_manager.log_folders,
             start,

@@ -7,6 +7,7 @@ from tests.store.manual import ROOT
 
 BUILT = ROOT / ".envs" / "discovery" / "bin"
 ETCD3_PYTHON = ROOT / ".envs" / "discovery" / "etcd3" / "bin" / "python"
+OLDEST_GRPC_PYTHON = ROOT / ".envs" / "discovery" / "oldest-grpc" / "bin" / "python"
 
 
 class Program:

@@ -7,7 +7,8 @@ DISCOVERY_GO := $(shell find tests/systems/discovery/go -type f)
 test-discovery: install-discovery
 	$(PYTEST) -n 5 --dist worksteal tests/systems/discovery
 
-install-discovery: .venv/.dev etcd $(DISCOVERY)/.built $(DISCOVERY)/etcd3/.ready
+install-discovery: .venv/.dev etcd $(DISCOVERY)/.built $(DISCOVERY)/etcd3/.ready \
+	$(DISCOVERY)/oldest-grpc/.ready
 
 # Neither Debian nor conda-forge has a current etcd, so it is built from its Go module.
 # Leaving out inlining and debug information makes that quicker.
@@ -22,4 +23,10 @@ $(DISCOVERY)/.built: $(DISCOVERY_GO) | .venv/.dev
 $(DISCOVERY)/etcd3/.ready: examples/etcd3/requirements.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(@D)
 	$(UV) pip install --quiet --python $(@D)/bin/python --requirement $<
+	touch $@
+
+# The client on the oldest grpcio that it allows, which has no wheel for a recent Python.
+$(DISCOVERY)/oldest-grpc/.ready: pyproject.toml | .envs/python3.10/.ready $(UV)
+	$(UV) venv --quiet --allow-existing --python .envs/python3.10/bin/python $(@D)
+	$(UV) pip install --quiet --python $(@D)/bin/python grpcio==1.62.0 --editable .
 	touch $@

@@ -1,8 +1,10 @@
 """A replica of 0.1.0 and one of today share an etcd."""
 
+from tests.api.wire import Registration, seconds, stub_of
 from tests.support import SLEEP
 from tests.systems.batch.user import LISTEN, config_for, until
 from tests.systems.upgrade.releases import NEW, OLD, processes, runner_of
+from watchbill import Client
 
 LOCAL = '[clusters.here]\ndriver = "local"'
 TEMPLATES = {
@@ -14,6 +16,23 @@ TEMPLATES = {
 def leads(client):
     status = client.get_status()
     return {cluster.replica for cluster in status.clusters} == {status.replica}
+
+
+def test_a_member_that_pings_moves_to_an_old_replica_and_stays_listed(etcd, replica):
+    new, old = (replica(python, args=["--etcd", etcd.url]) for python in (NEW, OLD))
+    with (
+        Client([new.address, old.address], token=new.token, ca=new.ca) as client,
+        old.client() as via_old,
+        stub_of(old) as stub,
+    ):
+        client.register("shop", "pings:1", state="ready", pings=True)
+        with via_old.watch_supervisors("shop") as lists:
+            next(current for current in lists if current.addresses)
+            new.kill()
+            silent = Registration(stub, app="clock", address="silent:1", ttl=seconds(13))
+            assert silent.ending() == "SESSION_EXPIRED"
+            via_old.register("shop", "last:1", state="ready")
+            assert next(lists).addresses == ("last:1", "pings:1")
 
 
 def test_no_node_is_replaced_when_leadership_moves_either_way(etcd, scheduler, replica):

@@ -59,6 +59,12 @@ def _parse_own_address(text: str) -> Address:
     type=options.DURATION,
     help="How long it stays listed if this machine goes silent. Default: 10s.",
 )
+@click.option(
+    "--pings",
+    is_flag=True,
+    help="Send pings in place of heartbeats, which costs the service less. "
+    "Not behind an HTTP/2 proxy, nor with a --ttl under 10s.",
+)
 @options.server_option
 def run(
     app: str,
@@ -70,6 +76,7 @@ def run(
     drain: str | None,
     labels: dict[str, str],
     ttl: float | None,
+    pings: bool,
     server: str | None,
 ) -> None:
     """Run a program here, registered as an app's member.
@@ -84,7 +91,7 @@ def run(
     """
     check = ready or default_ready_check(command)
     try:
-        listing = _listing(check, health, drain, labels, ttl)
+        listing = _listing(check, health, drain, labels, ttl, pings)
         _validate(command)
         with contextlib.closing(RunShim()) as shim:
             status = asyncio.run(_run(shim, app, command, role, address, listing, server))
@@ -96,9 +103,15 @@ def run(
 
 
 def _listing(
-    check: str, health: str | None, drain: str | None, labels: dict[str, str], ttl: float | None
+    check: str,
+    health: str | None,
+    drain: str | None,
+    labels: dict[str, str],
+    ttl: float | None,
+    pings: bool,
 ) -> Listing:
-    for flag, value in {"ttl": ttl, "health": health, "drain": drain, "label": labels}.items():
+    flags = {"ttl": ttl, "pings": pings, "health": health, "drain": drain, "label": labels}
+    for flag, value in flags.items():
         if check == "self" and value:
             raise Misuse(f"--{flag} has no effect where the program registers itself; leave it out")
     given = health_checks.parse(health or False)
@@ -108,7 +121,7 @@ def _listing(
         raise Misuse(f"--health: {error}") from None
     if given.restart_after:
         raise Misuse("--health: `run` only unlists, and restarts nothing; leave out restart_after")
-    return Listing(check, whole, parse_duration(drain) if drain else 0, labels, ttl)
+    return Listing(check, whole, parse_duration(drain) if drain else 0, labels, ttl, pings)
 
 
 def _validate(command: list[str]) -> None:
@@ -150,7 +163,12 @@ async def _run(
         registration = None
         if listing.ready != "self":
             registration = await client.register(
-                app, str(address), role=role, labels=listing.labels, ttl=listing.ttl
+                app,
+                str(address),
+                role=role,
+                labels=listing.labels,
+                ttl=listing.ttl,
+                pings=listing.pings,
             )
         if listing.health:
             [listing.health.check] = fill_placeholders([listing.health.check], values)
