@@ -1,7 +1,5 @@
 """Computes the delays of exponential backoff, for the client, the runner and the server."""
 
-from dataclasses import dataclass
-
 # Keeps the power within a float, however long the failures go on.
 _MOST_DOUBLINGS = 64
 
@@ -15,13 +13,12 @@ def backoff_delay(failures: int, first: float, longest: float) -> float:
     return min(first * 2.0 ** min(failures - 1, _MOST_DOUBLINGS), longest) if failures > 0 else 0.0
 
 
-@dataclass
 class Backoff:
     """Counts consecutive failures in memory, and gives the delay for that count."""
 
-    first: float
-    longest: float
-    failures: int = 0
+    # Not a dataclass, which would add a tenth to a runner's start.
+    def __init__(self, first: float, longest: float, failures: int = 0) -> None:
+        self.first, self.longest, self.failures = first, longest, failures
 
     @property
     def delay(self) -> float:

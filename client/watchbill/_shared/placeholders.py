@@ -1,7 +1,7 @@
 """Fills placeholders and parses readiness checks. For the runner too: standard library only."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 BARE = (
     "host",
@@ -20,16 +20,10 @@ BARE = (
 """Those that a command may also spell as `{name}`. This never grows: `{index}` stays as typed."""
 PLACEHOLDERS = (*BARE, "app", "index", "job_id", "local_rank", "local_size", "attempt")
 """Each is spelled `{wb:name}`."""
-_PREFIXED = f"wb:(?:{'|'.join(PLACEHOLDERS)})"
-
-
-def _pattern(names: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<!\$)(?:\{{(?P<escaped>\{{(?:{names})\}})\}}|\{{(?P<name>{names})\}})")
-
-
-_IN_COMMAND = _pattern("|".join([*BARE, _PREFIXED]))
-_IN_TEXT = _pattern(_PREFIXED)
-_BARE = _pattern("|".join(BARE))
+_IN_TEXT = frozenset(f"wb:{name}" for name in PLACEHOLDERS)
+_IN_COMMAND = _IN_TEXT.union(BARE)
+# Any name, since a pattern that lists them is slow to compile, and each runner would.
+_BRACED = re.compile(r"(?<!\$)(?:\{(?P<escaped>\{[a-z_:]+\})\}|\{(?P<name>[a-z_:]+)\})")
 _OWN_URL = re.compile(r"^(?:(?=/)|(?i:http)://(?:\{(wb:)?address}|\{(wb:)?host}:\{(wb:)?port}))")
 """What may stand for `http:` before a path."""
 
@@ -41,7 +35,7 @@ def placeholders_in(command: Iterable[str], env: Mapping[str, str] | None = None
 
 def prefixed_in(texts: Iterable[str]) -> set[str]:
     """Returns each `{wb:name}` in the texts, as spelled. An escaped one counts too."""
-    return {match["escaped"] or match[0] for text in texts for match in _IN_TEXT.finditer(text)}
+    return {match["escaped"] or match[0] for match in _matches(_IN_TEXT, texts)}
 
 
 def fill_placeholders(command: Sequence[str], values: Mapping[str, str]) -> list[str]:
@@ -60,7 +54,7 @@ def fill_text(text: str, values: Mapping[str, str]) -> str:
 def bare_warnings(field: str, texts: Mapping[str, str]) -> list[str]:
     """Warns of the first of a field's texts, by label, with a `{name}`: that stays as typed."""
     for label in sorted(texts):
-        for name in sorted(_names(_BARE, [texts[label]])):
+        for name in sorted(_names(BARE, [texts[label]])):
             return [
                 f"{field}: {{{name}}} in {label[:100]} stays as typed. "
                 f"Write {{wb:{name}}} to have it replaced."
@@ -76,15 +70,21 @@ def default_ready_check(command: Sequence[str], env: Mapping[str, str] | None = 
     return "tcp" if uses_port(command, env) else "started"
 
 
-def _names(pattern: re.Pattern[str], texts: Iterable[str]) -> set[str]:
-    matches = (match for text in texts for match in pattern.finditer(text))
-    return {match["name"].removeprefix("wb:") for match in matches if match["name"]}
+def _matches(known: Collection[str], texts: Iterable[str]) -> list[re.Match[str]]:
+    return [m for text in texts for m in _BRACED.finditer(text) if m[0].strip("{}") in known]
 
 
-def _fill(pattern: re.Pattern[str], text: str, values: Mapping[str, str]) -> str:
-    return pattern.sub(
-        lambda m: m["escaped"] or values.get(m["name"].removeprefix("wb:"), m[0]), text
-    )
+def _names(known: Collection[str], texts: Iterable[str]) -> set[str]:
+    return {match["name"].removeprefix("wb:") for match in _matches(known, texts) if match["name"]}
+
+
+def _fill(known: Collection[str], text: str, values: Mapping[str, str]) -> str:
+    def filled(match: re.Match[str]) -> str:
+        if match[0].strip("{}") not in known:
+            return match[0]
+        return match["escaped"] or values.get(match["name"].removeprefix("wb:"), match[0])
+
+    return _BRACED.sub(filled, text)
 
 
 def parse_ready_check(text: str) -> str:

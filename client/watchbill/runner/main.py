@@ -10,11 +10,11 @@ import signal
 import stat
 import sys
 import time
-import types
 from collections.abc import Callable
 from typing import NamedTuple
 
 from watchbill._shared import address_space
+from watchbill.runner import imports
 from watchbill.runner.environment import as_set_up
 from watchbill.runner.process import cgroups, processes, signals
 from watchbill.runner.process.shim import ShimClient
@@ -44,7 +44,7 @@ class _Arguments(NamedTuple):
 
 def main() -> int:
     if sys.argv[1:] == ["--check"]:  # A job's script asks whether the runner's libraries load.
-        _trim_grpc_imports()
+        imports.trim()
         importlib.import_module("grpc")
         importlib.import_module("watchbill.runner.loop")
         return 0
@@ -89,7 +89,7 @@ def _run(
     if not address_space.economize(_RUNNER_BYTES):
         print(f"watchbill runner: cannot start. {address_space.advice()}", file=sys.stderr)
         return 1
-    _trim_grpc_imports()
+    imports.trim()
 
     importlib.import_module("grpc")  # Here, so that a failure ends the job.
     from google.protobuf.message import DecodeError
@@ -116,28 +116,6 @@ def _run(
     gc.enable()
     preparer = Preparer(ticket, job_env, ca_file)
     return Loop(ticket, hello, shim, preparer, signal_pipe, why_signalled).run()
-
-
-def _trim_grpc_imports() -> None:
-    """Keeps grpcio from loading what blocking calls do not need, to save memory in every job."""
-    # Or else gRPC logs each failed handshake, for as long as the service is away.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    # grpcio has its own TLS, but imports asyncio, which loads OpenSSL (4 MB) unless it cannot.
-    sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
-
-    def from_real_aio(name: str) -> object:
-        if sys.modules["grpc.aio"] is lazy_aio:
-            del sys.modules["grpc.aio"]
-        return getattr(importlib.import_module("grpc.aio"), name)
-
-    # grpc.aio (1 MB) is loaded on first use, so a grpcio that needs it still works.
-    lazy_aio = types.ModuleType("grpc.aio")
-    vars(lazy_aio)["__getattr__"] = from_real_aio
-    sys.modules.setdefault("grpc.aio", lazy_aio)
-    # Its waits wake ten times a second to let signals in, which triples an idle runner's CPU. A
-    # grpcio without this private name only costs that CPU again, and a test says when one comes.
-    with contextlib.suppress(ImportError):
-        vars(importlib.import_module("grpc._common"))["MAXIMUM_WAIT_TIMEOUT"] = 10.0
 
 
 def _parse(words: list[str]) -> _Arguments:

@@ -4,6 +4,7 @@ import contextlib
 import re
 import socket
 import time
+from typing import Any
 
 from watchbill._shared.addresses import Address
 
@@ -22,8 +23,10 @@ def probe(check: str, address: Address, seconds: float | None = None) -> str | N
         return "it has not registered itself"
     seconds = seconds or _ATTEMPT_SECONDS
     deadline = time.monotonic() + seconds
+    # Text would load the IDNA codec, and with it Unicode's tables.
+    target: Any = address.host.encode() if address.host.isascii() else address.host, address.port
     try:
-        with socket.create_connection(address, seconds) as connection:
+        with socket.create_connection(target, seconds) as connection:
             if connection.getsockname() == connection.getpeername():
                 # With no listener, TCP may connect an ephemeral port to itself.
                 return "connection refused"

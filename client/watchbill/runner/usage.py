@@ -6,7 +6,7 @@ import re
 import threading
 import time
 
-from watchbill.runner.process.processes import read_proc
+from watchbill.runner.process.processes import all_pids, find, read_proc
 from watchbill.runner.v1 import runner_pb2 as pb
 
 _FIRST_PAUSE = 0.1
@@ -16,6 +16,7 @@ _CORE_SHARE = 0.003
 _BURST_SECONDS = 0.05
 """CPU time that it may take beyond that share, so that a short command is sampled too."""
 _TICKS = os.sysconf("SC_CLK_TCK")
+_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 _PEAK_RSS = re.compile(rb"\nVmHWM:\s*(\d+)")
 _RSS = re.compile(rb"\nVmRSS:\s*(\d+)")
 _PSS = re.compile(rb"\nPss:\s*(\d+)")
@@ -27,8 +28,6 @@ class Meter:
     def __init__(self, shim: int, incarnation: int) -> None:
         self._shim, self._began = shim, time.monotonic()
         self._ticks_before = _reaped_ticks(_stat(shim))
-        self._strangers: set[tuple[int, int]] = set()
-        """The pid and inode of each process outside the tree, which can never join it."""
         self._is_over = threading.Event()
         self._incarnation = incarnation
         self._last = pb.Usage(), self._began
@@ -67,10 +66,10 @@ class Meter:
             pause = max(usual, -credit / _CORE_SHARE)
 
     def _sample(self) -> None:
-        tree = self._tree()
         # Parents are read first, so a child that is reaped meanwhile is missed, not counted twice.
-        ticks = _reaped_ticks(_stat(self._shim)) - self._ticks_before
-        for stat in filter(None, map(_stat, tree)):
+        tree = _tree(self._shim)
+        ticks = _reaped_ticks(tree.pop(self._shim, [])) - self._ticks_before
+        for stat in tree.values():
             ticks += int(stat[11]) + int(stat[12]) + _reaped_ticks(stat)
         memory = largest = 0
         for pid in tree:
@@ -88,24 +87,30 @@ class Meter:
         )
         self._last = usage, time.monotonic()
 
-    def _tree(self) -> list[int]:
-        """Lists the shim's descendants, parents first."""
-        with os.scandir("/proc") as entries:
-            every = {(int(one.name), one.inode()) for one in entries if one.name.isdigit()}
-        self._strangers &= every
-        children: dict[int, list[tuple[int, int]]] = {}
-        for process in every - self._strangers:
-            if stat := _stat(process[0]):
-                children.setdefault(int(stat[1]), []).append(process)
-        tree = children.pop(self._shim, [])
-        for pid, _ in tree:
-            tree.extend(children.pop(pid, ()))
-        # One whose parent ended during the scan may be ours, so it is read again next time.
-        outside = [*children.pop(0, ()), *self._strangers]
-        for pid, _ in outside:
-            outside.extend(children.pop(pid, ()))
-        self._strangers = set(outside)
-        return [pid for pid, _ in tree]
+
+def _tree(shim: int) -> dict[int, list[bytes]]:
+    """Returns the `stat` of a shim and of its descendants, parents first."""
+    # A look at every process costs more with each on the host, but some kernels list no children.
+    by_parent: dict[int, list[int]] = {}
+    for process in () if _LISTS_CHILDREN else filter(None, map(find, all_pids())):
+        by_parent.setdefault(process.parent, []).append(process.pid)
+    stats, pids = {}, [shim]
+    for pid in pids:
+        if pid not in stats and (stat := _stat(pid)):
+            stats[pid] = stat
+            pids += _children(pid, int(stat[17])) if _LISTS_CHILDREN else by_parent.get(pid, ())
+    return stats
+
+
+def _children(pid: int, threads: int) -> list[int]:
+    """Lists a process's children, which the kernel keeps by the thread that made each."""
+    children: list[int] = []
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task") if threads > 1 else [str(pid)]:
+            path = f"/proc/{pid}/task/{thread}/children"
+            with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+                children += map(int, file.read().split())
+    return children
 
 
 def _stat(pid: int) -> list[bytes]:
