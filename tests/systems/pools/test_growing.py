@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -152,6 +153,26 @@ def test_waiting_nodes_say_why_no_host_comes(own_service):
     assert (second.created_at - first.state_since).total_seconds() > 0.9
     assert (third.created_at - second.state_since).total_seconds() > 1.9
     assert not hosts(client, "large", ended=True)
+
+
+def test_a_failed_hosts_log_is_shown_line_by_line(own_service, tmp_path):
+    breaks = "import os, sys\nif 'join' in sys.orig_argv: os.write(1, b'one\\ntwo'); os._exit(3)"
+    (tmp_path / "sitecustomize.py").write_text(breaks)
+    config = HPC + pool("packed", 'queue = "hpc/main"')
+    service = own_service(config=config, env={"PYTHONPATH": str(tmp_path)})
+    client = service.client()
+    [node] = ask(client)
+    until_says(client, node, "two")
+    command = [sys.executable, "-m", "watchbill", "wait", "--app=app"]
+    with subprocess.Popen(command, env=service.env, stderr=subprocess.PIPE, text=True) as wait:
+        shown = ""
+        for line in wait.stderr:
+            shown += line
+            if "two" in line:
+                wait.terminate()
+    assert "\n    The end of its log:\n    one\n    two\n" in shown
+    assert re.search(r"log:\n +one\n +two\n", run_cli(service, "describe", node.id).stdout)
+    assert "\\n" not in run_cli(service, "ls", "app").stdout
 
 
 def test_a_packed_sweep_shares_a_job_and_wait_sums_it_up(own_service):

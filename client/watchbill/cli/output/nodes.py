@@ -182,11 +182,11 @@ def root_cause_ranks(node_set: NodeSet, nodes: Sequence[Node]) -> list[Node]:
 
 
 def detail(node: Node) -> str:
-    """Returns what a node waits for, or why it ended."""
+    """Returns, in one line, what a node waits for or why it ended."""
     if node.state.ended:
         shows_code = node.exit_code is not None and node.reason != "released"
         return f"{node.reason} ({node.exit_code})" if shows_code else node.reason
-    text = node.message or node.reason
+    text = node.message.partition("\n")[0] or node.reason
     if node.scheduler_reason and node.scheduler_reason not in text:
         text = f"{text} ({node.scheduler_reason})".lstrip()
     if start := expected_start(node):

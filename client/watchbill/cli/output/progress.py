@@ -1,6 +1,7 @@
 """Shows on standard error what a command waits for: live on a terminal, else a line a change."""
 
 import sys
+import textwrap
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -67,7 +68,7 @@ class Progress:
             failed = sum(node.state is NodeState.FAILED for node in done)
             line = f"{len(done)} of {len(waiting) + len(done)} done, of which {failed} failed."
             if all(node.state is NodeState.PENDING for node in waiting):
-                line += f" {printable(detail(waiting[0]), keep='')}"
+                line += f" {printable(detail(waiting[0]), keep='')}{_further_lines(waiting[0])}"
             if line != self._counted:
                 self._counted, self._count_at = line, time.monotonic() + _COUNT_EVERY
                 remark(line)
@@ -85,6 +86,7 @@ class Progress:
 
     def _remark_on(self, node: Node) -> None:
         line = printable(": ".join(filter(None, [node.id, node.state, detail(node)])), keep="")
+        line += _further_lines(node)
         if line != self._lines.get(node.id):
             self._lines[node.id] = line
             remark(line)
@@ -111,4 +113,12 @@ class Progress:
         ]
         if len(waiting) > _LIVE_NODES:
             lines.append(Text(f"  and {len(waiting) - _LIVE_NODES} more"))
+        if further := next(filter(None, map(_further_lines, waiting[:_LIVE_NODES])), ""):
+            lines.append(Text(further.removeprefix("\n")))
         live.update(Group(self._spinner, *lines))
+
+
+def _further_lines(node: Node) -> str:
+    """Returns what `detail` leaves out of a wait's message, such as the log of a failed host."""
+    rest = "" if node.state.ended else node.message.partition("\n")[2]
+    return rest and "\n" + textwrap.indent(printable(rest), "    ")

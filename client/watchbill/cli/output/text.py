@@ -93,11 +93,12 @@ def _json_value(value: object) -> object:
 
 
 def show_fields(fields: Mapping[str, object]) -> None:
-    """Prints one `name: value` a line, leaving out the empty ones."""
+    """Prints each `name: value` that is not empty. A value's further lines are indented."""
     width = max(map(len, fields)) + 2
     for name, value in fields.items():
         if value is not None and value != "":
-            show(f"{name + ':':{width}}{printable(str(value), keep='')}")
+            text = printable(str(value), keep="\n").replace("\n", "\n" + " " * width)
+            show(f"{name + ':':{width}}{text}")
 
 
 def show_table(
