@@ -1,4 +1,4 @@
-"""A pytest plugin: one service, with a local cluster and real Slurm, on a network of loopback."""
+"""A pytest plugin: one service, with a local cluster, a pool and real Slurm, on loopback alone."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ import pytest
 
 from tests.systems.batch.user import LISTEN, config_for, until
 from tests.systems.frameworks.site import ORPHAN_GRACE, start_slurm
+from tests.systems.pools.agents import POOL, Agent
 from watchbill_server.testing import Service
 
 _QUEUES = """
@@ -44,8 +45,15 @@ def slurm(running_slurm):
 @pytest.fixture(scope="session")
 def site(running_slurm, tmp_path_factory):
     """The service. Its default queue is local. A test that stops it starts it again."""
-    config = config_for(running_slurm, _QUEUES).replace('"hpc/main"', '"local/default"')
+    config = config_for(running_slurm, _QUEUES + POOL).replace('"hpc/main"', '"local/default"')
     config = f"orphan_grace = {ORPHAN_GRACE}\nstop_grace = 5\n{config}"
     with Service(tmp_path_factory.mktemp("service"), config=config, args=LISTEN) as service:
         yield service
         assert "Traceback" not in service.log()
+
+
+@pytest.fixture
+def pool_host(site, tmp_path):
+    """The one machine in the pool `lab`."""
+    with Agent(site, tmp_path / "lab1", "lab1", "--cpu=2", "--memory=4GiB") as agent:
+        yield agent

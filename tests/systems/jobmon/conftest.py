@@ -2,7 +2,7 @@ import pytest
 
 from tests.systems.jobmon.workflows import jobmon_server
 
-QUEUES = ["hpc:main", "local:small", "local:brief", "local:serial", "local:smal"]
+QUEUES = ["hpc:main", "lab:default", "local:small", "local:brief", "local:serial", "local:smal"]
 
 
 @pytest.fixture(scope="session")

@@ -134,3 +134,18 @@ class TestOnSlurm(OnEveryBackEnd):
 
     def test_slurm_holds_no_job_afterwards(self, finished, slurm):
         until(lambda: not slurm.jobs())
+
+
+def test_on_a_pool_tasks_take_turns_on_its_host_and_say_why_they_fail(jobmon, pool_host):
+    tasks = ON_EVERY_BACK_END | {
+        "slow": {"line": "sleep 600", "compute_resources": {"runtime": 5}},
+    }
+    with jobmon.workflow(tasks, queue="lab:default") as workflow:
+        assert workflow.result() == "E"
+        statuses = {name: workflow.statuses(name) for name in tasks}
+        assert statuses == {"square": "DDD", "gather": "D", "broken": "E", "slow": "Z"}
+        assert (workflow.folder / "all").read_text() == "1\n4\n9\n"
+        assert "no such input" in workflow.attempts("broken")[0].error
+        assert "walltime" in workflow.attempts("slow")[0].error
+        assert {node.host for node in workflow.nodes("")} == {pool_host.name}
+        assert workflow.live_nodes() == []

@@ -16,15 +16,17 @@ from tests.systems.mars.cluster import (
     Tasks,
     descendants,
 )
+from tests.systems.pools.agents import POOL, Agent
 
 pytestmark = pytest.mark.timeout(600)
 
 BY_HAND = "127.0.0.1:7778"
+CLUSTERS = f'default_queue = "local/default"\n[clusters.local]\ndriver = "local"{POOL}'
 
 
 @pytest.fixture(scope="module")
 def cluster(framework, tmp_path_factory):
-    with Cluster(framework, tmp_path_factory.mktemp(framework)) as cluster:
+    with Cluster(framework, tmp_path_factory.mktemp(framework), service_config=CLUSTERS) as cluster:
         cluster.start_service()
         cluster.store_template()
         command = cluster.command("worker", BY_HAND, "--n-cpu", "1")
@@ -101,6 +103,22 @@ def test_mars_hears_at_once_of_a_crash_and_the_command_line_mends_it(cluster, tm
 
     run_cli(cluster.service, "release", node.id)
     eventually(lambda: cluster.call("workers") == [BY_HAND], timeout=90)
+
+
+def test_a_worker_on_a_pool_takes_tasks_and_is_released(cluster, tmp_path):
+    with Agent(cluster.service, tmp_path / "lab1", "lab1", "--cpu=1", "--memory=4GiB") as host:
+        cluster.store_template(queue="lab/default")
+        try:
+            address = cluster.call("api", "request_worker", 1, MEMORY)
+        finally:
+            cluster.store_template()
+        assert address in cluster.call("workers"), cluster.log()
+        node = cluster.client.get_node(APP, address)
+        assert node.host == host.name
+        assert_takes_tasks(cluster, address, tmp_path / "tasks")
+        cluster.call("api", "release_worker", address)
+        assert cluster.call("workers") == [BY_HAND]
+        assert not is_running(node.pid)
 
 
 def test_a_request_that_times_out_gives_none_and_leaves_nothing(cluster):

@@ -46,6 +46,9 @@ available_node_types:
       memory: 1GiB
       walltime: 00:30:00
       ray_args: LEAN
+  pooled:
+    resources: {pooled: 1}
+    node_config: {queue: lab/default, memory: 1GiB}
 """.replace("LEAN", str(lean(7000)))
 
 
@@ -130,6 +133,19 @@ def test_a_type_that_cannot_start_says_why_and_burns_few_jobs(head):
     assert "LaunchFailed" in status
     tries = [node.created_at for node in head.nodes("broken", include_ended=True)]
     assert all((b - a).total_seconds() >= 10 for a, b in itertools.pairwise(tries))
+
+
+def test_on_a_pool_a_task_brings_a_node_that_goes_when_idle(head, pool_host):
+    head.hold("shared", resources={"pooled": 1})
+    [place] = until(lambda: head.places("shared"))
+    [node] = head.nodes("pooled")
+    assert (node.id, node.host) == (place["node"], pool_host.name)
+    assert node.address.startswith(f"{place['ip']}:")
+    processes = psutil.Process(node.pid).children(recursive=True)
+    head.finish("shared")
+    until(lambda: not head.nodes("pooled"))
+    assert head.client.get_node(node.id).state == "finished"
+    assert not any(is_running(process.pid) for process in processes)
 
 
 def test_on_slurm_a_queued_job_says_so_and_the_token_shows_nowhere(head, slurm):
