@@ -1,4 +1,8 @@
-"""From many supervisors becoming ready at once until every watcher has them all."""
+"""From many supervisors becoming ready at once until every watcher has them all.
+
+60 connected supervisors become ready, and 500 clients watch the list. The baseline is 60 puts at
+once, and 500 watches of their prefix.
+"""
 
 import time
 from collections.abc import Iterator

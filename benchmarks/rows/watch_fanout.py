@@ -1,4 +1,9 @@
-"""The CPU that one change costs when many watch it."""
+"""The CPU that one change costs when many watch it.
+
+The list has three supervisors and 1,000 watchers. A change comes 0.12 s after the last has arrived,
+so none is merged, and the idle cost between them counts. The baseline is a put or a delete, and
+1,000 watches.
+"""
 
 from collections.abc import Iterator
 

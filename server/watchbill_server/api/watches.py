@@ -15,6 +15,9 @@ from watchbill_server.util.tasks import forever
 Rounds = AsyncGenerator[set[str] | None, None]
 
 _COALESCE = 0.05
+_LEAST_PAUSE = 0.01
+_SEND_SECONDS = 0.0001
+"""About what one message to one watcher costs."""
 
 
 class Reading(NamedTuple):
@@ -32,7 +35,7 @@ class _Feed:
         self.superseded = asyncio.Event()
         self._changes = changes
         self._read = read
-        self._task = asyncio.create_task(forever("watches", self._round, pause=_COALESCE))
+        self._task = asyncio.create_task(forever("watches", self._round, pause=_LEAST_PAUSE))
 
     def close(self) -> None:
         with self._changes:
@@ -40,6 +43,10 @@ class _Feed:
 
     async def _round(self) -> None:
         await self._changes.next()
+        # Merging for as long as the round will take lets a burst go out in one, and leaves half of
+        # the replica's time for other work.
+        await asyncio.sleep(self.watchers * _SEND_SECONDS)
+        self._changes.take()
         self.latest = self._read()
         self.superseded.set()
         self.superseded = asyncio.Event()
