@@ -26,6 +26,7 @@ class AbstractClusterBackend(abc.ABC):
     """How a distributed program finds its supervisors and gets workers."""
 
     name: ClassVar[str | None] = None
+    """What `get_cluster_backend` finds it by."""
 
     @classmethod
     @abc.abstractmethod
@@ -114,10 +115,10 @@ class ClusterBackend(AbstractClusterBackend):
         wait_for_service: Seconds = 20,
         outage_timeout: Seconds = 30,
     ) -> Self:
-        """Connects, and registers a supervisor's `pool_address` as starting.
+        """Connects, and for a supervisor registers `pool_address` as starting.
 
-        `lookup_address` is `host:port[,host:port...][/app]`. What it leaves out is found as
-        AsyncClient finds it.
+        `lookup_address` is `host:port[,host:port...][/app]`, or None. What it leaves out is found
+        as a Client finds it. This waits up to `wait_for_service` for the service.
         """
         role = checked("node_role", arguments.word(NodeRole), node_role)
         server, app = checked("lookup_address", _split_lookup_address, lookup_address)

@@ -44,6 +44,7 @@ class NodeState(Word):
 
     @property
     def ended(self) -> bool:
+        """Whether the state is FINISHED or FAILED."""
         return self in (NodeState.FINISHED, NodeState.FAILED)
 
 
@@ -210,29 +211,61 @@ class HealthCheck:
 
 @dataclass(frozen=True, kw_only=True)
 class UpdatePolicy:
-    """How a template's kept nodes are replaced. What is None has its default."""
+    """How a template's nodes are replaced in a rolling update. What is not set has its default."""
 
     min_healthy: timedelta | None = None
+    """How long a new node must be ready and healthy before an old one is stopped. After a failed
+    start it is at least a minute. Default: 2 s.
+    """
     deadline: timedelta | None = None
     at_a_time: int | None = None
     stop_first: bool | None = None
+    """Whether an old node ends before its replacement starts. Default: only with a fixed `port`."""
     revert: bool | None = None
+    """Whether a failed update rolls back to the last version that worked. If not, the failed
+    version stays, beside the old nodes that are left. Default: true.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
 class Template:
-    """How nodes are started."""
+    """How nodes are started.
+
+    A request's own values replace the template's, for that request alone. Its `init`, `setup`,
+    `pass_env`, `directives` and `skip_directives` are added to the template's instead. In an app
+    file, numbers in `command`, `env` and `resources` become text.
+    """
 
     cpu: float | None = None
+    """CPUs for each node, such as `0.5`. A node that asks for none counts as one."""
     memory_bytes: int | None = None
+    """Memory for each node. Requests and app files also take text, such as `"4GiB"`."""
     gpus: int | None = None
     walltime: timedelta | None = None
+    """How long a node may run. Requests and app files also take `"UNLIMITED"`. Default: the queue's
+    `default_walltime`.
+    """
     queue: str = ""
+    """Where to run, as `"cluster/queue"`. Default: the service's `default_queue`."""
     command: Sequence[str] = ()
+    """The program and its arguments, as a list of words. [Placeholders](docs/nodes.md) such as
+    `{port}` are replaced, and no shell reads it.
+    """
     env: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
+    """Variables to add to the command's environment. Placeholders such as `{wb:port}` are replaced
+    in their values.
+    """
     cwd: str = ""
+    """The command's working folder, on the node's host. In an app file, a relative path starts at
+    the file's folder. Default: the folder of the app file or of the caller, if the host has it.
+    """
     preferred_cwd: str = ""
+    """The working folder if `cwd` is not set, provided that the node's host has it."""
     ready: str = ""
+    """When a node counts as ready: `"tcp"`, `"http:/path"`, `"grpc"`, `"self"` or `"started"`.
+    Default: `"tcp"` if the command or `env` uses the port or the address, and else `"started"`.
+    [How a node runs](docs/nodes.md) explains each.
+    """
     account: str = ""
     qos: str = ""
     preferred_hosts: Sequence[str] = ()
@@ -242,23 +275,52 @@ class Template:
     init: Sequence[str] = ()
     setup: Sequence[str] = ()
     count: int | None = None
+    """How many nodes to keep up. Default: 1 for a supervisor. For workers it is what `scale` has
+    set, or else 0. A count that could never fit its queue's totals is refused.
+    """
     pass_env: Sequence[str] = ()
+    """Names of the caller's variables to pass to the command. One that is not set is an error. The
+    values are stored in etcd.
+    """
     export_env: bool | None = None
+    """Whether the command gets the caller's whole environment, as with `sbatch`. The values are
+    stored in etcd.
+    """
     directives: Sequence[str] = ()
+    """Further lines for a batch job's header, such as `"--constraint=ib"`."""
     skip_directives: Sequence[str] = ()
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
     health: HealthCheck | None = None
+    """A [check](docs/health.md) that is repeated while a node is ready. Give true to repeat the
+    `ready` check, another check such as `"http:/healthz"`, or a table of settings. False turns a
+    template's check off for one request. Default: none.
+    """
     drain: timedelta | None = None
     port: int | None = None
+    """The port of a program that cannot be told its `{port}`. Default: any free one."""
     replace_ahead: timedelta | None = None
+    """How long before a node's walltime its replacement is queued. Default: about twice the time
+    that the node took to become ready, plus its `drain`.
+    """
     gpu_type: str = ""
     log: str = ""
     warn: str = ""
+    """A signal for the command, sent that long before its time is up, such as `"USR1@5m"`."""
     restart_on: Sequence[str] = ()
+    """The ends after which the node, or its whole set, is [queued again](docs/long-jobs.md):
+    `"walltime"`, `"preempted"`, `"host_failed"` or `"failed"`. A node that `count` keeps up is
+    replaced instead.
+    """
     max_restarts: int | None = None
     stop_grace: timedelta | None = None
     pack: bool | None = None
+    """Whether nodes [share a few of the queue's jobs](docs/packing.md), rather than have one
+    each.
+    """
     update: UpdatePolicy | None = None
+    """How its nodes are replaced in a [rolling update](docs/updates.md), when the template
+    changes.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)

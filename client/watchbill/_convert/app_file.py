@@ -1,4 +1,9 @@
-"""Reads the app.toml of `watchbill up`."""
+"""Reads the app.toml of `watchbill up`.
+
+`watchbill up FILE` reads an app from a TOML file. The file gives the app a name, and one or more
+templates, each of which says how to start a node. An unknown key is an error. [Apps](docs/apps.md)
+has a whole example.
+"""
 
 import json
 import os
@@ -84,9 +89,13 @@ else:
 
 class _AppFile(Table):
     name: Annotated[Name, BeforeValidator(_as_text)]
+    """The app's name. Required."""
     supervisor: _TemplateTable | None = None
+    """`[supervisor]` is the template of its supervisor. Workers start once that is ready."""
     worker: _TemplateTable | None = None
+    """`[worker]` is the worker template named `default`, which a request uses if it names none."""
     workers: dict[Name, _TemplateTable] = Field({})
+    """`[workers.NAME]` is a further worker template."""
 
     @property
     def templates(self) -> dict[str, _TemplateTable]:

@@ -15,17 +15,29 @@ from watchbill._shared.exported_env import exportable
 from watchbill._shared.values import format_memory, parse_amount, parse_memory, suggest
 
 COMMAND_BYTES = 120 * 2**10
+"""A command."""
 ENV_BYTES = 120 * 2**10
+"""`env`, in a template and again in a request."""
 CALLER_ENV_BYTES = 256 * 2**10
+"""The variables of `pass_env` and `export_env`, together."""
 SCRIPT_LINES = 256
+"""Lines in each of `init`, `setup` and `directives`."""
 SCRIPT_BYTES = 32 * 2**10
+"""The text of each of `init`, `setup` and `directives`."""
 PATH_BYTES = 4096
+"""Each of `cwd` and `log`."""
 SITE_SETTING_BYTES = 32 * 2**10
+"""Each of `image`, `account`, `qos`, `preferred_hosts` and `resources`."""
 CPUS_PER_NODE = 100_000
+"""CPUs for a node."""
 GPUS_PER_NODE = 1024
+"""GPUs for a node."""
 DRAIN_SECONDS = 86400
+"""`drain`."""
 STOP_GRACE_SECONDS = 86400
+"""`stop_grace`."""
 RESTARTS = 10_000
+"""`max_restarts`."""
 DRAIN_HELP = "How long it is out of the ready lists before it gets TERM, such as 30s."
 HEALTH_HELP = (
     "Go on checking once it is ready: true, tcp, http:/path, grpc or exec:COMMAND, "
@@ -38,7 +50,11 @@ READY_HELP = (
 
 
 class NodeOptions(TypedDict, total=False):
-    """How to start a node. What is left out, or None, comes from the app's template."""
+    """How to start a node: the `**options` of `request_worker`, `workers` and the like.
+
+    What is left out, or None, comes from the app's template. A duration is seconds, a `timedelta`,
+    or text such as `"90m"`.
+    """
 
     cpu: float | str | None
     memory_bytes: int | str | None

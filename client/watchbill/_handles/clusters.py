@@ -27,6 +27,7 @@ class AsyncBoundCluster:
 
     @property
     def name(self) -> str:
+        """Its name in the service's config."""
         return self._cluster.name
 
     @property

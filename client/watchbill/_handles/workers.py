@@ -69,6 +69,7 @@ class AsyncWorkers(Handle):
 
     @property
     def request_id(self) -> str:
+        """The id of the request that the nodes came from."""
         return self._request.request_id
 
     @property

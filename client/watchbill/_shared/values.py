@@ -1,6 +1,15 @@
-"""Parses and formats names, sizes and durations as people type them.
+"""Parses and formats values as people type them. A parser raises ValueError with a hint.
 
-Each parser raises ValueError with the value and a hint. Its caller adds the field's name.
+| value | write it as | notes |
+| --- | --- | --- |
+| Size | `512MiB`, `4GB`, `4G` | `4GB` is decimal. `4GiB` and `4G` are binary. |
+| CPUs | `2`, `0.5`, `500m` | `500m` is 0.5, as in Kubernetes. |
+| Duration | `30s`, `90m`, `1h30m`, `01:30:00` | A bare number is seconds. `1:30` is refused. |
+| With days | `1-12`, `1-12:00`, `1-12:00:00` | Days and hours first, as in Slurm. |
+| Name | `demo`, `all.q` | 1 to 63 letters, digits, `.`, `_` and `-`. |
+
+A walltime that is a bare number gets a warning, since Slurm would read it as minutes. A walltime of
+`UNLIMITED` is the queue's `max_walltime`. If the queue has none, the scheduler decides.
 """
 
 import difflib

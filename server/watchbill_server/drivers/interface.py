@@ -17,6 +17,7 @@ class Wait(enum.Enum):
     """What a queued job waits for. It tells which warm slots could be in the job's way."""
 
     UNKNOWN = enum.auto()
+    """The scheduler does not say."""
     RESOURCES = enum.auto()
     """Room on its queue's hosts."""
     QUOTA = enum.auto()
@@ -47,6 +48,7 @@ class TryLaterError(RefusedError):
     def __init__(self, message: str, waits_for: Wait = Wait.HOLD) -> None:
         super().__init__(message)
         self.waits_for = waits_for
+        """What must change before the job is taken."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Site:
     """The identity and settings of one cluster, passed to its driver's constructor."""
 
     cluster: str
+    """The cluster's name in the config."""
     tag_prefix: str
     """Starts the tag of every job of this cluster, and of no other job anywhere."""
     folder: Path
@@ -75,23 +78,35 @@ class Job:
     tag: str
     """Lower-case letters, digits and hyphens, starting with a letter. Never submitted twice."""
     app: str
+    """The app that its nodes belong to."""
     queue: str
+    """Its queue, as a key of `Site.queues`."""
     ticket: str = field(repr=False)
     """The secret that the runner reads. It must show in no listing of processes or jobs."""
     cpu: float = 1
+    """CPUs for each rank."""
     memory_bytes: int | None = None
+    """Memory for each rank, or None if none was asked for."""
     gpus: int = 0
+    """GPUs for each rank."""
     walltime: float | None = None
+    """Seconds that it may run, or None for the scheduler's default."""
     size: int = 1
     """The number of ranks. Amounts above are per rank. One runner's failure must end the job."""
     per_host: int | None = None
+    """How many ranks share a host, or None if the scheduler chooses."""
     image: str = ""
+    """The container image."""
     account: str = ""
+    """The account that the scheduler charges."""
     qos: str = ""
+    """The scheduler's quality of service."""
     preferred_hosts: tuple[str, ...] = ()
     """A soft constraint: it must never keep the job waiting, or have it refused."""
     preemptible: bool = False
+    """Whether the scheduler may end it for other work."""
     resources: Mapping[str, str] = field(default_factory=dict)
+    """Further needs, such as a constraint or a licence."""
     directives: tuple[str, ...] = ()
     """Further lines for the job's header."""
     skip_directives: tuple[str, ...] = ()
@@ -116,7 +131,9 @@ class Rendering:
     """The exact command and script that would submit a job."""
 
     command: tuple[str, ...] = ()
+    """The program and its arguments."""
     script: str = ""
+    """The script that it would be given, if any."""
 
 
 @dataclass(frozen=True)
@@ -124,17 +141,25 @@ class Host:
     """One machine's capacity. Report as free only what the scheduler says is free."""
 
     name: str
+    """The scheduler's name for it."""
     queues: tuple[str, ...]
     """The site's queues whose jobs can run on this host."""
     total_cpu: float
+    """Its CPUs."""
     free_cpu: float
+    """The CPUs that no job holds."""
     total_memory_bytes: int = 0
     """0 if unknown, and then no request is held against it."""
     free_memory_bytes: int = 0
+    """The memory that no job holds."""
     total_gpus: int = 0
+    """Its GPUs."""
     free_gpus: int = 0
+    """The GPUs that no job holds."""
     available: bool = True
+    """Whether it takes new jobs."""
     scheduler_state: str = ""
+    """Its state, in the scheduler's words."""
     gpu_types: Mapping[str, int] | None = field(default=None, hash=False)
     """How many of its GPUs are of each type. None if unknown, and then any type may be here."""
 
@@ -144,8 +169,11 @@ class QueueLimits:
     """The scheduler's own limits on one job. None where it has none."""
 
     max_walltime: float | None = None
+    """The most seconds that a job may run."""
     max_hosts: int | None = None
+    """The most hosts that a job may span."""
     max_cpu: float | None = None
+    """The most CPUs on one host."""
     max_memory_bytes: int | None = None
     """Like `max_cpu`, for the ranks that `per_host` puts together, or else for one rank."""
     grows: bool = False
@@ -157,6 +185,7 @@ class Handle:
     """Names a submitted job. It is stored, so any replica's driver must be able to use it."""
 
     tag: str
+    """The job's `tag`."""
     job_id: str
     """The scheduler's id, as the job's runner reports it too."""
     detail: str = ""
@@ -164,10 +193,16 @@ class Handle:
 
 
 class JobState(enum.Enum):
+    """Where a job is in its life."""
+
     QUEUED = enum.auto()
+    """It waits in the scheduler."""
     RUNNING = enum.auto()
+    """It has its hosts, and may have processes."""
     ENDED = enum.auto()
+    """It is over, and none of its processes is left."""
     UNKNOWN = enum.auto()
+    """The scheduler's state is one that the driver does not know. Nothing is ended for it."""
 
 
 @dataclass(frozen=True)
@@ -175,18 +210,22 @@ class Observation:
     """One job's status, as the scheduler reports it."""
 
     handle: Handle
+    """The job."""
     state: JobState
+    """Its state."""
     scheduler_reason: str = ""
     """The scheduler's own message. For an unknown state, the raw state."""
     reason: str = ""
     """Why it ended, if known: a node's reason, such as walltime, out_of_memory or cancelled.
     A running job has `preempted` once it has been given notice, and its nodes are then stopped."""
     exit_code: int | None = None
+    """The exit status of an ended job, if known."""
     output: str = ""
     """The last output of an ended job's runner (not of its command)."""
     hosts: tuple[str, ...] = ()
     """The host of each rank. Only a simulated job needs these."""
     waits_for: Wait = Wait.UNKNOWN
+    """What a queued job waits for."""
     ends_at: float | None = None
     """When the scheduler will end it for its time limit, in Unix seconds, once that is fixed."""
     estimated_start_at: float | None = None
@@ -198,18 +237,26 @@ class Capabilities:
     """What a cluster can do. The amounts are the most that one host has, or None if unknown."""
 
     enforces_cpu: bool = True
+    """Whether nodes are held to the CPUs that they ask for."""
     enforces_memory: bool = True
+    """Whether nodes are held to the memory that they ask for."""
     cpu: float | None = None
+    """The most CPUs."""
     memory_bytes: int | None = None
+    """The most memory."""
     gpus: int | None = None
+    """The most GPUs."""
 
 
 class BaseDriver(ABC):
     """The settings and checks of any cluster. Only a pool, which has no scheduler, has no more."""
 
     Options: ClassVar[type[Table]] = Table
+    """The keys that it adds to a cluster's table in the config."""
     QueueOptions: ClassVar[type[Table]] = Table
-    """Users are shown both, apart from fields that are a SecretStr or have `repr=False`."""
+    """Those that it adds to a queue's. Users are shown both, apart from fields that are a SecretStr
+    or have `repr=False`.
+    """
 
     honours: ClassVar[frozenset[str]] = frozenset(
         {"tag", "app", "queue", "ticket", "cpu", "memory_bytes", "gpus", "walltime", "size"}
@@ -242,8 +289,10 @@ class BaseDriver(ABC):
 
     def __init__(self, site: Site) -> None:
         self.site = site
+        """The cluster that it serves."""
 
     def capabilities(self) -> Capabilities:
+        """Says what the cluster can do."""
         return Capabilities()
 
     def warnings(self) -> list[str]:

@@ -43,14 +43,18 @@ class Service:
         self._folder = Path(folder or tempfile.mkdtemp(prefix="watchbill-")).absolute()
         self._process: Popen[bytes] | None = None
         self.config = config
+        """The text of its config file. A change applies at the next start."""
         self.args = list(args)
+        """Its further arguments. A change applies at the next start."""
         self.state_dir = self._folder / "state"
+        """Its state folder."""
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("WATCHBILL_")}
         self.env = {**inherited, "WATCHBILL_STATE_DIR": str(self.state_dir), **(env or {})}
         """An environment in which any watchbill client finds this service."""
 
     @property
     def address(self) -> str:
+        """Where it listens, as host:port."""
         return str(self._client_file()["server"])
 
     @property
@@ -65,22 +69,27 @@ class Service:
 
     @property
     def ca(self) -> Path | None:
+        """The path of its CA's certificate, or None if it uses no TLS."""
         ca = self._client_file()["ca"]
         return Path(ca) if ca else None
 
     @property
     def pid(self) -> int:
+        """The id of its process, while it runs."""
         if self._process is None:
             raise RuntimeError("The service is not running. Call start() first.")
         return self._process.pid
 
     def client(self, **options: Any) -> "Client":
+        """Returns a new Client with an admin token. `options` are a Client's arguments."""
         return watchbill.Client(**{**self._connection(), **options})
 
     def async_client(self, **options: Any) -> "AsyncClient":
+        """The same as an AsyncClient."""
         return watchbill.AsyncClient(**{**self._connection(), **options})
 
     def log(self) -> str:
+        """Returns all that the service has logged."""
         return (self._folder / "serve.log").read_text(errors="replace")
 
     def start(self) -> "Service":

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import Metric
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 from starlette.responses import JSONResponse, Response
@@ -76,22 +76,14 @@ class Prometheus:
         )
 
     def _of_service(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily(
-            "watchbill_store_healthy",
-            "1 while this replica is in touch with etcd.",
-            self._replica_lease.healthy,
-        )
-        yield GaugeMetricFamily(
-            "watchbill_watches", "Watches open on this replica.", self._watches.count
-        )
+        yield metrics.STORE_HEALTHY.family(self._replica_lease.healthy)
+        yield metrics.WATCHES.family(self._watches.count)
         yield self._members()
         yield self._nodes()
         yield from metrics.REGISTRY.collect()
 
     def _members(self) -> Metric:
-        gauge = GaugeMetricFamily(
-            "watchbill_members", "Members of all apps.", labels=["role", "state"]
-        )
+        gauge = metrics.MEMBERS.family()
         members = (row.value for row in self._state.members.rows.values())
         counts = Counter((member.role, member.state) for member in members)
         for role, state in product(ROLES, STATES):
@@ -99,7 +91,7 @@ class Prometheus:
         return gauge
 
     def _nodes(self) -> Metric:
-        gauge = GaugeMetricFamily("watchbill_nodes", "Nodes on record.", labels=["queue", "state"])
+        gauge = metrics.NODES.family()
         queues = (
             f"{row.id}/{queue}"
             for row in self._state.clusters.rows.values()

@@ -5,6 +5,7 @@ import os
 import threading
 
 KEPT = 2 * 2**20
+"""With no shared folder, the log of a running node. The oldest output is dropped."""
 LARGEST_CHUNK = 2**16
 
 

@@ -1,0 +1,1 @@
+"""Generates docs/reference from the source. Each public function of a module writes one page."""
