@@ -10,7 +10,7 @@ GENERATED := client/watchbill/v1 client/watchbill/runner/v1 server/watchbill_ser
 # The tests start thousands of Python processes, which would each compile the source afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-manual install-manual lint protos check-protos surface etcd bytecode clean
+.PHONY: demo test test-manual install-manual lint docs reference protos check-protos surface etcd bytecode clean
 
 demo: .venv/.server
 	$(BIN)/watchbill demo
@@ -32,6 +32,14 @@ lint: .venv/.dev
 	$(BIN)/buf lint
 	$(BIN)/buf breaking --against tests/release/protos.binpb
 	$(BIN)/buf format --diff --exit-code
+
+# To read the site: python3 -m http.server --bind 127.0.0.1 --directory build/site
+docs: .venv/.docs
+	$(BIN)/python -m scripts.reference --check
+	$(BIN)/mkdocs build
+
+reference: .venv/.docs
+	$(BIN)/python -m scripts.reference
 
 protos: .envs/protos/.ready
 	scripts/generate-protos .envs/protos/bin .
@@ -60,6 +68,10 @@ $(UV):
 
 .venv/.dev: .venv/.server
 	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --editable '.[kubernetes,yarn]' --group dev
+	touch $@
+
+.venv/.docs: .venv/.dev
+	$(UV) pip install --quiet --python $(BIN)/python --group docs
 	touch $@
 
 .envs/protos/.ready: pyproject.toml | $(UV)

@@ -15,6 +15,7 @@ from scripts.reference.source import (
     table,
     title,
 )
+from watchbill.runner.log import buffer
 from watchbill_server.config import LimitSettings
 from watchbill_server.reasons import NodeReason
 
@@ -41,7 +42,10 @@ def limits() -> Page:
         yield f"## {heading}"
         values = vars(importlib.import_module(path))
         names = [name for name in find(path).attributes if type(values[name]) is int]
-        yield table(("limit", "what"), (_limit(f"{path}.{name}", values[name]) for name in names))
+        rows = [_limit(f"{path}.{name}", values[name]) for name in names]
+        if path == "watchbill_server.limits":
+            rows.append((size(buffer.KEPT), described(find(f"{buffer.__name__}.KEPT"))))
+        yield table(("limit", "what"), rows)
 
 
 def _limit(path: str, value: int) -> tuple[str, str]:

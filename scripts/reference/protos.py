@@ -63,7 +63,7 @@ def comment(*names: str) -> str:
 
 def page() -> Page:
     yield title("gRPC", "the comments in [the protos](../../protos/watchbill/v1)")
-    yield "The package is `watchbill.v1`. [Writing a client](docs/protocol.md) gives the rules that span calls."  # fmt: skip # noqa: E501
+    yield "The package is `watchbill.v1`. [Writing a client](docs/protocol.md) shows how to use it."
     for service in (service for file in _files() for service in file.service):
         yield f"## `{service.name}`"
         yield comment(service.name)

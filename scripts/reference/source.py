@@ -58,12 +58,19 @@ def link(heading: str, page: str = "") -> str:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Returns a table, or nothing if it has no rows."""
-    lines = [
-        " | ".join(["", *(" ".join(cell.split()).replace("|", r"\|") for cell in row), ""]).strip()
-        for row in (columns, ["---"] * len(columns), *rows)
-    ]
-    return "\n".join(lines) if len(lines) > 2 else ""
+    """Returns a table, or nothing if it has no rows.
+
+    A cell cannot hold a list, table or code block. So a description that has one goes on below the
+    table, from the paragraph before it.
+    """
+    lines, below = [], []
+    for *cells, text in (columns, ["---"] * len(columns), *rows):
+        if block := re.search(r"\n\n(?:(?:.+\n)+\n)??(?:- |\| |```)", text):
+            below.append(f"More on {cells[0]}:{text[block.start() :]}")
+            text = f"{text[: block.start()]} See below."
+        cells = [" ".join(cell.split()).replace("|", r"\|") for cell in (*cells, text)]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n\n".join(["\n".join(lines), *below]) if len(lines) > 2 else ""
 
 
 def duration(seconds: float) -> str:

@@ -1,4 +1,9 @@
-"""Defines and loads the server's settings, from `serve --config`."""
+"""Defines and loads the server's settings, from `serve --config`.
+
+`watchbill serve --config FILE` and `watchbill start --config FILE` read a TOML file. An unknown key
+is an error that suggests the nearest one. A relative path starts at the file's folder.
+[Clusters and queues](docs/service.md) has an example.
+"""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -125,17 +130,39 @@ class EtcdSettings(Table):
 
 
 class LimitSettings(Table):
+    """The [limits](docs/reference/limits.md) that a site can change."""
+
     calls_per_second: Count = 1000
+    """Calls by one token, on each replica. Past it, calls get `RATE_LIMITED`. Each node and job has
+    a credential of its own, and so its own rate and streams. Messages on an open stream and health
+    checks do not count.
+    """
     unauthenticated_calls_per_second: Count = 100
+    """Calls with no valid token, together, on each replica. Past it, they get `RATE_LIMITED`."""
     streams: Count = 20_000
+    """Open streams and calls of one token, on each replica. Past it, calls get `TOO_MANY_STREAMS`.
+    It also limits all health watches together, and all xDS streams that have sent no token yet.
+    """
     ended_nodes: Count = 10_000
+    """Ended nodes on record. The oldest are forgotten."""
     keep_ended: Seconds = 86400
+    """How long an ended node stays on record."""
     log_size: Memory = 256 * 2**20
+    """A node's [log](docs/logs.md) in the shared folder. Past it, the log's start and its end are
+    kept.
+    """
     total_log_size: Memory = 4 * 2**30
+    """All logs of a cluster. Past it, those of the nodes that ended first are removed."""
     keep_logs: Seconds = 7 * 86400
+    """How long an ended node's log is kept, if the node is still on record."""
     ended_requests: Count = 20_000
+    """Ids of requests whose nodes are all forgotten. Past it, the oldest are forgotten before their
+    24 hours are up, and could be used again.
+    """
     events: Count = 100_000
+    """Events on record. The oldest are forgotten."""
     keep_events: Seconds = 7 * 86400
+    """How long an event is kept."""
 
 
 def _count_alone(value: Any) -> Any:
@@ -147,33 +174,91 @@ def _none_if_unlimited(value: Any) -> Any:
 
 
 class WarmSettings(Table):
+    """A warm slot is a job that is submitted ahead of need, and whose runner is connected already.
+
+    It serves one node, and holds no app's credential until then. It is replaced once that node is
+    ready or has had 2 s. Node sets never use slots, and nor does a node with `resources` or
+    `preemptible`. If a node takes a slot whose runner has frozen, that job is cancelled about 20 s
+    later, and the node gets another job, as a new incarnation, once the first is gone.
+
+    Under a scheduler, a slot is renewed after a tenth of its walltime, or after `idle` if it has
+    none. One that fails is retried with backoff, and the service's log says why. The last replica
+    to stop cleanly ends the slots. If it is killed, they end by themselves after 10 minutes. They
+    also end when they could be in a node's way:
+
+    | a node waits | slots that end |
+    | --- | --- |
+    | for a total of its queue | That queue's. |
+    | 5 s for room in the scheduler | Those of the queues that share a host with its queue. |
+    | 5 s for a limit on the account, such as a Slurm QoS | All of that cluster's. |
+    | for a hold, a begin time or a drained partition | None. |
+    | for a cause that the scheduler does not give | As for room; after 2 minutes, as for a limit. |
+    """
+
     count: Annotated[int, Field(ge=0, le=limits.WARM_SLOTS)]
+    """How many slots the queue keeps."""
     cpu: Amount | None = None
+    """A slot's CPUs. A node fits if it asks for no more. A local slot takes any amount, unless its
+    queue has a total for it.
+    """
     memory: Memory | None = None
+    """A slot's memory, in the same way."""
     gpus: GpuCount | None = None
+    """A slot's GPUs. A node fits only if it asks for the same."""
     walltime: Walltime | None = None
+    """A slot's walltime. Default: the queue's. A node fits if what is left covers what it asks for,
+    or nine tenths of the queue's default if it asks for none. A slot with no walltime takes only
+    nodes with none.
+    """
     image: str = ""
+    """A slot's image. A node fits only if it asks for the same."""
     account: str = ""
+    """A slot's account. A node fits only if it asks for the same."""
     qos: str = ""
+    """A slot's quality of service. A node fits only if it asks for the same."""
     idle: Seconds | None = 1800
+    """The slots end when the queue has started no node for this long, and come back with its next
+    node. `"unlimited"` keeps them, as `local/default` does.
+    """
 
     _unlimited = field_validator("walltime", "idle", mode="before")(_none_if_unlimited)
 
 
 class QueueSettings(Table):
-    """The settings that every queue takes. Its driver adds keys of its own."""
+    """The keys that every queue takes. Its [driver](#drivers) adds more.
+
+    A limit that is not set, or is `"unlimited"`, does not apply. Nodes that would pass a total wait
+    in the order in which they were asked for, and none overtakes within its queue. A node counts
+    against the totals from before its job is submitted until that job is known to be gone. A
+    cluster's queues take turns to submit, so a long line in one does not delay another.
+    """
 
     max_cpu: Amount | None = None
+    """The most CPUs for one node. A request for more is refused at once."""
     max_memory: Memory | None = None
+    """The most memory for one node."""
     max_gpus: GpuCount | None = None
+    """The most GPUs for one node."""
     max_walltime: Walltime | None = None
+    """The longest that a node may ask to run."""
     default_walltime: Walltime | None = None
+    """The walltime of a node that asks for none. Default: `max_walltime`."""
     total_nodes: Count | None = None
+    """The most nodes at once."""
     total_cpu: Amount | None = None
+    """The most CPUs at once. A node that asks for none counts as one."""
     total_memory: Memory | None = None
+    """The most memory at once. A node that asks for none then gets `max_memory`, and is refused if
+    that is not set.
+    """
     total_gpus: GpuCount | None = None
+    """The most GPUs at once."""
     interface: str = ""
+    """The network interface whose address is a node's `{host}`. Default: the one that leads to the
+    service.
+    """
     warm: Annotated[WarmSettings, BeforeValidator(_count_alone)] = WarmSettings(count=0)
+    """Its warm slots. `warm = 2` is short for `warm = { count = 2 }`. Default: none."""
 
     _unlimited = field_validator(
         *("max_cpu", "max_memory", "max_gpus", "max_walltime", "default_walltime"),
@@ -200,12 +285,28 @@ class QueueSettings(Table):
 
 
 class _ClusterKeys(Table):
+    """A cluster is a place where nodes run. Its [driver](#drivers) adds further keys."""
+
     driver: str
+    """The back end: `local`, `slurm`, `gridengine`, `pbs`, `torque`, `yarn`, `kubernetes`, `pool`
+    or `dummy`, or a driver from another package.
+    """
     discover_queues: bool = False
+    """Gives a batch cluster a queue for each partition, even one that is added later. The
+    scheduler's default partition is then the default queue, unless the config has a queue named
+    `default`. A partition that is removed stays a queue until the service restarts.
+    """
     queues: dict[Name, dict[str, Any]] = Field(default_factory=dict)
+    """Its queues, by name. A cluster with none has one named `default`."""
 
 
 class Settings(Table):
+    """These go at the top of the file, above any table.
+
+    The service's timers pause while it cannot reach etcd, and then allow 30 s more. They start
+    again when another replica becomes the leader.
+    """
+
     listen: HostPort | None = None
     """Where to listen for gRPC calls. Port 0 picks a free one. If unset, `serve` takes
     `127.0.0.1:7400`, and `start` chooses. `--listen` wins over it."""
@@ -226,17 +327,40 @@ class Settings(Table):
     """The least severe lines to log. The few lines about starting and stopping are always logged.
     `--log-level` wins over it."""
     default_queue: str = ""
+    """Where a request goes if it names no queue, as `cluster/queue`. If there is only one queue, it
+    is the default. With several and no default, a request must name one.
+    """
     lost_after: Seconds = 300
+    """How long a runner may be silent before its job is cancelled."""
     orphan_grace: Seconds = 600
+    """How long nodes outlive the client that owns them, or their app's last supervisor."""
     give_up_after: Seconds = 86400
+    """How long a runner keeps its command running with no service to call. The service waits out a
+    network fault for just as long.
+    """
     give_up_ended: Seconds = 30
+    """How long a runner whose command has ended waits for a [service that is away](docs/away.md),
+    before it frees its job.
+    """
     give_up_unclaimed: Seconds = 600
+    """How long a job that has just started waits for a service that is away. It then ends, and is
+    submitted again later.
+    """
     stop_grace: Seconds = 10
+    """The time between TERM and KILL, for a node that sets none."""
     allow_insecure: bool = False
+    """Lets `serve --insecure`, which has no TLS and no tokens, listen beyond loopback."""
     tls: TlsSettings = TlsSettings()
+    """The service's certificate."""
     etcd: EtcdSettings = EtcdSettings()
+    """Where the service stores its state."""
     limits: LimitSettings = LimitSettings()
+    """Limits of rate, and of what is kept."""
     clusters: dict[Name, dict[str, Any]] = Field(default_factory=dict)
+    """The clusters, by name. If the config names none, there is one queue, `local/default`, which
+    holds 200 nodes and keeps two warm slots. Naming a cluster replaces it, so nothing lands on a
+    login node by accident.
+    """
 
     @field_validator("advertise")
     @classmethod

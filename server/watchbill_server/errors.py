@@ -80,7 +80,7 @@ class Reason(enum.Enum):
     """A template's nodes keep failing, or an update has failed. The message has why, and the end of
     the log.
     """
-    SUPERSEDED = "FAILED_PRECONDITION"
+    VERSION_SUPERSEDED = "FAILED_PRECONDITION"
     """Another version of the app came while `WaitApp` waited for this one."""
     REVISION_CHANGED = "FAILED_PRECONDITION"
     """The app is not at `if_revision`."""
@@ -94,7 +94,7 @@ class Reason(enum.Enum):
     """No replica leads the cluster, and none is expected to. The message says what to do."""
     CLUSTER_IN_USE = "FAILED_PRECONDITION"
     """A replica leads the cluster or nodes run in it, so its jobs cannot be forgotten."""
-    VERSION_TOO_OLD = "FAILED_PRECONDITION"
+    REPLICA_TOO_OLD = "FAILED_PRECONDITION"
     """The request sets a field that a replica does not know. See [upgrading](docs/upgrading.md)."""
     REQUEST_TIMED_OUT = "DEADLINE_EXCEEDED"
     """The request's `timeout` passed, and it was released."""

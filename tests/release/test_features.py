@@ -66,7 +66,7 @@ def test_the_service_refuses_a_field_that_it_does_not_know_at_any_depth(service,
                     request.SerializeToString(),
                     metadata=[("authorization", f"Bearer {service.token}")],
                 )
-            assert dict(refusal.value.trailing_metadata())["watchbill-reason"] == "VERSION_TOO_OLD"
+            assert dict(refusal.value.trailing_metadata())["watchbill-reason"] == "REPLICA_TOO_OLD"
             assert "too old for field 999 of " in refusal.value.details()
     assert app not in {one.name for one in client.list_apps()}
 

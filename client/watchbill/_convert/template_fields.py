@@ -44,7 +44,7 @@ HEALTH_HELP = (
     "then any settings, as in http:/healthz,every=5s,unlist_after=2."
 )
 READY_HELP = (
-    "tcp, http:/path, grpc, self or started. "
+    "When it counts as ready: tcp, http:/path, grpc, self or started. "
     "Default: tcp if the command or env uses the port or address, else started."
 )
 
@@ -177,7 +177,7 @@ FIELDS: dict[str, Field] = {
     "queue": Field(
         arguments.trimmed,
         Access.ALLOCATE,
-        Flag("--queue", "CLUSTER/QUEUE", "Where to run."),
+        Flag("--queue", "CLUSTER/QUEUE", "Where to run. Default: the service's default queue."),
         shown=False,
         slot_must_match=False,
     ),
@@ -200,7 +200,7 @@ FIELDS: dict[str, Field] = {
     "preferred_hosts": Field(
         arguments.host_names,
         Access.ALLOCATE,
-        Flag("--prefer-host", "HOST", "A host to run on if it has room."),
+        Flag("--prefer-host", "HOST", "A host to run on if it has room. No worker waits for it."),
         slot_must_match=False,
     ),
     "preemptible": Field(

@@ -955,8 +955,8 @@ class WaitAppRequest(google.protobuf.message.Message):
     app: builtins.str
     """The app."""
     version: builtins.int
-    """Waits for the version of this number, and fails with SUPERSEDED once another has its place.
-    Release 0.1.0 ignores it.
+    """Waits for the version of this number, and fails with VERSION_SUPERSEDED once another has its
+    place. Release 0.1.0 ignores it.
     """
     def __init__(
         self,

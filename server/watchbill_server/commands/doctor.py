@@ -71,10 +71,32 @@ class _Probe:
 def doctor(
     cluster: str | None, config_path: Path | None, timeout: float, as_json: bool, server: str | None
 ) -> None:
-    """Check the service and its clusters, and name the cure for what is wrong.
+    """Check the service and its clusters, and say how to fix what is wrong.
 
-    It sends each queue one tiny job, which must call back, and releases it afterwards. The exit
-    status is 1 if a check failed; warnings leave it at 0.
+    It checks the service, the version of its etcd, and each cluster's scheduler. Then it sends each
+    queue one job, which runs `true` and must call back. That takes a token with the scope launch.
+    The job is released at the end, also on Ctrl-C, and by the service if this is killed. With
+    --config and no running service, the config's schedulers are asked for their hosts from this
+    machine.
+
+    With --json, each line is a finding: `check`, `subject`, `outcome`, `cause`, `message` and
+    `cure`. The outcome is `ok`, `warning` or `failed`, and only `failed` makes the exit status 1.
+
+    \b
+    The usual causes of a failure:
+      loopback_advertised  The job never called, and the service advertises a loopback address.
+      no_route             The job ran, and never called.
+      runner_not_started   The job ended before it called, as when watchbill is not installed there.
+      wrong_account        The scheduler refused the job's account.
+      refused              The scheduler refused the job for another cause.
+      scheduler_failed     The scheduler is missing, does not answer, or refuses the credential.
+      no_hosts             No host of the queue takes jobs.
+
+    \b
+    The usual causes of a warning:
+      hosts_unknown  Kubernetes shows the service no host.
+      queue_full     The job still waited for room, so its call back is untested.
+      etcd_outdated  That release lacks fixes, by etcd's changelogs up to July 2026.
 
     \b
     Example:

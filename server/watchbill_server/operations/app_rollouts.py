@@ -143,7 +143,7 @@ def require_under_way(state: State, name: str, number: int) -> None:
         raise ServiceError(Reason.TEMPLATE_FAILED, awaited.message, awaited.node_id)
     if number and versions and (latest := versions[max(versions)]).number != number:
         raise ServiceError(
-            Reason.SUPERSEDED,
+            Reason.VERSION_SUPERSEDED,
             f"Version {number} of the app {name!r} was superseded by version {latest.number} "
             f"({latest.cause}). See `watchbill history {name}`.",
         )

@@ -28,7 +28,7 @@ def require_known(message: Message) -> set[str]:
     used = features.used(message)
     if unknown := features.lacking(used, OF_REPLICAS):
         raise ServiceError(
-            Reason.VERSION_TOO_OLD,
+            Reason.REPLICA_TOO_OLD,
             f"The service is too old for {unknown}, which a newer watchbill has set. "
             "Upgrade the service, or leave that out.",
         )
@@ -40,7 +40,7 @@ def require_everywhere(state: State, message: Message) -> None:
     if used := require_known(message):
         for row in state.replicas.rows.values():
             if problem := features.too_old(row.value.replica, used):
-                raise ServiceError(Reason.VERSION_TOO_OLD, problem)
+                raise ServiceError(Reason.REPLICA_TOO_OLD, problem)
 
 
 def is_everywhere(state: State, feature: str) -> bool:

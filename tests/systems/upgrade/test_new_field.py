@@ -37,7 +37,7 @@ def next_client(service, *calls, **env):
 
 def assert_all_refused(service, naming):
     outcomes = next_client(service, *EVERY_WAY)
-    assert [line.split()[0] for line in outcomes] == ["VERSION_TOO_OLD"] * len(EVERY_WAY)
+    assert [line.split()[0] for line in outcomes] == ["REPLICA_TOO_OLD"] * len(EVERY_WAY)
     assert all("colour" in line and naming in line for line in outcomes), outcomes
     assert service.json(NEW, "ls", "--all") == []
 

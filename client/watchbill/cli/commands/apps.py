@@ -47,9 +47,11 @@ def up(
 ) -> None:
     """Create or update an app, and wait until it is up.
 
-    The service then keeps up its supervisor, and `count` workers of each template. The nodes of
-    a changed template are replaced a few at a time. If the new ones fail, the app returns to
-    the last version that worked, and this exits with 1. If interrupted, run it again.
+    The service then keeps up its supervisor, and `count` workers of each template. The nodes of a
+    changed template are replaced a few at a time. If the new ones fail, the app returns to the last
+    version that worked, and this exits with 1. If interrupted, run it again.
+
+    With --json, it prints an `ApplyAppResponse`.
 
     \b
     Example:
@@ -98,6 +100,8 @@ def restart(
 
     It goes as an update does, and stops if the new nodes fail. Requested nodes are left alone.
 
+    With --json, it prints a `RestartAppResponse`.
+
     \b
     Example:
       watchbill restart demo
@@ -127,6 +131,8 @@ def rollback(
 
     Versions that failed, and those with the same templates as now, are skipped.
 
+    With --json, it prints a `RollbackAppResponse`.
+
     \b
     Example:
       watchbill rollback demo
@@ -142,6 +148,8 @@ def rollback(
 @options.client_options
 def history(app: str, as_json: bool, server: str | None) -> None:
     """List an app's last ten versions, and say why any failed.
+
+    With --json, each line is an `AppVersion`.
 
     \b
     Example:
@@ -168,7 +176,11 @@ def history(app: str, as_json: bool, server: str | None) -> None:
 @click.command(context_settings={"ignore_unknown_options": True})
 @options.app_argument
 @click.argument("count", metavar="N", type=options.whole_number(0))
-@click.option("--template", type=options.NAME, help="Default: [worker], or else the only one.")
+@click.option(
+    "--template",
+    type=options.NAME,
+    help="The worker template. Default: [worker], or else the only one.",
+)
 @_timeout_option
 @_no_wait_option
 @_revision_option
@@ -186,6 +198,8 @@ def scale(
     """Set how many workers an app keeps up, and wait for that.
 
     Queued nodes are dropped before running ones. Requested nodes are not counted.
+
+    With --json, it prints an `App`.
 
     \b
     Example:
@@ -210,6 +224,8 @@ def down(app: str, if_revision: int | None, as_json: bool, server: str | None) -
     """Release an app's nodes and forget its templates.
 
     This waits until the nodes have ended. Members that watchbill did not start stay.
+
+    With --json, it prints a `DeleteAppResponse`.
 
     \b
     Example:

@@ -22,6 +22,8 @@ def clusters(as_json: bool, server: str | None) -> None:
     3/20 means that 3 of at most 20 are in use. PENDING nodes wait for room within those limits.
     WARM slots wait for a node, and count as in use.
 
+    With --json, each line is a `Cluster`, with its queues.
+
     \b
     Example:
       watchbill clusters
@@ -55,6 +57,8 @@ def hosts(
     server: str | None,
 ) -> None:
     """List a cluster's hosts, with what is free on each.
+
+    With --json, each line is a `Host`.
 
     \b
     Example:

@@ -21,6 +21,8 @@ def dashboard(as_json: bool, server: str | None) -> None:
 
     The link works once. The browser can then read what your token can, and change nothing.
 
+    With --json, it prints a `CreateDashboardLinkResponse`.
+
     \b
     Example:
       watchbill dashboard

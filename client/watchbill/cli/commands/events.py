@@ -32,6 +32,8 @@ def events(
 
     --json gives each event's cursor, from which --after resumes with no gap and no repeat.
 
+    With --json, each line is an `Event`.
+
     \b
     Example:
       watchbill events demo

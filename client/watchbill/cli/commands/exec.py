@@ -32,6 +32,9 @@ def exec(
     It gets each rank's placeholders, variables and folder. Each line of output starts with its
     rank. The exit status is 0 only if it was on every rank. Ctrl-C ends the commands.
 
+    With --json, each line is one rank, once it has ended: `rank`, `host`, `data` (all its output,
+    as text), `exit_code` and `error`.
+
     \b
     Example:
       watchbill exec SET_ID -- hostname

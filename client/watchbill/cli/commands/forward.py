@@ -33,6 +33,8 @@ def forward(name: str, template: str | None, role: str, listen: Address, as_json
     It goes through the tunnel of `watchbill connect`, until interrupted. For an app, it runs
     `watchbill proxy` on the login host, where no other account can call it.
 
+    With --json, it prints the `address` that it listens on.
+
     \b
     Example:
       watchbill forward demo --listen 127.0.0.1:8000

@@ -19,6 +19,8 @@ from watchbill.cli.output.text import counted, format_age, remark, show, show_js
 def jobs(ctx: click.Context, unrecorded: bool, as_json: bool, server: str | None) -> None:
     """List or cancel the service's jobs in its clusters.
 
+    With --json, each line is a `Job`.
+
     \b
     Example:
       watchbill jobs --unrecorded
@@ -31,7 +33,7 @@ def jobs(ctx: click.Context, unrecorded: bool, as_json: bool, server: str | None
         try:
             found = client.list_jobs(unrecorded=unrecorded, include_foreign=unrecorded)
         except FailedPreconditionError as error:
-            if error.reason != "VERSION_TOO_OLD":
+            if error.reason != "REPLICA_TOO_OLD":
                 raise
             remark("Other installations' jobs are not listed, since a replica is too old for that.")
             found = client.list_jobs(unrecorded=unrecorded)
@@ -65,6 +67,8 @@ def cancel(job: str, as_json: bool, server: str | None) -> None:
     """Cancel a job, by its id or the scheduler's.
 
     Its nodes fail. To stop a node in good order, use `watchbill release`.
+
+    With --json, it prints the `Job`.
 
     \b
     Example:

@@ -13,6 +13,8 @@ from watchbill.cli.output.text import remark, show_json
 def apps(as_json: bool, server: str | None) -> None:
     """List apps, with how many of the nodes that each keeps up are ready.
 
+    With --json, each line is an `App`.
+
     \b
     Example:
       watchbill apps

@@ -34,6 +34,9 @@ def logs(
     A pipe or a file gets the very bytes. On a terminal, control characters are spelled out. For a
     set, each line starts with its rank.
 
+    With --json, each line is a piece of output: its `offset` in bytes, its `data` as text, and for
+    a set its `rank`.
+
     \b
     Example:
       watchbill logs NODE_ID -f --tail 20

@@ -29,6 +29,8 @@ def ls(
 
     With no APP, and no WATCHBILL_APP, it lists every app's.
 
+    With --json, each line is a `Node`.
+
     \b
     Example:
       watchbill ls --usage
@@ -63,8 +65,11 @@ def ls(
 def describe(name: str | None, app: str | None, as_json: bool, server: str | None) -> None:
     """Show all that is known of a node, a set or, with --app alone, an app.
 
-    That includes its command, its folder, where its variables come from and what it uses, and
-    what it waits for, or why it ended and the end of its log.
+    That includes its command, its folder, where its variables come from and what it uses, and what
+    it waits for, or why it ended and the end of its log.
+
+    With --json, it prints a `NodeSet`, an `App`, or a `Node` with its template's `command`, `cwd`,
+    `preferred_cwd`, `pass_env` and `export_env`.
 
     \b
     Example:

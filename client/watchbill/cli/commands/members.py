@@ -20,6 +20,8 @@ def members(app: str, watch: bool, as_json: bool, server: str | None) -> None:
 
     With --watch, a member that has left is printed once more, with the state `removed`.
 
+    With --json, each line is a `Member`.
+
     \b
     Example:
       watchbill members demo

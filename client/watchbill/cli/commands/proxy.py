@@ -60,8 +60,11 @@ def proxy(
 ) -> None:
     """Give an app's ready members one address, until interrupted.
 
-    It carries HTTP, gRPC and WebSockets to the member with the fewest open requests. Anyone who
-    can reach the address can call the members.
+    It carries HTTP, gRPC and WebSockets to the member with the fewest open requests. Anyone who can
+    reach the address can call the members.
+
+    It needs the `proxy` or `server` extra. With --json, each line is its `address`, the `members`
+    that it uses, and whether that list is `stale`.
 
     \b
     Example:

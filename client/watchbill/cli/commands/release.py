@@ -34,6 +34,8 @@ def wait(names: Sequence[str], app: str | None, as_json: bool, server: str | Non
 
     The exit status is 0 only if every one's command exited with 0. Ctrl-C leaves them running.
 
+    With --json, each line is a `Node`.
+
     \b
     Example:
       watchbill wait NODE_ID OTHER_ID
@@ -81,6 +83,8 @@ def release(names: Sequence[str], app: str | None, as_json: bool, server: str | 
 
     If any ID is unknown, none is released. Releasing a node twice does no harm.
 
+    With --json, each line is a `Node`.
+
     \b
     Example:
       watchbill release NODE_ID OTHER_ID
@@ -119,6 +123,8 @@ def reconstruct(name: str, app: str | None, as_json: bool, server: str | None) -
 
     Each keeps its id, and its address wherever the host can be kept. This waits until all are
     ready.
+
+    With --json, each line is a `Node`.
 
     \b
     Example:

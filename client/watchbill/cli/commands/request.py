@@ -64,9 +64,21 @@ def request(
 ) -> None:
     """Start workers, and wait until they are ready.
 
-    They run the command that follows --, or else that of the app's template, and keep running
-    until they are released. If one fails first, or on Ctrl-C or a hang-up, all are released. With
-    --together it prints the set's id.
+    They run the command that follows --, or else that of the app's template, and keep running until
+    they are released. No shell reads the command. It starts in the current folder, if the worker's
+    host has that. It gets this shell's variables only with --env or --export-env.
+
+    While this waits, the request is all or nothing. If a worker fails, this prints the reason, the
+    exit code and the end of the log, releases the others, and exits with 1. A command that exits
+    with 0 has not failed, unless it had a readiness check to pass. Ctrl-C, SIGTERM and --timeout
+    release them all, and so does a hang-up, unless this runs under nohup. A restart of the service
+    does not end the wait.
+
+    If a request is repeated with the same --request-id, and one of its workers had already failed,
+    the others are left running. A driver that cannot honour a flag refuses the request.
+
+    With --together it prints the set's id. With --json, each line is a `Node`. With --dry-run it is
+    a `CheckRequestResponse`, and the exit status is 1 if the request could never run.
 
     \b
     Example:

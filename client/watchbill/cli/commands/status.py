@@ -17,6 +17,9 @@ def status(as_json: bool, server: str | None) -> None:
 
     The exit status is 1 if it cannot be reached, or is out of touch with its store.
 
+    With --json, it prints a `GetStatusResponse`, and where commands go: `servers`, and the ssh
+    destination as `tunnel`.
+
     \b
     Example:
       watchbill status

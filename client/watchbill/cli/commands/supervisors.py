@@ -20,6 +20,8 @@ def supervisors(
 ) -> None:
     """Print the addresses of an app's ready supervisors.
 
+    With --json, each line is a list: its `addresses`, its `revision`, and whether it is `stale`.
+
     \b
     Example:
       watchbill supervisors demo

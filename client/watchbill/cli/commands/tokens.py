@@ -56,6 +56,8 @@ def create(
 
     The scope host stands apart. It joins machines to one pool, and can do nothing else.
 
+    Only the secret goes to standard output. With --json, it prints a `CreateTokenResponse`.
+
     \b
     Example:
       watchbill token create ci --scope allocate --app demo --ttl 30d > ci.token
@@ -73,6 +75,8 @@ def create(
 @options.client_options
 def list_tokens(as_json: bool, server: str | None) -> None:
     """List tokens, without their secrets.
+
+    With --json, each line is a `TokenInfo`.
 
     \b
     Example:
@@ -103,6 +107,8 @@ def list_tokens(as_json: bool, server: str | None) -> None:
 @options.client_options
 def revoke(name: str, as_json: bool, server: str | None) -> None:
     """End a token, and the calls that are open under it.
+
+    With --json, it prints the token's `name`.
 
     \b
     Example:
