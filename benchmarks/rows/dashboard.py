@@ -1,4 +1,8 @@
-"""What one refresh of the dashboard, and one scrape, cost a replica with many nodes."""
+"""What one refresh of the dashboard, and one scrape, cost a replica with many nodes.
+
+With 10,000 ready nodes on the `dummy` driver, it times the HTTP request that the dashboard makes
+each second, one of `/metrics`, and one of `/discovery/prometheus`.
+"""
 
 import urllib.request
 from collections.abc import Iterator

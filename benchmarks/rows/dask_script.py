@@ -1,4 +1,8 @@
-"""A whole script that gets one Dask worker on Slurm, when no service is running."""
+"""A whole script that gets one Dask worker on Slurm, when no service is running.
+
+It is timed from starting Python to its exit, and runs one task on a `SLURMCluster`. The state
+folder is empty, and etcd is installed. The baseline is the same script with dask-jobqueue's import.
+"""
 
 import functools
 import json

@@ -1,4 +1,10 @@
-"""What single calls cost when the service holds ten times as many apps, nodes and events."""
+"""What single calls cost when the service holds ten times as many apps, nodes and events.
+
+The replica keeps 1,000 apps of 10 `dummy` nodes, and so also holds 10,000 ended nodes and about
+100,000 events. The row times one `request_worker` until ready, one published event until a watcher
+has it, a page of 100 nodes or events, and the replica's start with its etcd. The baseline has a
+tenth of each.
+"""
 
 import contextlib
 import functools

@@ -1,4 +1,8 @@
-"""Resident memory of a replica and a runner that have nothing to do."""
+"""Resident memory of a replica and a runner that have nothing to do.
+
+They are read 2 s after one node is ready. The runner's figure adds the pages that are its shim's
+alone.
+"""
 
 import itertools
 import time

@@ -1,4 +1,9 @@
-"""From asking Kubernetes for an HTTP server until it listens. Both callers are already running."""
+"""From asking Kubernetes for an HTTP server until it listens. Both callers are already running.
+
+The cluster has one host, and the image is already there and has grpcio. The baseline is a pod of
+the same image, command and CPU, from the call that makes it until its port answers. Its address is
+read from the network plugin, since its status lags.
+"""
 
 import json
 import random

@@ -1,4 +1,8 @@
-"""Whether the cost of a node grows with the size of its request, up to the largest allowed."""
+"""Whether the cost of a node grows with the size of its request, up to the largest allowed.
+
+One request asks the `dummy` driver for 10,000 nodes. The row times them until all are ready, and
+until all have ended after their release. The baseline is 1,000 nodes.
+"""
 
 import itertools
 import re

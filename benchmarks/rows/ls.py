@@ -1,4 +1,7 @@
-"""`watchbill ls`, from start to exit, with three nodes to show."""
+"""`watchbill ls`, from start to exit, with three nodes to show.
+
+The baseline is a Python process that makes one gRPC health check.
+"""
 
 import subprocess
 import sys

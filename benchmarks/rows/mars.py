@@ -1,4 +1,7 @@
-"""From asking for a Mars worker until its supervisor can send it tasks."""
+"""From asking for a Mars worker until its supervisor can send it tasks.
+
+It calls pymars's own `request_worker`. The baseline starts the same command by `Popen`.
+"""
 
 import json
 import subprocess

@@ -1,4 +1,9 @@
-"""Whether ten times the members make a change or a page dearer, or cost more than their share."""
+"""Whether ten times the members make a change or a page dearer, or cost more than their share.
+
+One replica has 10,000 members. The row measures its memory with etcd's, and the time that a second
+replica takes to start. On that second one, it measures the CPU for one change with a `WatchMembers`
+open, and for one page of 500. The baseline is the same with 1,000 members.
+"""
 
 import tempfile
 import time

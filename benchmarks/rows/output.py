@@ -1,4 +1,8 @@
-"""A command that writes 1 GB of output, as a node and with its output sent to a file."""
+"""A command that writes 1 GB of output, as a node and with its output sent to a file.
+
+The command writes blocks of 8 KiB, and times itself. The node's log keeps the first and last 128
+MiB, and the file keeps it all.
+"""
 
 import os
 import subprocess

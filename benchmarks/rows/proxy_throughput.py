@@ -1,4 +1,8 @@
-"""What a request through `watchbill proxy` costs, beside the same Caddy with a fixed list."""
+"""What a request through `watchbill proxy` costs, beside the same Caddy with a fixed list.
+
+`wrk` keeps 32 connections busy for 3 s, to three servers that give a fixed answer. The figure is
+the inverse of the throughput.
+"""
 
 import contextlib
 import re

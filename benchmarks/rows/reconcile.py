@@ -1,4 +1,9 @@
-"""Whether one pass of the reconciler costs no more than its nodes require."""
+"""Whether one pass of the reconciler costs no more than its nodes require.
+
+A pass is one poll of the `dummy` driver and one plan that looks at every job, as after a takeover.
+It reads the records that a real service stored for 1,000 ready nodes, and nothing needs writing.
+The baseline is 100 nodes.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,9 @@
-"""From asking for an HTTP server until it listens, with a warm slot and without."""
+"""From asking for an HTTP server until it listens, with a warm slot and without.
+
+A connected client calls `request_worker` for `python -m http.server` on the local driver. The
+baseline starts the same command by `Popen`, until its port answers. For the cold figure, it first
+runs a Python process that makes one gRPC health check.
+"""
 
 import time
 from collections.abc import Iterator

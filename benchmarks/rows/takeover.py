@@ -1,4 +1,9 @@
-"""From the end of the replica that drives a cluster until another has a new worker ready."""
+"""From the end of the replica that leads a cluster until another has a new worker ready.
+
+Two replicas share an etcd. The leader gets a signal, and a worker is requested through the other.
+On one machine a kill is seen without waiting for the lease, so a freeze stands for a lost machine.
+The baseline is the same request with no fault.
+"""
 
 import functools
 import os

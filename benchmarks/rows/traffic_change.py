@@ -1,4 +1,7 @@
-"""From marking a member ready until it answers through the proxy, or an xDS client."""
+"""From marking a member ready until it answers through the proxy, or an xDS client.
+
+The xDS client is grpcio's. Calls are 2 ms apart.
+"""
 
 import contextlib
 import http.client

@@ -1,4 +1,7 @@
-"""Whether the cost of bringing up an app grows faster than its workers."""
+"""Whether the cost of bringing up an app grows faster than its workers.
+
+`client.up` starts 50 HTTP servers on the local driver, with no warm slot. The baseline is 5.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,7 @@
-"""What a runner takes to measure a tree of 50 processes, with all else that it does meanwhile."""
+"""What a runner takes to measure a tree of 50 processes, with all else that it does meanwhile.
+
+The figures are the CPU and memory of the runner and its shim over 60 s. The 50 processes are idle.
+"""
 
 import time
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Whether watches that have been cancelled leave anything behind in a replica."""
+"""Whether watches that have been cancelled leave anything behind in a replica.
+
+20,000 watches are opened and cancelled, 100 at a time. The baseline is the replica's memory after
+the first 2,000. Its count of open watches must return to 0.
+"""
 
 import itertools
 from collections.abc import Iterator

@@ -1,4 +1,9 @@
-"""From asking YARN for an HTTP server until it listens."""
+"""From asking YARN for an HTTP server until it listens.
+
+There is one NodeManager, with Hadoop's default heartbeat and no check of virtual memory. The row
+runs with no master, so that one is compiled and started, and with an idle one. The baseline is
+Hadoop's distributed shell, from the start of its client until the port answers. It needs root.
+"""
 
 import json
 import os
