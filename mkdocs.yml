@@ -63,6 +63,7 @@ nav:
       - etcd.md
       - docker.md
       - upgrading.md
+      - whats-new.md
       - Back ends:
           - backends/local.md
           - backends/batch.md
