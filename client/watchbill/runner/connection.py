@@ -70,7 +70,7 @@ class ServiceConnection:
         with self._lock:
             if report != self._hello.report:
                 self._hello.report.CopyFrom(report)
-                if self._outbox:
+                if self._outbox and report.phase:
                     self._outbox.put(pb.AttachRequest(report=report))
 
     def hello(self) -> pb.Hello:

@@ -27,7 +27,7 @@ _SETTLE_SECONDS = 0.5
 
 
 class Probed(NamedTuple):
-    incarnation: int
+    run: "_Run"
     failure: str | None
 
 
@@ -205,7 +205,7 @@ class Incarnations:
 
     def on_probe(self, probed: Probed) -> None:
         run = self._run
-        if run is None or run.stop_reason or run.assignment.incarnation != probed.incarnation:
+        if run is None or run.stop_reason or run is not probed.run:
             return
         if probed.failure is None:
             self.report.phase, self.report.was_ready, self.report.message = pb.PHASE_READY, True, ""
@@ -251,7 +251,8 @@ class Incarnations:
         if self._run or not self._next:
             return
         assignment, self._next = self._next, None
-        self.report, self.was_warned = pb.Report(incarnation=assignment.incarnation), False
+        self.report = pb.Report(node_id=assignment.node_id, incarnation=assignment.incarnation)
+        self.was_warned = False
         if assignment.stop:
             self._ended(last_reason if last_reason.reason == "terminated" else exit_reasons.STOPPED)
             return
@@ -294,10 +295,10 @@ class Incarnations:
             waited = time.monotonic() - began
             if failure != reported and waited >= quiet_until:
                 reported, quiet_until = failure, min(waited * 2, waited + 60)
-                self._deliver(Probed(run.assignment.incarnation, failure))
+                self._deliver(Probed(run, failure))
             if run.is_over.wait(readiness.pause_after(waited)):
                 return
-        self._deliver(Probed(run.assignment.incarnation, None))
+        self._deliver(Probed(run, None))
 
     def _ended(self, reason: exit_reasons.ExitReason, exit_code: int | None = None) -> None:
         report, run, self._run = self.report, self._run, None

@@ -57,9 +57,8 @@ class Loop:
         self._give_up_unassigned = ticket.give_up_unassigned.ToNanoseconds() / 1e9 or math.inf
         self._inbox: collections.deque[Received | StreamEnded | Probed] = collections.deque()
         self._sources = [signal_pipe.fileno(), shim.ipc.fileno(), shim.output]
-        self._log = NodeLog(ticket)
+        self._ticket, self._preparer = ticket, preparer
         self._readers: list[_Reader] = []
-        self._reported = pb.Report()
         self._reported_at = self._tail_due = self._write_due = 0.0
         self._keeps_job = False
         self._is_reported = False
@@ -69,10 +68,25 @@ class Loop:
         self._has_scheduler = has_scheduler(ticket)
         self._job_end = preparer.job_end
         self._connection = connect(ticket, hello, self._job_end, self._deliver)
+        self._execs = Execs(shim, lambda command: self._incarnations.fill(command))
+        self._begin_node()
+
+    def _begin_node(self) -> None:
+        self._log, self._reported = NodeLog(self._ticket), pb.Report()
+        wake = self._signals.wake
         self._incarnations = Incarnations(
-            shim, preparer, self._connection, self._log, self._deliver, signal_pipe.wake
+            self._shim, self._preparer, self._connection, self._log, self._deliver, wake
         )
-        self._execs = Execs(shim, self._incarnations.fill)
+
+    def _move_on(self, node_id: str) -> None:
+        """Forgets a node that has ended. The message may be repeated after the next has begun."""
+        last = self._incarnations.report
+        if last.phase == pb.PHASE_ENDED and last.node_id != node_id:
+            self._readers = [reader._replace(deadline=0) for reader in self._readers]
+            self._answer_readers()
+            self._preparer.ports.port = 0  # Or it would have the last one's address.
+            self._begin_node()
+            self._connection.report(self._reported)
 
     def run(self) -> int:
         """Handles events until the job ends, and returns the runner's exit code."""
@@ -202,6 +216,8 @@ class Loop:
             case "assignment" if self._exit_code is None:
                 self._keeps_job = response.assignment.keep_job
                 self._incarnations.assign(response.assignment)
+            case "next_node":
+                self._move_on(response.next_node)
             case "time_left":
                 self._job_end.set_time_left(response.time_left.ToMilliseconds() / 1000)
             case "dismissal":

@@ -114,9 +114,9 @@ async def _give_back_hosts(store: Store) -> None:
     state = store.state
 
     def unneeded() -> Iterator[NodeRecord]:
-        waited_for = {pool for pool, _ in state.pending_nodes_by_request.groups}
-        for pool in set(grown_hosts.pools_with_hosts(state)) - waited_for:
-            yield from grown_hosts.empty_hosts(state, pool)
+        for pool in set(grown_hosts.pools_with_hosts(state)):
+            if not state.pending_nodes.any_in(pool):
+                yield from grown_hosts.empty_hosts(state, pool)
 
     def releases() -> Iterator[Txn]:
         for record in unneeded():

@@ -4,7 +4,7 @@ import copy
 
 from watchbill._shared import features
 from watchbill.runner.v1 import runner_pb2 as pb
-from watchbill_server.model import node_state, pools
+from watchbill_server.model import node_state, pools, tags
 from watchbill_server.model.nodes import write_node
 from watchbill_server.reasons import NodeReason
 from watchbill_server.records.records_pb2 import Cause, JobRecord, NodeRecord
@@ -17,6 +17,13 @@ _DUPLICATE = "Another runner has claimed this rank, so this job is a duplicate."
 
 class DismissedError(Exception):
     """Tells a runner to exit, since it has nothing more to run. The message says why."""
+
+
+def is_recorded(state: State, tag: str, report: pb.Report) -> bool:
+    """Whether the records know what the runner runs. A job may have gone on since a snapshot."""
+    if (job := state.jobs.get(tag)) is None or job.unrecorded:
+        return False
+    return report.node_id in ("", *job.node_ids) or tags.is_of_this_epoch(state.installation, tag)
 
 
 def node_of_rank(state: State, tag: str, rank: int) -> NodeRecord:

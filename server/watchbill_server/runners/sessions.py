@@ -6,6 +6,7 @@ import copy
 import time
 from itertools import islice
 
+from watchbill._event_kinds import EventKind
 from watchbill.runner.v1 import runner_pb2 as pb
 from watchbill.v1.member_pb2 import MEMBER_STATE_READY, ROLE_SUPERVISOR, Member
 from watchbill_server.errors import Reason, ServiceError, StoreError
@@ -17,6 +18,7 @@ from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.runners import assignments, probes, reports
 from watchbill_server.runners.log_readers import LogReaders
 from watchbill_server.runners.stream import Messages, RunnerStream, Send, carry
+from watchbill_server.scheduling import job_reuse
 from watchbill_server.store import feature_gates
 from watchbill_server.store.member_keys import member_key
 from watchbill_server.store.state import is_slot
@@ -29,6 +31,7 @@ RECONNECT_TIMEOUT = 5.0
 """Seconds that a call waits for a runner that is between replicas."""
 _RELAY_SECONDS = 1.0
 """From a command's start until a reader that waited for it on another replica has come here."""
+_ENDS = (EventKind.NODE_FINISHED, EventKind.NODE_FAILED)
 
 
 class RunnerSessions:
@@ -44,6 +47,8 @@ class RunnerSessions:
         self._start = start
         self._replica = replica
         self._stop_grace = stop_grace
+        self._taking: dict[RunnerStream, str] = {}
+        """The next node that each stream's write claims, so that no two go for the same."""
 
     async def serve(self, tag: str, hello: pb.Hello, messages: Messages, send: Send) -> None:
         """Serves one stream until the runner hangs up, or has been dismissed."""
@@ -74,9 +79,8 @@ class RunnerSessions:
 
     async def until_dismissed(self, stream: RunnerStream) -> None:
         """Serves a runner whose messages the caller carries."""
-        job = self._state.jobs.get(stream.tag)
-        serve = self._serve_recorded if job and not job.unrecorded else self._serve_unrecorded
-        del job  # It would be kept, out of date, for as long as the stream.
+        is_recorded = reports.is_recorded(self._state, stream.tag, stream.report)
+        serve = self._serve_recorded if is_recorded else self._serve_unrecorded
         with (
             stream.changes,
             self._registry.hold(stream.subject) as hold,
@@ -96,37 +100,55 @@ class RunnerSessions:
             ),
             shared=True,
         )
-        stream.changes.add(state.holders_by_subject.topic(stream.subject))
         await self._until_it_has_a_node(stream, hold)
-        node_id = self._record(stream).node.id
-        stream.changes.add(state.nodes.topic(node_id))
-        stream.changes.add(state.jobs.topic(stream.tag))
-        stream.changes.add(state.members_by_node.topic(node_id))
-        for topic in assignments.start_blocker_topics(state, state.nodes[node_id]):
+        while True:
+            await self._serve_node(stream, hold, self._record(stream).node.id)
+
+    async def _serve_node(self, stream: RunnerStream, hold: Txn, node_id: str) -> None:
+        """Returns if the job has gone on to another node."""
+        state = self._state
+        stream.changes.clear()
+        for topic in (
+            state.replicas,
+            state.holders_by_subject.topic(stream.subject),
+            state.nodes.topic(node_id),
+            state.jobs.topic(stream.tag),
+            state.members_by_node.topic(node_id),
+            *assignments.start_blocker_topics(state, state.nodes[node_id]),
+        ):
             stream.changes.add(topic)
+        stream.move_on(node_id)
         self.streams[node_id] = stream
         state.notifier.publish((self, node_id))
         try:
-            while is_latest(self._state, stream.subject, hold):
+            while is_latest(state, stream.subject, hold):
                 self._send_servers(stream)
-                await self._store.transact(lambda: self._apply_report(stream), shared=True)
+                stream.move_on(node_id)
+                await self._store.transact(lambda: self._apply_report(stream, node_id), shared=True)
+                self._taking.pop(stream, None)
+                if self._record(stream).node.id != node_id:
+                    return await self._save_for_readers(node_id, stream)
                 self._send_time_left(stream)
                 await self._assign(stream)
                 await stream.changes.next()
             raise _moved()
         except reports.DismissedError:
-            relayed_by = (
-                stream.assigned_time + _RELAY_SECONDS if len(state.replicas.rows) > 1 else 0
-            )
-            await self.log_readers.save(node_id, stream, wait=max(0, relayed_by - time.monotonic()))
+            await self._save_for_readers(node_id, stream)
             raise
         finally:
+            self._taking.pop(stream, None)
             if self.streams.get(node_id) is stream:
                 del self.streams[node_id]
-                self._start(self._save_log_tail(node_id, stream))
+                self._start(self._save_log_tail(node_id, stream.report))
+
+    async def _save_for_readers(self, node_id: str, stream: RunnerStream) -> None:
+        is_alone = len(self._state.replicas.rows) < 2
+        relayed_by = 0 if is_alone else stream.assigned_time + _RELAY_SECONDS
+        await self.log_readers.save(node_id, stream, wait=max(0, relayed_by - time.monotonic()))
 
     async def _until_it_has_a_node(self, stream: RunnerStream, hold: Txn) -> None:
         jobs = self._state.jobs
+        stream.changes.add(self._state.holders_by_subject.topic(stream.subject))
         while (job := jobs.get(stream.tag)) and is_slot(job):
             if not is_staying(job):
                 raise reports.DismissedError("This warm slot is no longer wanted.")
@@ -160,8 +182,11 @@ class RunnerSessions:
     def _record(self, stream: RunnerStream) -> NodeRecord:
         return reports.node_of_rank(self._state, stream.tag, stream.hello.rank)
 
-    def _apply_report(self, stream: RunnerStream) -> Txn:
+    def _apply_report(self, stream: RunnerStream, node_id: str) -> Txn:
         state, record, report, now = self._state, self._record(stream), stream.report, time.time()
+        self._taking.pop(stream, None)
+        if record.node.id != node_id or report.node_id not in ("", node_id):
+            return Txn()
         if (change := node_sets.advance_restart(state, record, report, now)).writes:
             return change
         health = template_of(state, record).health
@@ -173,6 +198,11 @@ class RunnerSessions:
         if record.node.node_set and report.phase == pb.PHASE_ENDED:
             # A command that ended because a restart had stopped its peers has not failed.
             change.expect(state.nodes, state.jobs[stream.tag].node_ids[0])
+        if report.reason == NodeReason.EXITED and any(one.kind in _ENDS for one in change.events):
+            taken = set(self._taking.values())
+            if following := job_reuse.next_node(state, record, taken, now):
+                self._taking[stream] = following.node.id
+                change.include(job_reuse.bind(state, record, following, now))
         return change
 
     def _registered_at(self, stream: RunnerStream, record: NodeRecord) -> str:
@@ -230,10 +260,10 @@ class RunnerSessions:
             message.time_left.FromMilliseconds(round((end - time.time()) * 1000))
             stream.send(message)
 
-    async def _save_log_tail(self, node_id: str, stream: RunnerStream) -> None:
+    async def _save_log_tail(self, node_id: str, report: pb.Report) -> None:
         def decide() -> Txn | None:
             record = self._state.nodes.get(node_id)
-            return record and node_reports.save_log_tail(self._state, record, stream.report)
+            return record and node_reports.save_log_tail(self._state, record, report)
 
         with contextlib.suppress(StoreError):
             await self._store.transact(decide)

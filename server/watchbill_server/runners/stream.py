@@ -61,6 +61,12 @@ class RunnerStream:
         if answer and not answer.done():
             answer.set_result(message)
 
+    def move_on(self, node_id: str) -> None:
+        """Has both sides forget the job's last node, if the report is still about that."""
+        if self.report.node_id not in ("", node_id):
+            self.report, self.usage, self.assigned = pb.Report(), pb.Usage(), (0, False)
+            self.send(pb.AttachResponse(next_node=node_id))
+
     def close(self) -> None:
         self._closed = True
         for answer in self._answers.values():

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from watchbill._shared.long_jobs import parse_warn
@@ -46,16 +47,6 @@ def demand_of(state: State, request: RequestRecord) -> Demand:
     )
 
 
-def pending(state: State, cluster: str) -> Iterator[tuple[RequestRecord, list[NodeRecord]]]:
-    """Yields the requests with pending nodes, of all the pool's queues, oldest first."""
-    requests, waiting = state.requests.rows, state.pending_nodes_by_request.groups
-    keys = (key for pool, key in waiting if pool == cluster)
-    for key in sorted(keys, key=lambda key: requests[key].created):
-        if not requests[key].value.ending.reason:
-            nodes = [row.value for row in waiting[cluster, key].values()]
-            yield requests[key].value, sorted(nodes, key=lambda record: record.index)
-
-
 def rooms_of(state: State, cluster: str, now: float) -> list[Room]:
     """Returns the hosts that take nodes."""
     hosts = state.hosts_by_cluster[cluster]
@@ -88,7 +79,7 @@ def hosts_of(state: State, cluster: str) -> list[Host]:
 def why_later(state: State, request: RequestRecord, now: float) -> str:
     """Says why a new request would wait for hosts. Empty if all of it would be placed now."""
     pool = Pool(state, cluster := cluster_of(request.template.queue), now)
-    for ahead, nodes in pending(state, cluster):
+    for ahead, nodes in state.pending_nodes.by_request(cluster):
         pool.fill(demand_of(state, ahead), len(nodes) // ranks_per_job(ahead))
     cause = pool.fill(demand_of(state, request), request.count // ranks_per_job(request))
     return f"It would wait. {cause.message}" if cause else ""
@@ -111,50 +102,69 @@ class Pool:
             self._rooms = [room for room in rooms if room.name not in self._leaving]
         return self._rooms
 
-    def admit(self, new_tag: Callable[[], str], messages: Mapping[str, str]) -> Iterator[Txn]:
-        """`messages` has, by request key, what to say in place of the usual wait for a host."""
+    def admit(
+        self, new_tag: Callable[[], str], messages: Mapping[str, str], *, explains: bool
+    ) -> Iterator[Txn]:
+        """Places nodes until the pool is full. If it `explains`, it tells the rest why they wait.
+
+        `messages` has, by request key, what to say in place of the usual wait for a host.
+        """
         now = self._now
         state, used, full = self._state, dict[str, Amounts](), dict[str, Cause]()
         taken: set[str] = set()
         jobs_left = _JOBS_A_PASS
-        for request, nodes in pending(state, self._cluster):
+        for request, line in state.pending_nodes.by_request(self._cluster):
             queue, size = request.template.queue, ranks_per_job(request)
+            if not explains and self._is_full(full):
+                return
             _, settings = queues.settings_of(state, queue)
             if (never := node_limits.infeasible_reason(state, request)) or not settings:
                 cause = Cause(reason=NodeReason.SUBMIT_REFUSED, message=never)
-                yield from (write_node(state, node_state.end(one, cause, now)) for one in nodes)
+                yield from (write_node(state, node_state.end(one, cause, now)) for one in line)
                 continue
-            demand, waiting = demand_of(state, request), full.get(queue)
+            demand, waiting, rest = demand_of(state, request), full.get(queue), iter(line)
             slots = (one for one in warm_slots.fitting(state, request, now) if one.id not in taken)
-            while len(nodes) >= size and not waiting:
+            while len(nodes := list(itertools.islice(rest, size))) == size and not waiting:
                 if slot := next(slots, None):
                     taken.add(slot.id)
-                    yield warm_slots.bind(state, request, nodes.pop(0), slot, now)
+                    yield warm_slots.bind(state, request, nodes[0], slot, now)
                     continue
-                job = admission.job_for(nodes[:size], HostAffinity(), now)
+                job = admission.job_for(nodes, HostAffinity(), now)
                 needed = queues.add([used.get(queue, state.usage[queue]), job.amounts])
                 if limit := queues.over_total(needed, settings):
                     waiting = full[queue] = admission.quota_cause(queue, limit)
-                elif self.place(job, tag := new_tag(), demand):
-                    used[queue] = needed
-                    pairs = zip(nodes, job.pool.placements, strict=False)
-                    ranks = [self._warned(node, request, rank.host) for node, rank in pairs]
-                    yield from admission.record_job(state, ranks, tag, job, now).changes
-                    del nodes[:size]
-                    if not (jobs_left := jobs_left - 1):
-                        return
-                else:
+                    break
+                if not self.place(job, tag := new_tag(), demand):
                     rooms, waiting = self.rooms, self._hold(demand)
                     if self.rooms is not rooms:
                         # Or later nodes would take the total while it waits for room, and the
                         # room while it waits for the total.
                         used[queue] = needed
                     waiting.message = messages.get(request_key_of(nodes[0].node), waiting.message)
-            if waiting:
-                # Every pass comes here, so a long line must cost little when nothing has changed.
+                    break
+                used[queue] = needed
+                pairs = zip(nodes, job.pool.placements, strict=True)
+                ranks = [self._warned(node, request, rank.host) for node, rank in pairs]
+                yield from admission.record_job(state, ranks, tag, job, now).changes
+                if not (jobs_left := jobs_left - 1):
+                    return
+            if waiting and explains:
+                # Last first, since a job that ends may take the first at any moment.
                 message = waiting.message
-                untold = (record for record in nodes if record.concern.message != message)
-                yield from (admission.wait(state, record, waiting) for record in untold)
+                untold = [one for one in (*nodes, *rest) if one.concern.message != message]
+                yield from (admission.wait(state, one, waiting) for one in reversed(untold))
+
+    def _is_full(self, full_queues: Collection[str]) -> bool:
+        state = self._state
+        if state.slots_by_cluster[self._cluster]:
+            return False
+        names = (f"{self._cluster}/{name}" for name in state.clusters[self._cluster].queues)
+        waiting = (name for name in names if state.waiting_nodes[name, node_state.PENDING])
+        return set(waiting) <= set(full_queues) or all(room.free[0] <= 0 for room in self.rooms)
+
+    def has_room(self, demand: Demand) -> bool:
+        """Whether a job of one rank could be placed."""
+        return any(room.holds(demand) for room in self.rooms)
 
     def place(self, job: JobRecord, tag: str, demand: Demand) -> bool:
         """Puts the job's ranks on hosts, if there is room for all of them."""

@@ -81,7 +81,12 @@ class Subscription:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for topic in self._topics:
+        self.clear()
+
+    def clear(self) -> None:
+        """Leaves every topic."""
+        while self._topics:
+            topic = self._topics.pop()
             self._notifier.subscribers[topic].discard(self)
             if not self._notifier.subscribers[topic]:
                 del self._notifier.subscribers[topic]

@@ -11,6 +11,7 @@ from watchbill_server.store import member_keys
 from watchbill_server.store.indexes.detached_sessions import DetachedSessions
 from watchbill_server.store.indexes.event_log import EventLog, PackedEvents
 from watchbill_server.store.indexes.member_changes import MemberChanges
+from watchbill_server.store.indexes.pending_nodes import PendingNodes
 from watchbill_server.store.indexes.placements import Placements
 from watchbill_server.store.indexes.sorted_index import SortedIndex
 from watchbill_server.store.indexes.usage import Usage
@@ -67,7 +68,8 @@ def _waiting_as(node: node_pb2.Node) -> tuple[str, int] | None:
     return (node.queue, node.state) if is_waiting else None
 
 
-def _pending_as(node: node_pb2.Node) -> tuple[str, str] | None:
+def _pending_as(record: records.NodeRecord) -> tuple[str, str] | None:
+    node = record.node
     is_pending = node.state == node_pb2.NODE_STATE_PENDING
     return (cluster_of(node.queue), request_key_of(node)) if is_pending else None
 
@@ -185,8 +187,7 @@ class State:
         )
         self.waiting_nodes = self.nodes.index(lambda row: _waiting_as(row.value.node))
         """By queue and state, the nodes that are pending, submitted or starting."""
-        self.pending_nodes_by_request = self.nodes.index(lambda row: _pending_as(row.value.node))
-        """By cluster and request key."""
+        self.pending_nodes = PendingNodes(self.nodes, self.requests, _pending_as)
         self.host_nodes = self.nodes.index(lambda row: _as_host(row.value))
         """By pool, the nodes that are its hosts: "live", or "failed" before they had served."""
         self.nodes_by_job = self.nodes.index(lambda row: row.value.job or None)

@@ -100,17 +100,20 @@ def fork(main: Callable[[], int]) -> int:
         os._exit(exit_code)
 
 
-def reap() -> tuple[dict[int, int], bool]:
+def reap(
+    note: Callable[[resource.struct_rusage], None] = lambda _: None,
+) -> tuple[dict[int, int], bool]:
     """Returns the wait statuses of the children that have ended, and whether any are left."""
     statuses: dict[int, int] = {}
     while True:
         try:
-            pid, status = os.waitpid(-1, os.WNOHANG)
+            pid, status, used = os.wait4(-1, os.WNOHANG)
         except ChildProcessError:
             return statuses, False
         if pid == 0:
             return statuses, True
         statuses[pid] = status
+        note(used)
 
 
 def kill_descendants() -> None:

@@ -8,7 +8,6 @@ the tree is left. The request `exec` adds a command to that tree, and is answere
 import contextlib
 import math
 import os
-import resource
 import select
 import signal
 from typing import Any
@@ -126,7 +125,6 @@ class _Shim:
         # Under a scheduler, the memory limit is on the cgroup that we are in ourselves.
         job = cgroups.Cgroups("", {} if launch.memory_limit_bytes else parents)
         job_kills = job.oom_kills()
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
         procs_files = set(groups.make(launch.cpu_limit, launch.memory_limit_bytes).values())
         try:
             pid = spawn(launch, self._output, procs_files, *self._ipc.files)
@@ -167,7 +165,7 @@ class _Shim:
             was_killed and job.oom_kills() > job_kills
         )
         groups.remove()
-        self._ipc.send("used", *_used_since(before))
+        self._ipc.send("used", tree.cpu_seconds, tree.largest_bytes)
         self._ipc.send("ended", tree.returncode, tree.was_stopped, out_of_memory)
 
     def _run_exec(self, launch: Launch, procs_files: set[str]) -> int:
@@ -180,11 +178,3 @@ class _Shim:
             return 0
         pipes.close()
         return pid
-
-
-def _used_since(before: resource.struct_rusage) -> tuple[float, int]:
-    """Returns the CPU seconds of the processes reaped since, and the bytes of the largest."""
-    now = resource.getrusage(resource.RUSAGE_CHILDREN)
-    # The kernel keeps the largest ever, which may be an earlier incarnation's.
-    largest = now.ru_maxrss * 1024 if now.ru_maxrss > before.ru_maxrss else 0
-    return now.ru_utime + now.ru_stime - before.ru_utime - before.ru_stime, largest

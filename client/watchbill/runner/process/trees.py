@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import signal
 import time
 
@@ -26,6 +27,8 @@ class Tree:
         """The wait statuses that the last `poll` collected."""
         self.timeout: float | None = None
         """When `poll` is next due, unless a child ends first."""
+        self.cpu_seconds, self.largest_bytes = 0.0, 0
+        """Of the processes that have been reaped."""
 
     @property
     def is_ending(self) -> bool:
@@ -42,7 +45,7 @@ class Tree:
 
     def poll(self) -> bool:
         """Reaps, and sends the signals that are due. Returns whether any process is left."""
-        self.reaped, any_left = processes.reap()
+        self.reaped, any_left = processes.reap(self._note)
         has_just_exited = self.returncode is None and self._pid in self.reaped
         if has_just_exited:
             self.returncode = os.waitstatus_to_exitcode(self.reaped[self._pid])
@@ -64,6 +67,10 @@ class Tree:
                 processes.send(process, signal.SIGKILL)
             self.timeout = self._pause = min(self._pause * 2, 1.0)
         return True
+
+    def _note(self, used: resource.struct_rusage) -> None:
+        self.cpu_seconds += used.ru_utime + used.ru_stime
+        self.largest_bytes = max(self.largest_bytes, used.ru_maxrss * 1024)
 
     def _send_term(self) -> None:
         self._is_term_due = False

@@ -280,6 +280,7 @@ class Report(google.protobuf.message.Message):
     FAILED_CHECKS_FIELD_NUMBER: builtins.int
     DRAINING_FIELD_NUMBER: builtins.int
     USAGE_FIELD_NUMBER: builtins.int
+    NODE_ID_FIELD_NUMBER: builtins.int
     incarnation: builtins.int
     """The incarnation."""
     phase: global___Phase.ValueType
@@ -308,6 +309,8 @@ class Report(google.protobuf.message.Message):
     """How many health checks in a row have failed. The message then says how the last one did."""
     draining: builtins.bool
     """True once the node should leave the lists, since its command is soon to be stopped."""
+    node_id: builtins.str
+    """The node, since a pool's job may run several in turn. Release 0.1.0 leaves it out."""
     @property
     def usage(self) -> global___Usage:
         """Once ended: what its tree used in all."""
@@ -329,9 +332,10 @@ class Report(google.protobuf.message.Message):
         failed_checks: builtins.int = ...,
         draining: builtins.bool = ...,
         usage: global___Usage | None = ...,
+        node_id: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "usage", b"usage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "address", b"address", "draining", b"draining", "exit_code", b"exit_code", "failed_checks", b"failed_checks", "incarnation", b"incarnation", "log", b"log", "log_end", b"log_end", "message", b"message", "phase", b"phase", "pid", b"pid", "reason", b"reason", "steps", b"steps", "usage", b"usage", "was_ready", b"was_ready"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "address", b"address", "draining", b"draining", "exit_code", b"exit_code", "failed_checks", b"failed_checks", "incarnation", b"incarnation", "log", b"log", "log_end", b"log_end", "message", b"message", "node_id", b"node_id", "phase", b"phase", "pid", b"pid", "reason", b"reason", "steps", b"steps", "usage", b"usage", "was_ready", b"was_ready"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_exit_code", b"_exit_code"]) -> typing.Literal["exit_code"] | None: ...
 
 global___Report = Report
@@ -349,6 +353,9 @@ class AttachResponse(google.protobuf.message.Message):
     EXEC_FIELD_NUMBER: builtins.int
     READ_USAGE_FIELD_NUMBER: builtins.int
     TIME_LEFT_FIELD_NUMBER: builtins.int
+    NEXT_NODE_FIELD_NUMBER: builtins.int
+    next_node: builtins.str
+    """The id of the job's next node. The runner forgets the last, whose end is stored, and its log."""
     @property
     def servers(self) -> global___Servers:
         """Sent once the claim holds, and whenever the replicas change."""
@@ -387,10 +394,11 @@ class AttachResponse(google.protobuf.message.Message):
         exec: global___Exec | None = ...,
         read_usage: global___ReadUsage | None = ...,
         time_left: google.protobuf.duration_pb2.Duration | None = ...,
+        next_node: builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["assignment", b"assignment", "content", b"content", "dismissal", b"dismissal", "exec", b"exec", "read_log", b"read_log", "read_usage", b"read_usage", "servers", b"servers", "time_left", b"time_left"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["assignment", b"assignment", "content", b"content", "dismissal", b"dismissal", "exec", b"exec", "read_log", b"read_log", "read_usage", b"read_usage", "servers", b"servers", "time_left", b"time_left"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["servers", "assignment", "dismissal", "read_log", "exec", "read_usage", "time_left"] | None: ...
+    def HasField(self, field_name: typing.Literal["assignment", b"assignment", "content", b"content", "dismissal", b"dismissal", "exec", b"exec", "next_node", b"next_node", "read_log", b"read_log", "read_usage", b"read_usage", "servers", b"servers", "time_left", b"time_left"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["assignment", b"assignment", "content", b"content", "dismissal", b"dismissal", "exec", b"exec", "next_node", b"next_node", "read_log", b"read_log", "read_usage", b"read_usage", "servers", b"servers", "time_left", b"time_left"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["servers", "assignment", "dismissal", "read_log", "exec", "read_usage", "time_left", "next_node"] | None: ...
 
 global___AttachResponse = AttachResponse
 

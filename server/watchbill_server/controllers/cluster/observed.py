@@ -87,6 +87,8 @@ class ObservedState:
     """By queue: how many warm slots in a row have come to nothing, and when to try the next."""
     backoffs: dict[str, QueueBackoff] = field(default_factory=dict)
     """By queue, while its nodes wait for a refusal to pass."""
+    explained_at: float = 0
+    """When a pool's pending nodes were last told why they wait."""
 
     def is_refused_since(self, queue: str, moment: float) -> bool:
         return queue in self.backoffs and self.backoffs[queue].refused_at >= moment

@@ -18,6 +18,8 @@ from watchbill_server.store.state import State, cluster_of
 
 _FEW_SUBMITTING = 32
 _SHARE_SUBMITTING = 8
+_SHORT_LINE = 8
+_EXPLAINED_A_SECOND = 2000
 
 
 def plan(
@@ -41,7 +43,8 @@ def plan(
     if config.is_pool:
         growth = PoolGrowth(state, config.cluster, current, capacity_of)
         pool = Pool(state, config.cluster, now, growth.leaving)
-        changes = [*pool.admit(new_tag, growth.messages), *growth.changes]
+        explains = _is_time_to_explain(state, config.cluster, observed, now)
+        changes = [*pool.admit(new_tag, growth.messages, explains=explains), *growth.changes]
         admissions = [Admission([*changes, *pool_jobs.delete_removed(state, config.cluster)])]
     else:
         admissions = list(_admit_in_turn(state, config, observed, new_tag, now))
@@ -55,6 +58,16 @@ def plan(
         if admission.tag:
             jobs.plan.submits.append(admission.tag)
     return jobs.plan
+
+
+def _is_time_to_explain(state: State, pool: str, observed: ObservedState, now: float) -> bool:
+    """Whether this pass looks at all that wait. The longer the line, the more rarely one does."""
+    queues = (f"{pool}/{name}" for name in state.clusters[pool].queues)
+    count = sum(len(state.waiting_nodes[queue, node_state.PENDING]) for queue in queues)
+    if count > _SHORT_LINE and abs(now - observed.explained_at) < count / _EXPLAINED_A_SECOND:
+        return False
+    observed.explained_at = now
+    return True
 
 
 def _update_backoffs(state: State, observed: ObservedState, *, frees_quota: bool) -> None:

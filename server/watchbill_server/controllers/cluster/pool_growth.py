@@ -171,7 +171,7 @@ def _waiting(state: State, pool: str) -> list[_Group]:
     """Returns the pending jobs that the totals of the pool's own queues would admit."""
     groups: list[_Group] = []
     used: dict[str, Amounts] = {}
-    for request, nodes in pool_admission.pending(state, pool):
+    for request, nodes in state.pending_nodes.by_request(pool):
         demand, queue = pool_admission.demand_of(state, request), request.template.queue
         jobs = len(nodes) // demand.size
         if (settings := queues.settings_of(state, queue)[1]) and settings.total.ListFields():
