@@ -104,7 +104,11 @@ def job_name(job: Job) -> str:
 
 
 def tag_in(name: str) -> str:
-    """Takes the tag from a job's name. Release 0.1.0 named a job by its tag alone."""
+    """Takes the tag from a job's name. Release 0.1.0 named a job by its tag alone.
+
+    A replica of that release follows every job whose id is recorded. One whose submit was never
+    answered it submits anew, and the first then ends as it starts, without running the command.
+    """
     return name.rpartition(".")[2]
 
 

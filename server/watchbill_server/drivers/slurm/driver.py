@@ -27,7 +27,10 @@ _GONE = re.compile("Invalid job id|already complet")
 
 
 class SlurmDriver(BatchDriver):
-    """Tags a job by its name and comment. A handle's detail is the job's Slurm cluster."""
+    """Tags a job by its name and comment. A handle's detail is the job's Slurm cluster.
+
+    At a site that rewrites the name, a job whose submit had no answer is found only when it starts.
+    """
 
     QueueOptions = script.SlurmQueueOptions
     render_script = script.render

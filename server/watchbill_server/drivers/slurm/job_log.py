@@ -1,4 +1,8 @@
-"""Finds how a job ended from what slurmstepd wrote to its output, once Slurm has forgotten it."""
+"""Finds how a job ended from what slurmstepd wrote to its output, once Slurm has forgotten it.
+
+Slurm forgets a job after MinJobAge, 5 minutes by default. If a directive names another output file,
+or the folder's path has a backslash, there is nothing to read, and the reason is `job_ended`.
+"""
 
 import re
 

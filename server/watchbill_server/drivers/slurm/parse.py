@@ -150,7 +150,10 @@ def observation(handle: Handle, row: JobRow) -> Observation:
 
 
 def hosts(stdout: str, partitions: Mapping[str, str]) -> list[Host]:
-    """Parses sinfo's line for each host and partition. `partitions` has each queue's partition."""
+    """Parses sinfo's line for each host and partition. `partitions` has each queue's partition.
+
+    If sinfo does not give the use of a host's GPUs, none is free while the host has any job.
+    """
     lines: dict[str, list[list[str]]] = {}
     for fields in _table("sinfo", stdout, "NODELIST", 9):
         if _queues_of(fields[1], partitions) and fields[4].count("/") == 3:

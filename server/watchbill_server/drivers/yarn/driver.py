@@ -1,4 +1,9 @@
-"""Runs jobs in YARN containers, under one application master for each of YARN's queues."""
+"""Runs jobs in YARN containers, under one application master for each of YARN's queues.
+
+The runner cannot be the master, since YARN fails one that never reports in. Nor can each job have
+its own: masters share a tenth of a queue by default, so most would wait on an empty cluster. The
+Services API would need ZooKeeper, a shared file system and the site's consent.
+"""
 
 import asyncio
 import contextlib

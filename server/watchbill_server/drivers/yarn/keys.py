@@ -1,4 +1,8 @@
-"""Derives the keys by which a driver and its masters authenticate, the same on every replica."""
+"""Derives the keys by which a driver and its masters authenticate, the same on every replica.
+
+The service calls a master over TLS, with a certificate and a password for that application alone.
+They travel as Hadoop credentials, which YARN neither lists nor logs.
+"""
 
 import datetime
 import hmac
