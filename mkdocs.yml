@@ -84,6 +84,7 @@ nav:
       - reference/limits.md
       - reference/metrics.md
       - promises.md
+      - support.md
       - performance.md
   - Contributors:
       - contributing.md

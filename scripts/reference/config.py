@@ -23,12 +23,14 @@ from scripts.reference.source import (
 )
 from watchbill._convert.app_file import _FIELDS_BY_KEY, _AppFile
 from watchbill_server.config import QueueSettings, Settings, _ClusterKeys
+from watchbill_server.drivers.batch.options import BatchOptions, BatchQueueOptions
 
+_BATCH = (BatchOptions, BatchQueueOptions)
 # The first of these in a key's annotation names its type.
 _TYPES = {
     "dict|Mapping|HealthCheck|UpdatePolicy": "table",
     "list|tuple|Sequence": "list",
-    "Seconds|Walltime|timedelta": "duration",
+    "Seconds|Walltime|timedelta|_Delay": "duration",
     "Memory": "size",
     "Path": "path",
     "bool": "boolean",
@@ -52,7 +54,11 @@ def page() -> Page:
         yield f"{level} {f'`[{path}]`' if path else 'Top-level keys'}" if level else ""
         yield docstring(_class(model)) if level else ""
         keys = list(keys_of(model, flat=bool(driver)))
-        yield table(("key", "type", "default", "meaning"), (_row(key) for key in keys))
+        shared = next((base.model_fields for base in _BATCH if base in model.__mro__[1:]), {})
+        if keys := [key for key in keys if key.name not in shared]:
+            yield table(("key", "type", "default", "meaning"), (_row(key) for key in keys))
+        if driver:
+            yield docstring(_class(model)).partition("\n\n")[2]
         for key in keys:
             if key.type == "duration":
                 timers.setdefault(f"{path}.{key.name}".lstrip("."), key)
@@ -64,11 +70,17 @@ def page() -> Page:
     yield from section("##", "clusters.NAME.queues.NAME", QueueSettings)
     yield "## Drivers"
     yield "Each driver adds keys to its cluster's table and to its queues' tables."
+    yield "### Batch schedulers"
+    for place, base in zip(("", ".queues.NAME"), _BATCH, strict=True):
+        yield f"In `[clusters.NAME{place}]`, on Slurm, Grid Engine, PBS and Torque:"
+        yield from section("", f"clusters.NAME{place}", base, "batch")
     for entry in sorted(entry_points(group="watchbill.drivers"), key=lambda entry: entry.name):
         driver = entry.load()
         yield f"### `{entry.name}`"
+        if issubclass(driver.Options, _BATCH):
+            yield "It takes the keys of all [batch schedulers](#batch-schedulers)."
         for place, model in (("", driver.Options), (".queues.NAME", driver.QueueOptions)):
-            if model.model_fields:
+            if model.model_fields and model not in _BATCH:
                 yield f'In `[clusters.NAME{place}]`, with `driver = "{entry.name}"`:'
                 yield from section("", f"clusters.NAME{place}", model, entry.name)
         if not (driver.Options.model_fields or driver.QueueOptions.model_fields):

@@ -11,7 +11,7 @@ from watchbill_server.access.credentials import signed_in, token_hash
 from watchbill_server.records.records_pb2 import SignInRecord, TokenRecord
 from watchbill_server.store.state import State
 
-MANUAL = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/metrics.md").read_text()
 INTERNAL = ("overview", "node", "log", "events", "app", "clusters", "hosts", "status")
 INTERNAL += ("lines", "usage", "node_set", "renewal")
 ABOUT_A_NODE = ("node", "log", "lines", "usage")

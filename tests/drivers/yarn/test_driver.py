@@ -66,7 +66,7 @@ async def test_only_this_users_masters_can_be_foreign_jobs(manager, make_driver)
 
 
 def test_the_manual_has_every_setting():
-    page = (DOCS / "backends/yarn.md").read_text()
+    page = (DOCS / "reference/config.md").read_text().split("### `yarn`")[1].split("\n#")[0]
     keys = [*YarnOptions.model_fields, *YarnQueueOptions.model_fields]
     assert [key for key in keys if f"`{key}`" not in page] == []
 

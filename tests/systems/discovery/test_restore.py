@@ -37,6 +37,8 @@ def check_restore(service, back_up, restore):
 
         assert client.get_status().epoch != epoch
         eventually(lambda: client.get_node(released.id).state == "failed")
+        # The snapshot's warm slots are listed too, until they are found gone or dismissed.
+        eventually(lambda: [j.job_id for j in client.list_jobs(unrecorded=True)] == [later.job_id])
         listed = eventually(lambda: run_cli(service, "jobs", "--unrecorded", "--json").stdout)
         job = json.loads(listed)
         assert job["job_id"] == later.job_id
