@@ -6,8 +6,11 @@ from typing import NamedTuple
 LAST_WORDS = "out of luck"
 EXIT_CODE = 3
 
+_WHO = "$$ $PPID ${SLURM_JOB_ID:-none}"
+_HEALTHY = 'trap "sleep 0.5; exit" TERM; sleep 86400 & wait'
 _SCRIPTS = {
-    "healthy": 'trap "sleep 0.5; exit" TERM; sleep 86400 & wait',
+    "healthy": _HEALTHY,
+    "kept": _HEALTHY,
     "doomed": f"echo {LAST_WORDS}; exit {EXIT_CODE}",
     "unready": "exec sleep 86400",
     "talking": 'n=0; while sleep 0.1; do echo "$n"; n=$((n + 1)); done',
@@ -18,12 +21,13 @@ class Mark(NamedTuple):
     request_id: str
     pid: int
     parent: int
+    slurm_job: str
 
 
 def request(folder, request_id):
     """The arguments of a request. Its id begins with the kind of command."""
     kind = kind_of(request_id)
-    script = f'echo "$1 $$ $PPID" >> "$2"; {_SCRIPTS[kind]}'
+    script = f'echo "$1 {_WHO}" >> "$2"; {_SCRIPTS[kind]}'
     return {
         "request_id": request_id,
         "command": ["sh", "-c", script, "worker", request_id, str(folder / "marks"), "{port}"],
@@ -35,8 +39,8 @@ def request(folder, request_id):
 def set_request(folder, request_id):
     """The arguments of a set whose rank 1 fails in the first attempt."""
     script = (
-        'echo "$1/$WATCHBILL_RANK/$WATCHBILL_ATTEMPT $$ $PPID" >> "$2"; '
-        f"[ $WATCHBILL_RANK$WATCHBILL_ATTEMPT = 11 ] && exit {EXIT_CODE}; {_SCRIPTS['healthy']}"
+        f'echo "$1/$WATCHBILL_RANK/$WATCHBILL_ATTEMPT {_WHO}" >> "$2"; '
+        f"[ $WATCHBILL_RANK$WATCHBILL_ATTEMPT = 11 ] && exit {EXIT_CODE}; {_HEALTHY}"
     )
     return {
         "request_id": request_id,
@@ -45,8 +49,21 @@ def set_request(folder, request_id):
     }
 
 
+def retried_request(folder, request_id):
+    """The arguments of a node that fails in its first attempt, and restarts after any mishap."""
+    script = (
+        f'echo "$1/0/$WATCHBILL_ATTEMPT {_WHO}" >> "$2"; '
+        f"[ $WATCHBILL_ATTEMPT = 1 ] && exit {EXIT_CODE}; {_HEALTHY}"
+    )
+    return {
+        "request_id": request_id,
+        "command": ["sh", "-c", script, "retried", request_id, str(folder / "marks")],
+        "restart_on": ["failed", "preempted", "host_failed"],
+    }
+
+
 def exec_command(folder):
-    script = f'echo "exec-{os.urandom(6).hex()}/$WATCHBILL_RANK $$ $PPID" >> "$1"; sleep 0.5'
+    script = f'echo "exec-{os.urandom(6).hex()}/$WATCHBILL_RANK {_WHO}" >> "$1"; sleep 0.5'
     return ["sh", "-c", script, "exec", str(folder / "marks")]
 
 
@@ -57,4 +74,5 @@ def kind_of(request_id):
 def marks(folder):
     path = folder / "marks"
     lines = path.read_text().split("\n")[:-1] if path.exists() else []
-    return [Mark(name, int(pid), int(parent)) for name, pid, parent in map(str.split, lines)]
+    rows = map(str.split, lines)
+    return [Mark(name, int(pid), int(parent), job) for name, pid, parent, job in rows]

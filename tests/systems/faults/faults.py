@@ -11,6 +11,9 @@ import psutil
 from tests.systems.faults.network import both_ways, one_way
 
 _TRAP_SECONDS = 15
+_NO_CONTROLLER = "error: Unable to contact slurm controller (connect failure)"
+_TIMED_OUT = "error: Socket timed out on send/recv operation"
+_SLOWEST = 10
 
 
 class Injector:
@@ -77,6 +80,38 @@ class Injector:
             self._note("runner_killed", job_id=job, pids=pids)
         self._kill(fault, undo)
         return pool.power_off(host)
+
+    def _kill_controller(self, fault, undo):
+        self._kill(fault, undo)
+        self._rig.scheduler.note_what_was_not_saved()
+
+    def _preempt(self, fault, undo):
+        return self._rig.scheduler.preempt(fault.targets[0], self._spared_jobs)
+
+    def _lose_folder(self, fault, undo):
+        undo.enter_context(self._rig.scheduler.folder_lost())
+
+    def _fail_command(self, fault, undo):
+        return self._wrap(fault, undo, f"echo '{_NO_CONTROLLER}' >&2; exit 1")
+
+    def _spoil_answer(self, fault, undo):
+        """The command has its effect, and then says that it timed out."""
+        return self._wrap(
+            fault, undo, f"""$real "$@" >/dev/null; echo '{_TIMED_OUT}' >&2; exit 1"""
+        )
+
+    def _slow_command(self, fault, undo):
+        """Half of the delay makes its effect late, and the other half makes its answer old."""
+        half = f"sleep {min(fault.seconds, _SLOWEST) / 2}"
+        return self._wrap(fault, undo, f'{half}; $real "$@"; status=$?; {half}; exit $status')
+
+    def _wrap(self, fault, undo, lines):
+        wrappers, [name] = self._rig.scheduler.wrappers, fault.targets
+        (hit := wrappers.folder / f"{name}.hit").unlink(missing_ok=True)
+        undo.callback(wrappers.inject, name, "")
+        wrappers.inject(name, f": >{hit}; {lines}")
+        self._wait(hit.exists)
+        return hit.exists()
 
     def _choose_runner(self, fault, spared):
         jobs = self._rig.scheduler.jobs()

@@ -17,6 +17,18 @@ from watchbill.runner.process import processes
 _MARK = "FAULTS_HOST"
 
 
+def runners_in(folder, hosts):
+    """The live runners of the hosts whose folders match the pattern, by job."""
+    jobs = {}
+    with contextlib.suppress(FileNotFoundError):
+        for path in folder.glob(f"{hosts}/runners/*/*.*.*.*"):
+            tag, _, pid, started = path.name.split(".")
+            process = processes.find(int(pid))
+            if process and not process.is_dead and process.started == int(started):
+                jobs[tag.rpartition("-")[2]] = process.pid
+    return jobs
+
+
 class Pool(Local):
     def config(self, limit, warm):
         return super().config(limit, warm).replace('"local"', '"pool"')
@@ -27,19 +39,12 @@ class Pool(Local):
         self._folder = rig.folder / "client/hosts/here"
         for name in AGENTS:
             # Neither host holds all that the queue allows, so both are used.
-            join = [sys.executable, "-m", "watchbill", "join", "here", "--name", name, "--cpu=3"]
+            join = [sys.executable, "-m", "watchbill", "join", "here", "--name", name, "--cpu=4"]
             rig.add(name, join, {**env, _MARK: name}, host=WORKERS)
         eventually(lambda: len(client.list_hosts("here")) == len(AGENTS), PATIENCE)
 
     def jobs(self, host="*"):
-        jobs = {}
-        with contextlib.suppress(FileNotFoundError):
-            for path in self._folder.glob(f"{host}/runners/*/*.*.*.*"):
-                tag, _, pid, started = path.name.split(".")
-                process = processes.find(int(pid))
-                if process and not process.is_dead and process.started == int(started):
-                    jobs[tag.rpartition("-")[2]] = process.pid
-        return jobs
+        return runners_in(self._folder, host)
 
     def signal_host(self, host, number):
         """Signals every process of the host, and returns their ids."""

@@ -23,6 +23,10 @@ PATIENCE = 180
 LIMIT = 5
 
 
+def etcd_program():
+    return os.environ.get("ETCD") or installed_etcd()
+
+
 def address_of(replica):
     return f"{ip_of(replica)}:7400"
 
@@ -56,12 +60,13 @@ def repeating(step, interval):
 class Rig(contextlib.ExitStack):
     """`settings` are top-level lines of every replica's config."""
 
-    def __init__(self, network, folder, scheduler, settings="", sabotage="", warm=0):
+    def __init__(self, network, folder, scheduler, settings="", sabotage="", warm=0, limit=LIMIT):
         super().__init__()
         self.network, self.folder, self.scheduler = network, folder, scheduler
         self.traps = Traps(folder)
         self.daemons = {}
         self._settings, self._sabotage, self._warm = settings, sabotage, warm
+        self.limit = limit
 
     def start(self):
         # In memory, since a busy disk would hold elections that no schedule asked for.
@@ -71,8 +76,9 @@ class Rig(contextlib.ExitStack):
         self.enter_context(repeating(self._revive, 0.1))
         for member in ETCD:
             self.add(member, _etcd_command(member, data))
+        self.scheduler.prepare(self)
         for replica in REPLICAS:
-            self.configure(replica, LIMIT)
+            self.configure(replica, self.limit)
             state = {"WATCHBILL_STATE_DIR": str(self.folder / replica)}
             self.add(replica, self._replica_command(replica), state)
         self.until_serving(*REPLICAS)
@@ -180,7 +186,7 @@ class Rig(contextlib.ExitStack):
 def _etcd_command(member, data):
     peers = ",".join(f"{name}={url_of(name, 2380)}" for name in ETCD)
     return [
-        installed_etcd(),
+        etcd_program(),
         f"--name={member}",
         f"--data-dir={data / member}",
         f"--listen-client-urls={url_of(member)}",

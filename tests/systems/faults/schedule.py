@@ -7,6 +7,8 @@ from tests.systems.faults.network import CLIENTS, ETCD, HOSTS, REPLICAS, WORKERS
 from tests.systems.faults.traps import STEPS, WRITES
 
 AGENTS = ("agent0", "agent1")
+CONTROLLER = "slurmctld"
+SLURM_COMMANDS = ("sbatch", "squeue", "scancel")
 _MEAN_PAUSE = 0.7
 _PAST_A_LEASE = 13
 _LONG_ONES = 0.15
@@ -57,7 +59,7 @@ def _any_runner(choices):
     return (choices.randrange(1000),)
 
 
-_MENU = [
+MENU = [
     (4, "kill", _one_of(REPLICAS)),
     (3, "restart", _one_of(REPLICAS)),
     (5, "freeze", _one_of(REPLICAS)),
@@ -85,15 +87,26 @@ _MENU = [
     (3, "time_out", _one_of(WRITES)),
 ]
 POOL_MENU = [
-    *_MENU,
+    *MENU,
     (10, "kill", _one_of(AGENTS)),
     (8, "restart", _one_of(AGENTS)),
     (10, "freeze", _one_of(AGENTS)),
     (12, "reboot", _one_of(AGENTS)),
 ]
+SLURM_MENU = [
+    *MENU,
+    (4, "kill_controller", _one_of((CONTROLLER,))),
+    (3, "restart", _one_of((CONTROLLER,))),
+    (6, "freeze", _one_of((CONTROLLER,))),
+    (7, "fail_command", _one_of(SLURM_COMMANDS)),
+    (7, "spoil_answer", _one_of(SLURM_COMMANDS)),
+    (7, "slow_command", _one_of(SLURM_COMMANDS)),
+    (8, "preempt", _any_runner),
+    (3, "lose_folder", _one_of(("folder",))),
+]
 
 
-def schedule(seed, menu=_MENU):
+def schedule(seed, menu=MENU):
     choices = random.Random(seed)
     while True:
         [(_, kind, choose)] = choices.choices(menu, [weight for weight, *_ in menu])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.systems.faults.network import WORKERS, on
 
-_FOREIGN_TAG = "wb-elsewhere2-25bf8e-2222-2222222222"
+FOREIGN_TAG = "wb-elsewhere2-25bf8e-2222-2222222222"
 
 
 def command_lines():
@@ -31,6 +31,9 @@ class Local:
             warm = {warm}
         """
 
+    def prepare(self, rig):
+        """Called before the replicas start."""
+
     def start(self, rig):
         """Called once the replicas serve."""
 
@@ -40,7 +43,7 @@ class Local:
         for pid, words in command_lines().items():
             with contextlib.suppress(ProcessLookupError):
                 is_runner = words[1:3] == ["-m", "watchbill.runner"] and os.getsid(pid) == pid
-                if is_runner and words[3] != _FOREIGN_TAG:
+                if is_runner and words[3] != FOREIGN_TAG:
                     jobs[str(pid)] = pid
         return jobs
 
@@ -50,6 +53,6 @@ class Local:
         package.mkdir(parents=True)
         (package / "__init__.py").touch()
         (package / "runner.py").write_text("import signal; signal.pause()")
-        command = on(WORKERS, sys.executable, "-m", "watchbill.runner", _FOREIGN_TAG, "--rank", 0)
+        command = on(WORKERS, sys.executable, "-m", "watchbill.runner", FOREIGN_TAG, "--rank", 0)
         process = subprocess.Popen(command, cwd=package.parent, start_new_session=True)
         return lambda: process.poll() is None

@@ -1,10 +1,10 @@
-"""A client's use of node sets: each fails once, starts again, runs an exec and is freed."""
+"""A client's use of node sets and restarts: each set or node fails once, and starts again."""
 
 import asyncio
 
 from tests.systems.faults import commands
 
-SETS_APP = "sets"
+SETS_APP, RETRIED_APP = "sets", "retried"
 KINDS = ("reconstructed", "restarted")
 
 
@@ -28,6 +28,17 @@ async def use_a_set(client, call, folder, request_id):
         await asyncio.sleep(0.3)
     if made:
         await call("free_set", client.free_node_set(made.id), **about)
+
+
+async def use_a_retried_node(client, call, folder, request_id):
+    about = {"request_id": request_id}
+    asked = commands.retried_request(folder, request_id)
+    made = await call("create_retried", client.request_workers(RETRIED_APP, 1, **asked), **about)
+    while seen := made and await call("get_retried", client.get_node(made.nodes[0].id), **about):
+        if seen.state in ("finished", "failed") or (seen.state == "ready" and seen.incarnation > 1):
+            break
+        await asyncio.sleep(0.3)
+    await call("free_retried", client.release_worker(RETRIED_APP, request_id=request_id), **about)
 
 
 async def _exit_codes(run):

@@ -7,7 +7,7 @@ import pytest
 from tests.systems.faults.checks import events, members, nodes, service, sets
 from tests.systems.faults.network import ETCD, REPLICAS
 from tests.systems.faults.schedule import Fault
-from tests.systems.faults.trial import Trial
+from tests.systems.faults.trial import LIMIT, Trial
 
 _MOST_FAULTS = 60
 _CALM = [Fault("compact", (), 0, pause=2)]
@@ -38,7 +38,7 @@ _CASES = [
     ids=[f"{check.__name__}-{sabotage}" for sabotage, _, check, _ in _CASES],
 )
 def test_a_check_catches(start_rig, sabotage, faults, check, words):
-    trial = Trial(start_rig(sabotage=sabotage), seed=1)
+    trial = Trial(start_rig(sabotage=sabotage, limit=LIMIT), seed=1)
 
     def is_caught():
         return any(words in violation for violation in check(trial.history.read()))

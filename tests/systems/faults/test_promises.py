@@ -1,43 +1,77 @@
 """Random faults under traffic, and one test for each promise on the history that they leave."""
 
+import json
 import os
 from collections import Counter
+from typing import NamedTuple
 
 import pytest
 
-from tests.systems.faults.checks import events, members, nodes, service, sets
+from tests.systems.faults.checks import apps, events, members, nodes, service, sets
+from tests.systems.faults.growing_pool import GrowingPool
 from tests.systems.faults.pool import Pool
 from tests.systems.faults.rig import Rig
-from tests.systems.faults.schedule import POOL_MENU, schedule
-from tests.systems.faults.trial import Trial
+from tests.systems.faults.schedule import MENU, POOL_MENU, SLURM_MENU, schedule
+from tests.systems.faults.schedulers import Local
+from tests.systems.faults.slurm import Slurm
+from tests.systems.faults.trial import LIMIT, Trial
 
 pytestmark = pytest.mark.timeout(1800)
 
+
+class Backend(NamedTuple):
+    scheduler: type
+    menu: list
+    usual_faults: int
+    warm: int = 2
+
+
+class Run(NamedTuple):
+    backend: str
+    seed: int
+    faults: int
+
+
+_BACKENDS = {
+    "local": Backend(Local, MENU, 100),
+    "pool": Backend(Pool, POOL_MENU, 50),
+    "slurm": Backend(Slurm, SLURM_MENU, 30),
+    "growing": Backend(GrowingPool, SLURM_MENU, 0, warm=0),
+}
 _FAULTS_A_SEED = 100
 """A long run is many short ones, so that any of them is quick to replay."""
+_KEPT = []
+"""The runs that have found a bug."""
 
 
 def _runs():
-    faults, first = int(os.environ.get("FAULTS", 100)), int(os.environ.get("SEED", 1))
-    for seed, done in enumerate(range(0, faults, _FAULTS_A_SEED), first):
-        count = min(_FAULTS_A_SEED, faults - done)
-        for name, run in ("seed", (seed, count, False)), ("pool", (seed, count // 2, True)):
-            group = f"{name}{seed}"
-            yield pytest.param(run, id=group, marks=pytest.mark.xdist_group(group))
+    if (first := os.environ.get("SEED") or "1") == "kept":
+        yield from _KEPT
+        return
+    usual = [name for name, backend in _BACKENDS.items() if backend.usual_faults]
+    for name in os.environ.get("ON", "").split() or usual:
+        faults = int(os.environ.get("FAULTS") or _BACKENDS[name].usual_faults or _FAULTS_A_SEED)
+        for seed, done in enumerate(range(0, faults, _FAULTS_A_SEED), int(first)):
+            yield Run(name, seed, min(_FAULTS_A_SEED, faults - done))
 
 
-@pytest.fixture(scope="module", params=list(_runs()))
+def _as_param(run):
+    name = f"{run.backend}{run.seed}"
+    return pytest.param(run, id=name, marks=pytest.mark.xdist_group(name))
+
+
+@pytest.fixture(scope="module", params=list(map(_as_param, _runs())))
 def run(request):
     return request.param
 
 
 @pytest.fixture(scope="module")
-def history(run, network, scheduler, tmp_path_factory):
-    seed, count, is_pool = run
-    folder = tmp_path_factory.mktemp(f"{'pool' if is_pool else 'seed'}{seed}-")
-    with Rig(network, folder, Pool() if is_pool else scheduler, warm=2) as rig:
-        trial = Trial(rig.start(), seed)
-        trial.inject(schedule(seed, POOL_MENU) if is_pool else schedule(seed), count)
+def history(run, network, tmp_path_factory):
+    backend = _BACKENDS[run.backend]
+    folder = tmp_path_factory.mktemp(f"{run.backend}{run.seed}-")
+    with Rig(network, folder, backend.scheduler(), warm=backend.warm, limit=LIMIT) as rig:
+        trial = Trial(rig.start(), run.seed)
+        trial.inject(schedule(run.seed, backend.menu), run.faults)
         return trial.finish()
 
 
@@ -56,15 +90,15 @@ def test_2_reads(history):
 
 
 def test_3_once(history):
-    assert_holds(history, nodes.once, sets.attempts)
+    assert_holds(history, nodes.once, sets.attempts, apps.each_step_once)
 
 
 def test_4_survival(history):
-    assert_holds(history, nodes.survival)
+    assert_holds(history, nodes.survival, apps.counts)
 
 
 def test_5_no_leaks_no_bystanders(history):
-    assert_holds(history, nodes.no_leaks)
+    assert_holds(history, nodes.no_leaks, apps.down_leaves_nothing)
 
 
 def test_6_limits(history):
@@ -96,14 +130,17 @@ def test_the_run_had_its_faults_and_its_traffic(history, run):
     traffic = {
         "requests": len(history("finished")),
         "starts": len(history("started")),
-        "sets": len(history("set_finished")),
+        "sets": len(history.results("free_set")),
+        "restarted nodes": len(history.results("free_retried")),
+        "steps of apps": len(history("step_finished")),
         "execs": len(history("exec")),
         "registrations": len(history.results("mark_ready")),
         "reads": len(history.results("get_supervisors", "get_nodes")),
         "lists": len(history("list")),
         "events": len(history("event")),
-        "starts in warm slots": nodes.warm_starts(history),
     }
-    print(f"{faults.total()} faults: {dict(sorted(faults.items()))}\n{traffic}")
-    assert faults.total() >= run[1]
+    if _BACKENDS[run.backend].warm:
+        traffic["starts in warm slots"] = nodes.warm_starts(history)
+    print(json.dumps({**run._asdict(), "made": dict(sorted(faults.items())), "traffic": traffic}))
+    assert faults.total() >= run.faults
     assert all(traffic.values())

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import grpc
 
-from tests.systems.faults import commands, set_traffic
+from tests.systems.faults import app_traffic, commands, set_traffic
 from tests.systems.faults.history import History, Recorder
 from tests.systems.faults.network import CLIENTS
 from watchbill import AsyncClient, Supervisors
@@ -51,7 +51,8 @@ class Traffic:
     async def _work(self):
         await asyncio.gather(
             *map(self._request_again_and_again, range(_REQUESTERS)),
-            self._use_sets(),
+            # Each client does one of these, since they take much of the queue.
+            self._use_sets() if self._name == CLIENTS[0] else self._use_apps(),
             self._repeat(self._be_a_member, 0.5),
             self._repeat(self._get_supervisors, 0.5),
             self._repeat(self._try_tokens, 3),
@@ -160,14 +161,33 @@ class Traffic:
         await call("release", self._client.release_worker(NODES_APP, request_id=request_id))
 
     async def _use_sets(self):
-        """One client does, since a set takes much of the queue."""
         done = len(History(self._folder).read()("set_finished"))
-        for number in itertools.count(done) if self._name == CLIENTS[0] else ():
-            request_id = f"{set_traffic.KINDS[number % 2]}-{number}"
-            await set_traffic.use_a_set(self._client, self._call, self._folder, request_id)
+        uses = [(kind, set_traffic.use_a_set) for kind in set_traffic.KINDS]
+        uses.insert(1, ("retried", set_traffic.use_a_retried_node))
+        for number in itertools.count(done):
+            kind, use = uses[number % len(uses)]
+            await use(self._client, self._call, self._folder, f"{kind}-{number}")
             self._note("set_finished")
+            if self._is_over and number > 0:
+                return
+
+    async def _use_apps(self):
+        steps = len(app_traffic.STEPS)
+        done = len(History(self._folder).read()("step_finished"))
+        for number in itertools.count(done // steps):
+            app = f"app{number}"
+            watching = asyncio.create_task(self._watch_app(app))
+            for step in range(max(done - number * steps, 0), steps):
+                await app_traffic.take_step(self._client, self._call, self._folder, app, step)
+                self._note("step_finished")
+                await asyncio.sleep(self._random.uniform(0, 2))
+            watching.cancel()
             if self._is_over:
                 return
+
+    async def _watch_app(self, app):
+        async for update in self._twin.watch_nodes(app):
+            self._note("app_nodes", app=app, result=update)
 
     async def _try_tokens(self):
         name, tokens = f"t-{os.urandom(6).hex()}", {"no": "", "a made-up": "wb_0"}

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.systems.faults import commands
 from tests.systems.faults.faults import Injector
+from tests.systems.faults.growing_pool import HOSTS_APP
 from tests.systems.faults.history import History, Recorder
 from tests.systems.faults.network import CLIENTS, REPLICAS
 from tests.systems.faults.observer import SECRET, Observer
@@ -19,6 +20,8 @@ from tests.systems.faults.traffic import MEMBERS_APP, NODES_APP
 ANCHOR = "anchor:1"
 """A supervisor that is there throughout. No fault touches its process or its own network."""
 LAST_MEMBER = "last:1"
+LIMIT = 7
+"""The queue's total, which is less than the traffic asks for."""
 _RESIDENTS = ("healthy-resident-0", "healthy-resident-1")
 _BURST = 10
 
@@ -44,6 +47,7 @@ class Trial:
     def inject(self, faults, count):
         """Between bursts the traffic must get somewhere, so a slow machine tests no less."""
         spared = {node.job_id for node in self._residents}
+        spared |= {mark.slurm_job for mark in self._marks_of_residents()}
         injector = Injector(self._rig, self._recorder, spared)
         started = []
         with ThreadPoolExecutor(64) as pool, contextlib.ExitStack() as stack:
@@ -82,11 +86,19 @@ class Trial:
             ),
         )
         ranks = self._client.list_nodes(SETS_APP, include_ended=True)
-        self._note("final", nodes=nodes, events=events, ranks=ranks)
+        hosts = self._client.list_nodes(HOSTS_APP, include_ended=True)
+        self._note("final", nodes=nodes, events=events, ranks=ranks, hosts=hosts)
         for name in CLIENTS:
             rig.daemons[name].kill()
         self._note_logs()
         return history.read()
+
+    def _marks_of_residents(self):
+        def marks():
+            return [one for one in commands.marks(self._rig.folder) if one.request_id in _RESIDENTS]
+
+        until(lambda: len(marks()) >= len(_RESIDENTS))
+        return marks()
 
     def _only_slots_remain(self):
         jobs = self._client.list_jobs()

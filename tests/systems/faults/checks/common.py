@@ -1,6 +1,8 @@
 """What several checks ask of a history."""
 
+import math
 from collections import defaultdict
+from types import SimpleNamespace
 
 
 def grouped(events, field):
@@ -42,10 +44,50 @@ def every_node_seen(history):
     return seen + [node for event in history("final") for node in event.nodes]
 
 
+def losses(history):
+    """The faults that took a job: its runner was killed, or Slurm preempted or forgot it."""
+    lost = history("runner_killed", "job_lost")
+    hosts = grouped((host for final in history("final") for host in final.hosts), "job_id")
+    if not hosts:
+        return lost
+    # The job of a pool's host takes with it the jobs that were placed there.
+    of_apps = [node for event in history("app_nodes") for node in event.result.nodes]
+    placed = grouped(every_node_seen(history) + of_apps, "host")
+    return lost + [
+        SimpleNamespace(**{**vars(loss), "job_id": job})
+        for loss in lost
+        for host in hosts[loss.job_id]
+        for job in {node.job_id for node in placed[host.id]}
+    ]
+
+
+def took(loss, start):
+    """Whether this loss was of the job that ran this command."""
+    return start.parent in getattr(loss, "pids", ()) or start.slurm_job == loss.job_id
+
+
 def lost_their_runner(history):
-    """The requests that had a runner killed under them."""
-    kills = history("runner_killed")
-    jobs, pids = {kill.job_id for kill in kills}, {pid for kill in kills for pid in kill.pids}
+    """The requests that had a job taken from under them."""
+    lost = losses(history)
+    jobs = {loss.job_id for loss in lost}
     return {node.request_id for node in every_node_seen(history) if node.job_id in jobs} | {
-        start.request_id for start in history("started") if start.parent in pids
+        start.request_id for start in history("started") if any(took(one, start) for one in lost)
     }
+
+
+def began(fault):
+    return getattr(fault, "since", fault.at)
+
+
+def during(faults, start, end):
+    return [fault for fault in faults if began(fault) < end and start < fault.at]
+
+
+def first_mishap(history, start, end, starts, jobs):
+    """When one of these commands or jobs was first lost, or no job could be submitted."""
+    ours = (
+        loss
+        for loss in losses(history)
+        if loss.job_id in jobs or any(took(loss, one) for one in starts)
+    )
+    return min(map(began, [*ours, *during(history("folder_lost"), start, end)]), default=math.inf)

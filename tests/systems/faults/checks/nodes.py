@@ -1,18 +1,23 @@
 """Checks of what became of requests. Each yields its violations, as sentences."""
 
+import math
 from collections import defaultdict
 
 from tests.systems.faults import commands
 from tests.systems.faults.checks.common import (
+    during,
     every_node_seen,
     grouped,
+    losses,
     lost_their_runner,
     node_answers,
     nodes_in,
     overtaken,
+    took,
     waited_in_vain,
 )
-from tests.systems.faults.rig import LIMIT
+from tests.systems.faults.growing_pool import HOST_PREFIX, MOST_HOSTS
+from tests.systems.faults.trial import LIMIT
 
 # Pending and submitted are one stage, since a job that never arrived sends its node back.
 _STAGES = {"starting": 1, "ready": 2, "stopping": 3, "finished": 4, "failed": 4}
@@ -51,6 +56,8 @@ def once(history):
     for request_id, starts in grouped(history("started"), "request_id").items():
         # A restart whose runner is killed under it is made again, in a new job.
         allowed = 1 + len(restarts[request_id]) * (2 if request_id in unlucky else 1)
+        if commands.kind_of(request_id) == "kept":
+            continue  # An app's nodes share their command, and `apps.each_step_once` counts them.
         if request_id in final:
             allowed = min(allowed, final[request_id].incarnation)
         if len(starts) > allowed:
@@ -58,11 +65,11 @@ def once(history):
 
 
 def survival(history):
-    killed = {pid for kill in history("runner_killed") for pid in kill.pids}
+    lost = losses(history)
     ends = {event.pid: event.at for event in history("ended")}
     releases, restarts = (grouped(history(k), "request_id") for k in ("release", "reconstruct"))
     for request_id, starts in grouped(history("started"), "request_id").items():
-        for earlier, start in enumerate(s for s in starts if s.parent not in killed):
+        for earlier, start in enumerate(s for s in starts if not any(took(x, s) for x in lost)):
             if commands.kind_of(request_id) == "healthy" and (end := ends.get(start.pid)):
                 released = any(call.at < end for call in releases[request_id])
                 restarted = sum(call.at < end for call in restarts[request_id]) > earlier
@@ -72,7 +79,8 @@ def survival(history):
     reasons = {"doomed": "exited_before_ready", "unready": "timeout"}
     for node in {node.id: node for node in every_node_seen(history) if _failed(node)}.values():
         expected = reasons.get(commands.kind_of(node.request_id))
-        if node.reason != expected and node.request_id not in unlucky:
+        is_excused = node.request_id in unlucky or _missed_the_folder(history, node)
+        if node.reason != expected and not is_excused:
             yield f"a node failed through no fault of its own: {node}"
     for event in history("final"):
         kept = {node.request_id for node in event.nodes}
@@ -99,8 +107,13 @@ def no_leaks(history):
 
 
 def limits(history):
+    # A controller that forgets a job's end lists it again, through no act of the service.
+    forgotten = {loss.job_id for loss in history("job_lost") if loss.cause == "forgotten"}
     for event in history("jobs"):
-        if len(event.ids) > LIMIT:
+        ids = [j for j in event.ids if j.removeprefix(HOST_PREFIX).split("/")[0] not in forgotten]
+        if (hosts := sum(job.startswith(HOST_PREFIX) for job in ids)) > MOST_HOSTS:
+            yield f"a pool had more than {MOST_HOSTS} hosts: {event}"
+        if len(ids) - hosts > LIMIT:
             yield f"the scheduler held more than {LIMIT} jobs: {event}"
 
 
@@ -122,12 +135,33 @@ def reasons(history):
 
     for call in history.results("get_nodes"):
         for node in filter(_failed, call.result if is_doomed(call.request_id) else ()):
+            if _missed_the_folder(history, node):
+                continue
             if node.exit_code != commands.EXIT_CODE or commands.LAST_WORDS not in node.log_tail:
                 yield f"a failed node lacks its exit code or the end of its log: {node}"
     for call in history("request"):
         is_failure = call.error == "NODE_FAILED" and is_doomed(call.request_id)
-        if is_failure and commands.LAST_WORDS not in call.message:
+        has_run = call.request_id in grouped(history("started"), "request_id")
+        if is_failure and has_run and commands.LAST_WORDS not in call.message:
             yield f"a waiter was not told the end of its node's log: {call}"
+    causes = defaultdict(set)
+    for loss in losses(history):
+        causes[loss.job_id].add(getattr(loss, "cause", "killed"))
+    for node in (node for event in history("final") for node in event.nodes if _failed(node)):
+        is_healthy = commands.kind_of(node.request_id) == "healthy"
+        if is_healthy and causes[node.job_id] == {"preempted"} and node.reason != "preempted":
+            yield f"a node does not say that it was preempted: {node}"
+
+
+def _missed_the_folder(history, node):
+    """A job cannot be submitted or start without the shared folder. Its node must say so."""
+    calls = [c for c in history("record", "request") if c.request_id == node.request_id]
+    starts = [start for start in history("started") if start.request_id == node.request_id]
+    return (
+        len(starts) < node.incarnation
+        and "`folder`" in node.message + node.log_tail
+        and during(history("folder_lost"), calls[0].at if calls else 0, math.inf)
+    )
 
 
 def _progress(node):

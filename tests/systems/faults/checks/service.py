@@ -7,6 +7,8 @@ _FAIR_ERRORS = {
     "request": ("NODE_FAILED", "NODE_RELEASED", "REQUEST_TIMED_OUT"),
     "reconstruct": ("NODE_FAILED",),
     "reconstruct_set": ("NODE_FAILED",),
+    # `apps.counts` asks whether a fault had earned it.
+    "app_step": ("NODE_FAILED",),
     "intrude": ("TOKEN_MISSING", "TOKEN_INVALID"),
     # A token's secret is given once, so a repeat after a lost reply finds its name taken.
     "create_token": ("TOKEN_EXISTS",),

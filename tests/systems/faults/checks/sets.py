@@ -1,4 +1,4 @@
-"""Checks of node sets, their attempts and their execs. Each yields its violations, as sentences.
+"""Checks of node sets, restarts and execs. Each yields its violations, as sentences.
 
 Each rank's attempt and each exec has a mark of its own, so `nodes.once` holds them to one start.
 """
@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 
 from tests.systems.faults import commands
-from tests.systems.faults.checks.common import grouped
+from tests.systems.faults.checks.common import during, grouped, losses
 
 
 def attempts(history):
@@ -27,6 +27,12 @@ def attempts(history):
     for call in history.results("exec"):
         if call.result != [0, 0] and not _may_have_lost_a_runner(history, call.request_id):
             yield f"an exec did not succeed on every rank: {call}"
+    for request_id, calls in grouped(history.results("get_retried"), "request_id").items():
+        # The one end that is not restarted is a job that could not be submitted.
+        node = calls[-1].result
+        is_refused = node.reason == "submit_refused" and "`folder`" in node.message
+        if node.state == "failed" and not is_refused:
+            yield f"{request_id} was not restarted: {node}"
 
 
 def all_or_nothing(history):
@@ -37,7 +43,7 @@ def all_or_nothing(history):
             yield f"a rank ran before its whole set had a place: {call}"
     last_seen = {event.pid: event.last_seen for event in history("ended")}
     starts = _starts(history)
-    for call in history.results("free_set"):
+    for call in history.results("free_set", "free_retried"):
         for _, start in starts[call.request_id]:
             if last_seen.get(start.pid, 0) > call.until:
                 yield f"{start.request_id} ran on after its set was freed"
@@ -58,7 +64,9 @@ def _starts(history):
 
 
 def _may_have_lost_a_runner(history, request_id):
-    began = min(call.at for call in history("create_set") if call.request_id == request_id)
-    frees = (call.at for call in history("free_set") if call.request_id == request_id)
-    ended = max(frees, default=math.inf)
-    return any(began < kill.at < ended for kill in history("runner_killed"))
+    def times(*kinds):
+        return [call.at for call in history(*kinds) if call.request_id == request_id]
+
+    began = min(times("create_set", "create_retried"))
+    ended = max(times("free_set", "free_retried"), default=math.inf)
+    return during(losses(history) + history("folder_lost"), began, ended)
