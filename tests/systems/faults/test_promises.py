@@ -135,6 +135,7 @@ def test_the_run_had_its_faults_and_its_traffic(history, run):
         "steps of apps": len(history("step_finished")),
         "execs": len(history("exec")),
         "registrations": len(history.results("mark_ready")),
+        "registrations with pings": sum(call.pings for call in history.results("join")),
         "reads": len(history.results("get_supervisors", "get_nodes")),
         "lists": len(history("list")),
         "events": len(history("event")),

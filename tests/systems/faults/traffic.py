@@ -42,6 +42,8 @@ class Traffic:
     async def run(self):
         await asyncio.gather(
             self._work(),
+            self._stay_a_member(pings=False),
+            self._stay_a_member(pings=True),
             self._watch_supervisors(),
             self._watch_nodes(),
             self._read_events(),
@@ -68,11 +70,20 @@ class Traffic:
             await step()
             await asyncio.sleep(self._random.uniform(0, 2 * pause))
 
+    async def _stay_a_member(self, pings):
+        """It must be listed again after every fault. Its next process has another address."""
+        address = f"{self._name}-steady-{os.urandom(4).hex()}:1"
+        async with self._client.register(MEMBERS_APP, address, state="ready", pings=pings):
+            self._note("steady", address=address, pings=pings)
+            await asyncio.Event().wait()
+
     async def _be_a_member(self):
         address = f"{self._name}-{os.urandom(4).hex()}:1"
-        member = self._client.register(MEMBERS_APP, address, reconnect_grace=10)
+        pings = self._random.random() < 0.5
+        member = self._client.register(MEMBERS_APP, address, reconnect_grace=10, pings=pings)
         async with contextlib.AsyncExitStack() as stack:
-            if await self._call("join", stack.enter_async_context(member), address=address):
+            joining = stack.enter_async_context(member)
+            if await self._call("join", joining, address=address, pings=pings):
                 await self._call("mark_ready", member.mark_ready(), address=address)
                 await asyncio.gather(*map(self._get_supervisors, self._pinned))
                 await asyncio.sleep(self._random.uniform(0, 2))

@@ -17,8 +17,9 @@ from tests.systems.faults.scenes import until
 from tests.systems.faults.set_traffic import SETS_APP
 from tests.systems.faults.traffic import MEMBERS_APP, NODES_APP
 
-ANCHOR = "anchor:1"
-"""A supervisor that is there throughout. No fault touches its process or its own network."""
+ANCHORS = {"anchor:1": False, "anchor:2": True}
+"""Supervisors that are there throughout, and whether pings are their heartbeats. No fault touches
+their process or their own network."""
 LAST_MEMBER = "last:1"
 LIMIT = 7
 """The queue's total, which is less than the traffic asks for."""
@@ -34,7 +35,9 @@ class Trial:
         self._note = self._recorder.note
         self._client = rig.client(outage_timeout=math.inf)
         rig.enter_context(repeating(Observer(rig, self._recorder).look, 0.1))
-        rig.enter_context(self._client.register(MEMBERS_APP, ANCHOR, state="ready"))
+        for address, pings in ANCHORS.items():
+            anchor = self._client.register(MEMBERS_APP, address, state="ready", pings=pings)
+            rig.enter_context(anchor)
         until(lambda: (queue := self._client.get_queue()).warm_slots == queue.warm)
         self._residents = [
             self._client.request_worker(NODES_APP, **commands.request(rig.folder, request_id))
@@ -88,10 +91,28 @@ class Trial:
         ranks = self._client.list_nodes(SETS_APP, include_ended=True)
         hosts = self._client.list_nodes(HOSTS_APP, include_ended=True)
         self._note("final", nodes=nodes, events=events, ranks=ranks, hosts=hosts)
+        self._freeze_the_members()
         for name in CLIENTS:
             rig.daemons[name].kill()
         self._note_logs()
         return history.read()
+
+    def _freeze_the_members(self):
+        """Those that live are listed and no others, until their processes freeze."""
+        ours = {*ANCHORS, LAST_MEMBER}
+
+        def are_listed(addresses):
+            return set(self._client.get_supervisors(MEMBERS_APP).addresses) == addresses
+
+        def steady():
+            return {(e.who, e.pings): e.address for e in self.history("steady")}.values()
+
+        self._expect("just the live members to be listed", lambda: are_listed({*ours, *steady()}))
+        since = time.monotonic()
+        for name in CLIENTS:
+            self._rig.daemons[name].freeze()
+        self._expect("frozen members to leave", lambda: are_listed(ours))
+        self._note("frozen_members_left", since=since)
 
     def _marks_of_residents(self):
         def marks():

@@ -5,8 +5,10 @@ import math
 from types import SimpleNamespace
 
 from tests.systems.faults.checks.common import grouped, overtaken, waited_in_vain
-from tests.systems.faults.trial import ANCHOR
+from tests.systems.faults.trial import ANCHORS
 
+_TTL, _LATENESS = 10, 5
+"""Seconds. The second is for the write and the read that show a removal, on a busy machine."""
 _SHORTEST_STAY = 10
 """Seconds before which nothing but its goodbye may remove one of the traffic's members."""
 
@@ -23,12 +25,17 @@ def watches(history):
         told = event.result
         if told.addresses != sorted(set(told.addresses)):
             yield f"a list is not sorted: {event}"
-        if not told.stale and ANCHOR not in told.addresses:
+        if not told.stale and not ANCHORS.keys() <= set(told.addresses):
             yield f"a list is not stale, and lacks a member that never left: {event}"
         if (other := by_revision.setdefault(told.revision, told)).addresses != told.addresses:
             yield f"one revision has two lists: {other} and {told}"
     yield from _out_of_date(history, _first_messages(history))
-    yield from waited_in_vain(history, "every watcher to catch up")
+    for event in history("frozen_members_left"):
+        if (seconds := event.at - event.since) > _TTL + _LATENESS:
+            yield f"a frozen member was listed for {seconds:.0f} s"
+    yield from waited_in_vain(
+        history, "every watcher to catch up", "just the live members to be listed"
+    )
 
 
 def member_reads(history):
