@@ -9,8 +9,8 @@ from tests.systems.faults.checks import members, nodes, service
 from tests.systems.faults.network import REPLICAS, WORKERS, Network, ip_of
 from tests.systems.faults.rig import Rig
 from tests.systems.faults.schedule import schedule
-from tests.systems.faults.schedulers import command_lines
-from tests.systems.faults.trial import Trial
+from tests.systems.faults.schedulers import Local, command_lines
+from tests.systems.faults.trial import LIMIT, Trial
 
 _CHECKS = (
     *(members.watches, members.member_reads, service.access, service.composure),
@@ -18,7 +18,7 @@ _CHECKS = (
 )
 
 
-class Batch:
+class Batch(Local):
     """What the fault suite needs to know of a scheduler."""
 
     def __init__(self, scheduler):
@@ -28,9 +28,6 @@ class Batch:
         shared = f'folder = "{self._scheduler.folder}"'
         main = f"total_nodes = {limit}\nwarm = {warm}"
         return config_for(self._scheduler, cluster=shared, main=main)
-
-    def start(self, rig):
-        pass
 
     def jobs(self):
         self._listed = listed = self._scheduler.jobs()
@@ -59,7 +56,7 @@ def test_the_promises_hold_under_random_faults(scheduler_class, tmp_path):
         if isinstance(scheduler, PbsFamily):  # The replicas are root, and share its name.
             scheduler.qmgr("set server acl_roots = root")
             scheduler.env["PBS_SERVER_HOST_NAME"] = machines.LOGIN_IP
-        with Rig(network, tmp_path, Batch(scheduler)) as rig:
+        with Rig(network, tmp_path, Batch(scheduler), limit=LIMIT) as rig:
             trial = Trial(rig.start(), seed)
             trial.inject(schedule(seed), count)
             history = trial.finish()

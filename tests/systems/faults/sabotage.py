@@ -9,13 +9,16 @@ import signal
 from watchbill_server.access.credentials import ANYONE
 from watchbill_server.api.calls import Calls
 from watchbill_server.api.watches import Watches
+from watchbill_server.controllers.apps import rollout
 from watchbill_server.controllers.cluster.controller import ClusterController
 from watchbill_server.drivers.local import processes
 from watchbill_server.drivers.local.driver import LocalDriver
 from watchbill_server.errors import ServiceError
 from watchbill_server.events import reading
 from watchbill_server.membership import queries
-from watchbill_server.model import node_reports, node_state, queues
+from watchbill_server.membership.connections import Connections
+from watchbill_server.model import node_reports, node_state, queues, restarts
+from watchbill_server.model.template_groups import TemplateGroup
 from watchbill_server.operations.nodes import NodeOperations
 from watchbill_server.runners import reports
 from watchbill_server.runners.sessions import RunnerSessions
@@ -122,6 +125,28 @@ def any_runner_is_taken_for_ours():
 
 def totals_are_not_counted():
     queues.over_total = lambda *_: ""
+
+
+def old_versions_pass_for_new():
+    TemplateGroup.runs = lambda *_: True
+
+
+def ready_nodes_are_replaced():
+    to_release = rollout.to_release
+
+    def also_the_ready(group, now, **options):
+        yield from to_release(group, now, **options)
+        yield from ((record, rollout._REPLACED) for record in group.ready)
+
+    rollout.to_release = also_the_ready
+
+
+def nothing_is_restarted():
+    restarts._is_covered = lambda *_: False
+
+
+def pings_are_taken_for_granted():
+    Connections.silence = lambda *_: 0.0
 
 
 def cursors_repeat_their_event():

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from tests.systems.faults.checks import events, members, nodes, service, sets
+from tests.systems.faults.checks import apps, events, members, nodes, service, sets
 from tests.systems.faults.network import ETCD, REPLICAS
 from tests.systems.faults.schedule import Fault
 from tests.systems.faults.trial import LIMIT, Trial
@@ -21,6 +21,10 @@ _CASES = [
     ("claims_bind_nothing", _CALM, nodes.once, "started 2 times"),
     ("releases_only_change_records", _CALM, sets.all_or_nothing, "ran on"),
     ("old_attempts_run_on", _CALM, sets.attempts, "an earlier attempt ran"),
+    ("nothing_is_restarted", _CALM, sets.attempts, "was not restarted"),
+    ("ready_nodes_are_replaced", _CALM, apps.each_step_once, "for a count of"),
+    ("old_versions_pass_for_new", _CALM, apps.counts, "of its count"),
+    ("releases_only_change_records", _CALM, apps.down_leaves_nothing, "ran on"),
     ("successors_forget_jobs", _KILLS, nodes.survival, "stopped unasked"),
     ("releases_only_change_records", _CALM, nodes.no_leaks, "ran on"),
     ("any_runner_is_taken_for_ours", _CALM, nodes.no_leaks, "another installation"),
@@ -47,3 +51,10 @@ def test_a_check_catches(start_rig, sabotage, faults, check, words):
         itertools.takewhile(lambda _: not is_caught(), itertools.cycle(faults)), _MOST_FAULTS
     )
     assert is_caught()
+
+
+def test_a_check_catches_a_frozen_member_that_stays(start_rig):
+    trial = Trial(start_rig(sabotage="pings_are_taken_for_granted", limit=LIMIT), seed=1)
+    trial.end_the_traffic()
+    trial.freeze_the_members()
+    assert any("frozen members" in one for one in members.watches(trial.history.read()))

@@ -21,6 +21,8 @@ ANCHORS = {"anchor:1": False, "anchor:2": True}
 """Supervisors that are there throughout, and whether pings are their heartbeats. No fault touches
 their process or their own network."""
 LAST_MEMBER = "last:1"
+FROZEN_SECONDS = 15
+"""A member's TTL, and 5 s for the write and the read that show its removal on a busy machine."""
 LIMIT = 7
 """The queue's total, which is less than the traffic asks for."""
 _RESIDENTS = ("healthy-resident-0", "healthy-resident-1")
@@ -66,8 +68,7 @@ class Trial:
     def finish(self):
         """With every fault undone, all that was begun must end, and leave nothing."""
         rig, history = self._rig, self.history
-        (rig.folder / "over").touch()
-        self._expect("every call to be answered", lambda: self._from_all(history("done")))
+        self.end_the_traffic()
         rig.enter_context(self._client.register(MEMBERS_APP, LAST_MEMBER, state="ready"))
         self._expect("every watcher to catch up", self._watchers_are_current)
         for request_id in _RESIDENTS:
@@ -91,28 +92,31 @@ class Trial:
         ranks = self._client.list_nodes(SETS_APP, include_ended=True)
         hosts = self._client.list_nodes(HOSTS_APP, include_ended=True)
         self._note("final", nodes=nodes, events=events, ranks=ranks, hosts=hosts)
-        self._freeze_the_members()
+        self.freeze_the_members()
         for name in CLIENTS:
             rig.daemons[name].kill()
         self._note_logs()
         return history.read()
 
-    def _freeze_the_members(self):
+    def end_the_traffic(self):
+        (self._rig.folder / "over").touch()
+        self._expect("every call to be answered", lambda: self._from_all(self.history("done")))
+
+    def freeze_the_members(self):
         """Those that live are listed and no others, until their processes freeze."""
-        ours = {*ANCHORS, LAST_MEMBER}
 
-        def are_listed(addresses):
-            return set(self._client.get_supervisors(MEMBERS_APP).addresses) == addresses
+        def listed():
+            addresses = self._client.get_supervisors(MEMBERS_APP).addresses
+            return set(addresses) - {*ANCHORS, LAST_MEMBER}
 
-        def steady():
-            return {(e.who, e.pings): e.address for e in self.history("steady")}.values()
+        def is_right():
+            steady = {(e.who, e.pings): e.address for e in self.history("steady")}
+            return len(steady) == 2 * len(CLIENTS) and listed() == set(steady.values())
 
-        self._expect("just the live members to be listed", lambda: are_listed({*ours, *steady()}))
-        since = time.monotonic()
+        self._expect("just the live members to be listed", is_right)
         for name in CLIENTS:
             self._rig.daemons[name].freeze()
-        self._expect("frozen members to leave", lambda: are_listed(ours))
-        self._note("frozen_members_left", since=since)
+        self._expect("frozen members to leave", lambda: not listed(), FROZEN_SECONDS)
 
     def _marks_of_residents(self):
         def marks():
@@ -141,8 +145,8 @@ class Trial:
     def _from_all(events):
         return {event.who for event in events} == set(CLIENTS)
 
-    def _expect(self, what, condition):
-        deadline = time.monotonic() + PATIENCE
+    def _expect(self, what, condition, seconds=PATIENCE):
+        deadline = time.monotonic() + seconds
         while self.history.read() and not condition():
             if time.monotonic() > deadline:
                 self._note("waited_in_vain", what=what)

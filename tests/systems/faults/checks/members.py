@@ -7,8 +7,6 @@ from types import SimpleNamespace
 from tests.systems.faults.checks.common import grouped, overtaken, waited_in_vain
 from tests.systems.faults.trial import ANCHORS
 
-_TTL, _LATENESS = 10, 5
-"""Seconds. The second is for the write and the read that show a removal, on a busy machine."""
 _SHORTEST_STAY = 10
 """Seconds before which nothing but its goodbye may remove one of the traffic's members."""
 
@@ -30,11 +28,11 @@ def watches(history):
         if (other := by_revision.setdefault(told.revision, told)).addresses != told.addresses:
             yield f"one revision has two lists: {other} and {told}"
     yield from _out_of_date(history, _first_messages(history))
-    for event in history("frozen_members_left"):
-        if (seconds := event.at - event.since) > _TTL + _LATENESS:
-            yield f"a frozen member was listed for {seconds:.0f} s"
     yield from waited_in_vain(
-        history, "every watcher to catch up", "just the live members to be listed"
+        history,
+        "every watcher to catch up",
+        "just the live members to be listed",
+        "frozen members to leave",
     )
 
 
