@@ -49,6 +49,7 @@ PartitionName=main Nodes=ALL Default=YES PriorityTier=1 MaxTime=60
 PartitionName=urgent Nodes=ALL PriorityTier=10 PreemptMode=OFF
 """
 _LIVE = ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING")
+_CHANGE_OF_A_JOB = re.compile(r"^\[(\S+)\] (?!Recovered).*?JobId=(\d+)", re.MULTILINE)
 _SAVE_MARGIN = 1
 """Seconds between the controller's copy of its jobs and the end of writing them."""
 
@@ -58,7 +59,9 @@ class Slurm(Local):
 
     def config(self, limit, warm):
         # The slowest command outlasts its timeout, and has ended within the settle time.
+        # A killed controller may list a job as running that is not, and `lost_after` ends that.
         return f"""
+            lost_after = 40
             [clusters.{self.cluster}]
             driver = "slurm"
             folder = "{self._shared}"
@@ -144,7 +147,7 @@ class Slurm(Local):
     def note_what_was_not_saved(self):
         """A killed controller forgets the last few seconds of its jobs, and reuses their ids."""
         saved = (self._home / "state/job_state").stat().st_mtime - _SAVE_MARGIN
-        lines = re.findall(r"^\[(\S+)\] .*?JobId=(\d+)", self._log.read_text(), re.MULTILINE)
+        lines = _CHANGE_OF_A_JOB.findall(self._log.read_text())
         since = time.monotonic() - (time.time() - saved)
         for job in {job for at, job in lines if datetime.fromisoformat(at).timestamp() > saved}:
             self._note("job_lost", job_id=job, cause="forgotten", since=since)

@@ -75,6 +75,10 @@ def lost_their_runner(history):
     }
 
 
+def blames_the_folder(node):
+    return node.state == "failed" and "/shared/watchbill-jobs" in node.message + node.log_tail
+
+
 def began(fault):
     return getattr(fault, "since", fault.at)
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from tests.systems.faults import commands
 from tests.systems.faults.checks.common import (
+    blames_the_folder,
     during,
     every_node_seen,
     grouped,
@@ -159,7 +160,7 @@ def _missed_the_folder(history, node):
     starts = [start for start in history("started") if start.request_id == node.request_id]
     return (
         len(starts) < node.incarnation
-        and "`folder`" in node.message + node.log_tail
+        and blames_the_folder(node)
         and during(history("folder_lost"), calls[0].at if calls else 0, math.inf)
     )
 

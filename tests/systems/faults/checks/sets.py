@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 
 from tests.systems.faults import commands
-from tests.systems.faults.checks.common import during, grouped, losses
+from tests.systems.faults.checks.common import blames_the_folder, during, grouped, losses
 
 
 def attempts(history):
@@ -28,9 +28,9 @@ def attempts(history):
         if call.result != [0, 0] and not _may_have_lost_a_runner(history, call.request_id):
             yield f"an exec did not succeed on every rank: {call}"
     for request_id, calls in grouped(history.results("get_retried"), "request_id").items():
-        # The one end that is not restarted is a job that could not be submitted.
+        # No `restart_on` covers a node that could not be submitted or started.
         node = calls[-1].result
-        is_refused = node.reason == "submit_refused" and "`folder`" in node.message
+        is_refused = node.reason in ("submit_refused", "start_failed") and blames_the_folder(node)
         if node.state == "failed" and not is_refused:
             yield f"{request_id} was not restarted: {node}"
 
