@@ -19,6 +19,7 @@ from watchbill_server.membership import queries
 from watchbill_server.membership.connections import Connections
 from watchbill_server.model import node_reports, node_state, queues, restarts
 from watchbill_server.model.template_groups import TemplateGroup
+from watchbill_server.operations import waits
 from watchbill_server.operations.nodes import NodeOperations
 from watchbill_server.runners import reports
 from watchbill_server.runners.sessions import RunnerSessions
@@ -94,6 +95,11 @@ def releases_only_change_records():
         return node_state.end(stopped, cause, now) if is_stopping else stopped
 
     node_state.stop = end_at_once
+
+
+def down_waits_for_nothing():
+    releases_only_change_records()
+    waits.STOP_TIMEOUT = 0
 
 
 def old_attempts_run_on():

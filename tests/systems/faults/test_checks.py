@@ -24,7 +24,7 @@ _CASES = [
     ("nothing_is_restarted", _CALM, sets.attempts, "was not restarted"),
     ("ready_nodes_are_replaced", _CALM, apps.each_step_once, "for a count of"),
     ("old_versions_pass_for_new", _CALM, apps.counts, "of its count"),
-    ("releases_only_change_records", _CALM, apps.down_leaves_nothing, "ran on"),
+    ("down_waits_for_nothing", _CALM, apps.down_leaves_nothing, "ran on"),
     ("successors_forget_jobs", _KILLS, nodes.survival, "stopped unasked"),
     ("releases_only_change_records", _CALM, nodes.no_leaks, "ran on"),
     ("any_runner_is_taken_for_ours", _CALM, nodes.no_leaks, "another installation"),
