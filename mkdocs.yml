@@ -89,5 +89,6 @@ nav:
   - Contributors:
       - contributing.md
       - architecture.md
+      - fault-suite.md
       - drivers.md
       - reference/benchmarks.md
