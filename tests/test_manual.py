@@ -46,11 +46,13 @@ def test_the_example_config_serves(own_service):
 
 def test_every_config_key_is_described():
     keys = [*Settings.model_fields, *QueueSettings.model_fields]
-    assert [key for key in keys if f"`{key}`" not in SERVICE] == []
+    reference = (ROOT / "docs/reference/config.md").read_text()
+    assert [key for key in keys if f"| `{key}` |" not in reference] == []
 
 
 def test_every_reason_that_the_service_gives_a_node_is_described():
-    assert [reason for reason in NodeReason if f"`{reason}`" not in SERVICE] == []
+    reference = (ROOT / "docs/reference/reasons.md").read_text()
+    assert [reason for reason in NodeReason if f"| `{reason}` |" not in reference] == []
     sources = (ROOT / "server/watchbill_server").rglob("*.py")
     assert not [path for path in sources if 'Cause(reason="' in path.read_text()]
 

@@ -41,15 +41,35 @@ _PAGE_SIZE = 1000
 
 
 class AsyncClient:
-    """Calls the service, from any event loop, and moves between its replicas as needed.
+    """Calls the service, reconnects, and moves between its replicas as needed.
 
-    `server` is one or more addresses, `ca` the path of a certificate, and `app` the app for calls
-    that name none. What is left out comes from WATCHBILL_* variables, else from the client.json
-    that `watchbill serve` wrote.
+    Each setting comes from its argument, else from its variable, else from the client.json that
+    `watchbill connect`, `start` or `serve` wrote into `WATCHBILL_STATE_DIR`. Files are read again
+    on reconnecting. Proxy variables are ignored.
 
-    Until the service has been reached once, a call waits `wait_for_service` for it. After that,
-    plain calls ride out an outage for `outage_timeout`, and those that wait or watch for as long
-    as it takes.
+    - `server` (`WATCHBILL_SERVER`): one or more `host:port`, separated by commas.
+    - `token` (`WATCHBILL_TOKEN`, `WATCHBILL_TOKEN_FILE`): the one in client.json is sent only to an
+      address in that file, or to a server that the file's CA has signed.
+    - `ca` (`WATCHBILL_CA`): the path of the CA's certificate. `ca=""` trusts the public CAs.
+    - `insecure` (`WATCHBILL_INSECURE=1`): no TLS, for `serve --insecure`.
+    - `app` (`WATCHBILL_APP`): the app for calls that name none.
+    - `wait_for_service`: how long a call waits for a service that it has never reached.
+    - `outage_timeout`: how long a plain call is retried in an outage after that. Watches,
+      registrations and calls that wait for a node go on through an outage of any length, unless
+      their own `timeout` has passed. A frozen replica is noticed within about 10 s.
+
+    A duration is seconds, a `timedelta`, or text such as `"90m"`. `node` is a node's id or address,
+    and a node's or a set's id may be given alone, without the app. Lists fetch every page. Results
+    are frozen dataclasses, and enums equal their short words, so `node.state == "ready"` works.
+
+    Threads and event loops may share a client. `on_change` runs in the caller's thread or loop.
+    With AsyncClient, open `register`, `workers` and `hold_nodes` by `await` or `async with`. With
+    Client, a watch is a Stream: an iterator that `close()` or `with` ends.
+
+    gRPC does not survive a fork, so a child that is forked after the first call cannot use
+    watchbill. gRPC's own fork handlers crash some children, so the first call turns them off,
+    unless gRPC has started already or `GRPC_ENABLE_FORK_SUPPORT` is set. With older grpcio (1.62,
+    but not 1.86), a program that also runs `grpc.aio` itself logs harmless BlockingIOErrors.
     """
 
     def __init__(
@@ -91,7 +111,10 @@ class AsyncClient:
             await self.close()
 
     async def close(self) -> None:
-        """Ends this client's registrations, releases the workers that it owns, and disconnects."""
+        """Ends this client's registrations, releases the workers that it owns, and disconnects.
+
+        Python's exit does the same.
+        """
         await self._connection.close()
 
     # Members
@@ -144,7 +167,10 @@ class AsyncClient:
     def watch_supervisors(
         self, app: str | None = None, *, include_starting: bool = False
     ) -> AsyncGenerator[results.Supervisors, None]:
-        """Yields the current list, then each that differs. An outage yields one stale copy."""
+        """Yields the current list, then each that differs.
+
+        When no replica answers, it yields one copy with `stale` set, and goes on once one does.
+        """
         request = cluster_pb2.WatchSupervisorsRequest(
             app=self._app(app), include_starting=include_starting
         )
@@ -192,8 +218,17 @@ class AsyncClient:
     ) -> Node:
         """Starts one worker and returns it once it is ready. It outlives this client.
 
-        `options` are those of NodeOptions, such as cpu, memory_bytes, queue and command.
-        `on_change` gets the node whenever it changes. Timing out or cancelling releases it.
+        - `options` are those of NodeOptions, such as `cpu`, `memory_bytes`, `queue` and `command`.
+        - `template` is the stored template that supplies the rest. Default: "default".
+        - `timeout` releases the request unless it is ready by then, queueing included.
+        - `request_id` makes the call safe to repeat: the same id gives the same nodes. The client
+          makes one unless it is given.
+        - `owner` ties the node to a `hold_nodes` of that name.
+        - `on_change` gets the node whenever it changes.
+
+        Raises NodeFailedError if the node fails. Ctrl-C or cancelling releases the request. If the
+        service cannot be told within 10 s, a warning on the `watchbill` logger gives the request's
+        id and the way to release it.
         """
         request = cluster_pb2.RequestWorkerRequest(
             **self._request_fields(app, template, timeout, request_id, owner, options)
@@ -222,7 +257,10 @@ class AsyncClient:
         owner: str | None = None,
         **options: Unpack[NodeOptions],
     ) -> results.RequestedWorkers:
-        """Records a request for `count` workers, and returns at once. They outlive this client."""
+        """Records a request for `count` workers, and returns at once. They outlive this client.
+
+        The other arguments are those of `request_worker`.
+        """
         fields = self._request_fields(app, template, timeout, request_id, owner, options)
         request = _workers_request(count, fields)
         async with requests.released_if_abandoned(self._connection, request):
@@ -237,7 +275,11 @@ class AsyncClient:
         timeout: Seconds | None = None,
         **options: Unpack[NodeOptions],
     ) -> AsyncWorkers:
-        """Requests `count` workers that this process owns. Closing the result releases them."""
+        """Requests `count` workers that this process owns. Closing the result releases them.
+
+        If the process is killed, the service releases them after its `orphan_grace`. `timeout`
+        releases them all unless they are ready by then. The rest is as for `request_worker`.
+        """
         fields = self._request_fields(app, template, timeout, None, f"py-{_random_id()}", options)
         request = _workers_request(count, fields)
         return AsyncWorkers(self._connection, request)
@@ -257,7 +299,10 @@ class AsyncClient:
         request_id: str | None = None,
         no_wait: bool = False,
     ) -> list[Node]:
-        """Stops a node, or every node of a request, and returns them. Releasing twice succeeds."""
+        """Stops a node, or every node of a request, and returns them. Releasing twice succeeds.
+
+        It returns once they have ended or a minute has passed, or with `no_wait` at once.
+        """
         request = cluster_pb2.ReleaseWorkerRequest(no_wait=no_wait)
         if request_id is None:
             request.app, node = self._node(app, node)
@@ -383,7 +428,10 @@ class AsyncClient:
         owner: str | None = None,
         **options: Unpack[NodeOptions],
     ) -> results.NodeSet:
-        """Records a set of `count` ranks, and returns at once. It outlives this client."""
+        """Records a set of `count` ranks, and returns at once. It outlives this client.
+
+        `per_host` is how many ranks share a host. The rest is as for `request_worker`.
+        """
         fields = self._request_fields(app, template, timeout, request_id, owner, options)
         workers = _workers_request(count, fields)
         request = node_set_pb2.CreateNodeSetRequest(
@@ -452,7 +500,10 @@ class AsyncClient:
         command: Sequence[PathText | int],
         ranks: Iterable[int] | None = None,
     ) -> AsyncGenerator[results.CommandOutput, None]:
-        """As `run_command`, piece by piece. A rank's last piece has its exit code or an error."""
+        """As `run_command`, piece by piece. A rank's last piece has its exit code or an error.
+
+        The command starts at the first read.
+        """
         app, node_set = _node_set(app, node_set)
         request = node_set_pb2.RunCommandRequest(
             app=app,
@@ -469,7 +520,10 @@ class AsyncClient:
         *,
         annotations: Mapping[str, str | float],
     ) -> results.NodeSet:
-        """Sets these keys and leaves the others. An empty value removes its key."""
+        """Sets these keys of a set's annotations, and leaves the others.
+
+        An empty value removes its key. The set is returned without its nodes.
+        """
         app, node_set = _node_set(app, node_set)
         request = node_set_pb2.AnnotateNodeSetRequest(
             app=app,
@@ -486,7 +540,10 @@ class AsyncClient:
         all: bool = False,
         no_wait: bool = False,
     ) -> list[str]:
-        """Stops a set, or `all` of an app's, and returns their ids. Freeing twice succeeds."""
+        """Stops a set, or `all` of an app's, and returns their ids. Freeing twice succeeds.
+
+        It returns once the ranks have ended or a minute has passed, or with `no_wait` at once.
+        """
         request = node_set_pb2.FreeNodeSetRequest(all=all, no_wait=no_wait)
         if not all:
             request.app, request.node_set = _node_set(app, node_set)
@@ -669,7 +726,7 @@ class AsyncClient:
     async def restart_app(
         self, app: str | None = None, *, template: str | None = None, if_revision: int | None = None
     ) -> results.AppliedApp:
-        """Has the kept nodes replaced as in an update, and returns at once."""
+        """Starts a rolling update with the same templates, and returns at once."""
         request = app_pb2.RestartAppRequest(
             app=self._app(app),
             template=optional("template", arguments.name, template) or "",
@@ -724,7 +781,7 @@ class AsyncClient:
 
         Raises NodeFailedError if a template keeps failing or an update fails, and
         FailedPreconditionError if another version has superseded `version`. `on_change` gets each
-        kept node whenever it changes. Timing out or cancelling leaves the app as it is.
+        of its nodes when it changes. Timing out or cancelling leaves the app as it is.
         """
         seconds = optional("timeout", arguments.seconds, timeout)
         number = optional("version", arguments.whole_number(1), version) or 0

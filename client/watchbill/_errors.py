@@ -33,6 +33,7 @@ class WatchbillError(Exception):
     """The base of the client's errors. The message gives the cause and what to do about it."""
 
     code = "UNKNOWN"
+    """The name of a gRPC status code."""
 
     def __init__(self, message: str, *, reason: str = "", node_id: str = "") -> None:
         super().__init__(message)

@@ -200,13 +200,25 @@ class LogChunk:
 
 @dataclass(frozen=True, kw_only=True)
 class HealthCheck:
-    """A check that is repeated while a node is ready. An empty `check` repeats the `ready` one."""
+    """A check that is repeated while a node is ready.
+
+    With `ready = "self"`, failures count only once a check has passed.
+    """
 
     check: str = ""
+    """`"tcp"`, `"http:/path"`, `"grpc"`, or `"exec:COMMAND"` with a line for `sh`, which needs the
+    `launch` scope. Default: the `ready` check.
+    """
     every: timedelta | None = None
     timeout: timedelta | None = None
     unlist_after: int | None = None
+    """Failures in a row until the node leaves the ready lists, with the reason `unhealthy`.
+    Default: 2.
+    """
     restart_after: int | None = None
+    """Failures in a row until the node gets a fresh process. 0 is never. Default: three times
+    `unlist_after`.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -273,7 +285,13 @@ class Template:
     resources: Mapping[str, str] = field(default_factory=dict, hash=False)
     image: str = ""
     init: Sequence[str] = ()
+    """Shell lines that prepare the node's host before `setup`, each in a shell of its own. A line
+    that fails ends the node with `setup_failed`.
+    """
     setup: Sequence[str] = ()
+    """Shell lines that run before the command, in its shell, such as `"module load python"`. What
+    they export reaches the command.
+    """
     count: int | None = None
     """How many nodes to keep up. Default: 1 for a supervisor. For workers it is what `scale` has
     set, or else 0. A count that could never fit its queue's totals is refused.
@@ -297,19 +315,37 @@ class Template:
     """
     drain: timedelta | None = None
     port: int | None = None
-    """The port of a program that cannot be told its `{port}`. Default: any free one."""
+    """The port of a program that cannot be told its `{port}`. `ready` then defaults to `"tcp"`.
+    Default: any free port.
+    """
     replace_ahead: timedelta | None = None
-    """How long before a node's walltime its replacement is queued. Default: about twice the time
-    that the node took to become ready, plus its `drain`.
+    """How long before a node's walltime its replacement is queued. It counts only if it is more
+    than `drain`. If it is all of the node's time or more, three quarters of that time are taken.
+    Default: twice the time that the node took to become ready, but at least a tenth of its time (up
+    to 5 min) and at most half. A `drain` is added to that, up to three quarters of its time.
     """
     gpu_type: str = ""
+    """The type of its GPUs, by the scheduler's name for it, such as `"a100"`. It needs `gpus`."""
     log: str = ""
+    """A file on the node's host that its output is appended to, such as `"logs/{wb:node_id}.log"`.
+    A relative path starts at the command's working folder. The file follows the job's umask. If it
+    cannot be written, the node fails with `start_failed`.
+    """
     warn: str = ""
-    """A signal for the command, sent that long before its time is up, such as `"USR1@5m"`."""
+    """A signal for the command, sent that long before its time is up, such as `"USR1@5m"`. One that
+    would be due at the very start is refused.
+    """
     restart_on: Sequence[str] = ()
-    """The ends after which the node, or its whole set, is [queued again](docs/long-jobs.md):
-    `"walltime"`, `"preempted"`, `"host_failed"` or `"failed"`. A node that `count` keeps up is
-    replaced instead.
+    """The causes after which the node, or its whole set, is [queued again](docs/long-jobs.md). A
+    node that `count` keeps up is replaced instead.
+
+    Each cause stands for these [reasons](docs/reference/reasons.md):
+
+    - `"walltime"`: `walltime`.
+    - `"preempted"`: `preempted` and `evicted`.
+    - `"host_failed"`: `host_failed`, `lost` and `master_failed`.
+    - `"failed"`: `exited` with another status than 0, `exited_before_ready`, `signaled`,
+      `out_of_memory`, `setup_failed` and `job_ended`.
     """
     max_restarts: int | None = None
     stop_grace: timedelta | None = None

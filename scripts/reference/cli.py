@@ -58,7 +58,7 @@ def _help(text: str | None, name: str) -> Page:
         # Click prints these as they are: a label, and below it an example or two columns.
         label, lines = re.match(r"\x08\n(\S.*:\n)?((?s:.*))", paragraph).groups("")
         lines = textwrap.dedent(lines)
-        pairs = [re.split(r"  +", line, maxsplit=1) for line in lines.splitlines()]
+        pairs = [re.split(r"  +(?=[^# ])", line, maxsplit=1) for line in lines.splitlines()]
         yield _prose(label.strip())
         if all(len(pair) == 2 for pair in pairs):
             yield "\n".join(f"- `{term}`: {_prose(meaning)}" for term, meaning in pairs)

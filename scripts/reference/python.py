@@ -43,8 +43,7 @@ _SECTIONS = {
     "Handles": ("_handles", "_runtime"),
     "Cluster back ends": ("_backend",),
     "Results": ("_results", "_event_kinds"),
-    "Errors": ("_errors",),
-    "": ("_client",),  # Each stands with its twin, such as AsyncClient.
+    "": ("_client", "_errors"),  # Client stands with AsyncClient, and the errors in a table.
 }
 _SECTION_OF = {module: section for section, modules in _SECTIONS.items() for module in modules}
 
@@ -55,10 +54,20 @@ def page() -> Page:
     exported = _exported(find("watchbill"))
     for section in filter(None, _SECTIONS):
         yield f"## {section}"
-        yield details("watchbill._errors") if section == "Errors" else ""
         for one in exported:
             if _SECTION_OF[one.canonical_path.split(".")[1]] == section:
                 yield from _entry(one, "")
+    yield "## Errors"
+    errors = [one for one in exported if one.name.endswith("Error")]
+    yield table(("error", "kind of", "`code`", "when"), map(_error, errors))
+    attributes = (
+        (f"`{one.name}.{name}`", described(one[name]))
+        for one in errors
+        for name in one.members
+        if name[0] != "_" and (name != "code" or one.name == "WatchbillError")
+    )
+    yield table(("attribute", "meaning"), attributes)
+    yield details("watchbill._errors")
     integrations = find("watchbill.integrations").modules
     modules = [integrations[name] for name in sorted(integrations) if name[0] != "_"]
     for module in (*modules, find("watchbill_server.testing"), find("watchbill_server.drivers")):
@@ -84,6 +93,11 @@ def meaning(owner: Any, name: str) -> str:
     return required("", f"{owner.canonical_path}.{name}")
 
 
+def _error(error: Any) -> tuple[str, ...]:
+    bases = ", ".join(f"`{base}`" for base in error.bases)
+    return f"`{error.name}`", bases, f"`{error['code'].value[1:-1]}`", described(error)
+
+
 def _exported(module: Any) -> list[Any]:
     if module.exports is not None:
         return [module[name] for name in module.exports]
@@ -102,13 +116,12 @@ def _entry(thing: Any, prefix: str) -> Page:
     if not thing.is_class:
         return
     if is_twin:
-        yield f"`{name}` blocks. `{thing.name}` is the same for asyncio, and is what is shown here."
+        yield f"These are the signatures of `{thing.name}`. `{name}` has the same, but blocks."
     if bases := [_linked(str(base)) for base in thing.bases if str(base).endswith("Error")]:
         yield f"It is a kind of {' and '.join(bases)}."
     members = _members(thing)
-    if is_twin:
-        members = _members(find(f"watchbill.{name}")) | members
-        members = {key: members[key] for key in (*_members(thing), *members)}
+    for extra in _members(find(f"watchbill.{name}")).keys() - members if is_twin else ():
+        required("", f"watchbill.{thing.name}.{extra}")
     fields = [one for one in members.values() if one.is_attribute]
     yield table(("name", "type or value", "meaning"), (_field(thing, one) for one in fields))
     for method in (one for one in members.values() if one.is_function):
@@ -124,10 +137,9 @@ def _is_made_by_users(thing: Any) -> bool:
 
 
 def _members(thing: Any) -> dict[str, Any]:
-    """Returns its public members, with those of the bases that have no entry of their own."""
-    bases = [one for one in thing.mro() if not one.name.endswith("Error")]
+    """Returns its public members, its own first."""
     members = {}
-    for one in (thing, *bases):
+    for one in (thing, *thing.mro()):
         for name, member in one.members.items():
             if name[0] != "_":
                 members.setdefault(name, member)
@@ -136,10 +148,7 @@ def _members(thing: Any) -> dict[str, Any]:
 
 def _field(owner: Any, field: Any) -> tuple[str, str, str]:
     kind = str(field.annotation or "") or (field.value if isinstance(field.value, str) else "")
-    if field.name == "code" and owner.name.endswith("Error"):
-        return "`code`", f"`{field.value}`", "The name of the gRPC status code."
-    parts = re.split(r" \| (?![^\[]*\])", _short(kind))
-    return f"`{field.name}`", " or ".join(map(_linked, parts)), meaning(owner, field.name)
+    return f"`{field.name}`", _linked(_short(kind)), meaning(owner, field.name)
 
 
 def _short(annotation: object) -> str:
@@ -150,7 +159,7 @@ def _linked(kind: str) -> str:
     """Links a type to the first of the package's classes that it names."""
     shown = f"`{kind.replace(' | ', ' or ')}`" if kind else ""
     for name in re.findall(r"\w+", kind):
-        if name in find("watchbill").exports and name not in ("Host", "Job"):
+        if name in find("watchbill").exports:
             return link(f"`{name}`").replace(f"`{name}`", shown)
     return shown
 

@@ -148,13 +148,15 @@ class LimitSettings(Table):
     keep_ended: Seconds = 86400
     """How long an ended node stays on record."""
     log_size: Memory = 256 * 2**20
-    """A node's [log](docs/logs.md) in the shared folder. Past it, the log's start and its end are
-    kept.
+    """A node's [log](docs/logs.md) in the shared folder. Past it, half is kept from the log's start
+    and half from its end. A job keeps the value that it was submitted with.
     """
     total_log_size: Memory = 4 * 2**30
-    """All logs of a cluster. Past it, those of the nodes that ended first are removed."""
+    """All logs of a cluster, checked every 10 s. Past it, the logs of the nodes that ended first
+    are removed. Then live logs lose their middles, down to 1/64 of `log_size`.
+    """
     keep_logs: Seconds = 7 * 86400
-    """How long an ended node's log is kept, if the node is still on record."""
+    """How long an ended node's log is kept. It goes sooner if the node does: see `keep_ended`."""
     ended_requests: Count = 20_000
     """Ids of requests whose nodes are all forgotten. Past it, the oldest are forgotten before their
     24 hours are up, and could be used again.

@@ -9,7 +9,8 @@ import pytest
 
 from watchbill.cli import main
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "cli.md").read_text()
 
 
 def blocks(language):
@@ -34,5 +35,6 @@ def test_the_examples_run(service, tmp_path):
 
 
 def test_every_command_is_listed():
+    reference = (DOCS / "reference/cli.md").read_text()
     for name in main.list_commands(click.Context(main)):
-        assert re.search(rf"^\| `{name}\b", MANUAL, re.MULTILINE), name
+        assert f"\n## `watchbill {name}`\n" in reference, name

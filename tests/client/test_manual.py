@@ -7,7 +7,8 @@ import pytest
 
 import watchbill
 
-MANUAL = (Path(__file__).parents[2] / "docs/python.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "python.md").read_text()
 EXAMPLES = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 
 
@@ -28,6 +29,7 @@ def test_the_examples_run(service, client, app, tmp_path):
 
 
 def test_every_method_and_error_is_described():
-    methods = [name for name in dir(watchbill.Client) if not name.startswith("_")]
+    methods = [f"Client.{name}" for name in dir(watchbill.Client) if not name.startswith("_")]
     errors = [name for name in watchbill.__all__ if name.endswith("Error")]
-    assert [name for name in methods + errors if f"`{name}" not in MANUAL] == []
+    reference = (DOCS / "reference/python.md").read_text()
+    assert [name for name in methods + errors if f"`{name}`" not in reference] == []

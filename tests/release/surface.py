@@ -18,6 +18,7 @@ import watchbill
 import watchbill_server.drivers
 import watchbill_server.testing
 from watchbill._convert.app_file import _AppFile
+from watchbill._shared.placeholders import PLACEHOLDERS
 from watchbill.cli import main
 from watchbill_server.config import QueueSettings, Settings
 from watchbill_server.drivers import Driver
@@ -29,7 +30,7 @@ LISTING = Path(__file__).with_name("surface.txt")
 
 _MADE_BY_USERS = (watchbill.Client, watchbill.AsyncClient, Service, Driver)
 _TABLES = [
-    ("node reason", "service", "Why a node is not running"),
+    ("node reason", "reference/reasons", "Why a node is not running"),
     ("placeholder", "nodes", "Placeholders"),
     ("runner flag", "drivers", "Starting runners"),
     ("etcd member field", "discovery", "Keys"),
@@ -60,13 +61,16 @@ def surface():
         lines.update(f"error {one}" for one in re.findall(r'reason="([A-Z_]+)"', path.read_text()))
     for kind, page, heading in _TABLES:
         lines.update(f"{kind} {name}" for name in _first_column(page, heading))
-    for page in ("cli", "nodes", "service"):
-        names = re.findall(r"\bWATCHBILL_\w+", (ROOT / f"docs/{page}.md").read_text())
+    for page in (ROOT / "docs").rglob("*.md"):
+        names = re.findall(r"\bWATCHBILL_[A-Z_]*[A-Z]\b", page.read_text())
         lines.update(f"variable {name}" for name in names)
-    # Other tests hold this page against the service.
+    # Each placeholder is a variable too.
+    lines.update(f"variable WATCHBILL_{one.upper()}" for one in PLACEHOLDERS)
+    # Other tests hold these pages against the service.
     monitoring = (ROOT / "docs/monitoring.md").read_text()
     lines.update(f"route {one}" for one in re.findall(r"^\| `(/\S*)` \|", monitoring, re.MULTILINE))
-    for name, labels in re.findall(r"^\| `(watchbill_\w+)` \|([^|]*)", monitoring, re.MULTILINE):
+    metrics = (ROOT / "docs/reference/metrics.md").read_text()
+    for name, labels in re.findall(r"^\| `(watchbill_\w+)` \|([^|]*)", metrics, re.MULTILINE):
         lines.update(f"metric {name} {one}".strip() for one in ("", *re.findall(r"\w+", labels)))
     return sorted(lines)
 

@@ -84,6 +84,7 @@ class AsyncRegistration(Handle):
 
     @property
     def address(self) -> str:
+        """Where the member listens, as host:port."""
         return self._join.address
 
     @property

@@ -123,7 +123,7 @@ class Channel:
             )
         for replica in status.replicas:
             if problem := _features.too_old(replica, features):
-                raise FailedPreconditionError(problem, reason="VERSION_TOO_OLD")
+                raise FailedPreconditionError(problem, reason="REPLICA_TOO_OLD")
 
     async def _connect(self) -> None:
         while (state := self._channel.get_state(try_to_connect=True)) in _CONNECTING:

@@ -32,6 +32,9 @@ Exit status:
 def main() -> None:
     """Tell a distributed program where its supervisors are, and get it workers.
 
+    `python -m watchbill` is the same program. `demo`, `doctor`, `serve`, `start` and `stop` need
+    the `server` extra.
+
     \b
     Example:
       watchbill start

@@ -550,7 +550,8 @@ class RequestWorkerRequest(google.protobuf.message.Message):
     """The app that the work is for."""
     request_id: builtins.str
     """Makes the call safe to repeat: the same id gives the same nodes. Unique within the app, and
-    kept until 24 hours after its last node ends. Refused with other arguments.
+    kept until 24 hours after its last node ends, within the limit ended_requests. A repeat may
+    differ in timeout and preferred_cwd, and the first ones stand. Any other difference is refused.
     """
     template: builtins.str
     """The stored template that supplies whatever is unset below. Default: "default"."""
@@ -865,7 +866,8 @@ class RequestWorkersRequest(google.protobuf.message.Message):
     """The app that the work is for."""
     request_id: builtins.str
     """Makes the call safe to repeat: the same id gives the same nodes. Unique within the app, and
-    kept until 24 hours after its last node ends. Refused with other arguments.
+    kept until 24 hours after its last node ends, within the limit ended_requests. A repeat may
+    differ in timeout and preferred_cwd, and the first ones stand. Any other difference is refused.
     """
     template: builtins.str
     """The stored template that supplies whatever is unset below. Default: "default"."""

@@ -27,8 +27,10 @@ _MARK = "WATCHBILL_TEST_SERVICE"
 class Service:
     """A real service on a free loopback port, with its own etcd unless `args` name one.
 
-    `config` is the text of a config file, and `args` are further arguments of `watchbill serve`.
-    As a context manager it starts on entry. On exit it ends, and so do the nodes that it started.
+    `folder` holds its files; the default is a temporary one, which is removed on closing. `config`
+    is the text of a config file, `args` are further arguments of `watchbill serve`, and `env` are
+    further variables for it. Your own `WATCHBILL_*` variables are left out. As a context manager it
+    starts on entry. On exit it ends, and so do the nodes that it started.
     """
 
     def __init__(
@@ -93,7 +95,10 @@ class Service:
         return (self._folder / "serve.log").read_text(errors="replace")
 
     def start(self) -> "Service":
-        """Returns once it is serving. After a stop, it comes back with its data and its port."""
+        """Returns once it is serving. After a stop, it comes back with its data and its port.
+
+        Raises RuntimeError, with what the service wrote, if it does not start.
+        """
         if self._process:
             raise RuntimeError("The service is already running. Call stop() or kill() first.")
         self._folder.mkdir(parents=True, exist_ok=True)

@@ -6,19 +6,21 @@ from watchbill.runner.log import buffer
 from watchbill_server import limits
 from watchbill_server.config import LimitSettings
 
-DOCS = Path(__file__).parents[3] / "docs"
-UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "hours": 3600, "days": 86400}
+PAGE = (Path(__file__).parents[3] / "docs/reference/limits.md").read_text()
+UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "min": 60, "h": 3600, "days": 86400}
 
 
-def test_the_table_has_every_limit_with_its_value():
-    """A row names its limit in a comment, or for a setting in backticks, in its last cell."""
-    row = r"^\|[^|]+\| ([\d,]+) ?(\w*)[^|]*\|.*(?:<!-- (\w+) -->|`(\w+)`) \|$"
-    stated = {
-        constant or setting: int(number.replace(",", "")) * UNITS.get(unit, 1)
-        for number, unit, constant, setting in re.findall(
-            row, (DOCS / "limits.md").read_text(), re.MULTILINE
-        )
-    }
-    both = vars(limits) | vars(template_fields)
-    fixed = {name: value for name, value in both.items() if name.isupper() and type(value) is int}
-    assert stated == {**fixed, **LimitSettings().model_dump(), "LIVE_LOG_BYTES": buffer.KEPT}
+def value(number, unit):
+    return int(number.replace(",", "")) * UNITS.get(unit, 1)
+
+
+def test_the_page_has_every_setting_with_its_default():
+    rows = re.findall(r"^\| `(\w+)` \| `?([\d,]+) ?(\w*)`? \|", PAGE, re.MULTILINE)
+    assert {key: value(*shown) for key, *shown in rows} == LimitSettings().model_dump()
+
+
+def test_the_page_has_every_fixed_limit_with_its_value():
+    rows = re.findall(r"^\| ([\d,]+) ?(\w*) \|", PAGE, re.MULTILINE)
+    both = vars(template_fields) | vars(limits)
+    fixed = [one for name, one in both.items() if name.isupper() and type(one) is int]
+    assert [value(*shown) for shown in rows] == [*fixed, buffer.KEPT]

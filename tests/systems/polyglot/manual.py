@@ -11,10 +11,10 @@ def blocks(language):
     return re.findall(rf"^```{language}\n(.*?)^```", TEXT, re.MULTILINE | re.DOTALL)
 
 
-def table(*columns):
+def table(*columns, text=TEXT):
     """The rows of the table that has these columns, without their backticks."""
     heading = re.escape(f"| {' | '.join(columns)} |")
-    [rows] = re.findall(rf"^{heading}\n.*\n((?:\|.*\n)+)", TEXT, re.MULTILINE)
+    [rows] = re.findall(rf"^{heading}\n.*\n((?:\|.*\n)+)", text, re.MULTILINE)
     return [[cell.strip(" `") for cell in row.split("|")[1:-1]] for row in rows.splitlines()]
 
 

@@ -13,7 +13,8 @@ def matches(expected, output):
 
 
 def test_the_table_of_errors_is_the_servers():
-    rows = manual.table("code", "reason", "meaning", "repeat")
+    reference = (manual.ROOT / "docs/reference/grpc.md").read_text()
+    rows = manual.table("code", "reason", "meaning", text=reference)
     documented = sorted((reason, code) for code, reason, *_ in rows)
     assert documented == sorted((reason.name, CODES[reason].name) for reason in Reason)
 

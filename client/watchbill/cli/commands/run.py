@@ -81,8 +81,21 @@ def run(
 ) -> None:
     """Run a program here, registered as an app's member.
 
-    It is listed once it is ready, and until it exits. Signals are passed on to it, and its exit
-    status is this command's. {supervisor} in the command waits for a ready supervisor's address.
+    It is listed as starting, as ready once its check passes, and as draining on SIGTERM or SIGINT.
+    It is removed when it exits. With `--ready self`, the program registers itself instead. If
+    another process registers the same address, this stops the program and exits with 1.
+
+    Without --address it gets a free port, on the interface that leads to the service. The command
+    may hold {host}, {port} and {address}, which it also gets as WATCHBILL_HOST, WATCHBILL_PORT and
+    WATCHBILL_ADDRESS. {supervisor} waits for a ready supervisor's address.
+
+    The program keeps the terminal, and Ctrl-C reaches it once. SIGTERM, SIGINT, SIGHUP, SIGQUIT,
+    SIGUSR1 and SIGUSR2 are passed on. With --drain, SIGTERM is held back that long, or until a
+    second one. The program must not daemonize: what it leaves behind gets SIGTERM, and SIGKILL 10 s
+    later. Nothing outlives this command, even if it is killed.
+
+    The exit status is the program's: 128 + N after signal N, 127 if the program is not found, and
+    126 if it cannot be run.
 
     \b
     Example:
