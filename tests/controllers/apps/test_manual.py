@@ -18,6 +18,8 @@ DOCS = Path(__file__).parents[3] / "docs"
         ("updates", "rollback to 1"),
         ("events", "'100'"),
         ("health", "2 of 2 ready"),
+        ("nodes", " ready "),
+        ("long-jobs", " ready "),
     ],
 )
 @pytest.mark.manual
@@ -37,5 +39,5 @@ def test_the_examples_run(service, app, tmp_path, page, expected):
 
 
 def test_every_kind_of_event_is_described():
-    manual = (DOCS / "events.md").read_text()
-    assert [kind for kind in EventKind if f"`{kind}`" not in manual] == []
+    manual = (DOCS / "reference/python.md").read_text()
+    assert [kind for kind in EventKind if not re.search(rf"`'{kind}'` \| [^ |]", manual)] == []

@@ -76,7 +76,8 @@ def test_the_oldest_dask_says_why_no_worker_comes(site):
 @pytest.mark.parametrize("kind", [WatchbillCluster, SLURMCluster])
 def test_the_manual_describes_every_argument(kind):
     names = inspect.signature(kind).parameters.keys() - {"options", "job_arguments"}
-    assert [name for name in names if f"`{name}`" not in manual("dask")] == []
+    # The Python reference is made from the docstring.
+    assert [name for name in names if f"`{name}`" not in kind.__doc__] == []
 
 
 @pytest.mark.parametrize("program", [["local/default"]], indirect=True)

@@ -200,11 +200,13 @@ def test_a_packed_sweep_shares_a_job_and_wait_sums_it_up(own_service):
     ],
 )
 def test_the_manuals_config_loads_and_a_wrong_one_is_refused(tmp_path, old, new, error):
-    page = (Path(__file__).parents[3] / "docs/packing.md").read_text()
+    docs = Path(__file__).parents[3] / "docs"
+    page = (docs / "packing.md").read_text()
     [text] = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
     (path := tmp_path / "watchbill.toml").write_text(text)
     grow = load_config(path).clusters["packed"].grow
-    assert [key for key, _ in grow if f"`{key}`" not in page] == []
+    reference = (docs / "reference/config.md").read_text()
+    assert [key for key, _ in grow if f"`grow.{key}`" not in reference] == []
     path.write_text(text.replace(old, new))
     with pytest.raises(ValueError, match=error):
         load_config(path)

@@ -91,7 +91,8 @@ class NodeCluster(SpecCluster):  # type: ignore[misc]
 
     @property
     def dashboard_link(self) -> str:
-        """Dask's own cuts an IPv6 host at its first colon."""
+        """The URL of Dask's dashboard."""
+        # Dask's own cuts an IPv6 host at its first colon.
         port = self.scheduler_info.get("services", {}).get("dashboard")
         host, is_ipv6, _ = self.scheduler_address.partition("://")[2].partition("]")
         link = format_dashboard_link(f"{host}]", port) if port and is_ipv6 else None
@@ -124,6 +125,7 @@ class NodeCluster(SpecCluster):  # type: ignore[misc]
         return None if self._jobs.is_closing else self.sync(on_the_loop)
 
     scale_up = scale
+    """Dask's other name for `scale`."""
 
     def adapt(
         self,

@@ -54,6 +54,7 @@ class WatchbillNodeProvider(NodeProvider):  # type: ignore[misc]
             return [each for each in ids if tag_filters.items() <= self.node_tags(each).items()]
 
     def node_tags(self, node_id: str) -> dict[str, str]:
+        """Returns the node's kind and type, as Ray's tags."""
         if node_id == HEAD_ID:
             kind, node_type = ray_tags.NODE_KIND_HEAD, self.provider_config["head_node_type"]
         else:
@@ -61,6 +62,7 @@ class WatchbillNodeProvider(NodeProvider):  # type: ignore[misc]
         return {ray_tags.TAG_RAY_NODE_KIND: kind, ray_tags.TAG_RAY_USER_NODE_TYPE: node_type}
 
     def is_running(self, node_id: str) -> bool:
+        """Returns whether the node has been ready."""
         return node_id == HEAD_ID or node_id in self._joined
 
     def create_node_with_resources_and_labels(
@@ -71,6 +73,7 @@ class WatchbillNodeProvider(NodeProvider):  # type: ignore[misc]
         resources: Mapping[str, int],
         labels: Mapping[str, str],
     ) -> None:
+        """Requests nodes of one type. Raises while that type is in backoff."""
         node_type = tags[ray_tags.TAG_RAY_USER_NODE_TYPE]
         env = {
             "RAY_NODE_TYPE_NAME": node_type,
@@ -99,6 +102,7 @@ class WatchbillNodeProvider(NodeProvider):  # type: ignore[misc]
             self._nodes |= {node.id: node for node in made.nodes}
 
     def terminate_node(self, node_id: str) -> None:
+        """Releases a worker, without waiting for it to end."""
         if node_id != HEAD_ID:
             self._client.release_worker(node_id, no_wait=True)
 
