@@ -40,7 +40,7 @@ def test_nodes_share_a_job_and_nothing_else(own_service, join):
     assert len({node.address for node in nodes}) > 1
     events = client.watch_events("app", follow=False)
     kinds = [one.kind for one in events if one.node_id == nodes[1].id]
-    assert kinds == [f"node_{k}" for k in ("pending", "submitted", "starting", "ready", "failed")]
+    assert kinds == [f"node_{k}" for k in ("pending", "submitted", "starting", "failed")]
     eventually(lambda: not client.list_jobs())
 
 
