@@ -1,6 +1,6 @@
 """Makes the fixture of a stored format, and puts one back in place.
 
-python -m tests.release.stored tests/release/format_N
+python -m tests.release.stored tests/release/format_N_RELEASE
 """
 
 import base64
@@ -10,6 +10,7 @@ import json
 import os
 import secrets
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections import defaultdict
@@ -17,12 +18,14 @@ from pathlib import Path
 
 import grpc
 from aetcd import rpc
+from google.protobuf import text_format
 
 from tests.etcd_server import EtcdServer
 from tests.support import eventually
 from watchbill import NodeFailedError
 from watchbill_server.access.certificates import new_authority
 from watchbill_server.records.records_pb2 import AppRecord, Installation, ReplicaRecord
+from watchbill_server.store.state import State
 from watchbill_server.testing import Service
 
 CONFIG = """\
@@ -38,6 +41,11 @@ driver = "dummy"
 total_nodes = 10
 [clusters.pretend.queues.warm]
 warm = 1
+[clusters.lab]
+driver = "pool"
+[clusters.packed]
+driver = "pool"
+grow = { queue = "pretend/main", cpu = 2, max_hosts = 1 }
 """
 _INSTALLATION = "watchbill/private/installation/only"
 _APPS = "watchbill/private/apps/"
@@ -54,12 +62,21 @@ def answers(client):
         "node_set": client.get_node_set(node_set.id),
         "jobs": client.list_jobs(),
         "queues": client.list_queues("pretend"),
-        "tokens": [token for token in client.list_tokens() if token.name == "reader"],
+        "tokens": [token for token in client.list_tokens() if token.name in ("reader", "lab")],
         "members": client.list_members("shop").members,
         "events": list(client.watch_events("", follow=False)),
+        "histories": {
+            app.name: client.get_app_history(app.name) for app in client.list_apps() if app.version
+        },
+        "hosts": {
+            cluster.name: client.list_hosts(cluster.name)
+            for cluster in client.get_status().clusters
+            if cluster.driver == "pool"
+        },
         "logs": [
             list(client.stream_logs(node.id))
-            for node in client.list_nodes("shop", request_id="fails", include_ended=True)
+            for node in client.list_nodes("", include_ended=True)
+            if node.state == "failed"
         ],
     }
     return json.loads(json.dumps(told, default=_plain))
@@ -110,7 +127,8 @@ def make(fixture):
         service.stop()
         service.config = CONFIG
         client = stack.enter_context(service.start().client())
-        _use_everything(client, stack)
+        _use_what_0_1_0_has(client, stack)
+        _use_what_0_2_0_adds(service, client, stack)
         fixture.mkdir()
         (fixture / "config.toml").write_text(CONFIG)
         _write(fixture / "answers.json", answers(client))
@@ -121,9 +139,11 @@ def make(fixture):
         ):
             content = json.loads((service.state_dir / name).read_text())
             _write(fixture / "state" / name, content | blanked)
+        for logs in service.state_dir.glob("clusters/here/logs.*"):
+            shutil.copytree(logs, fixture / "state" / logs.relative_to(service.state_dir))
 
 
-def _use_everything(client, stack):
+def _use_what_0_1_0_has(client, stack):
     template = {"command": ["work", "{port}"], "env": {"MODE": "fast"}, "setup": ["true"]}
     client.apply_app("shop", supervisor=template, workers={"default": {**template, "count": 2}})
     client.wait_app("shop")
@@ -142,6 +162,38 @@ def _use_everything(client, stack):
     client.publish_event("shop", "shop.opened", data={"by": "fixture"}, request_id="opened")
     eventually(lambda: client.get_queue("pretend/warm").warm_slots)
     eventually(lambda: len(client.list_jobs()) == 6)
+
+
+def _use_what_0_2_0_adds(service, client, stack):
+    template = {
+        "command": ["serve", "{wb:port}"],
+        "count": 1,
+        "labels": {"version": "v1"},
+        "health": {"check": "http:/healthz", "unlist_after": 3},
+        "drain": "1s",
+        "replace_ahead": "1h",
+        "stop_grace": "5s",
+        "update": {"min_healthy": "0.1s", "at_a_time": 1},
+    }
+    for version in "v1", "v2":
+        client.apply_app("site", workers={"default": template | {"labels": {"version": version}}})
+        client.wait_app("site")
+    eventually(lambda: len(client.list_nodes("site")) == 1)
+
+    again = {"restart_on": ["failed"], "max_restarts": 1, "warn": "USR1@1m", "walltime": "1h"}
+    fails = ["sh", "-c", "echo attempt {wb:attempt}; exit 4"]
+    client.request_workers("batch", 1, queue="here", command=fails, cwd="/", **again)
+    eventually(lambda: client.list_nodes("batch", include_ended=True)[0].state == "failed")
+
+    client.create_token("lab", "host", cluster="lab")
+    join = ["join", "lab", "--name=one", "--cpu=2", "--memory=1GiB", "--resource=ssd=yes"]
+    agent = subprocess.Popen([sys.executable, "-m", "watchbill", *join], env=service.env)
+    stack.callback(agent.wait)
+    stack.callback(client.remove_host, "lab", "one")
+    client.request_worker("batch", queue="lab", command=["sleep", "600"], cwd="/")
+    client.drain_host("lab", "one")
+    client.request_workers("batch", 1, queue="packed", command=["true"], cwd="/")
+    eventually(lambda: len(client.list_jobs()) == 9)
 
 
 def _embedded_etcd(state_dir):
@@ -178,6 +230,12 @@ def _portable(key, value, *, fresh):
         # On the machine that made the fixture, it would be seen to have gone.
         record = ReplicaRecord.FromString(value)
         record.process_space = "elsewhere"
+    elif sys.executable.encode() in value:
+        table, row_id = State().locate(key.removeprefix("watchbill/"))
+        table.store(row_id, value, 1, 1, 0)
+        record = table.rows[row_id].value
+        text = text_format.MessageToString(record).replace(sys.executable, "python3")
+        record = text_format.Parse(text, type(record)())
     else:
         return value
     return record.SerializeToString()

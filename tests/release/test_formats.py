@@ -35,7 +35,7 @@ def test_a_service_opens_it_and_carries_on(fixture, tmp_path):
         with pytest.raises(AlreadyExistsError):
             client.request_worker(request_id="owned")
         rejoined = client.request_worker(request_id="owned", owner="owner", memory_bytes="1GiB")
-        kept = {node["id"] for node in then["nodes"] if node["kept"]}
+        kept = {node["id"] for node in then["nodes"] if node["kept"] and node["app"] == "shop"}
         assert rejoined.id in {node["id"] for node in then["nodes"]}
         end_old_replica(service.state_dir)
         client.scale(None, 3, timeout=30)
@@ -44,15 +44,26 @@ def test_a_service_opens_it_and_carries_on(fixture, tmp_path):
         assert "Traceback" not in service.log()
 
 
-def test_the_fixture_of_this_format_has_every_kind_of_record_and_no_unknown_field():
+def test_an_app_rolls_back_to_a_stored_version(tmp_path):
+    fixture = HERE / "format_1_0.2.0"
+    install(fixture, tmp_path / "state")
+    config = (fixture / "config.toml").read_text()
+    with Service(tmp_path, config=config) as service, service.client(app="site") as client:
+        end_old_replica(service.state_dir)
+        assert client.rollback(timeout=30).workers["default"].labels == {"version": "v1"}
+
+
+@FIXTURES
+def test_no_field_is_unknown_and_the_latest_has_every_kind_of_record(fixture):
     state = State()
-    for pair in json.loads((HERE / f"format_{FORMAT}" / "etcd.json").read_text()):
+    for pair in json.loads((fixture / "etcd.json").read_text()):
         table, row_id = state.locate(pair["key"].removeprefix("watchbill/"))
         if table:
             table.store(row_id, base64.b64decode(pair["value"]), 1, pair["modified"], 0)
-    later = (state.hosts, state.host_tokens, state.app_histories, state.app_versions)
+    is_latest = fixture == max(HERE.glob(f"format_{FORMAT}*"))
     for table in state.tables.values():
-        assert (bool(table.rows), table.malformed) == (table not in later, {}), table.prefix
+        assert table.malformed == {}, table.prefix
+        assert table.rows or not is_latest, table.prefix
         for record in (row.value for row in table.rows.values()):
             if isinstance(record, Message):
                 size = record.ByteSize()
