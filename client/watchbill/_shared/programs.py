@@ -49,17 +49,23 @@ def installed(name: str, series: str, versions: str = "") -> Path:
 
     prefix = platformdirs.user_cache_path("watchbill") / f"{name}-{series}"
     program, complete = prefix / "bin" / name, prefix / ".complete"
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{prefix}.lock"):
-        if not (complete.exists() and program.exists()):
-            shutil.rmtree(prefix, ignore_errors=True)
-            log.info("Installing %s from conda-forge into %s. This happens once.", name, prefix)
-            try:
-                _install(f"{name} {versions or f'{series}.*'}", prefix)
-            except InstallError:
+    # With no lock, so that a cache which cannot be written to, as in an image, still serves.
+    if complete.exists() and program.exists():
+        return program
+    try:
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{prefix}.lock"):
+            if not (complete.exists() and program.exists()):
                 shutil.rmtree(prefix, ignore_errors=True)
-                raise
-            complete.touch()
+                log.info("Installing %s from conda-forge into %s. This happens once.", name, prefix)
+                try:
+                    _install(f"{name} {versions or f'{series}.*'}", prefix)
+                except InstallError:
+                    shutil.rmtree(prefix, ignore_errors=True)
+                    raise
+                complete.touch()
+    except OSError as error:
+        raise InstallError(f"{error}; set XDG_CACHE_HOME to a folder of your own") from None
     return program
 
 
