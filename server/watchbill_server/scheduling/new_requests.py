@@ -125,7 +125,7 @@ def resolve_queue(state: State, template: Template, default_queue: str) -> Reque
         incarnation=1,
         queue=name,
         reason=NodeReason.WAITING_FOR_DRIVER,
-        message=f"Waiting for the replica that drives {cluster_of(name)} to submit it.",
+        message=f"Waiting for the service to submit it to the cluster {cluster_of(name)}.",
         simulated=cluster.simulated,
         warnings=warnings,
     )

@@ -33,15 +33,17 @@ def show_nodes(nodes: Sequence[Node], *, as_json: bool) -> None:
         show_json(*nodes)
     elif nodes:
         has_sets = any(node.node_set for node in nodes)
-        rows = [_row(node, has_sets) for node in nodes]
+        has_roles = any(node.role == "supervisor" for node in nodes)
+        rows = [_row(node, has_sets, has_roles) for node in nodes]
         show_table(list(rows[0]), [list(row.values()) for row in rows], dispensable="QUEUE")
 
 
-def _row(node: Node, has_sets: bool) -> dict[str, object]:
+def _row(node: Node, has_sets: bool, has_roles: bool) -> dict[str, object]:
     in_set = {"SET": node.node_set, "RANK": node.rank if node.node_set else ""}
     return {
         "ID": node.id,
         "APP": node.app,
+        **({"ROLE": node.role} if has_roles else {}),
         **(in_set if has_sets else {}),
         "STATE": node.state,
         "FOR": format_age(node.state_since),
