@@ -31,6 +31,14 @@ nav:
       - Quick start: index.md
       - concepts.md
       - personal.md
+      - troubleshooting.md
+  - Tutorials:
+      - tutorials/first-app.md
+      - tutorials/dask.md
+      - tutorials/long-job.md
+      - tutorials/servers.md
+      - tutorials/sweep.md
+      - tutorials/other-language.md
   - Guides:
       - long-jobs.md
       - node-sets.md

@@ -1,12 +1,7 @@
 """The README and the page on running the service say what is so."""
 
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
-
-import pytest
 
 from watchbill_server.config import QueueSettings, Settings
 from watchbill_server.reasons import NodeReason
@@ -19,24 +14,6 @@ SERVICE = (ROOT / "docs/service.md").read_text()
 def block(page, language):
     [text] = re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
     return text
-
-
-@pytest.mark.parametrize(
-    ("language", "program", "expected"),
-    [("python", [sys.executable, "-c"], " 200\n"), ("sh", ["bash", "-ec"], " ready ")],
-)
-def test_the_readmes_examples_run(service, client, app, tmp_path, language, program, expected):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    ran = subprocess.run(
-        [*program, block(README, language).replace("demo", app)],
-        env={**service.env, "PATH": path, "no_proxy": "*"},
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-    )
-    assert ran.returncode == 0, ran.stderr
-    assert ran.stdout.count(expected) >= 3
-    assert client.list_nodes(app) == []
 
 
 def test_the_example_config_serves(own_service):

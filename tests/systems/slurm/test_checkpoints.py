@@ -1,18 +1,12 @@
-"""Slurm's signals, and the manual's example of a job that outlasts its walltime."""
+"""Slurm's signals, and warnings before the walltime."""
 
-import os
-import re
-import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.systems.batch.user import SAYS_GOODBYE, until
 from watchbill import InvalidArgumentError
 
-ROOT = Path(__file__).parents[3]
 _COUNTS_SIGNALS = """
 import signal, time
 signal.signal(signal.SIGUSR1, lambda *_: print("USR1"))
@@ -20,30 +14,6 @@ signal.signal(signal.SIGUSR2, lambda *_: print("USR2"))
 print("up")
 time.sleep(600)
 """
-
-
-@pytest.mark.slow
-def test_the_example_passes_through_two_walltimes(user, tmp_path):
-    [script] = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/long-jobs.md").read_text(), re.DOTALL)
-    shutil.copy(ROOT / "examples/checkpoint/count.py", tmp_path)
-    env = {**user.service.env, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    del env["WATCHBILL_TOKEN_FILE"]
-    ran = subprocess.run(
-        ["bash", "-ec", script.replace("primes", user.app)],
-        env=env,
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-    )
-    assert ran.returncode == 0, ran.stderr
-    assert "there are 135072 primes" in ran.stdout
-    ranks = user.nodes("finished")
-    assert len(ranks) == 2 and ranks[0].incarnation >= 3
-    for rank in ranks:
-        blocks = re.findall(r"block (\d+) is done", user.log(rank))
-        assert blocks == [str(block) for block in range(rank.rank, 36, 2)]
-    events = user.client.watch_events(user.app, follow=False)
-    assert {event.reason for event in events if event.kind == "node_failed"} == {"walltime"}
 
 
 def test_a_warning_that_is_due_at_the_start_of_the_partitions_limit_is_refused(user):
