@@ -17,6 +17,7 @@ from scripts.reference.source import (
     docstring,
     duration,
     find,
+    link,
     size,
     table,
     title,
@@ -26,6 +27,16 @@ from watchbill_server.config import QueueSettings, Settings, _ClusterKeys
 from watchbill_server.drivers.batch.options import BatchOptions, BatchQueueOptions
 
 _BATCH = (BatchOptions, BatchQueueOptions)
+_FIXED_TIMERS = (
+    "runners.probes._INTERVAL",
+    "controllers.cluster.silent_runners.FAILOVER_GRACE",
+    "store.replica_lease.LEASE_TTL",
+    "scheduling.leaderless.RESTART_TIMEOUT",
+    "model.crash_loops.STABLE_AFTER",
+    "controllers.apps.rollout._QUEUED_TIMEOUT",
+    "controllers.cluster.warm_pool._QUEUED_TIMEOUT",
+    "runners.tickets._UNUSED_SLOT_TIMEOUT",
+)
 # The first of these in a key's annotation names its type.
 _TYPES = {
     "dict|Mapping|HealthCheck|UpdatePolicy": "table",
@@ -48,49 +59,68 @@ class Key(NamedTuple):
 def page() -> Page:
     yield title("Config", "the code that checks the config")
     yield details("watchbill_server.config")
-    timers: dict[str, Key] = {}
-
-    def section(level: str, path: str, model: Any, driver: str = "") -> Page:
-        yield f"{level} {f'`[{path}]`' if path else 'Top-level keys'}" if level else ""
-        yield docstring(_class(model)) if level else ""
-        keys = list(keys_of(model, flat=bool(driver)))
-        shared = next((base.model_fields for base in _BATCH if base in model.__mro__[1:]), {})
-        if keys := [key for key in keys if key.name not in shared]:
-            yield table(("key", "type", "default", "meaning"), (_row(key) for key in keys))
-        if driver:
-            yield docstring(_class(model)).partition("\n\n")[2]
-        for key in keys:
-            if key.type == "duration":
-                timers.setdefault(f"{path}.{key.name}".lstrip("."), key)
-        for name, inner in _tables(model).items() if not driver else ():
-            yield from section(level, f"{path}.{name}".lstrip("."), inner)
-
-    yield from section("##", "", Settings)
-    yield from section("##", "clusters.NAME", _ClusterKeys)
-    yield from section("##", "clusters.NAME.queues.NAME", QueueSettings)
+    timers = []
+    for path, model in (
+        *_with_inner("", Settings),
+        ("clusters.NAME", _ClusterKeys),
+        *_with_inner("clusters.NAME.queues.NAME", QueueSettings),
+    ):
+        place = f"`[{path}]`" if path else "Top-level keys"
+        yield f"## {place}"
+        yield docstring(_class(model))
+        keys = list(keys_of(model))
+        yield _keys_table(keys)
+        timers += _timers(keys, link(place))
     yield "## Drivers"
     yield "Each driver adds keys to its cluster's table and to its queues' tables."
-    yield "### Batch schedulers"
-    for place, base in zip(("", ".queues.NAME"), _BATCH, strict=True):
-        yield f"In `[clusters.NAME{place}]`, on Slurm, Grid Engine, PBS and Torque:"
-        yield from section("", f"clusters.NAME{place}", base, "batch")
+    drivers = {"Batch schedulers": _BATCH}
     for entry in sorted(entry_points(group="watchbill.drivers"), key=lambda entry: entry.name):
-        driver = entry.load()
-        yield f"### `{entry.name}`"
-        if issubclass(driver.Options, _BATCH):
+        drivers[f"`{entry.name}`"] = (entry.load().Options, entry.load().QueueOptions)
+    for name, models in drivers.items():
+        yield f"### {name}"
+        if models is _BATCH:
+            yield "These keys are for `slurm`, `gridengine`, `pbs` and `torque`."
+        elif is_batch := issubclass(models[0], BatchOptions):
             yield "It takes the keys of all [batch schedulers](#batch-schedulers)."
-        for place, model in (("", driver.Options), (".queues.NAME", driver.QueueOptions)):
-            if model.model_fields and model not in _BATCH:
-                yield f'In `[clusters.NAME{place}]`, with `driver = "{entry.name}"`:'
-                yield from section("", f"clusters.NAME{place}", model, entry.name)
-        if not (driver.Options.model_fields or driver.QueueOptions.model_fields):
+        elif not any(model.model_fields for model in models):
             yield "It adds no key."
+        for path, model, base in zip(("", ".queues.NAME"), models, _BATCH, strict=True):
+            shared = base.model_fields if models is not _BATCH and is_batch else ()
+            if keys := [key for key in keys_of(model, flat=True) if key.name not in shared]:
+                yield f"In `[clusters.NAME{path}]`:"
+                yield _keys_table(keys)
+            if model is not base or models is _BATCH:
+                yield docstring(_class(model)).partition("\n\n")[2]
+            timers += _timers(keys, link(name)) if name != "`dummy`" else ()
     yield "## Timers"
-    yield "These are all the durations above. The [limits](limits.md) have the fixed ones."
-    rows = ((f"`{name}`", key.default, key.meaning) for name, key in timers.items())
-    yield table(("key", "default", "meaning"), rows)
+    yield "A template's own timers are in the [app file](app-file.md)."
+    for path in _FIXED_TIMERS:
+        timer = find(f"watchbill_server.{path}")
+        timers.append(("", "Fixed", duration(float(timer.value)), described(timer)))
+    yield table(("key", "where", "default", "meaning"), timers)
     yield "## Sizes and durations"
     yield details("watchbill._shared.values")
+
+
+def _with_inner(path: str, model: Any) -> Iterator[tuple[str, Any]]:
+    yield path, model
+    for name, inner in _tables(model).items():
+        yield f"{path}.{name}".lstrip("."), inner
+
+
+def _keys_table(keys: list[Key]) -> str:
+    return table(
+        ("key", "type", "default", "meaning"), (key._replace(name=f"`{key.name}`") for key in keys)
+    )
+
+
+def _timers(keys: list[Key], where: str) -> list[tuple[str, ...]]:
+    """Returns a row for each timer, with the first sentence of its description."""
+    return [
+        (f"`{key.name}`", where, key.default, re.split(r"(?<=\.)\s", key.meaning)[0])
+        for key in keys
+        if key.type == "duration" and key.default
+    ]
 
 
 def app_file() -> Page:
@@ -129,10 +159,6 @@ def keys_of(model: Any, flat: bool = False) -> Iterator[Key]:
         yield Key(name, kind, shown, python.meaning(owner, name))
         for key in keys_of(tables[name], flat) if flat and name in tables else ():
             yield key._replace(name=f"{name}.{key.name}")
-
-
-def _row(key: Key) -> Key:
-    return key._replace(name=f"`{key.name}`")
 
 
 def _class(model: Any) -> Any:

@@ -64,6 +64,8 @@ def comment(*names: str) -> str:
 def page() -> Page:
     yield title("gRPC", "the comments in [the protos](../../protos/watchbill/v1)")
     yield "The package is `watchbill.v1`. [Writing a client](docs/protocol.md) shows how to use it."
+    routes = find("watchbill_server.api.services").source
+    scopes = dict(re.findall(r'"(\w+)": \(\s*admin_pb2.SCOPE_(\w+)', routes))
     for service in (service for file in _files() for service in file.service):
         yield f"## `{service.name}`"
         yield comment(service.name)
@@ -72,7 +74,8 @@ def page() -> Page:
             takes = "a stream of " * method.client_streaming + _named(method.input_type)
             gives = "a stream of " * method.server_streaming + _named(method.output_type)
             yield comment(service.name, method.name)
-            yield f"Takes {takes}, and returns {gives}."
+            scope = scopes[method.name].lower()
+            yield f"Takes {takes}, and returns {gives}. Needs at least the scope `{scope}`."
     yield "## Errors"
     yield details("watchbill_server.errors.Reason")
     reasons = find("watchbill_server.errors.Reason")

@@ -8,6 +8,7 @@ from watchbill_server.runners.stream import PAST_THE_LOG, RunnerStream
 from watchbill_server.util.tasks import first_of
 
 _INTERVAL = 4.0
+"""Seconds between probes of a runner."""
 _TIMEOUT = 8.0
 _MOST_A_SECOND = 250
 

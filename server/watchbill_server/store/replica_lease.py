@@ -20,7 +20,7 @@ from watchbill_server.util.tasks import forever, running
 log = logging.getLogger(__name__)
 
 LEASE_TTL = 10
-"""Members must notice that their replica is gone, and move, within this many seconds."""
+"""Seconds that a replica's lease in etcd lasts. Its members must move to another within it."""
 _RENEW_EVERY = 1.0
 _MANY_ARRIVALS = 100
 _CONFIRMED_FOR = 3.5

@@ -9,6 +9,7 @@ from watchbill_server.records.records_pb2 import Cause, NodeRecord
 from watchbill_server.store.state import State, cluster_of
 
 _QUEUED_TIMEOUT = 30.0
+"""Seconds that an update's new node waits in the scheduler before an old one makes room."""
 
 _SCALED = Cause(reason=NodeReason.RELEASED, message="Its template has more nodes than its count.")
 _REPLACED = Cause(
