@@ -17,8 +17,10 @@ from watchbill._async_client import AsyncClient
 from watchbill._convert.arguments import PathText, Seconds
 from watchbill.integrations._dask.cluster import NodeCluster
 from watchbill.integrations._dask.command import worker_command
+from watchbill.integrations._dask.headers.pbs import pbs_header
+from watchbill.integrations._dask.headers.sge import sge_header
+from watchbill.integrations._dask.headers.slurm import slurm_header
 from watchbill.integrations._dask.jobqueue import JobQueueCluster
-from watchbill.integrations._dask.jobqueue_header import pbs_header, sge_header, slurm_header
 
 __all__ = ["PBSCluster", "SGECluster", "SLURMCluster", "WatchbillCluster"]
 

@@ -19,9 +19,9 @@ from watchbill._results import Cluster, RequestCheck
 from watchbill._shared.schedulers import TITLES, installed
 from watchbill._start import start
 from watchbill.integrations._dask.cluster import NodeCluster
+from watchbill.integrations._dask.headers.directives import Header
 from watchbill.integrations._dask.jobqueue_command import script_command, size_in_bytes
 from watchbill.integrations._dask.jobqueue_config import read_settings
-from watchbill.integrations._dask.jobqueue_header import Header
 
 _IDLE_TIMEOUT = "30m"
 _ARGUMENT_OF = {"directives": "job_extra_directives", "skip_directives": "job_directives_skip"}
