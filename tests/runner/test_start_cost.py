@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -20,15 +21,15 @@ threading.Thread(target=subprocess.run, args=(["sh", "-c", script],)).start()
 def until_ready(scripted, run_runner, **variables):
     """Takes a node to ready, and returns what its runner wrote."""
     runner = run_runner(scripted.ticket(), env=os.environ | variables)
+    output = ThreadPoolExecutor(1).submit(runner.stderr.read)  # It may be more than a pipe holds.
     scripted.hear("hello")
     scripted.assign("sleep", "600", ready="tcp")
     host, _, port = scripted.report(pb.PHASE_STARTED).address.rpartition(":")
     with socket.create_server((host, int(port))):
         scripted.report(pb.PHASE_READY)
     scripted.say(dismissal=pb.Dismissal())
-    output = runner.stderr.read()
     assert runner.wait() == 0
-    return output
+    return output.result()
 
 
 def test_a_node_becomes_ready_without_the_costly_modules(scripted, run_runner):

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent import futures
 
 from watchbill._shared.addresses import Address
 from watchbill.runner import readiness
@@ -27,7 +27,7 @@ class HealthMonitor:
         # Only the service knows when a program that registers itself has finished starting.
         self._counts_failures = assignment.ready != "self"
         self._began = time.monotonic()
-        self._result: Future[str | None] | None = None
+        self._result: futures.Future[str | None] | None = None
         self._output, self._has_more = b"", False
 
     @property
@@ -63,7 +63,7 @@ class HealthMonitor:
         self._execs.cancel_all()
 
     def _begin(self) -> None:
-        result: Future[str | None] = Future()
+        result: futures.Future[str | None] = futures.Future()
         result.add_done_callback(lambda _: self._wake())
         self._result, self._began, self._output = result, time.monotonic(), b""
         if self._check.startswith("exec:"):
@@ -72,7 +72,7 @@ class HealthMonitor:
         else:
             threading.Thread(target=self._probe, args=(result,), daemon=True).start()
 
-    def _probe(self, result: Future[str | None]) -> None:
+    def _probe(self, result: "futures.Future[str | None]") -> None:
         result.set_result(readiness.probe(self._check, self._address, self._timeout))
 
     def _on_output(self, message: pb.AttachRequest) -> None:

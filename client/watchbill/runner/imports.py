@@ -13,10 +13,10 @@ DEFERRED = (
     "google.protobuf.descriptor_database",
     "google.protobuf.internal.python_message",
     "google.protobuf.text_encoding",
-    # For errors, dates, `sendfile` and IPv6.
-    *("traceback", "calendar", "selectors", "ipaddress"),
+    # For errors, dates, `sendfile`, IPv6, setup lines and health checks.
+    *("traceback", "calendar", "selectors", "ipaddress", "shlex", "concurrent.futures"),
 )
-"""Each is loaded on first use, so a release of a library that does need one still works."""
+"""Each is loaded on first use, so a library that needs one still works, as grpcio 1.62 does."""
 
 
 def trim() -> None:

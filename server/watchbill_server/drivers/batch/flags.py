@@ -1,5 +1,6 @@
 """What a scheduler's flags mean for a job, whichever way they are spelt. Nothing here does I/O."""
 
+import functools
 import re
 import shlex
 from collections.abc import Iterable
@@ -35,9 +36,10 @@ def without_comment(line: str) -> str:
     return re.sub(r"""("[^"]*"|'[^']*')|\s+#.*""", r"\1", line)
 
 
-def words_of(line: str) -> list[str]:
+@functools.lru_cache(256)  # Each job has much the same lines, and each is read several times.
+def words_of(line: str) -> tuple[str, ...]:
     """Splits a directive. Raises ValueError if a quote is not closed."""
-    return shlex.split(without_comment(line))
+    return tuple(shlex.split(without_comment(line)))
 
 
 def by_flag(words: Iterable[str]) -> list[tuple[str, ...]]:

@@ -96,7 +96,8 @@ def _unbundled(first: str, *rest: str) -> Iterator[Flag]:
     if first.startswith("--") or not first.startswith("-"):
         name, _, value = first.partition("=")
         # Of several that an abbreviation fits, sbatch takes none.
-        full = min((one for one in _KINDS if one.startswith(name)), key=len, default=name)
+        fitting = (one for one in _KINDS if one.startswith(name))
+        full = name if name in _KINDS else min(fitting, key=len, default=name)
         yield _flag((first, *rest), full, value or " ".join(rest))
         return
     letters = first[1:]
