@@ -53,6 +53,21 @@ class Bench:
         return samples
 
 
+class Phases:
+    """Spreads one side's trials evenly over the second that passes between Slurm's starts of jobs.
+
+    A steady rhythm would favour one side. Random times need twenty times the runs to be as exact.
+    """
+
+    def __init__(self) -> None:
+        self._phase = 0.0
+
+    def wait(self) -> None:
+        """Rests for a second, and then until this trial's part of the second."""
+        self._phase += (5**0.5 - 1) / 2  # Any number of such steps is evenly spread.
+        time.sleep(1 + (self._phase - time.monotonic()) % 1)
+
+
 def seconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()

@@ -3,13 +3,12 @@
 import functools
 import json
 import os
-import random
 import subprocess
 import sys
 import time
 from typing import Any
 
-from benchmarks.harness import Bench, wait_until
+from benchmarks.harness import Bench, Phases, wait_until
 from tests.systems.batch import machines
 from tests.systems.batch.user import LISTEN
 from tests.systems.batch.wrappers import Wrappers
@@ -58,6 +57,7 @@ def _samples(workers: int, runs: int, pack: int) -> dict[str, list[list[float]]]
     os.environ["PATH"] = f"{theirs.folder}:{path}"
     calls: dict[Wrappers, list[float]] = {ours: [], theirs: []}
     submits: dict[Wrappers, list[float]] = {ours: [], theirs: []}
+    phases = {ours: Phases(), theirs: Phases()}
 
     def trial(kind: Any, counter: Wrappers) -> float:
         with kind(
@@ -68,8 +68,7 @@ def _samples(workers: int, runs: int, pack: int) -> dict[str, list[list[float]]]
             death_timeout=_PATIENCE,
             scheduler_options={"host": machines.LOGIN_IP},
         ) as cluster:
-            # Slurm starts jobs once a second, so a steady rhythm would favour one side.
-            time.sleep(1 + random.random())
+            phases[counter].wait()
             counter.reset()
             began = time.perf_counter()
             cluster.scale(workers)

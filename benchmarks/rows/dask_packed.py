@@ -1,4 +1,8 @@
-"""100 Dask workers on Slurm, through a pool: how long they take to join, and in how many jobs."""
+"""100 Dask workers on Slurm, through a pool: how long they take to join, and in how many jobs.
+
+It is `dask_hundred` with `pack=True`, from a pool with no host, so the start of each host's job and
+agent counts. The baseline still has a job for each worker. Submits are the calls of `sbatch`.
+"""
 
 from collections.abc import Iterator
 

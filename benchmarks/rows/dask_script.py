@@ -7,15 +7,13 @@ folder is empty, and etcd is installed. The baseline is the same script with das
 import functools
 import json
 import os
-import random
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 
 from benchmarks.figures import Figure
-from benchmarks.harness import Bench, seconds, wait_until
+from benchmarks.harness import Bench, Phases, seconds, wait_until
 from benchmarks.rows import _dask
 from tests.systems.batch import machines
 from tests.systems.frameworks.site import ROOT, start_slurm
@@ -47,11 +45,10 @@ def _samples(runs: int) -> list[list[float]]:
     os.environ.pop("WATCHBILL_SERVER", None)
     os.chdir(machines.HOME)
 
-    def trial(module: str) -> float:
+    def trial(module: str, phases: Phases) -> float:
         os.environ["WATCHBILL_STATE_DIR"] = state = tempfile.mkdtemp(dir=machines.HOME)
         script = _SCRIPT.format(module=module, host=machines.LOGIN_IP)
-        # Slurm starts jobs once a second, so a steady rhythm would favour one side.
-        time.sleep(random.random())
+        phases.wait()
         took = seconds(lambda: _python("-c", script))
         if os.listdir(state):
             _python("-m", "watchbill", "stop")
@@ -59,7 +56,7 @@ def _samples(runs: int) -> list[list[float]]:
         return took
 
     modules = ("watchbill.integrations.dask", "dask_jobqueue")
-    trials = [functools.partial(trial, module) for module in modules]
+    trials = [functools.partial(trial, module, Phases()) for module in modules]
     return Bench(machines.HOME).interleave(*trials, runs=runs)
 
 

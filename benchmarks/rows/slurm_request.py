@@ -1,8 +1,13 @@
-"""From asking Slurm for an HTTP server until it listens. Both callers are already running."""
+"""From asking Slurm for an HTTP server until it listens, cold and from a warm slot.
+
+It calls `request_worker` from a connected client, on real Slurm with one host. The baseline is the
+same command until its port answers: through PSI/J when cold, and by `Popen` when warm. Slurm starts
+jobs once a second, and that wait counts on both sides. So each side's 121 cold requests are spread
+evenly over that second, and both sides use the same parts of it.
+"""
 
 import json
 import os
-import random
 import subprocess
 import sys
 import time
@@ -10,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.figures import Figure
-from benchmarks.harness import Bench, is_listening, wait_until
+from benchmarks.harness import Bench, Phases, is_listening, wait_until
 from benchmarks.rows.request import by_popen, http_server
 from benchmarks.rows.request import requested as requested_warm
 from tests.systems.batch import machines
@@ -25,8 +30,7 @@ _CONFIG = '[clusters.hpc]\ndriver = "slurm"\n[clusters.hpc.queues.main]\n'
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    # Slurm adds up to a second at random, which takes many runs to even out.
-    inside = [sys.executable, "-m", __name__, str(bench.runs or 81)]
+    inside = [sys.executable, "-m", __name__, str(bench.runs or 121)]
     output = subprocess.check_output(["tests/systems/batch/box", *inside], cwd=_ROOT)
     ours, baseline, warm, bare = json.loads(output)
     against = "the same command by PSI/J, until it listens"
@@ -46,15 +50,16 @@ def _samples(runs: int) -> list[list[float]]:
 
     executor, ports = psij.JobExecutor.get_instance("slurm"), iter(range(8000, 9000))
 
-    def settle() -> None:
+    ours, theirs = Phases(), Phases()
+
+    def settle(phases: Phases) -> None:
         wait_until(lambda: not slurm.jobs(), every=0.2)
-        # Slurm starts jobs once a second, so a steady rhythm would favour one side.
-        time.sleep(1 + random.random())
+        phases.wait()
 
     with Service(config=_CONFIG, args=LISTEN) as service, service.client() as client:
 
         def requested() -> float:
-            settle()
+            settle(ours)
             began = time.perf_counter()
             node = client.request_worker("bench", command=http_server("{host}", "{port}"))
             took = time.perf_counter() - began
@@ -63,7 +68,7 @@ def _samples(runs: int) -> list[list[float]]:
             return took
 
         def by_psij() -> float:
-            settle()
+            settle(theirs)
             port = next(ports)
             program, *arguments = http_server(host.ip, port)
             began = time.perf_counter()
