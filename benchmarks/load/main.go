@@ -1,7 +1,7 @@
 // Load plays members and watchers, each on a connection of its own, against watchbill or plain etcd.
 //
 // It reads steps such as "join 5000" from standard input, and answers each with the seconds that it
-// took. Between steps, its members keep sending heartbeats and its watchers keep reading.
+// took. Between steps, its members keep sending heartbeats or pings, and its watchers keep reading.
 package main
 
 import (
@@ -15,10 +15,12 @@ import (
 	"runtime/debug"
 	"strings"
 	"time"
+	_ "unsafe" // For go:linkname.
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
 )
 
 const (
@@ -26,6 +28,11 @@ const (
 	// The generator must not be the one that gives up on a server that is merely busy.
 	patience = 5 * time.Minute
 )
+
+// gRPC for Go has no public way to ping more often than every 10 s.
+//
+//go:linkname leastPingInterval google.golang.org/grpc/internal.KeepaliveMinPingTime
+var leastPingInterval time.Duration
 
 // A side is one way to do discovery. Its streams last as long as the process does.
 type side interface {
@@ -41,12 +48,18 @@ func main() {
 	peer := flag.Bool("etcd", false, "the servers are plain etcd")
 	servers := flag.String("servers", "", "host:port,...; members begin on the first, watchers use the last")
 	ca := flag.String("ca", "", "the file of the CA's certificate")
+	pings := flag.Bool("pings", false, "members ask for their pings to stand for heartbeats")
 	flag.Parse()
 	// Collecting garbage would take cores from the servers.
 	debug.SetGCPercent(400)
 
 	to := newDialer(strings.Split(*servers, ","), *ca)
-	ours := newWatchbill(to, os.Getenv("WATCHBILL_TOKEN"))
+	if *pings {
+		leastPingInterval = 0
+		asInPython := keepalive.ClientParameters{Time: ttl / 3, Timeout: 3500 * time.Millisecond}
+		to.options = append(to.options, grpc.WithKeepaliveParams(asInPython))
+	}
+	ours := newWatchbill(to, os.Getenv("WATCHBILL_TOKEN"), *pings)
 	crowd := newCrowd(ours)
 	if *peer {
 		crowd = newCrowd(etcd{to})

@@ -29,11 +29,12 @@ type watchbill struct {
 	authorized context.Context
 	moves      *atomic.Int64
 	reader     *grpc.ClientConn
+	pings      bool
 }
 
-func newWatchbill(to dialer, token string) watchbill {
+func newWatchbill(to dialer, token string, pings bool) watchbill {
 	authorized := metadata.AppendToOutgoingContext(background, "authorization", "Bearer "+token)
-	return watchbill{to, authorized, &atomic.Int64{}, to.last()}
+	return watchbill{to, authorized, &atomic.Int64{}, to.last(), pings}
 }
 
 func (w watchbill) open(connection *grpc.ClientConn, method string) grpc.ClientStream {
@@ -49,10 +50,13 @@ type session struct {
 }
 
 func (w watchbill) register(connection *grpc.ClientConn, join *pb.Join) *session {
-	join.App, join.Ttl = app, durationpb.New(ttl)
+	join.App, join.Ttl, join.Pings = app, durationpb.New(ttl), w.pings
 	join.Attempt++
 	s := &session{stream: w.open(connection, "Register")}
 	s.joined = must(s.exchange(&pb.RegisterRequest{Action: &pb.RegisterRequest_Join{Join: join}}))
+	if s.joined.Pings != w.pings {
+		log.Fatal("the server does not count pings")
+	}
 	join.SessionId = s.joined.SessionId
 	return s
 }
@@ -67,6 +71,9 @@ func (s *session) exchange(request *pb.RegisterRequest) (*pb.RegisterResponse, e
 
 // keepAlive returns as soon as the stream breaks.
 func (s *session) keepAlive(connection *grpc.ClientConn) error {
+	if s.joined.Pings {
+		return s.stream.RecvMsg(&pb.RegisterResponse{})
+	}
 	for {
 		pause, cancel := context.WithTimeout(background, s.joined.HeartbeatInterval.AsDuration())
 		broken := connection.WaitForStateChange(pause, connectivity.Ready)

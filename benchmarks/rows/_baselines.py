@@ -63,15 +63,20 @@ class Etcd:
         return [str(program), f"--endpoints=https://{self.address}", f"--cacert={self.ca}", *words]
 
 
-@contextlib.contextmanager
-def plain_etcd(folder: Path) -> Iterator[Etcd]:
-    """One member of a current etcd with its default timings, over TLS."""
+def write_certificates(folder: Path) -> None:
+    """Writes ca.pem, cert.pem and key.pem, of the kind that a replica issues."""
     authority = new_authority("benchmark")
     pair = new_server_certificate(authority, ["127.0.0.1"], 86400)
-    folder.mkdir()
     (folder / "ca.pem").write_bytes(authority.certificate)
     (folder / "cert.pem").write_bytes(pair.certificate)
     (folder / "key.pem").write_bytes(pair.key)
+
+
+@contextlib.contextmanager
+def plain_etcd(folder: Path) -> Iterator[Etcd]:
+    """One member of a current etcd with its default timings, over TLS."""
+    folder.mkdir()
+    write_certificates(folder)
     address = f"127.0.0.1:{free_port()}"
     flags = [
         f"--listen-client-urls=https://{address}",

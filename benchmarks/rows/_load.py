@@ -1,8 +1,10 @@
-"""The Go load generator, and the two sides that it is aimed at."""
+"""The Go load generator, and the sides that it is aimed at."""
 
 import contextlib
+import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -12,7 +14,14 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import COLD, TOOLS, cpu_seconds, resident_mb
-from benchmarks.rows._baselines import ON_CURRENT_ETCD, OWN_SESSION, child, plain_etcd
+from benchmarks.rows._baselines import (
+    ON_CURRENT_ETCD,
+    OWN_SESSION,
+    child,
+    plain_etcd,
+    write_certificates,
+)
+from watchbill_server.api.listener import SERVER_OPTIONS
 from watchbill_server.testing import Service
 
 SCALE = float(os.environ.get("SCALE", 1))
@@ -30,6 +39,7 @@ class Side:
 
     generator: "subprocess.Popen[bytes]"
     pids: Sequence[int]
+    """Replicas come before their etcd."""
 
     def step(self, name: str, count: int) -> float:
         """Gives the seconds that it took. benchmarks/load/main.go has the steps."""
@@ -61,23 +71,24 @@ class Side:
 
 
 @contextlib.contextmanager
-def on_watchbill(parent: Path) -> Iterator[Side]:
+def on_watchbill(parent: Path, *, pings: bool = False) -> Iterator[Side]:
     """A fresh replica with no warm slots, and its embedded etcd."""
     with (
         Service(tempfile.mkdtemp(dir=parent), config=ON_CURRENT_ETCD + COLD) as service,
-        on_replicas(service) as side,
+        on_replicas(service, pings=pings) as side,
     ):
         yield side
 
 
 @contextlib.contextmanager
-def on_replicas(*services: Service) -> Iterator[Side]:
+def on_replicas(*services: Service, pings: bool = False) -> Iterator[Side]:
     """Members begin on the first, and move to the last."""
     servers = ",".join(service.address for service in services)
     pids = [service.pid for service in services]
     children = [one for pid in pids for one in psutil.Process(pid).children()]
     pids += [one.pid for one in children if one.name() == "etcd"]
-    with _generator(f"-servers={servers}", f"-ca={services[0].ca}", token=services[0].token) as one:
+    flags = f"-servers={servers}", f"-ca={services[0].ca}", f"-pings={pings}"
+    with _generator(*flags, token=services[0].token) as one:
         yield Side(one, pids)
 
 
@@ -88,6 +99,24 @@ def on_etcd(parent: Path) -> Iterator[Side]:
         _generator("-etcd", f"-servers={etcd.address}", f"-ca={etcd.ca}") as generator,
     ):
         yield Side(generator, [etcd.pid])
+
+
+@contextlib.contextmanager
+def on_bare_grpcio(parent: Path, *, pings: bool) -> Iterator[Side]:
+    folder = Path(tempfile.mkdtemp(dir=parent))
+    write_certificates(folder)
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.rows._bare_server",
+        str(folder),
+        json.dumps(SERVER_OPTIONS),
+    ]
+    with child(command, stdout=subprocess.PIPE, stderr=None, **OWN_SESSION) as server:
+        assert server.stdout
+        address = f"127.0.0.1:{int(server.stdout.readline())}"
+        with _generator(f"-servers={address}", f"-ca={folder}/ca.pem", f"-pings={pings}") as one:
+            yield Side(one, [server.pid])
 
 
 def _generator(
