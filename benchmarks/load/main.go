@@ -25,6 +25,8 @@ import (
 
 const (
 	ttl = 10 * time.Second
+	// As in the Python client.
+	pingInterval = 4 * time.Second
 	// The generator must not be the one that gives up on a server that is merely busy.
 	patience = 5 * time.Minute
 )
@@ -56,8 +58,8 @@ func main() {
 	to := newDialer(strings.Split(*servers, ","), *ca)
 	if *pings {
 		leastPingInterval = 0
-		asInPython := keepalive.ClientParameters{Time: ttl / 3, Timeout: 3500 * time.Millisecond}
-		to.options = append(to.options, grpc.WithKeepaliveParams(asInPython))
+		pinging := keepalive.ClientParameters{Time: pingInterval, Timeout: patience}
+		to.options = append(to.options, grpc.WithKeepaliveParams(pinging))
 	}
 	ours := newWatchbill(to, os.Getenv("WATCHBILL_TOKEN"), *pings)
 	crowd := newCrowd(ours)

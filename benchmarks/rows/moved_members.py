@@ -1,4 +1,9 @@
-"""A replica is killed with thousands of members on it, and they all move to another."""
+"""A replica is killed with thousands of members on it, and they all move to another.
+
+Two replicas share an etcd, and the one with 5,000 members is killed. Each member resumes on the
+other when its connection ends. Members are counted after the old lease has run out, and so are the
+updates that a watcher got. It is done with members that send heartbeats, and with those that ping.
+"""
 
 import itertools
 import tempfile
@@ -18,22 +23,26 @@ _MARKER = "marker.invalid:1"
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    [runs] = bench.interleave(
-        lambda: _move(Path(tempfile.mkdtemp(dir=bench.folder))), runs=3, warm_up=False
-    )
-    times, missing, updates = zip(*runs, strict=True)
-    work = f"{_MEMBERS:,} members off a killed replica"
-    yield Figure(f"{work}: until all have moved", "s", times)
-    yield Figure(f"{work}: dropped", "members", [max(missing)], max_value=0)
-    yield Figure(f"{work}: what a watcher saw", "updates", [max(updates)], max_value=0)
+    kinds = {
+        "heartbeats": lambda: _move(bench.folder, pings=False),
+        "pings": lambda: _move(bench.folder, pings=True),
+    }
+    samples = bench.interleave(*kinds.values(), runs=3, warm_up=False)
+    for kind, runs in zip(kinds, samples, strict=True):
+        times, missing, updates = zip(*runs, strict=True)
+        work = f"{_MEMBERS:,} members with {kind}, off a killed replica"
+        yield Figure(f"{work}: until all have moved", "s", times)
+        yield Figure(f"{work}: dropped", "members", [max(missing)], max_value=0)
+        yield Figure(f"{work}: what a watcher saw", "updates", [max(updates)], max_value=0)
 
 
-def _move(folder: Path) -> tuple[float, int, int]:
+def _move(parent: Path, *, pings: bool) -> tuple[float, int, int]:
+    folder = Path(tempfile.mkdtemp(dir=parent))
     with (
         plain_etcd(folder / "etcd") as etcd,
         Service(folder / "doomed", config=etcd.config + COLD) as doomed,
         Service(folder / "survivor", config=etcd.config + COLD) as survivor,
-        on_replicas(doomed, survivor) as side,
+        on_replicas(doomed, survivor, pings=pings) as side,
         survivor.client() as client,
     ):
         side.step("join", _MEMBERS)

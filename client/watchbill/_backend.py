@@ -114,11 +114,13 @@ class ClusterBackend(AbstractClusterBackend):
         ca: PathText | None = None,
         wait_for_service: Seconds = 20,
         outage_timeout: Seconds = 30,
+        pings: bool = False,
     ) -> Self:
         """Connects, and for a supervisor registers `pool_address` as starting.
 
         `lookup_address` is `host:port[,host:port...][/app]`, or None. What it leaves out is found
-        as a Client finds it. This waits up to `wait_for_service` for the service.
+        as a Client finds it. This waits up to `wait_for_service` for the service. With `pings`, a
+        supervisor stays listed while it holds the GIL: see `Client.register`.
         """
         role = checked("node_role", arguments.word(NodeRole), node_role)
         server, app = checked("lookup_address", _split_lookup_address, lookup_address)
@@ -139,7 +141,7 @@ class ClusterBackend(AbstractClusterBackend):
         try:
             registration = None
             if role is NodeRole.SUPERVISOR:
-                registration = await client.register(None, pool_address)
+                registration = await client.register(None, pool_address, pings=pings)
             else:
                 await client.get_supervisors()  # A wrong address or token shows now.
         except BaseException:

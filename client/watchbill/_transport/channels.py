@@ -39,7 +39,7 @@ OPTIONS = (
 )
 _PINGING_OPTIONS = {
     # A member that pings must notice a frozen replica, and move, before that one's lease ends.
-    "grpc.keepalive_time_ms": 3333,
+    "grpc.keepalive_time_ms": 4000,
     # A replica that has been frozen for this long gives its members time to come back.
     "grpc.http2.ping_timeout_ms": 3500,
     "grpc.keepalive_timeout_ms": 3500,

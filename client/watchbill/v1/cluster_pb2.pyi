@@ -108,7 +108,7 @@ class Join(google.protobuf.message.Message):
     less. It needs a ttl of 10 s or more. Unless the answer has `pings` too, send heartbeats.
 
     Give the stream a connection of its own, since gRPC sends no ping while data arrives. Have it
-    ping every 3.3 s, and close after 3.5 s without an answer; then resume on another replica.
+    ping every 4 s, and close after 3.5 s without an answer; then resume on another replica.
     gRPC for Go and for Java pings at most every 10 s, which is too seldom. Behind a proxy that
     answers pings itself, as any that speaks HTTP/2 does, leave this unset.
     """

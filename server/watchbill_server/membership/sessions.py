@@ -27,8 +27,8 @@ from watchbill_server.store.tables import Txn
 from watchbill_server.util.tasks import forever, running
 
 _CHECK_PINGS_EVERY = 1.0
-_PING_LATE_AFTER = 5.0
-"""Longer than a member waits between pings, and shorter than it takes to give up on us."""
+_PING_LATE_AFTER = 5.5
+"""Longer than a member waits between pings (4 s), and shorter than until it gives up (7.5 s)."""
 
 
 @dataclass(frozen=True)
