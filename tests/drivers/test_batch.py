@@ -1,6 +1,7 @@
 """What the batch drivers share."""
 
 import asyncio
+import errno
 import math
 import os
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 from tests.drivers.batch import TAG, directives, driver_from, job
 from tests.drivers.test_manual import examples
 from watchbill_server.config import load_config
-from watchbill_server.drivers import DriverError, RefusedError, Site
+from watchbill_server.drivers import DriverError, RefusedError, Site, TryLaterError
 from watchbill_server.drivers.job_files import JobFiles
 
 each_driver = pytest.mark.parametrize("name", ["slurm", "gridengine", "pbs", "torque"])
@@ -38,6 +39,22 @@ def test_users_text_is_refused_or_left_out(tmp_path, name, text):
         with pytest.raises(RefusedError, match=f"^{field}"):
             driver.render(job(**{field: value}))
     assert driver.render(job(preferred_hosts=(text,))) == driver.render(job())
+
+
+@each_driver
+@pytest.mark.parametrize(
+    ("number", "waits"), [(errno.ESTALE, True), (errno.ENOTCONN, True), (errno.EACCES, False)]
+)
+def test_a_submit_waits_only_for_a_folder_whose_server_is_away(
+    tmp_path, monkeypatch, name, number, waits
+):
+    def fail(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(JobFiles, "write", fail)
+    with pytest.raises(RefusedError, match="cannot be written to") as refusal:
+        asyncio.run(driver_from(tmp_path, name).submit(job()))
+    assert isinstance(refusal.value, TryLaterError) == waits
 
 
 @each_driver

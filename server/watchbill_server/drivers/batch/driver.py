@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import errno
 import os
 import re
 import secrets
@@ -41,6 +42,8 @@ _HOST_VARIABLES = re.compile(
     r"TMPDIR|TMP|HOSTNAME|ENVIRONMENT|OLDPWD|PWD|XDG_RUNTIME_DIR|PMIX?_.*"
     r"|(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
 )
+_OUTAGES = (errno.EIO, errno.ENOTCONN, errno.EHOSTDOWN, errno.ESTALE, errno.ETIMEDOUT)
+"""What a network file system answers while its server is away. Nodes wait for it to return."""
 
 
 def key_of(handle: Handle) -> Key:
@@ -190,7 +193,7 @@ class BatchDriver(Driver):
             await asyncio.to_thread(self._files.write, tag, {"sh": rendering.script})
             result = await self._shell.run(*rendering.command[:-1], *flags, self._paths.script(tag))
         except OSError as error:
-            raise RefusedError(self._cannot_write(error)) from None
+            raise self._cannot_write(error) from None
         finally:
             await asyncio.to_thread(self._files.remove, tag, ["sh"])
         if result.status:
@@ -204,7 +207,7 @@ class BatchDriver(Driver):
             await asyncio.to_thread(self._files.write, job.tag, files)
             result = await self._shell.run(*rendering.command)
         except OSError as error:
-            failure: DriverError = RefusedError(self._cannot_write(error))
+            failure: DriverError = self._cannot_write(error)
         except NotStartedError as error:
             failure = (TryLaterError if isinstance(error, ShortageError) else RefusedError)(
                 str(error)
@@ -222,8 +225,9 @@ class BatchDriver(Driver):
         await asyncio.to_thread(self._files.remove, job.tag, files)
         raise failure
 
-    def _cannot_write(self, error: OSError) -> str:
-        return f"{self._paths.folder} cannot be written to: {error.strerror}. Check `folder`."
+    def _cannot_write(self, error: OSError) -> RefusedError:
+        message = f"{self._paths.folder} cannot be written to: {error.strerror}. Check `folder`."
+        return (TryLaterError if error.errno in _OUTAGES else RefusedError)(message)
 
     async def _with_free_hosts(self, job: Job) -> Job | None:
         """Narrows the job's preferred hosts to those with room now. None if none has room."""
