@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 LAST_WORDS = "out of luck"
 EXIT_CODE = 3
+SWEEP = 3
 
 _WHO = "$$ $PPID ${SLURM_JOB_ID:-none}"
 _HEALTHY = 'trap "sleep 0.5; exit" TERM; sleep 86400 & wait'
@@ -47,6 +48,13 @@ def set_request(folder, request_id):
         "command": ["sh", "-c", script, "rank", request_id, str(folder / "marks")],
         **({"restart_on": "failed"} if kind_of(request_id) == "restarted" else {}),
     }
+
+
+def sweep_request(folder, request_id):
+    """The arguments of `SWEEP` short nodes."""
+    script = f'echo "$1 {_WHO}" >> "$2"; sleep 0.2'
+    command = ["sh", "-c", script, "sweep", f"{request_id}.{{wb:index}}", str(folder / "marks")]
+    return {"request_id": request_id, "command": command, "count": SWEEP}
 
 
 def retried_request(folder, request_id):

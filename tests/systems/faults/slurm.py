@@ -1,6 +1,7 @@
 """Debian's Slurm on the workers' host, and the faults that only a batch scheduler has."""
 
 import contextlib
+import ctypes
 import os
 import re
 import shutil
@@ -50,6 +51,7 @@ PartitionName=urgent Nodes=ALL PriorityTier=10 PreemptMode=OFF
 """
 _LIVE = ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING")
 _CHANGE_OF_A_JOB = re.compile(r"^\[(\S+)\] (?!Recovered).*?JobId=(\d+)", re.MULTILINE)
+_DETACH = 2
 _SAVE_MARGIN = 1
 """Seconds between the controller's copy of its jobs and the end of writing them."""
 
@@ -85,6 +87,8 @@ class Slurm(Local):
         self._listed_at = time.monotonic()
         for folder in self._shared, rig.folder / "bin", home / "tmp":
             folder.mkdir()
+        # So that a mount over it reaches every host.
+        subprocess.run(["mount", "--bind", "--make-shared", *[self._shared] * 2], check=True)
         self.wrappers = Wrappers(rig.folder / "bin", *SLURM_COMMANDS)
         ip = ip_of(WORKERS)
         hosts = (
@@ -156,15 +160,15 @@ class Slurm(Local):
 
     @contextlib.contextmanager
     def folder_lost(self):
-        """Every path into the shared folder fails, for the service and for jobs."""
-        since, away = time.monotonic(), self._shared.with_name("away")
-        self._shared.rename(away)
-        self._shared.touch()
+        """Covers the shared folder with a FUSE file system that has lost its server."""
+        since, libc, path = time.monotonic(), ctypes.CDLL(None), bytes(self._shared)
+        with open("/dev/fuse", "r+b", buffering=0) as server:
+            options = f"fd={server.fileno()},rootmode=40000,user_id=0,group_id=0".encode()
+            assert libc.mount(b"lost", path, b"fuse", 0, options) == 0
         try:
             yield
         finally:
-            self._shared.unlink()
-            away.rename(self._shared)
+            assert libc.umount2(path, _DETACH) == 0
             self._note("folder_lost", since=since)
 
     def _list(self):

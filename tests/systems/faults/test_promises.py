@@ -40,8 +40,12 @@ _BACKENDS = {
 }
 _FAULTS_A_SEED = 100
 """A long run is many short ones, so that any of them is quick to replay."""
-_KEPT = []
-"""The runs that have found a bug."""
+_KEPT = [
+    Run("slurm", 102, 100),  # A killed controller lists jobs as running that it never launched,
+    Run("slurm", 103, 100),  # and jobs that had ended.
+    Run("slurm", 109, 100),  # A short loss of the shared folder failed an app for good.
+]
+"""The runs that have found a bug, in the product or in the suite."""
 
 
 def _runs():
@@ -94,7 +98,7 @@ def test_3_once(history):
 
 
 def test_4_survival(history):
-    assert_holds(history, nodes.survival, apps.counts)
+    assert_holds(history, nodes.survival, nodes.sweeps, apps.counts)
 
 
 def test_5_no_leaks_no_bystanders(history):
@@ -133,6 +137,7 @@ def test_the_run_had_its_faults_and_its_traffic(history, run):
         "sets": len(history.results("free_set")),
         "restarted nodes": len(history.results("free_retried")),
         "steps of apps": len(history("step_finished")),
+        "sweeps": len(history("sweep")),
         "execs": len(history("exec")),
         "registrations": len(history.results("mark_ready")),
         "registrations with pings": sum(call.pings for call in history.results("join")),

@@ -21,7 +21,7 @@ from watchbill import AsyncClient, Supervisors
 from watchbill.v1.cluster_pb2 import WatchSupervisorsRequest
 from watchbill.v1.cluster_pb2_grpc import ClusterServiceStub
 
-MEMBERS_APP, NODES_APP = "members", "nodes"
+MEMBERS_APP, NODES_APP, SWEEPS_APP = "members", "nodes", "sweeps"
 _REQUESTERS = 2
 _PATIENT = {"wait_for_service": math.inf, "outage_timeout": math.inf}
 _HASTY = {"wait_for_service": 0, "outage_timeout": 0}
@@ -143,10 +143,23 @@ class Traffic:
         for number in itertools.count(len(finished)):
             choices = random.Random(f"{self._seed}/{name}/{number}")
             [kind] = choices.choices(["healthy", "doomed", "unready"], [6, 1, 1])
-            await self._use_a_worker(f"{kind}-{name}-{number}", choices)
+            if slot == 0 and number % 3 == 0:
+                await self._run_a_sweep(f"sweep-{name}-{number}")
+            else:
+                await self._use_a_worker(f"{kind}-{name}-{number}", choices)
             self._note("finished", requester=name)
             if self._is_over:
                 return
+
+    async def _run_a_sweep(self, request_id):
+        asked, about = commands.sweep_request(self._folder, request_id), {"request_id": request_id}
+        await self._call("sweep", self._client.request_workers(SWEEPS_APP, **asked), **about)
+        while True:
+            listing = self._client.list_nodes(SWEEPS_APP, include_ended=True, **about)
+            nodes = await self._call("get_sweep", listing, **about)
+            if all(node.state in ("finished", "failed") for node in nodes or ()):
+                return
+            await asyncio.sleep(1)
 
     async def _use_a_worker(self, request_id, choices):
         asked = commands.request(self._folder, request_id)
@@ -179,7 +192,8 @@ class Traffic:
             kind, use = uses[number % len(uses)]
             await use(self._client, self._call, self._folder, f"{kind}-{number}")
             self._note("set_finished")
-            if self._is_over and number > 0:
+            # Faults may have taken every set of a short run before its exec.
+            if self._is_over and number > 0 and History(self._folder).read()("exec"):
                 return
 
     async def _use_apps(self):

@@ -52,7 +52,8 @@ def losses(history):
         return lost
     # The job of a pool's host takes with it the jobs that were placed there.
     of_apps = [node for event in history("app_nodes") for node in event.result.nodes]
-    placed = grouped(every_node_seen(history) + of_apps, "host")
+    of_sweeps = [node for call in history.results("get_sweep") for node in call.result]
+    placed = grouped(every_node_seen(history) + of_apps + of_sweeps, "host")
     return lost + [
         SimpleNamespace(**{**vars(loss), "job_id": job})
         for loss in lost
@@ -76,7 +77,9 @@ def lost_their_runner(history):
 
 
 def blames_the_folder(node):
-    return node.state == "failed" and "/shared/watchbill-jobs" in node.message + node.log_tail
+    """Whether its job could not start for want of the shared folder. A submit must wait."""
+    could_not_start = node.reason in ("job_ended", "start_failed")
+    return could_not_start and "/shared/watchbill-jobs" in node.message + node.log_tail
 
 
 def began(fault):

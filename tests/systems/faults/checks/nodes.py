@@ -90,6 +90,21 @@ def survival(history):
     yield from waited_in_vain(history, "a request to finish", "every call to be answered")
 
 
+def sweeps(history):
+    """Each node of a sweep ran its own index and succeeded. In a pool, they share jobs."""
+    lost, starts = losses(history), grouped(history("started"), "request_id")
+    for request_id, calls in grouped(history.results("get_sweep"), "request_id").items():
+        nodes = calls[-1].result
+        ran = [one for n in range(commands.SWEEP) for one in starts[f"{request_id}.{n}"]]
+        for node in filter(_failed, nodes):
+            is_lost = any(loss.job_id == node.job_id for loss in lost)
+            if not (is_lost or (blames_the_folder(node) and history("folder_lost"))):
+                yield f"a node of a sweep failed through no fault of its own: {node}"
+        succeeded = sum(node.exit_code == 0 for node in nodes)
+        if len(nodes) != commands.SWEEP or len({one.request_id for one in ran}) < succeeded:
+            yield f"{request_id} ran {[one.request_id for one in ran]}, and ended as {nodes}"
+
+
 def no_leaks(history):
     said_gone = [call for call in history("request") if call.error == "REQUEST_TIMED_OUT"] + [
         call
@@ -155,7 +170,7 @@ def reasons(history):
 
 
 def _missed_the_folder(history, node):
-    """A job cannot be submitted or start without the shared folder. Its node must say so."""
+    """A job cannot start without the shared folder. Its node must say so."""
     calls = [c for c in history("record", "request") if c.request_id == node.request_id]
     starts = [start for start in history("started") if start.request_id == node.request_id]
     return (

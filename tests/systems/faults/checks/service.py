@@ -8,7 +8,7 @@ _FAIR_ERRORS = {
     "reconstruct": ("NODE_FAILED",),
     "reconstruct_set": ("NODE_FAILED",),
     # `apps.counts` asks whether a fault had earned it.
-    "app_step": ("NODE_FAILED",),
+    "app_step": ("NODE_FAILED", "TEMPLATE_FAILED"),
     "intrude": ("TOKEN_MISSING", "TOKEN_INVALID"),
     # A token's secret is given once, so a repeat after a lost reply finds its name taken.
     "create_token": ("TOKEN_EXISTS",),

@@ -28,10 +28,10 @@ def attempts(history):
         if call.result != [0, 0] and not _may_have_lost_a_runner(history, call.request_id):
             yield f"an exec did not succeed on every rank: {call}"
     for request_id, calls in grouped(history.results("get_retried"), "request_id").items():
-        # No `restart_on` covers a node that could not be submitted or started.
+        # No `restart_on` covers a node that could not be started.
         node = calls[-1].result
-        is_refused = node.reason in ("submit_refused", "start_failed") and blames_the_folder(node)
-        if node.state == "failed" and not is_refused:
+        is_excused = node.reason == "start_failed" and blames_the_folder(node)
+        if node.state == "failed" and not is_excused:
             yield f"{request_id} was not restarted: {node}"
 
 
