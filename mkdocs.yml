@@ -10,6 +10,8 @@ theme:
   palette:
     - { media: "(prefers-color-scheme: light)", scheme: default }
     - { media: "(prefers-color-scheme: dark)", scheme: slate }
+extra_css: [site/tables.css]
+extra_javascript: [site/search.js]
 plugins:
   - search
 markdown_extensions:

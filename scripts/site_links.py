@@ -48,6 +48,9 @@ def _place(path: Path) -> str:
 
 
 def _markdown(path: Path) -> str:
+    if path.parent == _DOCS / "reference" and path.stem in ("app-file", "cli", "config"):
+        # A key or flag stands once in a long table here, and would rank below any mention of it.
+        return f"---\nsearch: {{boost: 2}}\n---\n{path.read_text()}"
     if path.suffix == ".md":
         return path.read_text()
     if path.is_dir():

@@ -123,7 +123,8 @@ def _entry(thing: Any, prefix: str) -> Page:
     for extra in _members(find(f"watchbill.{name}")).keys() - members if is_twin else ():
         required("", f"watchbill.{thing.name}.{extra}")
     fields = [one for one in members.values() if one.is_attribute]
-    yield table(("name", "type or value", "meaning"), (_field(thing, one) for one in fields))
+    owner = f"{name}." * is_twin
+    yield table(("name", "type or value", "meaning"), (_field(thing, one, owner) for one in fields))
     for method in (one for one in members.values() if one.is_function):
         yield f"#### `{prefix}{name}.{method.name}`"
         yield _signature(method, method.name)
@@ -146,9 +147,9 @@ def _members(thing: Any) -> dict[str, Any]:
     return members
 
 
-def _field(owner: Any, field: Any) -> tuple[str, str, str]:
+def _field(owner: Any, field: Any, prefix: str) -> tuple[str, str, str]:
     kind = str(field.annotation or "") or (field.value if isinstance(field.value, str) else "")
-    return f"`{field.name}`", _linked(_short(kind)), meaning(owner, field.name)
+    return f"`{prefix}{field.name}`", _linked(_short(kind)), meaning(owner, field.name)
 
 
 def _short(annotation: object) -> str:
