@@ -38,7 +38,6 @@ class Call:
         """`check` is given each message that the caller sends, and raises to refuse it."""
         self.context = context
         self.path = path
-        self.headers = dict(context.invocation_metadata() or ())
         scheme, _, token = str(self.headers.get("authorization", "")).strip().partition(" ")
         self.token = token.strip() if scheme.lower() == "bearer" else ""
         self.caller = Caller("nobody")
@@ -48,6 +47,10 @@ class Call:
         self._task = asyncio.current_task()
         self._writing = asyncio.Lock()
         self._last_write: asyncio.Task[None] | None = None
+
+    @property
+    def headers(self) -> dict[str, str | bytes]:
+        return dict(self.context.invocation_metadata() or ())
 
     def end(self, error: ServiceError) -> None:
         """Interrupts the handler, wherever it waits, and gives the caller this error."""
@@ -73,15 +76,19 @@ class Call:
 
     async def messages(self) -> AsyncGenerator[Any, None]:
         """Yields the caller's messages. The first must come promptly: an idle stream counts too."""
+        data = await self._read_first()
+        while isinstance(data, bytes):
+            yield self.parse(data)
+            data = await self.context.read()
+
+    async def _read_first(self) -> object:
         silent = ServiceError(
             Reason.INVALID_ARGUMENT,
             f"The stream said nothing for {FIRST_MESSAGE_SECONDS} s. Start it with a message.",
         )
         timer = asyncio.get_running_loop().call_later(FIRST_MESSAGE_SECONDS, self.end, silent)
         try:
-            while isinstance(data := await self.context.read(), bytes):
-                timer.cancel()
-                yield self.parse(data)
+            return await self.context.read()
         finally:
             timer.cancel()
 
@@ -107,6 +114,7 @@ class Call:
     async def _write(self, data: bytes) -> None:
         with contextlib.suppress(grpc.aio.InternalError, grpc.aio.BaseError):
             await self.context.write(data)
+        self._last_write = None  # Thousands of idle streams would each keep a task.
 
 
 @dataclass

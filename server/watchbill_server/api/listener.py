@@ -35,6 +35,7 @@ SERVER_OPTIONS = (
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 500),
     ("grpc.http2.bdp_probe", 0),
+    ("grpc.enable_channelz", 0),
     ("grpc.server.max_pending_requests", 50_000),
     ("grpc.server.max_pending_requests_hard_limit", 100_000),
     # By default, a call that has queued for 30 s is cancelled, as the last of a crowd may have.

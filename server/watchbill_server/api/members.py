@@ -13,7 +13,7 @@ from watchbill_server.api.member_watch import follow_members
 from watchbill_server.api.watches import Reading, Watches
 from watchbill_server.membership import queries
 from watchbill_server.membership.connections import peer_of
-from watchbill_server.membership.sessions import SessionOptions, Sessions
+from watchbill_server.membership.sessions import Session, SessionOptions, Sessions
 from watchbill_server.store.member_keys import STATES, member_key
 from watchbill_server.store.store import Store
 
@@ -32,36 +32,24 @@ class MemberHandlers:
 
     async def register(self, call: Call) -> None:
         async with contextlib.aclosing(call.messages()) as messages:
-            first: pb.RegisterRequest | None = await anext(messages, None)
-            if first is None or not first.HasField("join"):
-                raise validation.invalid(
-                    "join", "it is missing; send it as the stream's first message"
-                )
-            member, options = _checked_join(first.join, call)
+            member, options = _checked_join(await anext(messages, None), call)
             async with self._sessions.join(member, options, call.end) as session:
-                answer = pb.RegisterResponse(
-                    session_id=session.claim.session.session_id,
-                    state=member.state,
-                    pings=bool(session.pings_from),
-                )
-                answer.heartbeat_interval.FromMilliseconds(int(options.heartbeat_interval * 1000))
-                await call.send(answer)
+                await call.post(answer := _answer(session, member.state))
                 async for message in messages:
                     connected = self._sessions.on_heartbeat(session)
                     match message.WhichOneof("action"):
                         case "join":
                             raise validation.invalid("join", "it came twice; send it once a stream")
                         case "state":
-                            answer.state = validation.one_of("state", message.state, _STATES)
-                            await self._sessions.set_state(session, answer.state)
-                            await call.send(answer)
+                            state = validation.one_of("state", message.state, _STATES)
+                            await self._sessions.set_state(session, state)
+                            await call.post(answer := _answer(session, state))
                         case "goodbye":
                             await self._sessions.leave(session)
-                            answer.ClearField("state")
-                            await call.send(answer)
+                            await call.post(_answer(session, member_pb2.MEMBER_STATE_UNSPECIFIED))
                             return
                         case _ if connected:
-                            await call.post(answer.SerializeToString())
+                            await call.post(answer)
 
     async def get_supervisors(
         self, request: pb.GetSupervisorsRequest, call: Call
@@ -140,7 +128,18 @@ def _roles(role: member_pb2.Role.ValueType) -> tuple[member_pb2.Role.ValueType, 
     return (validation.one_of("role", role, queries.ROLES),) if role else queries.ROLES
 
 
-def _checked_join(join: pb.Join, call: Call) -> tuple[Member, SessionOptions]:
+def _answer(session: Session, state: member_pb2.MemberState.ValueType) -> bytes:
+    answer = pb.RegisterResponse(
+        session_id=session.claim.session.session_id, state=state, pings=bool(session.pings_from)
+    )
+    answer.heartbeat_interval.FromMilliseconds(int(session.options.heartbeat_interval * 1000))
+    return answer.SerializeToString()
+
+
+def _checked_join(first: pb.RegisterRequest | None, call: Call) -> tuple[Member, SessionOptions]:
+    if first is None or not first.HasField("join"):
+        raise validation.invalid("join", "it is missing; send it as the stream's first message")
+    join = first.join
     member = Member(
         app=validation.app(join.app, call.caller),
         role=validation.one_of("role", join.role or member_pb2.ROLE_SUPERVISOR, queries.ROLES),

@@ -63,11 +63,14 @@ class Connections:
         for peer, one in self._accepted():
             # A copy cannot turn into another file between the check and the shutdown.
             if peer in peers:
-                with contextlib.suppress(OSError), one.dup() as copy:
+                with (
+                    contextlib.suppress(OSError),
+                    socket.fromfd(one.fileno(), one.family, one.type) as copy,
+                ):
                     if self._peer_of(copy) == peer:
                         copy.shutdown(socket.SHUT_RDWR)
 
-    def _accepted(self) -> Iterator[tuple[Peer, socket.socket]]:
+    def _accepted(self) -> Iterator[tuple[Peer, socket.SocketType]]:
         for name in os.listdir("/proc/self/fd"):
             with contextlib.suppress(OSError):
                 one = _borrow(int(name))
@@ -77,16 +80,16 @@ class Connections:
                 finally:
                     one.detach()
 
-    def _peer_of(self, one: socket.socket) -> Peer | None:
+    def _peer_of(self, one: socket.SocketType) -> Peer | None:
         own = one.getsockname()
         is_accepted = isinstance(own, tuple) and own[1] == self._port
         return _peer(*one.getpeername()[:2]) if is_accepted else None
 
 
-def _borrow(file: int) -> socket.socket:
+def _borrow(file: int) -> socket.SocketType:
     """Wraps a socket that is not ours. Detach the result, or it closes the file."""
     # The family only sizes the buffer for addresses. Naming all three saves system calls.
-    return socket.socket(socket.AF_INET6, socket.SOCK_STREAM, 0, file)
+    return socket.SocketType(socket.AF_INET6, socket.SOCK_STREAM, 0, file)
 
 
 def _peer(host: str, port: int) -> Peer:
