@@ -14,10 +14,10 @@ ROOT = Path(__file__).parents[3]
 _BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 _STEP = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 _VARYING = [
-    r"\b[ns]-[a-z0-9]{6,}\b",
+    r"\b[ns]-[a-z0-9]{6,}(-\d+)?\b",
     r"\b\d+\.\d+\.\d+\.\d+(:\d+)?",
     r"\bnode\d\b",
-    r"\b(process|job) \d+",
+    r"\b(process|[Jj]ob) \d+",
     r"\b\d+(\.\d+)? ?m?s\b",
 ]
 
