@@ -37,7 +37,8 @@ PRECANCELLED_REQUESTS = 10_000
 """Releases of unknown request ids, in 10 minutes."""
 WATCH_BACKLOG = 200_000
 """Changed records that a watcher has not read. Past it, the watch ends with `WATCH_BEHIND`. Below
-it, a slow watcher gets one update with the latest state, and holds up no one else.
+it, a slow watcher gets one update with the latest state, and a slow log reader reads on from the
+log's files. Neither holds up a node or another client.
 """
 XDS_TARGETS = 1000
 """Targets of one [xDS client](docs/traffic.md)."""

@@ -78,6 +78,9 @@ def serve(
     It keeps its files in WATCHBILL_STATE_DIR, or the user's state folder. The addresses and the
     log's settings are also keys of the config, such as log_level. A flag wins over the file.
 
+    Programs of the same account find it through the client.json that it writes to that folder. The
+    next `serve` takes over the nodes. With port 0, it takes the same port again when it can.
+
     \b
     Example:
       watchbill serve --listen 127.0.0.1:7400
