@@ -17,6 +17,7 @@ async def take_step(client, call, folder, app, step):
         await call("app_step", client.up(App(name=app, workers={"default": worker})), **about)
     elif verb == "scale":
         await call("app_step", client.scale(app, count), **about)
+        if version == 2:
+            await call("get_versions", client.get_app_history(app), app=app)
     else:
-        await call("get_versions", client.get_app_history(app), app=app)
         await call("app_step", client.down(app), **about)

@@ -44,6 +44,8 @@ _KEPT = [
     Run("slurm", 102, 100),  # A killed controller lists jobs as running that it never launched,
     Run("slurm", 103, 100),  # and jobs that had ended.
     Run("slurm", 109, 100),  # A short loss of the shared folder failed an app for good.
+    Run("pool", 116, 100),  # A killed runner rightly fails a version on trial.
+    Run("pool", 127, 100),  # A client crashes between taking an app down and noting it.
 ]
 """The runs that have found a bug, in the product or in the suite."""
 
