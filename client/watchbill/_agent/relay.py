@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import math
 import socket
 import struct
 from dataclasses import dataclass
@@ -16,8 +15,6 @@ from watchbill.runner.v1 import runner_pb2
 _PROBE_EVERY = 4.0
 _ANSWER_SECONDS = 0.25
 _MOST_MISSED = 2
-_START_WAITS = 0.02
-"""Seconds. A command that ends within them costs the service one write, not two."""
 _PROBE = runner_pb2.AttachResponse(read_usage=runner_pb2.ReadUsage()).SerializeToString()
 
 
@@ -56,7 +53,8 @@ class Relay:
                 said = runner_pb2.AttachRequest.FromString(message[0])
                 channel.missed = 0
                 frame = pb.Frame(channel=number, runner=name, message=message[0])
-                self._outbox.put(pb.JoinRequest(frames=[frame]), within=_patience(said))
+                answers_probe = said.HasField("usage") and not said.usage.id
+                self._outbox.put(pb.JoinRequest(frames=[frame]), is_due=not answers_probe)
         finally:
             if self._channels.pop(number, None):
                 self._outbox.put(pb.JoinRequest(frames=[pb.Frame(channel=number, closed=True)]))
@@ -83,10 +81,3 @@ class Relay:
         self._is_closed = True
         for channel in self._channels.values():
             channel.writer.transport.abort()
-
-
-def _patience(said: runner_pb2.AttachRequest) -> float:
-    """Returns for how many seconds a runner's message may wait for others to go with."""
-    if said.HasField("usage") and not said.usage.id:
-        return math.inf
-    return _START_WAITS if said.report.phase == runner_pb2.PHASE_STARTED else 0

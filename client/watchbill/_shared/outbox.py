@@ -2,7 +2,6 @@
 
 import asyncio
 import collections
-import math
 from typing import Generic, TypeVar
 
 from google.protobuf.message import Message
@@ -17,16 +16,10 @@ class Outbox(Generic[MessageT]):
         self._waiting: collections.deque[MessageT] = collections.deque()
         self._is_due = asyncio.Event()
 
-    def put(self, message: MessageT, *, within: float = 0) -> None:
-        """Queues a message, which is due in so many seconds, or as soon as any other is."""
+    def put(self, message: MessageT, *, is_due: bool = True) -> None:
+        """Queues a message. One that is not due goes with the next that is."""
         self._waiting.append(message)
-        if not within:
-            self._is_due.set()
-        elif within < math.inf:
-            asyncio.get_running_loop().call_later(within, self._flush)
-
-    def _flush(self) -> None:
-        if self._waiting:
+        if is_due:
             self._is_due.set()
 
     async def take(self) -> MessageT:

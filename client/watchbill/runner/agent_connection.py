@@ -28,6 +28,8 @@ def socket_path(folder: str) -> Iterator[str]:
 class AgentConnection(ServiceConnection):
     """The ticket's one server is the agent's folder. The agent knows the runner by its pid."""
 
+    START_WAITS = 0.02
+
     def _servers(self) -> list[str]:
         return list(self._ticket.servers)
 

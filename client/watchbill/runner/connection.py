@@ -48,6 +48,9 @@ class StreamEnded:
 class ServiceConnection:
     """Passes responses to `deliver`, and sends the latest report again on each new stream."""
 
+    START_WAITS = 0.0
+    """Seconds before a start is reported. A command that ends within them costs one write less."""
+
     def __init__(
         self,
         ticket: pb.Ticket,

@@ -4,8 +4,12 @@ The agent has threads, so it cannot fork them itself. It sends `start`, which is
 `started` or `failed`, and later with `exited`. The forker ends with its agent; runners do not.
 """
 
+from watchbill.runner import imports
+
+if __name__ == "__main__":
+    imports.defer(imports.UNUSED)  # The less is loaded, the fewer pages each runner copies.
+
 import contextlib
-import encodings.idna  # noqa: F401  Each runner would load it for its first address.
 import gc
 import os
 import select
@@ -70,7 +74,7 @@ def _fork(folder: str, name: str, ticket: bytes, job_env: dict[str, str]) -> tup
 def _run(folder: str, name: str, ticket_bytes: bytes, job_env: dict[str, str], output: int) -> int:
     os.setsid()
     signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signals.raw.signal(signal.SIGCHLD, signals.raw.SIG_DFL)
     os.dup2(output, 1)
     os.dup2(output, 2)
     processes.close_files_except()

@@ -6,16 +6,17 @@ import os
 import sys
 import types
 
-DEFERRED = (
+UNUSED = (
     # For grpcio's asynchronous calls and its tools.
     *("asyncio", "grpc.aio", "grpc_health", "grpc_reflection", "grpc_tools", "inspect", "pkgutil"),
     # For protobuf where it has no compiled implementation.
     "google.protobuf.descriptor_database",
     "google.protobuf.internal.python_message",
     "google.protobuf.text_encoding",
-    # For errors, dates, `sendfile`, IPv6, setup lines and health checks.
-    *("traceback", "calendar", "selectors", "ipaddress", "shlex", "concurrent.futures"),
+    # For errors, dates, `sendfile` and IPv6.
+    *("traceback", "calendar", "selectors", "ipaddress"),
 )
+DEFERRED = (*UNUSED, "shlex", "concurrent.futures")  # For setup lines and health checks.
 """Each is loaded on first use, so a library that needs one still works, as grpcio 1.62 does."""
 
 
@@ -25,12 +26,16 @@ def trim() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # grpcio has its own TLS, but asyncio would load OpenSSL (4 MB) unless it cannot.
     sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
-    for name in DEFERRED:
-        sys.modules.setdefault(name, _stand_in(name))
+    defer(DEFERRED)
     # Its waits wake ten times a second to let signals in, which triples an idle runner's CPU. A
     # grpcio without this private name only costs that CPU again, and a test says when one comes.
     with contextlib.suppress(ImportError):
         vars(importlib.import_module("grpc._common"))["MAXIMUM_WAIT_TIMEOUT"] = 10.0
+
+
+def defer(names: tuple[str, ...]) -> None:
+    for name in names:
+        sys.modules.setdefault(name, _stand_in(name))
 
 
 def _stand_in(name: str) -> types.ModuleType:

@@ -43,6 +43,8 @@ class _Run:
         self.grace: float | None = None
         self.term_at = math.inf
         """When its TERM is due, while that waits for its drain."""
+        self.settles_at = math.inf
+        """When it counts as ready, if it has no check."""
         self.is_over = threading.Event()
         self.setup = SetupScript(assignment)
         self.has_begun = False
@@ -92,8 +94,9 @@ class Incarnations:
             return None
         checks_at = run.health.deadline if run.health else math.inf
         drains_at = run.drain.due_at(self._end_of(run))
-        steps = drains_at, self._warning_due_at(run), run.term_at, checks_at
-        return min(run.deadline or math.inf, *steps)
+        steps = drains_at, self._warning_due_at(run), run.term_at, checks_at, run.settles_at
+        samples_at = self._meter.due_at if self._meter and self.report.pid else math.inf
+        return min(run.deadline or math.inf, samples_at, *steps)
 
     def sources(self) -> tuple[int, ...]:
         if (run := self._run) is None:
@@ -141,9 +144,14 @@ class Incarnations:
             self._stop(exit_reasons.walltime_exceeded(self._run.walltime))
 
     def poll_serving(self) -> None:
-        """Takes the next steps of the health check and of the drain."""
+        """Takes the next steps of the meter, of the checks and of the drain."""
         if (run := self._run) is None:
             return
+        if self._meter and self.report.pid:
+            self._meter.poll()
+        if time.monotonic() >= run.settles_at:
+            run.settles_at = math.inf
+            self.on_probe(Probed(run, None))
         if run.health:
             run.health.poll(self.report)
         if not run.stop_reason and run.drain.call_off(self._end_of(run)):
@@ -162,8 +170,6 @@ class Incarnations:
         match answer:
             case ("started", pid):
                 self.report.phase, self.report.pid = pb.PHASE_STARTED, pid
-                if self._meter:
-                    self._meter.start()
                 self.poll_setup()
             case ("used", cpu_seconds, largest_bytes) if self._meter:
                 self._meter.reaped = cpu_seconds, largest_bytes
@@ -278,16 +284,16 @@ class Incarnations:
     def _await_ready(self, run: _Run) -> None:
         run.has_begun, self.report.message = True, ""
         check = run.assignment.ready or "started"
-        if check != "started":
-            self.report.message = readiness.awaited(check, run.address)
+        if check == "started":
+            run.settles_at = time.monotonic() + _SETTLE_SECONDS
+            return
+        self.report.message = readiness.awaited(check, run.address)
         if check != "self":
             threading.Thread(target=self._probe_until_ready, args=(run, check), daemon=True).start()
         else:
             self._watch_health(run)
 
     def _probe_until_ready(self, run: _Run, check: str) -> None:
-        if check == "started" and run.is_over.wait(_SETTLE_SECONDS):
-            return
         began = time.monotonic()
         # Each change of message is a write to etcd, so they come ever more rarely.
         reported, quiet_until = None, 1.0

@@ -73,6 +73,7 @@ class Loop:
 
     def _begin_node(self) -> None:
         self._log, self._reported = NodeLog(self._ticket), pb.Report()
+        self._start_due = math.inf
         wake = self._signals.wake
         self._incarnations = Incarnations(
             self._shim, self._preparer, self._connection, self._log, self._deliver, wake
@@ -136,10 +137,12 @@ class Loop:
             self._shut_down(1, self._unreachable(self._give_up_timeout()))
 
     def _next_deadline(self) -> float:
+        has_started = self._incarnations.report.phase == pb.PHASE_STARTED
         has_new_output = self._reported.phase and self._reported.log_end != self._log.end
         return min(
             self._give_up_at(),
             self._free_job_at(),
+            self._start_due if has_started and not self._reported.phase else math.inf,
             self._incarnations.deadline or math.inf,
             self._tail_due if has_new_output and self._incarnations.report.phase else math.inf,
             *(reader.deadline for reader in self._readers),
@@ -282,6 +285,13 @@ class Loop:
         """Sends the report if it has changed. New output alone is sent at most once a second."""
         current, last = self._incarnations.report, self._reported
         if not current.phase:
+            return
+        self._start_due = min(self._start_due, time.monotonic() + self._connection.START_WAITS)
+        if (
+            current.phase == pb.PHASE_STARTED
+            and not last.phase
+            and time.monotonic() < self._start_due
+        ):
             return
         report = pb.Report(log=last.log, log_end=last.log_end)
         report.MergeFrom(current)

@@ -1,6 +1,7 @@
 """Measures the CPU time and memory of a command's whole tree, from /proc and without cgroups."""
 
 import contextlib
+import math
 import os
 import re
 import threading
@@ -29,15 +30,19 @@ class Meter:
         self._shim, self._began = shim, time.monotonic()
         self._ticks_before = _reaped_ticks(_stat(shim))
         self._is_over = threading.Event()
+        self.due_at = self._began + _FIRST_PAUSE
         self._incarnation = incarnation
         self._last = pb.Usage(), self._began
         """The latest sample, and when it was taken."""
         self.reaped = 0.0, 0
         """The kernel's figures once the tree has ended: CPU seconds, and its largest process."""
 
-    def start(self) -> None:
-        with contextlib.suppress(RuntimeError):  # The host is out of threads.
-            threading.Thread(target=self._sample_until_over, daemon=True).start()
+    def poll(self) -> None:
+        """Starts the thread once the first sample is due, so a short command needs none."""
+        if time.monotonic() >= self.due_at:
+            self.due_at = math.inf
+            with contextlib.suppress(RuntimeError):  # The host is out of threads.
+                threading.Thread(target=self._sample_until_over, daemon=True).start()
 
     def latest(self) -> pb.Usage:
         usage, taken_at = self._last
@@ -55,7 +60,7 @@ class Meter:
         )
 
     def _sample_until_over(self) -> None:
-        credit, pause = _BURST_SECONDS, _FIRST_PAUSE
+        credit, pause = _BURST_SECONDS, 0.0
         while not self._is_over.wait(pause):
             before = time.thread_time()
             with contextlib.suppress(OSError):

@@ -31,6 +31,8 @@ RECONNECT_TIMEOUT = 5.0
 """Seconds that a call waits for a runner that is between replicas."""
 _RELAY_SECONDS = 1.0
 """From a command's start until a reader that waited for it on another replica has come here."""
+_FEW = 4
+"""Runners whose reports gain less from sharing a write than they lose by waiting for it."""
 _ENDS = (EventKind.NODE_FINISHED, EventKind.NODE_FAILED)
 
 
@@ -124,7 +126,9 @@ class RunnerSessions:
             while is_latest(state, stream.subject, hold):
                 self._send_servers(stream)
                 stream.move_on(node_id)
-                await self._store.transact(lambda: self._apply_report(stream, node_id), shared=True)
+                await self._store.transact(
+                    lambda: self._apply_report(stream, node_id), shared=len(self.streams) > _FEW
+                )
                 self._taking.pop(stream, None)
                 if self._record(stream).node.id != node_id:
                     return await self._save_for_readers(node_id, stream)

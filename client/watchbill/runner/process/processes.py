@@ -18,6 +18,7 @@ _SYS_PIDFD_SEND_SIGNAL = 424
 _RLIMIT_LOCKS = 10
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_fork_holding_gil = ctypes.PyDLL(None, use_errno=True).fork
 
 
 class Process(NamedTuple):
@@ -87,9 +88,19 @@ def send(process: Process, *signals: int) -> None:
             os.close(folder)
 
 
+def bare_fork() -> int:
+    """Forks a process that has one thread, and returns 0 in the child.
+
+    `os.fork` also repairs the state of other threads. With none, that only copies half a megabyte.
+    """
+    if (pid := int(_fork_holding_gil())) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return pid
+
+
 def fork(main: Callable[[], int]) -> int:
     """Runs `main` in a child, which exits with its result, or with 1. Returns the child's pid."""
-    if pid := os.fork():
+    if pid := bare_fork():
         return pid
     exit_code = 1
     try:

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from watchbill.runner.process import cgroups, processes
+from watchbill.runner.process.signals import raw
 
 STOP_GRACE = 10.0
-_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+_SIGNALS = raw.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+_DEFAULT, _IGNORE = raw.SIG_DFL, raw.SIG_IGN
 
 
 class StartError(Exception):
@@ -51,17 +53,21 @@ def spawn(
     With an `output`, the command writes there and leads a process group of its own. With none, it
     keeps this process's group, folder, files and ignored signals, and so its terminal.
     """
+    # The child copies each page that it touches, so all that can be is worked out here.
+    handlers, path = _signal_changes(launch, keep_ignored=output is None), _on_path(launch)
     failure_reader, failure_writer = os.pipe()
-    with open(failure_reader, "rb") as failures:
+    with open(failure_reader, "rb", buffering=0) as failures:
         try:
-            pid = os.fork()
+            pid = processes.bare_fork()
             if pid == 0:
                 try:
-                    _reset_signals(launch, keep_ignored=output is None)
+                    signal.set_wakeup_fd(-1)
+                    for number, handler in handlers:
+                        raw.signal(number, handler)
                     processes.die_with_parent()
                     if output is not None:
                         _isolate(launch, output, procs_files, stdin)
-                    _exec(launch)
+                    _exec(path, launch)
                 except Exception as error:
                     exit_code = error.exit_code if isinstance(error, StartError) else 126
                     message = str(error).encode(errors="replace")
@@ -79,16 +85,30 @@ def spawn(
     return pid
 
 
-def _reset_signals(launch: Launch, *, keep_ignored: bool) -> None:
-    signal.set_wakeup_fd(-1)
-    kept = set()
-    if keep_ignored:
-        kept = {one for one in _SIGNALS if signal.getsignal(one) == signal.SIG_IGN}
-        kept -= {signal.SIGPIPE, signal.SIGXFSZ}  # Python itself ignores these.
-    for number in _SIGNALS - kept:
+def _signal_changes(launch: Launch, *, keep_ignored: bool) -> list[tuple[int, int]]:
+    """Lists the signals whose handlers the command must not inherit, with those that it gets."""
+    changes = []
+    for number in _SIGNALS:
+        handler = raw.getsignal(number)
+        # Python itself ignores these two.
+        if keep_ignored and handler == _IGNORE and number not in (signal.SIGPIPE, signal.SIGXFSZ):
+            continue
         # A shell cannot trap a signal that it found ignored.
         is_ignored = number in launch.ignored_signals and number != launch.warn_signal
-        signal.signal(number, signal.SIG_IGN if is_ignored else signal.SIG_DFL)
+        if handler != (wanted := _IGNORE if is_ignored else _DEFAULT):
+            changes.append((number, wanted))
+    return changes
+
+
+def _on_path(launch: Launch) -> str:
+    """Returns the first file on the PATH that may be the program, or else its bare name."""
+    program = launch.command[0]
+    for folder in launch.env.get("PATH", "").split(os.pathsep):
+        if "/" in program or "\0" in program + folder or not folder.startswith("/"):
+            break
+        if os.access(path := f"{folder}/{program}", os.X_OK) and os.path.isfile(path):
+            return path
+    return program
 
 
 def _isolate(launch: Launch, output: int, procs_files: Iterable[str], stdin: int) -> None:
@@ -115,9 +135,9 @@ def _isolate(launch: Launch, output: int, procs_files: Iterable[str], stdin: int
             ) from None
 
 
-def _exec(launch: Launch) -> None:
+def _exec(path: str, launch: Launch) -> None:
     try:
-        os.execvpe(launch.command[0], launch.command, launch.env)
+        os.execvpe(path, launch.command, launch.env)
     except OSError as error:
         raise StartError.of_exec(error.errno or 0, launch.command[0], launch.env) from None
     except ValueError as error:
