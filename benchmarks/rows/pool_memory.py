@@ -1,4 +1,8 @@
-"""What each further node costs its host, beside its command."""
+"""What each further node costs its host, beside its command.
+
+The PSS of an agent, its forker, runners and shims with 60 nodes, less that with 10, for each
+node. The target is 5 MB.
+"""
 
 import itertools
 import time

@@ -1,4 +1,9 @@
-"""From asking a pool for an HTTP server until it listens."""
+"""From asking a pool for an HTTP server until it listens.
+
+`request_worker` of `python -m http.server`, from a connected client, through a pool with one
+joined host: with no warm slot, and with one. The baseline is the same command by `Popen`, until
+its port answers. The target is 1.2x, with no warm slot.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,10 @@
-"""What the service spends on thousands of a pool's nodes that only stay alive."""
+"""What the service spends on thousands of a pool's nodes that only stay alive.
+
+A replica and its etcd, with 5,000 ready nodes on 50 simulated agents, which send each node's usage
+every 4 s as real ones do. CPU is taken over 20 s, and the resident memory after that. The baseline
+is etcd with a lease for each, renewed at a third of its 10 s. The targets are 0.25x for idle CPU,
+and 0.6x for memory.
+"""
 
 import sys
 import tempfile

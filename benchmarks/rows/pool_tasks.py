@@ -1,4 +1,9 @@
-"""Many commands that do nothing, through one host of two CPUs."""
+"""Many commands that do nothing, through one host of two CPUs.
+
+One request for 1,000 runs of `true`, until all have finished. The baseline is one job of as many
+tasks on a running `LocalCluster` of HyperQueue's wheel, with two cores and no output files, until
+a last task has made a file. It has a network namespace, made by `unshare`. The target is 5x.
+"""
 
 import itertools
 import subprocess

@@ -55,7 +55,7 @@ class RunnerStream:
             self.changes.mark()
         if message.HasField("usage"):
             self.usage, self.measured_at = message.usage, time.time() - message.usage.age_seconds
-        answer = self._answers.get(
+        answer = self._answers and self._answers.get(
             message.log_chunk.id or message.exec_output.id or message.usage.id
         )
         if answer and not answer.done():
