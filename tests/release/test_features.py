@@ -23,6 +23,8 @@ MAY_BE_SKIPPED = {
     "WaitAppRequest.version",
     # Replicas ask each other with it, and 0.1.0 then sends at most 1 MiB.
     "StreamLogsRequest.tail_bytes",
+    # The answer says whether pings count, and a member sends heartbeats where they do not.
+    "Join.pings",
 }
 
 
