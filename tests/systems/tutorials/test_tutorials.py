@@ -54,6 +54,7 @@ def test_a_job_outlasts_its_walltime_and_does_no_work_twice(reader):
     printed = reader("docs/tutorials/long-job.md", on_slurm=True)
     blocks = re.findall(r"block (\d+) is done", printed)
     assert sorted(map(int, blocks)) == list(range(36))
+    assert max(map(int, re.findall(r"attempt (\d+) has", printed))) >= 3
 
 
 @pytest.mark.parametrize("name", ["dask", "sweep"])
