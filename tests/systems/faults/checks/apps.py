@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from tests.systems.faults import commands
 from tests.systems.faults.app_traffic import STEPS
-from tests.systems.faults.checks.common import first_mishap, grouped
+from tests.systems.faults.checks.common import began, during, grouped, losses, took
 
 _MOST = max(count for _, _, count in STEPS)
 _MARK_DELAY = 10
@@ -66,7 +66,12 @@ def _starts(history):
 
 def _spoiled_at(history, app):
     """When a fault first took one of its jobs, which rightly fails a version on trial."""
-    calls = [call for call in history("app_step") if call.app == app]
     updates = (event.result for event in history("app_nodes") if event.app == app)
     jobs = {node.job_id for update in updates for node in update.nodes}
-    return first_mishap(history, calls[0].at, calls[-1].until, _starts(history)[app], jobs)
+    starts = _starts(history)[app]
+    lost = [x for x in losses(history) if x.job_id in jobs or any(took(x, one) for one in starts)]
+    # Jobs that start without the shared folder fail, and three of them fail the step.
+    for call in history("app_step"):
+        if call.app == app and call.error:
+            lost += during(history("folder_lost"), call.at, call.until)
+    return min(map(began, lost), default=math.inf)

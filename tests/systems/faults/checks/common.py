@@ -1,6 +1,5 @@
 """What several checks ask of a history."""
 
-import math
 from collections import defaultdict
 from types import SimpleNamespace
 
@@ -88,13 +87,3 @@ def began(fault):
 
 def during(faults, start, end):
     return [fault for fault in faults if began(fault) < end and start < fault.at]
-
-
-def first_mishap(history, start, end, starts, jobs):
-    """When one of these commands or jobs was first lost, or no job could be submitted."""
-    ours = (
-        loss
-        for loss in losses(history)
-        if loss.job_id in jobs or any(took(loss, one) for one in starts)
-    )
-    return min(map(began, [*ours, *during(history("folder_lost"), start, end)]), default=math.inf)
