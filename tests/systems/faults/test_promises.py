@@ -46,6 +46,7 @@ _KEPT = [
     Run("slurm", 109, 100),  # A short loss of the shared folder failed an app for good.
     Run("pool", 116, 100),  # A killed runner rightly fails a version on trial.
     Run("pool", 127, 100),  # A client crashes between taking an app down and noting it.
+    Run("local", 139, 100),  # A runner is killed just before an exec.
 ]
 """The runs that have found a bug, in the product or in the suite."""
 

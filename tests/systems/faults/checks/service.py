@@ -7,7 +7,8 @@ _FAIR_ERRORS = {
     "request": ("NODE_FAILED", "NODE_RELEASED", "REQUEST_TIMED_OUT"),
     "reconstruct": ("NODE_FAILED",),
     "reconstruct_set": ("NODE_FAILED",),
-    # `apps.counts` asks whether a fault had earned it.
+    # `sets.attempts` and `apps.counts` ask whether a fault had earned these.
+    "exec": ("NODE_SET_NOT_RUNNING",),
     "app_step": ("NODE_FAILED", "TEMPLATE_FAILED"),
     "intrude": ("TOKEN_MISSING", "TOKEN_INVALID"),
     # A token's secret is given once, so a repeat after a lost reply finds its name taken.

@@ -24,7 +24,8 @@ def attempts(history):
     for call in history.results("free_set"):
         if not (execs[call.request_id] or _may_have_lost_a_runner(history, call.request_id)):
             yield f"{call.request_id} never became ready again after its failure"
-    for call in history.results("exec"):
+    refused = [call for call in history("exec") if call.error == "NODE_SET_NOT_RUNNING"]
+    for call in history.results("exec") + refused:
         if call.result != [0, 0] and not _may_have_lost_a_runner(history, call.request_id):
             yield f"an exec did not succeed on every rank: {call}"
     for request_id, calls in grouped(history.results("get_retried"), "request_id").items():
