@@ -66,11 +66,9 @@ def test_a_link_signs_in_once_for_reading_until_its_token_ends(service, client, 
     assert redeem(service, link).status == 401
     assert visit(service, "/internal/sign-in", viewer, method="POST").status == 401
     assert visit(service, "/internal/overview", viewer).status == 200
-    with service.client(token=viewer) as browser:
-        for more in (browser.create_dashboard_link, lambda: browser.publish_event(app, "a.b")):
-            with pytest.raises(WatchbillError) as refusal:
-                more()
-            assert refusal.value.reason == "SCOPE_TOO_LOW"
+    with service.client(token=viewer) as browser, pytest.raises(WatchbillError) as refusal:
+        browser.list_nodes(app)
+    assert refusal.value.reason == "TOKEN_INVALID"
     client.revoke_token(app)
     assert visit(service, "/internal/overview", viewer).status == 401
 

@@ -1,9 +1,10 @@
 """Makes links to the dashboard, and trades each for a sign-in, once.
 
 Another account can take a loopback port when its replica has stopped, and read what a browser
-sends there. So a secret that travels over plain HTTP ends with the replica that holds the port.
+sends there. So a token that travels over plain HTTP works only at the replica that holds the port.
 An open page outlasts that with a key that it never sends: the next replica on that port proves
-that it has the key too, and both work out the next token from it.
+that it has the key too, and both work out the next token from it. A reload loses the key, since
+a page that the other account served could read whatever was stored.
 """
 
 import hmac
@@ -62,7 +63,8 @@ async def redeem(store: Store, replica: str, code: str) -> str:
     state, token = store.state, f"{SIGN_IN}_{secrets.token_hex(24)}"
 
     def decide() -> Txn | None:
-        if token_hash(token) in state.sign_ins.rows:
+        hashed = token_hash(as_stored(state, replica, token))
+        if hashed in state.sign_ins.rows:
             return None
         now = time.time()
         if code.startswith(SIGN_IN) or not signed_in(state, code, now):
@@ -75,11 +77,23 @@ async def redeem(store: Store, replica: str, code: str) -> str:
         link = state.sign_ins[token_hash(code)]
         record = _record(link.token_sha256, now + limits.SIGN_IN_SECONDS, here)
         change = Txn().delete(state.sign_ins, token_hash(code))
-        return change.put(state.sign_ins, token_hash(token), record)
+        return change.put(state.sign_ins, hashed, record)
 
     await store.sync()
     await store.transact(decide)
     return token
+
+
+def as_stored(state: State, replica: str, token: str) -> str:
+    """Returns the token that a browser's stands for at `replica`. Any other is left as it is.
+
+    A crashed replica's sign-ins last until its lease ends, and other replicas accept them in
+    relayed calls. They know only this form, which never crosses the HTTP port.
+    """
+    here = state.replicas.get(replica)
+    if not token.startswith(SIGN_IN) or (here and here.http.startswith("https:")):
+        return token
+    return f"{SIGN_IN}_{_sign(state.installation.signing_key, f'sign-in {replica} {token}')}"
 
 
 def renewal(state: State, replica: str, token: str) -> dict[str, str]:
@@ -104,7 +118,8 @@ async def renew(store: Store, replica: str, ticket: str, challenge: str) -> dict
         raise ended
     key, (token_sha256, expires_at) = _renewal_key(state, here, claims), claims.split("_")
     record = _record(token_sha256, float(expires_at), here)
-    hashed = token_hash(f"{SIGN_IN}_{_sign(key.encode(), f'token {replica}')}")
+    token = f"{SIGN_IN}_{_sign(key.encode(), f'token {replica}')}"
+    hashed = token_hash(as_stored(state, replica, token))
 
     def decide() -> Txn | None:
         if has_lapsed(state, record, time.time()):

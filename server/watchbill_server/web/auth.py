@@ -71,11 +71,13 @@ class HttpCall:
 
 def guarded(
     services: Services,
+    as_stored: Callable[[str], str],
     answer: Callable[[HttpCall], Awaitable[Response]],
     parameters: Collection[str],
 ) -> Endpoint:
     async def endpoint(request: Request) -> Response:
         call = call_of(request)
+        call.token = as_stored(call.token)
         try:
             await services.calls.authenticate(call, job=False)
             call.caller.require(SCOPE_READ, request.scope["path"])

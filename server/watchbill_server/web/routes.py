@@ -1,6 +1,7 @@
 """Lists every HTTP route, and adds the headers that keep other origins out."""
 
 import ipaddress
+from functools import partial
 from pathlib import Path
 
 from starlette.applications import Starlette
@@ -10,6 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from watchbill_server.access import sign_ins
 from watchbill_server.api.services import Services
 from watchbill_server.errors import ServiceError
 from watchbill_server.store.replica_lease import ReplicaLease
@@ -47,6 +49,7 @@ def make_site(
     prometheus = Prometheus(store, replica_lease, services.watches, summary)
     members = Members(store.state, replica_lease, services.watches)
     dashboard = Dashboard(store, replica_lease, summary)
+    guard = partial(guarded, services, partial(sign_ins.as_stored, store.state, replica_lease.id))
 
     async def health(_: Request) -> Response:
         return PlainTextResponse("ok\n")
@@ -59,9 +62,9 @@ def make_site(
         Route("/", _file(_STATIC / "index.html")),
         Route("/healthz", health),
         Route("/readyz", readiness),
-        Route("/metrics", guarded(services, prometheus.metrics, ())),
-        Route("/discovery/prometheus", guarded(services, prometheus.targets, ("app", "role"))),
-        Route("/v1/apps/{app}/members", guarded(services, members.list, PARAMETERS)),
+        Route("/metrics", guard(prometheus.metrics, ())),
+        Route("/discovery/prometheus", guard(prometheus.targets, ("app", "role"))),
+        Route("/v1/apps/{app}/members", guard(members.list, PARAMETERS)),
     ]
     # These serve the dashboard alone, and may change in any release.
     internal = [
@@ -69,7 +72,7 @@ def make_site(
         Route("/internal/sign-in", dashboard.sign_in, methods=["POST"]),
         Route("/internal/renew", dashboard.renew, methods=["POST"]),
         *(
-            Route(f"/internal/{answer.__name__}", guarded(services, answer, parameters))
+            Route(f"/internal/{answer.__name__}", guard(answer, parameters))
             for answer, parameters in dashboard.reads()
         ),
     ]

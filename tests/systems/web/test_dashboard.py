@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.etcd_server import EtcdServer
-from tests.support import eventually, run_cli
+from tests.support import run_cli
 from tests.systems.pools.agents import POOL, Agent
 from tests.web.visiting import PRETEND, redeem, visit
 
@@ -140,12 +140,13 @@ def test_replicas_share_links_and_logs_and_say_when_they_are_stale(own_service, 
         etcd.start()
         expect(page.locator("#pulse")).to_have_text("live")
 
+        # Whoever takes the port after a crash hears this, while the replica's lease still runs.
+        heard = page.evaluate("localStorage['watchbill-sign-in']")
+        answers = [visit(one, "/internal/overview", heard).status for one in (first, second)]
+        assert answers == [401, 200]
         second.kill()
         expect(page.get_by_role("alert")).to_contain_text("The service does not answer")
         expect(page.locator("#view")).to_contain_text(node.id)
-        # All that whoever takes the port could now hear from the page.
-        heard = page.evaluate("localStorage['watchbill-sign-in']")
-        eventually(lambda: visit(first, "/internal/overview", heard).status == 401)
         first.stop()
 
 

@@ -12,6 +12,7 @@ import trustme
 from tests.etcd_server import EtcdServer
 from tests.support import eventually, run_cli
 from tests.web.visiting import redeem, visit
+from watchbill import WatchbillError
 from watchbill_server.testing import Service
 
 
@@ -47,6 +48,11 @@ def test_another_address_gets_tls_and_a_sign_in_that_outlasts_a_restart(own_serv
     service.stop()
     service.start()
     assert visit(service, "/internal/overview", token, ca=service.ca).status == 200
+    with service.client(token=token) as browser:
+        for more in (browser.create_dashboard_link, lambda: browser.publish_event("demo", "a.b")):
+            with pytest.raises(WatchbillError) as refusal:
+                more()
+            assert refusal.value.reason == "SCOPE_TOO_LOW"
 
 
 def test_a_replaced_certificate_is_served(own_service, tmp_path):
