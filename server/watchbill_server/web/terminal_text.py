@@ -6,6 +6,9 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# pyte would draw these: control strings, such as images, and colours that are given with colons.
+_STRING = re.compile(r"\x1b[PX^_].*?(?:\x1b\\|$)")
+_STYLE = re.compile(r"\x1b\[[0-9;:]*m")
 
 
 class Span(NamedTuple):
@@ -54,6 +57,7 @@ class _Terminal:
         # A new parser, so that an unfinished sequence hides no later line.
         self._stream.listener = None
         self._stream.attach(self)
+        text = _STYLE.sub(lambda style: re.sub(":+", ";", style[0]), _STRING.sub("", text))
         try:
             self._stream.feed(text)
         except ValueError:  # pyte takes "²" in a sequence for a digit.

@@ -1,6 +1,7 @@
 """What the dashboard shows of one node, set or app."""
 
 import re
+import subprocess
 import sys
 
 from playwright.sync_api import expect
@@ -37,6 +38,9 @@ def test_output_shows_as_on_a_terminal(client, app, new_page):
     expect(page.locator("#log [data-colour]")).to_have_text("red")
     expect(page.locator("#log [data-colour]")).to_have_css("color", "rgb(185, 43, 43)")
     expect(page.locator("#detail dd pre")).to_contain_text("""sh -c 'printf %s "$0"; exit 3'""")
+    shown = page.locator("#detail dd pre").text_content()
+    assert shown.replace("\n", "").isprintable()
+    assert subprocess.run(["bash", "-c", shown], capture_output=True).stdout == TERMINAL.encode()
 
 
 def test_a_busy_log_holds_still_and_is_searched_and_saved_whole(client, app, new_page):
@@ -70,6 +74,17 @@ def test_a_busy_log_holds_still_and_is_searched_and_saved_whole(client, app, new
     start = "".join(f"line {number:05} of the start\n" for number in range(20000))
     assert download.value.path().read_text().startswith(f"{start}busy 0 ")
     client.release_worker(app, node.id)
+
+
+def test_a_node_that_has_ended_shows_what_it_used_against_what_it_asked_for(client, app, new_page):
+    command = [sys.executable, "-c", "held = b'x' * 2**26; exit(3)"]
+    [node] = client.request_workers(app, command=command, cpu=0.5, memory_bytes=2**28).nodes
+    page = new_page(client.create_dashboard_link().url)
+    page.locator(".card").filter(has_text=f"{app} on").filter(has_text="1 failed").click()
+    expect(page.locator("#detail h1")).to_contain_text(node.id)
+    expect(page.locator("figcaption")).to_have_text(
+        [re.compile(r"Mean CPU [\d.]+ of 0.5 "), re.compile(r"Peak memory [\d.]+ MiB of 256 MiB ")]
+    )
 
 
 def test_a_failed_sets_card_leads_to_the_rank_at_fault(service, client, app, new_page):

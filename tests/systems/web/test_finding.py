@@ -79,6 +79,11 @@ def test_a_phone_shows_each_record_whole(client, app, new_page, view, text):
     expect(page.locator("#view .records").first).to_contain_text(text)
     beyond = "cells => cells.filter(one => one.getBoundingClientRect().right > innerWidth).length"
     assert page.locator("#view td").evaluate_all(beyond) == 0
+    overlaps = """cells => cells.filter(one => {
+        const name = getComputedStyle(one, "::before");
+        return parseFloat(name.width) > -parseFloat(name.marginLeft);
+    }).length"""
+    assert page.locator("#view td").evaluate_all(overlaps) == 0
     if view == "events":
         expect(page.locator("td.prose code").filter(has_text="this one")).to_have_text("this one")
 
@@ -93,7 +98,21 @@ def test_an_app_that_the_token_may_not_read_shows_the_refusal_alone(service, cli
     expect(page.locator("tbody tr, #banner:visible")).to_have_count(0)
 
 
-def test_a_page_outlasts_a_restart_and_tells_a_stranger_on_the_port_nothing(own_service, new_page):
+def test_a_page_outlasts_an_answer_that_it_cannot_draw(client, browser):
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto(client.create_dashboard_link().url)
+        expect(page.locator("#pulse")).to_have_text("live")
+        with page.expect_event("pageerror"):
+            page.route("**/overview?*", lambda route: route.fulfill(json={}), times=1)
+        page.wait_for_event("response", lambda answer: "/overview" in answer.url)
+        expect(page.locator("#pulse")).to_have_text("live")
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_a_page_outlasts_a_restart_and_tells_a_stranger_on_the_port_nothing(
+    own_service, new_page, end
+):
     heard = set()
 
     class Stranger(http.server.BaseHTTPRequestHandler):
@@ -114,7 +133,7 @@ def test_a_page_outlasts_a_restart_and_tells_a_stranger_on_the_port_nothing(own_
     expect(page.locator("#detail h1")).to_contain_text(node.id)
     place, port = page.url, urlsplit(service.http).port
 
-    service.stop()
+    getattr(service, end)()
     with http.server.ThreadingHTTPServer(("127.0.0.1", port), Stranger) as server:
         threading.Thread(target=server.serve_forever).start()
         try:
@@ -122,9 +141,9 @@ def test_a_page_outlasts_a_restart_and_tells_a_stranger_on_the_port_nothing(own_
         finally:
             server.shutdown()
     service.start()
+    assert [visit(service, "/internal/overview", one).status for one in heard] == [401, 401]
     expect(page.locator("#pulse")).to_have_text("live")
     assert page.url == place
-    assert [visit(service, "/internal/overview", one).status for one in heard] == [401, 401]
 
     with service.client() as client:
         tab = page.context.new_page()

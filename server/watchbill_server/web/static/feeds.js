@@ -42,7 +42,8 @@ async function poll(state, isWanted, seconds, load) {
     } catch (error) {
       state.error = error;
     }
-    onUpdate();
+    // Polling must outlast an answer that cannot be drawn, such as another program's on the port.
+    queueMicrotask(onUpdate);
     const pause = typeof seconds === "function" ? seconds(state.error ? null : state.data) : seconds;
     await new Promise((resolve) => setTimeout(resolve, pause * 1000));
     // This waits for as long as the tab is hidden.

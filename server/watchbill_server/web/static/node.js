@@ -34,7 +34,7 @@ export function nodeDetail(here) {
 /** Each attempt whose events are still kept, with the last thing that was said of it. */
 function attempts(events) {
   const row = ([attempt, own]) =>
-    h("tr", h("td", attempt), h("td", moment(own[0].time)), h("td.prose", prose(own.at(-1).message) ?? word(own.at(-1).kind)));
+    h("tr", h("td", attempt), h("td", moment(own[0].time).replace(" ", "\n")), h("td.prose", prose(own.at(-1).message) ?? word(own.at(-1).kind)));
   const rows = [...Map.groupBy(events, (event) => event.incarnation ?? 1)].map(row);
   return [h("h2", "Attempts"), h("div", { id: "attempts" }, table(["Attempt", "From", "Outcome"], rows, "None on record."))];
 }
@@ -52,12 +52,7 @@ function timeline(node, events) {
     h(
       "li",
       { "data-state": state },
-      h(
-        "span",
-        state,
-        state === "submitted" && h("small", " queued"),
-        incarnation > 1 && h("small", ` attempt ${incarnation}`),
-      ),
+      h("span", state, incarnation > 1 && h("small", ` attempt ${incarnation}`)),
       h("span", seconds !== null && duration(seconds)),
       h("small", moment(time)),
     );

@@ -27,7 +27,9 @@ export function explanation(node) {
 
 /** A template's command, quoted as for a shell. */
 export function commandLine(template) {
-  const quoted = (word) => (/^[\w@%+=:,./{}-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+  const escaped = (control) => `'$'\\x${control.charCodeAt().toString(16).padStart(2, "0")}''`;
+  const inQuotes = (word) => word.replaceAll("'", "'\\''").replace(/[\0-\x08\x0b-\x1f\x7f]/g, escaped);
+  const quoted = (word) => (/^[\w@%+=:,./{}-]+$/.test(word) ? word : `'${inQuotes(word)}'`);
   return template?.command && h("pre", template.command.map(quoted).join(" "));
 }
 

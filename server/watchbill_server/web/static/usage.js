@@ -1,4 +1,5 @@
-// A node's CPU and memory against what was asked for. The plots begin when the node is opened.
+// A node's CPU and memory against what was asked for. The service keeps no series, so the plots
+// begin when the node is opened. One that had ended by then shows its mean and its peak.
 
 import { facts, h } from "./dom.js";
 import { feed } from "./feeds.js";
@@ -24,16 +25,22 @@ async function sample(route, parameters, before) {
 export function usagePlots({ node, samples }) {
   if (node.cpu_seconds == null && !samples.length) return null;
   const series = (name) => samples.filter((one) => one[name] != null).map((one) => [one.at, one[name]]);
+  const seconds = (Date.parse(node.measured_at ?? node.state_since) - Date.parse(node.started_at)) / 1000;
+  const mean = seconds > 0 && node.cpu_seconds != null ? node.cpu_seconds / seconds : null;
+  const [peak, asked] = [Number(node.peak_memory_bytes ?? 0), Number(node.memory_bytes ?? 0)];
+  const [cpus, bytes] = [series("cpu"), series("bytes")];
+  const level = (value) => (value === null ? [] : [[0, value]]);
   return [
     h("h2", "Use", samples.length > 1 && h("small", `over ${duration(samples.at(-1).at - samples[0].at)}`)),
     h(
       "div.plots",
-      plot("CPU", series("cpu"), node.cpu, number),
-      plot("Memory", series("bytes"), Number(node.memory_bytes ?? 0), memory),
+      plot("CPU", cpus, node.cpu, number) ?? plot("Mean CPU", level(mean), node.cpu, number),
+      plot("Memory", bytes, asked, memory) ?? plot("Peak memory", level(peak || null), asked, memory),
     ),
     facts({
       "CPU time": node.cpu_seconds != null && duration(node.cpu_seconds),
-      "Peak memory": node.peak_memory_bytes && memory(node.peak_memory_bytes),
+      "Mean CPU": cpus.length > 0 && mean !== null && number(mean),
+      "Peak memory": bytes.length > 0 && peak > 0 && memory(peak),
     }),
   ];
 }
