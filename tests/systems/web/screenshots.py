@@ -31,7 +31,7 @@ max_walltime = "4h"
 CRASHES = (
     "import time; print('Loading shard 7', flush=True); time.sleep(2); open('shard-7.parquet')"
 )
-SIZES = {"wide": {"width": 1360, "height": 640}, "narrow": {"width": 390, "height": 800}}
+SIZES = {"wide": {"width": 1360, "height": 612}, "narrow": {"width": 390, "height": 800}}
 
 
 def fill(client):
@@ -39,7 +39,7 @@ def fill(client):
     client.request_workers("etl", 20, command=["true"], queue="sim/cpu")
     client.request_workers("training", 8, command=["true"], queue="sim/gpu", gpus=1)
     node = client.request_worker(
-        "training", command=[sys.executable, "-c", CRASHES], queue="local/default"
+        "training", command=["python3", "-c", CRASHES], queue="local/default"
     )
     eventually(lambda: client.get_node(node.id).state == "failed")
     return node
