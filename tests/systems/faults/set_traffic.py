@@ -42,4 +42,5 @@ async def use_a_retried_node(client, call, folder, request_id):
 
 
 async def _exit_codes(run):
-    return [output.exit_code for output in await run]
+    """For a rank that has none, why not."""
+    return [output.error or output.exit_code for output in await run]

@@ -47,6 +47,8 @@ _KEPT = [
     Run("pool", 116, 100),  # A killed runner rightly fails a version on trial.
     Run("pool", 127, 100),  # A client crashes between taking an app down and noting it.
     Run("local", 139, 100),  # A runner is killed just before an exec.
+    Run("pool", 140, 100),  # An agent is killed during an exec.
+    Run("pool", 145, 100),  # A runner is killed while a release is on its way.
 ]
 """The runs that have found a bug, in the product or in the suite."""
 

@@ -8,6 +8,10 @@ from collections import defaultdict
 
 from tests.systems.faults import commands
 from tests.systems.faults.checks.common import blames_the_folder, during, grouped, losses
+from watchbill_server.runners.exec import DISCONNECTED
+
+_RECONNECTING = 5
+"""Seconds around a fault's own in which a runner may be between two replicas."""
 
 
 def attempts(history):
@@ -26,7 +30,8 @@ def attempts(history):
             yield f"{call.request_id} never became ready again after its failure"
     refused = [call for call in history("exec") if call.error == "NODE_SET_NOT_RUNNING"]
     for call in history.results("exec") + refused:
-        if call.result != [0, 0] and not _may_have_lost_a_runner(history, call.request_id):
+        is_right = call.result == [0, 0] or _lost_its_connection(history, call)
+        if not is_right and not _may_have_lost_a_runner(history, call.request_id):
             yield f"an exec did not succeed on every rank: {call}"
     for request_id, calls in grouped(history.results("get_retried"), "request_id").items():
         # No `restart_on` covers a node that could not be started.
@@ -54,6 +59,15 @@ def all_or_nothing(history):
                 yield f"{request_id} was not freed whole: {ranks}"
 
 
+def _lost_its_connection(history, call):
+    """That ends an exec on a rank, which must say so. It takes a fault."""
+    said = set(call.result or ()) - {0}
+    return said == {DISCONNECTED} and any(
+        fault.at - _RECONNECTING < call.until and call.at < fault.at + fault.seconds + _RECONNECTING
+        for fault in history("fault")
+    )
+
+
 def _starts(history):
     """By request, each start of a rank's command, with its attempt."""
     starts = defaultdict(list)
@@ -65,9 +79,9 @@ def _starts(history):
 
 
 def _may_have_lost_a_runner(history, request_id):
-    def times(*kinds):
-        return [call.at for call in history(*kinds) if call.request_id == request_id]
+    def calls(*kinds):
+        return [call for call in history(*kinds) if call.request_id == request_id]
 
-    began = min(times("create_set", "create_retried"))
-    ended = max(times("free_set", "free_retried"), default=math.inf)
+    began = calls("create_set", "create_retried")[0].at
+    ended = max((call.until for call in calls("free_set", "free_retried")), default=math.inf)
     return during(losses(history) + history("folder_lost"), began, ended)
