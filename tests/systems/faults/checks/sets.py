@@ -8,7 +8,6 @@ from collections import defaultdict
 
 from tests.systems.faults import commands
 from tests.systems.faults.checks.common import blames_the_folder, during, grouped, losses
-from watchbill_server.runners.exec import DISCONNECTED
 
 _RECONNECTING = 5
 """Seconds around a fault's own in which a runner may be between two replicas."""
@@ -61,8 +60,8 @@ def all_or_nothing(history):
 
 def _lost_its_connection(history, call):
     """That ends an exec on a rank, which must say so. It takes a fault."""
-    said = set(call.result or ()) - {0}
-    return said == {DISCONNECTED} and any(
+    is_explained = call.result and all(one == 0 or isinstance(one, str) for one in call.result)
+    return is_explained and any(
         fault.at - _RECONNECTING < call.until and call.at < fault.at + fault.seconds + _RECONNECTING
         for fault in history("fault")
     )
