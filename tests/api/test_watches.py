@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from watchbill_server import limits
-from watchbill_server.api.watches import Reading, Watches
+from watchbill_server.api.watches import Reading, Watches, _pauses
 from watchbill_server.errors import Reason, ServiceError
 from watchbill_server.store.state import State
 
@@ -59,3 +59,12 @@ async def test_watchers_share_a_reading_and_each_ends_on_the_current_one():
     for one in (*early, late):
         await one.aclose()
     assert (watches.count, state.notifier.subscribers) == (0, {})
+
+
+@pytest.mark.parametrize(
+    ("watchers", "size", "before", "after"),
+    [(1, 100, 0.0001, 0.01), (1, 100_000, 0.0001, 0.05), (20_000, 100, 0.05, 1.95)],
+    ids=["a short list", "a long list", "many watchers"],
+)
+def test_costly_rounds_are_far_apart_but_a_lone_change_waits_little(watchers, size, before, after):
+    assert _pauses(watchers, size) == pytest.approx((before, after))

@@ -18,12 +18,24 @@ _COALESCE = 0.05
 _LEAST_PAUSE = 0.01
 _SEND_SECONDS = 0.0001
 """About what one message to one watcher costs."""
+_PAUSE_PER_BYTE = 1e-6
 
 
 class Reading(NamedTuple):
     content: bytes
     """A watcher is sent the message only if this differs from the last that it was sent."""
     message: bytes
+
+
+def _pauses(watchers: int, size: int) -> tuple[float, float]:
+    """Returns how long to merge changes before a round of messages of this size, and after it.
+
+    Merging for as long as the round takes lets a burst go out in one, and leaves half of the
+    replica's time for other work. A long list also takes long to read, however few watch it.
+    """
+    sending = watchers * _SEND_SECONDS
+    before = min(sending, _COALESCE)
+    return before, max(sending - before, min(size * _PAUSE_PER_BYTE, _COALESCE), _LEAST_PAUSE)
 
 
 class _Feed:
@@ -35,7 +47,7 @@ class _Feed:
         self.superseded = asyncio.Event()
         self._changes = changes
         self._read = read
-        self._task = asyncio.create_task(forever("watches", self._round, pause=_LEAST_PAUSE))
+        self._task = asyncio.create_task(forever("watches", self._round))
 
     def close(self) -> None:
         with self._changes:
@@ -43,13 +55,13 @@ class _Feed:
 
     async def _round(self) -> None:
         await self._changes.next()
-        # Merging for as long as the round will take lets a burst go out in one, and leaves half of
-        # the replica's time for other work.
-        await asyncio.sleep(self.watchers * _SEND_SECONDS)
+        before, after = _pauses(self.watchers, len(self.latest.message))
+        await asyncio.sleep(before)
         self._changes.take()
         self.latest = self._read()
         self.superseded.set()
         self.superseded = asyncio.Event()
+        await asyncio.sleep(after)
 
 
 class Watches:
