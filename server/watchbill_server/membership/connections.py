@@ -9,7 +9,7 @@ import contextlib
 import os
 import socket
 import struct
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from urllib.parse import unquote
 
 Peer = tuple[str, int]
@@ -40,9 +40,10 @@ class Connections:
                 self._has_tcp_info = self.silence(peer) is not None
         return bool(self._has_tcp_info)
 
-    def scan(self) -> None:
-        """Finds the connections that are open now. It looks at every file, so call it seldom."""
-        self._files = {peer: one.fileno() for peer, one in self._accepted()}
+    def scan(self, known: Container[Peer] = ()) -> None:
+        """Finds the connections that are open now. It looks at every file but those of `known`."""
+        kept = {peer: file for peer, file in self._files.items() if peer in known}
+        self._files = kept | {peer: one.fileno() for peer, one in self._accepted(kept.values())}
 
     def silence(self, peer: Peer) -> float | None:
         """Returns the seconds since data came. None if it has closed, or is newer than the scan."""
@@ -70,10 +71,10 @@ class Connections:
                     if self._peer_of(copy) == peer:
                         copy.shutdown(socket.SHUT_RDWR)
 
-    def _accepted(self) -> Iterator[tuple[Peer, socket.SocketType]]:
-        for name in os.listdir("/proc/self/fd"):
+    def _accepted(self, skipped: Iterable[int] = ()) -> Iterator[tuple[Peer, socket.SocketType]]:
+        for file in set(map(int, os.listdir("/proc/self/fd"))).difference(skipped):
             with contextlib.suppress(OSError):
-                one = _borrow(int(name))
+                one = _borrow(file)
                 try:
                     if peer := self._peer_of(one):
                         yield peer, one

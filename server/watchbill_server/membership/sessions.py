@@ -162,7 +162,8 @@ class Sessions:
         old = time.monotonic() - _PING_LATE_AFTER
         due = [session for session in self._pinging if session.last_heartbeat < old]
         if unknown := [session for session in due if not self._read_ping(session)]:
-            self._connections.scan()
+            missing = {session.pings_from for session in unknown}
+            self._connections.scan(known=set(self._pinging.values()) - missing)
             for session in unknown:
                 self._read_ping(session)
         for session in due:
