@@ -141,6 +141,7 @@ class AsyncClient:
         need no GIL and cost the replica less, though moving to another replica still takes the
         GIL. `pings` needs a `ttl` of 10 s or more. Leave it out behind a proxy that speaks HTTP/2,
         which would answer the pings itself. A replica of release 0.1.0 is sent heartbeats anyway.
+        An answer that is 3.5 s late breaks the stream, so on a slow link raise `reconnect_grace`.
         """
         join = cluster_pb2.Join(
             app=self._app(app),
