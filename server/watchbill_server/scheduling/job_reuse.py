@@ -7,12 +7,13 @@ totals, so any replica may do this without the leader. Each node still has one c
 import copy
 from collections.abc import Container
 
-from watchbill_server.model import node_state, pools, queues, tags
+from watchbill_server.model import node_state, pools, queues
 from watchbill_server.model.nodes import request_of, write_node
 from watchbill_server.records.records_pb2 import NodeRecord
 from watchbill_server.scheduling import node_limits, pool_admission
 from watchbill_server.store.indexes.placements import host_id
 from watchbill_server.store.state import State
+from watchbill_server.store.stream_owners import host_subject
 from watchbill_server.store.tables import Txn
 
 
@@ -27,10 +28,10 @@ def next_node(
     if not job.HasField("pool") or job.HasField("slot") or last.node.node_set:
         return None
     first, nodes = next(state.pending_nodes.by_request(job.cluster), (None, ()))
-    is_ending = job.cancelling or job.pool.terminating
-    if first is not request or is_ending or not tags.is_of_this_epoch(state.installation, last.job):
-        return None
     host = host_id(job.cluster, job.pool.placements[0].host)
+    is_ending = job.cancelling or job.pool.terminating
+    if first is not request or is_ending or _has_joined_since(state, host, last.job):
+        return None
     demand, used = pool_admission.demand_of(state, request), state.usage[job.queue]
     if pools.condition(state, host) or not pool_admission.room_of(state, host, now).suits(demand):
         return None
@@ -42,6 +43,13 @@ def next_node(
     if not is_full and pool_admission.Pool(state, job.cluster, now).has_room(demand):
         return None
     return next((record for record in nodes if record.node.id not in taken), None)
+
+
+def _has_joined_since(state: State, host: str, tag: str) -> bool:
+    """Whether the agent's stream is newer than the job. The host may then have another offer,
+    environment or release than the job's runner began with, or the store may have been restored."""
+    streams = state.holders_by_subject[host_subject(host)].values()
+    return any(row.created > state.jobs.rows[tag].created for row in streams)
 
 
 def bind(state: State, last: NodeRecord, pending: NodeRecord, now: float) -> Txn:

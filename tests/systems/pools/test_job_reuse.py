@@ -56,6 +56,21 @@ def test_a_drained_host_takes_no_next_node(own_service, join, tmp_path):
     assert client.get_node(second.id).state == "pending"
 
 
+def test_an_agent_that_rejoins_gives_later_nodes_its_new_offer(own_service, join, tmp_path):
+    service = own_service(config=POOL)
+    agent, client = join(service, "a", "--cpu=2"), service.client()
+    first, _, third = client.request_workers("app", 3, command=gated(tmp_path)).nodes
+    eventually(lambda: len(lines(tmp_path / "ran")) == 2)
+    agent.stop()
+    agent.args[-1] = "--cpu=1"
+    agent.start()
+    (tmp_path / "0").touch()
+    eventually(lambda: client.get_node(first.id).state == "finished")
+    assert client.get_node(third.id).state == "pending"
+    (tmp_path / "1").touch()
+    eventually(lambda: "2" in lines(tmp_path / "ran"))
+
+
 def test_an_older_node_that_waits_again_is_not_overtaken(own_service, join, tmp_path):
     service = own_service(config=POOL)
     join(service, "a", "--cpu=1")
