@@ -38,7 +38,8 @@ class LiveUsage:
         )
         for node_id, stream in streams.items():
             node, usage = running[node_id], stream.usage
-            if usage.incarnation == node.incarnation:
+            # Meanwhile a pool's job may have gone on to another node.
+            if usage.incarnation == node.incarnation and stream.report.node_id in ("", node_id):
                 node.cpu_seconds, node.used_memory_bytes = usage.cpu_seconds, usage.memory_bytes
                 node.peak_memory_bytes = usage.peak_memory_bytes
                 node.measured_at.FromMilliseconds(int(stream.measured_at * 1000))
