@@ -62,6 +62,23 @@ def test_each_incarnation_starts_at_most_once(scripted, run_runner):
     assert (second.address, second.was_ready, second.exit_code) == (first.address, True, 0)
 
 
+def test_a_runner_between_two_nodes_names_the_next(scripted, run_runner, tmp_path):
+    client_file = tmp_path / "client.json"
+    run_runner(scripted.ticket(client_file=str(client_file)))
+    scripted.assign("echo", "one", node_id="first")
+    scripted.report(pb.PHASE_ENDED)
+    scripted.say(next_node="second")
+    scripted.say(read_log=pb.ReadLog(id=1))
+    assert not scripted.hear("log_chunk").data
+    scripted.stop()
+    restored = ScriptedService()
+    try:
+        client_file.write_text(json.dumps({"server": restored.address}))
+        assert restored.hear("hello").report == pb.Report(node_id="second")
+    finally:
+        restored.stop()
+
+
 def test_an_older_stop_ends_what_runs(scripted, run_runner):
     run_runner(scripted.ticket())
     scripted.assign("sleep", "600", incarnation=2)

@@ -87,7 +87,8 @@ class Loop:
             self._answer_readers()
             self._preparer.ports.port = 0  # Or it would have the last one's address.
             self._begin_node()
-            self._connection.report(self._reported)
+            # Or a restored store would take the last node for one that has yet to start.
+            self._connection.report(pb.Report(node_id=node_id))
 
     def run(self) -> int:
         """Handles events until the job ends, and returns the runner's exit code."""
