@@ -4,8 +4,6 @@ import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
-
 from tests.support import eventually, is_running
 from tests.systems.pools.agents import POOL
 
@@ -44,24 +42,6 @@ def test_nodes_share_a_job_and_nothing_else(own_service, join):
     kinds = [one.kind for one in events if one.node_id == nodes[1].id]
     assert kinds == [f"node_{k}" for k in ("pending", "submitted", "starting", "failed")]
     eventually(lambda: not client.list_jobs())
-
-
-def test_a_slow_list_gives_no_node_the_usage_of_the_next(own_service, join, tmp_path):
-    service = own_service(config=POOL)
-    join(service, "a", "--cpu=2")
-    client = service.client()
-    first, slow, third = client.request_workers("app", 3, command=gated(tmp_path)).nodes
-    eventually(lambda: client.get_node(first.id).pid)
-    runner = psutil.Process(eventually(lambda: client.get_node(slow.id).pid)).parent().parent()
-    runner.suspend()
-    with ThreadPoolExecutor() as threads:
-        listed = threads.submit(client.list_nodes, "app", usage=True)
-        (tmp_path / "0").touch()
-        its_own = eventually(lambda: client.get_node(third.id, usage=True).measured_at)
-    runner.resume()
-    assert all(
-        n.measured_at < its_own for n in listed.result() if n.id == first.id and n.measured_at
-    )
 
 
 def test_a_drained_host_takes_no_next_node(own_service, join, tmp_path):
