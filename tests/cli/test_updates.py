@@ -13,7 +13,7 @@ def test_restart_rollback_and_history(call, client, app, tmp_path):
     call("scale", app, "1")
     assert "no earlier version" in call("rollback", app, status=1).stderr
     updated = up(SLEEPS, 'env = { V = "2" }')
-    assert "default: stopping 1 node, and replacing 1." in updated.stderr
+    assert "default: replacing 1 node." in updated.stderr
     assert "1 of 1 ready" in updated.stdout
     assert "returns to version 2" in up('command = ["false", "{port}"]', status=1).stderr
     assert call("describe", "--app", app).stdout.count("Version 3 failed") == 1
@@ -25,7 +25,7 @@ def test_restart_rollback_and_history(call, client, app, tmp_path):
     causes = [one["cause"] for one in objects(call("history", app, "--json"))]
     assert causes == ["up", "up", "up", "revert to 2", "restart", "rollback to 1"]
     assert "default: command, env" in call("history", app).stdout
-    assert "stopping 1 node, and replacing none" in up(SLEEPS, "count = 0").stderr
+    assert "default: stopping 1 node." in up(SLEEPS, "count = 0").stderr
 
 
 def test_an_up_that_another_has_superseded_fails(cli, call, app, tmp_path):

@@ -252,9 +252,9 @@ def _see_through(
     """Says which nodes a stored change stops, waits for it, and shows the outcome."""
     app = applied.app
     for plan in applied.plans:
-        if stopped := plan.replace_count + plan.release_count:
-            title, replaced = plan.template or "supervisor", plan.replace_count or "none"
-            remark(f"{title}: stopping {counted(stopped, 'node')}, and replacing {replaced}.")
+        for verb, count in ("replacing", plan.replace_count), ("stopping", plan.release_count):
+            if count:
+                remark(f"{plan.template or 'supervisor'}: {verb} {counted(count, 'node')}.")
     if not no_wait:
         app = _wait(client, app.name, f"{doing} {app.name}", timeout, version_number(app))
     if as_json:
