@@ -112,6 +112,7 @@ class Slurm(Local):
         idle = ("sinfo", "--noheader", "--partition=main", "--format=%D %t")
         eventually(lambda: self._run(*idle) == f"{len(_HOSTS)} idle\n", PATIENCE)
         rig.enter_context(repeating(self._list, 0.5))
+        rig.enter_context(repeating(self._resume_hosts, 5))
 
     def jobs(self):
         """As of the last answer of squeue. A set's further ranks are `ID/RANK`, with no pid."""
@@ -187,6 +188,12 @@ class Slurm(Local):
                 self._preempted.add(job)
                 self._note("job_lost", job_id=job, cause="preempted", since=self._seen_running[job])
         self._listed, self._listed_at = listed, began
+
+    def _resume_hosts(self):
+        """As an administrator would. Slurm drains a host on which it has reused a job's id."""
+        drained = self._run("sinfo", "--noheader", "--Node", "--states=drain", "--format=%N")
+        for host in set((drained or "").split()):
+            self._run("scontrol", "update", f"NodeName={host}", "State=RESUME")
 
     def _submit(self, *words):
         return (self._run("sbatch", "--parsable", "--output=/dev/null", *words) or "").strip()

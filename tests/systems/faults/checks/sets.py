@@ -36,6 +36,9 @@ def attempts(history):
         # No `restart_on` covers a node that could not be started.
         node = calls[-1].result
         is_excused = node.reason == "start_failed" and blames_the_folder(node)
+        # Nor one whose queued job Slurm has forgotten, which cannot be told from a cancel.
+        forgotten = {loss.job_id for loss in history("job_lost") if loss.cause == "forgotten"}
+        is_excused |= node.reason == "cancelled" and node.job_id in forgotten
         if node.state == "failed" and not is_excused:
             yield f"{request_id} was not restarted: {node}"
 
