@@ -253,6 +253,19 @@ def test_a_job_that_the_scheduler_drops_is_replaced_only_if_no_runner_has_called
     assert list(world.runs.values()) == [1]
 
 
+def test_a_node_names_its_job_even_if_that_had_ended_when_it_was_found():
+    world = World()
+    world.request()
+    world.reconcile()
+    world.submit(*world.observed.submitting)
+    [(job_id, seen)] = world.scheduler.items()
+    world.scheduler[job_id] = Observation(seen.handle, JobState.ENDED, reason="cancelled")
+    world.poll()
+    world.settle()
+    [record] = world.nodes()
+    assert (record.node.state, record.node.job_id) == (node_state.FAILED, job_id)
+
+
 def test_a_job_whose_runner_is_in_touch_has_started_whatever_the_scheduler_says():
     world = World()
     world.request()

@@ -155,7 +155,7 @@ class JobSync:
         if outcome := self._outcome(tag, job, own):
             was_up = tag in self._observed.submitted
             outcome = final_reports.unanswered(self._state, tag, reports, was_up=was_up) or outcome
-            self._close(tag, nodes, outcome)
+            self._close(tag, [_with_job_id(record, job) for record in nodes], outcome)
             self.plan.frees_quota |= bool(job.job_id)
             if is_slot(job) and is_staying(job):
                 self.plan.lost_slots[job.queue] = job, outcome
@@ -317,8 +317,14 @@ class JobSync:
         record = with_estimate(record, own, self._now)
         stuck = pool_jobs.why_stuck(self._state, job, record)
         concern = stuck or concern_of(self._observed, tag, job, record, own, silence)
-        if record.concern != concern or record.node.job_id != job.job_id:
+        if record.concern != concern:
             record = copy.copy(record)
             record.concern.CopyFrom(concern)
-            record.node.job_id = job.job_id
-        return record
+        return _with_job_id(record, job)
+
+
+def _with_job_id(record: NodeRecord, job: JobRecord) -> NodeRecord:
+    if record.node.job_id != job.job_id:
+        record = copy.copy(record)
+        record.node.job_id = job.job_id
+    return record
