@@ -1,4 +1,9 @@
-"""From SIGKILL of a supervisor until a watcher's list is without it."""
+"""From SIGKILL of a supervisor until a watcher's list is without it.
+
+The supervisor is a registered Python process. The baseline is `etcdctl lease keep-alive`, which
+holds a key under etcd's shortest lease, 2 s, until a watch sees the key go. Both are killed at a
+random moment between two heartbeats.
+"""
 
 import random
 import subprocess
