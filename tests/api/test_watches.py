@@ -1,3 +1,5 @@
+import asyncio
+import contextlib
 from types import SimpleNamespace
 
 import pytest
@@ -68,3 +70,18 @@ async def test_watchers_share_a_reading_and_each_ends_on_the_current_one():
 )
 def test_costly_rounds_are_far_apart_but_a_lone_change_waits_little(watchers, size, before, after):
     assert _pauses(watchers, size) == pytest.approx((before, after))
+
+
+async def test_a_round_starts_once_its_burst_is_over(monkeypatch):
+    monkeypatch.setattr("watchbill_server.api.watches._pauses", lambda *_: (3600, 0))
+    state, current = State(), bytearray(b"a")
+    watches = Watches(SimpleNamespace(state=state, sync=sync), replica_lease="presence")
+    async with contextlib.aclosing(
+        watches.share("name", ["list"], lambda: Reading(bytes(current), bytes(current)))
+    ) as watch:
+        assert await anext(watch) == b"a"
+        for member in "bcd":
+            current += member.encode()
+            state.notifier.publish("list", member)
+            await asyncio.sleep(0)
+        assert await asyncio.wait_for(anext(watch), 30) == b"abcd"

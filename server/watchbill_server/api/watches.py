@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncGenerator, Callable, Hashable, Iterable
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ Rounds = AsyncGenerator[set[str] | None, None]
 
 _COALESCE = 0.05
 _LEAST_PAUSE = 0.01
+_BURST_GAP = 0.02
+"""Seconds without a change, after which a burst is taken to be over."""
 _SEND_SECONDS = 0.0001
 """About what one message to one watcher costs."""
 _PAUSE_PER_BYTE = 1e-6
@@ -28,7 +31,7 @@ class Reading(NamedTuple):
 
 
 def _pauses(watchers: int, size: int) -> tuple[float, float]:
-    """Returns how long to merge changes before a round of messages of this size, and after it.
+    """Returns the longest pause before a round of messages of this size, and the one after it.
 
     Merging for as long as the round takes lets a burst go out in one, and leaves half of the
     replica's time for other work. A long list also takes long to read, however few watch it.
@@ -56,8 +59,10 @@ class _Feed:
     async def _round(self) -> None:
         await self._changes.next()
         before, after = _pauses(self.watchers, len(self.latest.message))
-        await asyncio.sleep(before)
-        self._changes.take()
+        due = time.monotonic() + before
+        while (left := due - time.monotonic()) > 0:
+            if not await self._changes.next(timeout=min(left, _BURST_GAP)):
+                break
         self.latest = self._read()
         self.superseded.set()
         self.superseded = asyncio.Event()
