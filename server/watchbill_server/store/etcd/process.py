@@ -21,7 +21,8 @@ _FLAGS = (
     "--initial-advertise-peer-urls=unix://peer:0",
     "--initial-cluster=watchbill=unix://peer:0",
     # A lone member has nobody to wait for, and would otherwise take a second to elect itself.
-    "--heartbeat-interval=20",
+    # Each tick costs idle CPU, and etcd requires at least five in an election timeout.
+    "--heartbeat-interval=40",
     "--election-timeout=200",
     "--auto-compaction-mode=periodic",
     "--auto-compaction-retention=30s",
