@@ -50,6 +50,7 @@ class MemberHandlers:
                             return
                         case _ if connected:
                             await call.post(answer)
+                    del message  # Thousands of idle streams would each keep one.
 
     async def get_supervisors(
         self, request: pb.GetSupervisorsRequest, call: Call
