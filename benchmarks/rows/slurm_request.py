@@ -83,7 +83,7 @@ def _samples(runs: int) -> list[list[float]]:
 
     with Service(config=f"{_CONFIG}warm = 1", args=LISTEN) as service, service.client() as client:
         return cold + Bench(machines.HOME).interleave(
-            lambda: requested_warm(client), lambda: by_popen(None), runs=runs
+            lambda: requested_warm(client), lambda: by_popen(None), runs=min(runs, 21)
         )
 
 
