@@ -28,8 +28,8 @@ _UNREACHABLE_AFTER = 3.0
 """Seconds that polls must keep failing before nodes say so, since that writes each queued one."""
 _OVERDUE_AFTER = 10.0
 _HOSTS_INTERVAL = 300.0
-_REST_PER_JOB = 0.0001
-"""A poll looks at every job, so with very many it comes less often, leaving time for the rest."""
+_MANY_JOBS, _REST_PER_JOB = 10_000, 0.0001
+"""A poll looks at every job, so past that many it comes less often, leaving time for the rest."""
 
 
 class Poller:
@@ -111,7 +111,8 @@ class Poller:
 
     async def _until_next_poll(self, *, busy: bool) -> None:
         jobs = self._state.jobs_by_cluster
-        interval = max(self._driver.poll_interval, len(jobs[self._cluster]) * _REST_PER_JOB)
+        rest = (len(jobs[self._cluster]) - _MANY_JOBS) * _REST_PER_JOB
+        interval = max(self._driver.poll_interval, rest)
         if not (busy or self._failed_polls):
             await self._state.notifier.until(
                 lambda: jobs[self._cluster],
