@@ -117,7 +117,8 @@ def test_a_restore_repeats_no_node_and_stops_no_later_one(own_service, join, tmp
     shutil.copytree(tmp_path / "backup", service.state_dir / "etcd/data")
     service.args.append("--after-restore")
     service.start()
-    eventually(lambda: not client.list_hosts("lab")[0].scheduler_state)
+    # The first job was older than the agent's stream, so the second node got a job of its own.
+    eventually(lambda: client.list_hosts("lab")[0].scheduler_state == "has unrecorded jobs")
     assert is_running(pid)
     (tmp_path / "1").touch()
     assert [node.state for node in ended(client)] == ["failed", "failed"]
